@@ -1,0 +1,1 @@
+//! Tells you whether a tensor runtime computes the right answer.

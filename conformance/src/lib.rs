@@ -1,0 +1,1 @@
+//! Property tests that tell whether a tensor runtime computes the right answer.

@@ -1,0 +1,1 @@
+//! A fast CPU engine for ONNX models, float8 included.

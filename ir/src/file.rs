@@ -1,0 +1,44 @@
+//! Reading and writing whole files, with errors that name them.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Reads `path` and parses its bytes.
+pub fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<T> {
+    fs::read(&path).map_err(Error::from).and_then(parse).map_err(|error| error.in_file(path))
+}
+
+/// Replaces `path` with `bytes`, as [`write_with`] does.
+pub fn write(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_with(path, |file| Ok(file.write_all(bytes.as_ref())?))
+}
+
+/// Replaces `path` with what `fill` writes. The new file takes the name only once it is whole,
+/// so a failure or a kill leaves the old one intact.
+pub fn write_with(
+    path: impl AsRef<Path>,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
+) -> Result<()> {
+    let replace = || {
+        // Renaming onto a symbolic link would replace the link and leave its target stale.
+        let target = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().into());
+        let old = fs::metadata(&target).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(std::io::Error::other("exists and is not a regular file").into());
+        }
+        let folder = target.parent().unwrap_or(Path::new(""));
+        let draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
+        if let Some(old) = old {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        let mut writer = BufWriter::new(draft.as_file());
+        fill(&mut writer)?;
+        writer.into_inner().map_err(|failure| failure.into_error())?;
+        draft.persist(target).map_err(|failure| failure.error)?;
+        Ok(())
+    };
+    replace().map_err(|error: Error| error.in_file(&path))
+}

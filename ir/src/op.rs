@@ -1,0 +1,77 @@
+//! The ops that a graph may hold.
+
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+/// A family of ops, as ONNX models import them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString)]
+pub enum Domain {
+    /// ONNX's standard ops.
+    #[strum(to_string = "", serialize = "ai.onnx")]
+    Onnx,
+    /// PopART's ops.
+    #[strum(to_string = "ai.graphcore")]
+    Graphcore,
+    /// What has no spelling in the other two.
+    #[strum(to_string = "tensorproof")]
+    Tensorproof,
+}
+
+/// What a node computes, named as in its [`Domain`]. [`Op::schema`] gives its signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+#[expect(missing_docs, reason = "ONNX's specification documents each op")]
+#[rustfmt::skip]
+pub enum Op {
+    // Functions of one element.
+    Abs, Acos, Acosh, Asin, Asinh, Atan, Atanh, Ceil, Cos, Cosh, Erf, Exp, Expm1, Floor, IsInf,
+    IsNaN, Log, Log1p, Neg, Reciprocal, Round, Sign, Sin, Sinh, Sqrt, Tan, Tanh,
+    // Arithmetic.
+    Add, Clip, Div, Max, Mean, Min, Mod, Mul, Pow, Sub, Sum,
+    // Comparison, logic and bits.
+    And, BitShift, BitwiseAnd, BitwiseNot, BitwiseOr, BitwiseXor, Equal, Greater, GreaterOrEqual,
+    Less, LessOrEqual, Not, Or, Where, Xor,
+    // Activations.
+    Celu, Elu, GeGLU, Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish, PRelu, Relu, Selu, Shrink,
+    Sigmoid, Softplus, Softsign, SwiGLU, Swish, ThresholdedRelu,
+    // Casts.
+    BitCast, Cast, CastLike,
+    // Reductions, scans and ranking.
+    ArgMax, ArgMin, CumProd, CumSum, LogCumSumExp, ReduceL1, ReduceL2, ReduceLogSum,
+    ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, TopK,
+    // Softmax and losses.
+    Hardmax, LogSoftmax, NegativeLogLikelihoodLoss, Softmax, SoftmaxCrossEntropyLoss,
+    // Normalisation.
+    BatchNormalization, GroupNormalization, InstanceNormalization, LRN, LayerNormalization,
+    LpNormalization, MeanVarianceNormalization, RMSNormalization,
+    // Products.
+    Attention, Einsum, Gemm, GroupedMatMul, MatMul, RotaryEmbedding,
+    // Recurrent layers.
+    GRU, LSTM, RNN,
+    // Convolution, pooling and resampling.
+    AveragePool, CausalConvWithState, Conv, ConvTranspose, GlobalAveragePool, GlobalLpPool,
+    GlobalMaxPool, LpPool, MaxPool, MaxUnpool, Resize, Upsample,
+    // Shapes and data movement.
+    CenterCropPad, Concat, DepthToSpace, Dropout, Expand, Flatten, Identity, Pad, Reshape,
+    ReverseSequence, Shape, Size, Slice, SpaceToDepth, Split, Squeeze, Tile, Transpose, Trilu,
+    Unsqueeze,
+    // Indexing.
+    Compress, Gather, GatherElements, GatherND, NonZero, OneHot, Scatter, ScatterElements,
+    ScatterND, TensorScatter,
+    // New tensors.
+    Constant, ConstantOfShape, EyeLike, Range,
+    // Quantisation.
+    ConvInteger, DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, QLinearConv,
+    QLinearMatMul, QuantizeLinear,
+    // Control flow.
+    If,
+}
+
+impl Op {
+    /// Every op.
+    pub const ALL: &[Op] = Self::VARIANTS;
+
+    /// The op's name within its domain.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}

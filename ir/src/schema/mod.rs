@@ -1,0 +1,154 @@
+//! The signature of each op at each version: its inputs, outputs, attributes and element types.
+//!
+//! Signatures are kept as tables, a line for each version of an op:
+//!
+//! ```text
+//! name version|inputs|outputs|attributes|type variables
+//! Softmax 13|input:T|output:T|axis?:int|T:bfloat16,double,float,float16
+//! ```
+//!
+//! `?` marks what is optional and `*` what may repeat.
+
+use std::sync::OnceLock;
+
+use itertools::Itertools;
+
+use crate::{AttributeKind, DType, Domain, Op};
+
+const TABLES: [(Domain, &str); 3] = [
+    (Domain::Onnx, include_str!("onnx.txt")),
+    (Domain::Graphcore, include_str!("graphcore.txt")),
+    (Domain::Tensorproof, include_str!("tensorproof.txt")),
+];
+
+/// One version of an op.
+#[derive(Debug)]
+pub struct Schema {
+    /// Where the op lives.
+    pub domain: Domain,
+    /// The opset that introduced this version.
+    pub since: u32,
+    /// Whether ONNX tells producers not to use this version. Existing models still do.
+    pub deprecated: bool,
+    /// The operands, in order.
+    pub inputs: Vec<Parameter>,
+    /// The results, in order.
+    pub outputs: Vec<Parameter>,
+    /// The attributes, by name.
+    pub attributes: Vec<AttributeSchema>,
+}
+
+/// An input or output of an op.
+#[derive(Debug)]
+pub struct Parameter {
+    /// The name in the op's specification.
+    pub name: &'static str,
+    /// How many times it appears.
+    pub presence: Presence,
+    /// Parameters that share a variable have the same element type.
+    pub type_variable: &'static str,
+    /// The element types that the specification allows, as far as we have them.
+    pub dtypes: Vec<DType>,
+}
+
+/// How many times a parameter or attribute appears.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// Once.
+    Required,
+    /// At most once.
+    Optional,
+    /// At least once. Only the last parameter repeats.
+    Repeated,
+}
+
+/// An attribute of an op.
+#[derive(Debug)]
+pub struct AttributeSchema {
+    /// The attribute's name.
+    pub name: &'static str,
+    /// Whether it must be given.
+    pub presence: Presence,
+    /// What it holds.
+    pub kind: AttributeKind,
+}
+
+impl Op {
+    /// Every version of this op that some supported opset selects, oldest first.
+    pub fn schemas(self) -> &'static [Schema] {
+        static PARSED: [OnceLock<Vec<Schema>>; Op::ALL.len()] = [const { OnceLock::new() }; _];
+        PARSED[self as usize].get_or_init(|| {
+            let versions = |(domain, table): (Domain, &'static str)| {
+                let rows =
+                    table.lines().filter_map(|l| l.strip_prefix(self.name())?.strip_prefix(' '));
+                rows.map(move |row| Schema::parse(domain, row).expect("the tables are well-formed"))
+            };
+            TABLES.into_iter().flat_map(versions).collect()
+        })
+    }
+
+    /// The version that a model of `opset` means, unless the op is newer than that.
+    pub fn schema(self, opset: u32) -> Option<&'static Schema> {
+        self.schemas().iter().rfind(|schema| schema.since <= opset)
+    }
+
+    /// Where this op lives.
+    pub fn domain(self) -> Domain {
+        self.schemas()[0].domain
+    }
+}
+
+impl Schema {
+    /// The parameter that describes input number `index`.
+    pub fn input(&self, index: usize) -> Option<&Parameter> {
+        parameter_at(&self.inputs, index)
+    }
+
+    /// The parameter that describes output number `index`.
+    pub fn output(&self, index: usize) -> Option<&Parameter> {
+        parameter_at(&self.outputs, index)
+    }
+
+    /// The attribute called `name`.
+    pub fn attribute(&self, name: &str) -> Option<&AttributeSchema> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    fn parse(domain: Domain, row: &'static str) -> Option<Schema> {
+        let (head, inputs, outputs, attributes, variables) = row.split('|').collect_tuple()?;
+        let parameter = |(name, presence, type_variable): (_, _, &'static str)| {
+            let listed = entries(variables).find(|entry| entry.0 == type_variable);
+            let types = listed.map_or(type_variable, |entry| entry.2);
+            let dtypes = types.split([',', '(', ')']).filter_map(|name| name.parse().ok());
+            Parameter { name, presence, type_variable, dtypes: dtypes.sorted().collect() }
+        };
+        // Sparse tensors and types have no `AttributeKind`; the importer refuses them.
+        let attribute = |(name, presence, kind): (_, _, &str)| {
+            Some(AttributeSchema { name, presence, kind: kind.parse().ok()? })
+        };
+        Some(Schema {
+            domain,
+            since: head.split(' ').next()?.parse().ok()?,
+            deprecated: head.ends_with("deprecated"),
+            inputs: entries(inputs).map(parameter).collect(),
+            outputs: entries(outputs).map(parameter).collect(),
+            attributes: entries(attributes).filter_map(attribute).collect(),
+        })
+    }
+}
+
+pub(crate) fn parameter_at(parameters: &[Parameter], index: usize) -> Option<&Parameter> {
+    parameters.get(index).or(parameters.last().filter(|last| last.presence == Presence::Repeated))
+}
+
+/// Splits a column into its `name:value` entries.
+fn entries(column: &'static str) -> impl Iterator<Item = (&'static str, Presence, &'static str)> {
+    column.split(' ').filter_map(|entry| entry.split_once(':')).map(|(name, value)| {
+        let presence = match name.chars().last() {
+            Some('?') => Presence::Optional,
+            Some('*') => Presence::Repeated,
+            _ => Presence::Required,
+        };
+        (name.trim_end_matches(['?', '*']), presence, value)
+    })
+}

@@ -1,0 +1,1 @@
+//! A naive ONNX interpreter that yields the set of allowed results.
