@@ -1,0 +1,39 @@
+//! What a backend is asked to run.
+
+use std::ops::RangeInclusive;
+
+use tensorproof_ir::limits::OPSETS;
+use tensorproof_ir::{Model, Tensor};
+
+/// A model, to be prepared once and then run on each set of inputs in turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Case {
+    /// The model.
+    pub model: Model,
+    /// The inputs of each run, in the order of the graph's inputs. Their shapes differ between runs
+    /// only along symbolic dimensions.
+    pub runs: Vec<Vec<Tensor>>,
+}
+
+/// What a backend may be sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The opsets that it accepts.
+    pub opsets: RangeInclusive<u32>,
+    /// Whether models must pass ONNX's checker: standard ops, on the types that ONNX lists.
+    pub standard_only: bool,
+}
+
+impl Target {
+    /// A runtime that takes standard ONNX up to `newest_opset`.
+    pub fn standard(newest_opset: u32) -> Target {
+        Target { opsets: *OPSETS.start()..=newest_opset.min(*OPSETS.end()), standard_only: true }
+    }
+}
+
+/// Everything that tensorproof's own engine takes.
+impl Default for Target {
+    fn default() -> Target {
+        Target { opsets: OPSETS, standard_only: false }
+    }
+}
