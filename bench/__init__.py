@@ -1,0 +1,1 @@
+"""Races the engine against other runtimes. Start with `python -m bench --help`."""

@@ -1,0 +1,34 @@
+"""What the race hands to each runtime's process, and what it gets back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An ONNX model, as bytes or a path, and its inputs."""
+
+    model: bytes | str
+    feeds: dict[str, Array]
+    # The target's name in NumPy if the model is a lone Cast, the one thing that PyTorch is raced on.
+    cast_to: str | None = None
+
+
+@dataclass(frozen=True)
+class FirstRun:
+    """The results of a first run, and what it cost to get from the model to them."""
+
+    outputs: list[Array]
+    seconds: float
+    peak_mib: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a runtime gave no answer."""
+
+    reason: str

@@ -1,0 +1,97 @@
+"""Measures one workload on every runtime: outputs first, then alternating rounds."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bench.problem import Array, Failure, FirstRun, Problem
+from bench.worker import Worker
+from bench.workload import Workload
+
+OURS = "tensorproof"
+
+# Relative errors in norm that count as wrong. They tell a wrong answer from rounding; `check` is the strict judge.
+TOLERANCE = 1e-4
+NARROW_TOLERANCE = 4e-3
+
+
+@dataclass
+class Row:
+    """One quantity, of which less is better, for each runtime that gave the right outputs."""
+
+    name: str
+    target: float | None
+    values: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    # Our error against the first peer that ran.
+    error: float | None = None
+
+    def record(self, runtime: str, value: float) -> None:
+        """Keeps the best round, since other work on the machine only ever adds time."""
+        self.values[runtime] = min(value, self.values.get(runtime, math.inf))
+
+    def ratio(self) -> float | None:
+        """The best peer's value over ours."""
+        peers = [value for runtime, value in self.values.items() if runtime != OURS]
+        return min(peers) / self.values[OURS] if peers and self.values.get(OURS) else None
+
+
+def relative_error(outputs: list[Array], expected: list[Array]) -> float:
+    """The largest error in norm among the outputs; infinite if a type or shape differs."""
+    if [(x.dtype, x.shape) for x in outputs] != [(x.dtype, x.shape) for x in expected]:
+        return math.inf
+    pairs = [(x.astype(np.float64), y.astype(np.float64)) for x, y in zip(outputs, expected, strict=True)]
+    # NumPy's norm would wake a BLAS pool, which spins while the runtimes are timed.
+    errors = [math.sqrt(np.square(x - y).sum() / (np.square(y).sum() or 1)) for x, y in pairs]
+    return math.inf if any(map(math.isnan, errors)) else max(errors)
+
+
+def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker], row: Row) -> dict[str, FirstRun]:
+    """Loads the problem everywhere, and returns the runs that agree with the first peer's."""
+    runs: dict[str, FirstRun] = {}
+    for runtime in sorted(workers, key=lambda runtime: runtime == OURS):
+        if runtime == "pytorch" and not problem.cast_to:
+            continue
+        run = workers[runtime].load(problem)
+        if isinstance(run, Failure):
+            row.failures[runtime] = f"failed: {run.reason}"
+            continue
+        expected = next(iter(runs.values()), run).outputs
+        error = relative_error(run.outputs, expected)
+        if runtime == OURS and runs:
+            row.error = error
+        is_narrow = any(output.itemsize <= 2 for output in expected)
+        if error <= (workload.tolerance or (NARROW_TOLERANCE if is_narrow else TOLERANCE)):
+            runs[runtime] = run
+        else:
+            row.failures[runtime] = f"wrong: relative error {error:.1e}"
+    return runs
+
+
+def steady(workload: Workload, workers: dict[str, Worker], seconds: float, rounds: int) -> list[Row]:
+    """Milliseconds a call, once warm."""
+    row = Row(workload.name, workload.target)
+    entrants = list(first_runs(workload, workload.build(), workers, row))
+    for _ in range(rounds):
+        for runtime in entrants:
+            median = workers[runtime].time(seconds / rounds / len(entrants))
+            if isinstance(median, Failure):
+                row.failures.setdefault(runtime, f"failed: {median.reason}")
+            else:
+                row.record(runtime, median * 1e3)
+    row.values = {runtime: value for runtime, value in row.values.items() if runtime not in row.failures}
+    return [row]
+
+
+def cold(workload: Workload, workers: dict[str, Worker], rounds: int) -> list[Row]:
+    """Milliseconds from the file to a first result, and the peak memory that adds, in new processes."""
+    start, memory = Row(f"{workload.name}, first result (ms)", 2), Row(f"{workload.name}, peak memory (MiB)", 1)
+    problem = workload.build()
+    for _ in range(rounds):
+        for worker in workers.values():
+            worker.stop()
+        for runtime, run in first_runs(workload, problem, workers, start).items():
+            start.record(runtime, run.seconds * 1e3)
+            memory.record(runtime, run.peak_mib)
+    return [start, memory]

@@ -1,0 +1,1 @@
+"""The workloads, a module to a suite."""
