@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from onnx import helper
 
-from bench.workload import BF16, E4M3FN, F16, F32, Net, Workload, graph_workload, onnx_type
+from bench.workload import E4M3FN, F32, Net, Workload, graph_workload, onnx_type
 
 Family = Callable[[Net, int], str | list[str]]
 
@@ -121,6 +121,7 @@ def integer_product(op: str) -> Family:
     return draw
 
 
+CAST_TARGETS = ["float16", "bfloat16", "float8_e4m3fn", "int32", "int64", "float64", "bool"]
 ACTIVATIONS = ["Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "HardSwish", "Gelu", "Mish", "Softplus", "Softsign"]
 REDUCTIONS = ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceProd", "ReduceL2", "ReduceLogSumExp"]
 
@@ -138,7 +139,7 @@ FAMILIES: dict[str, Family] = {
     "map/Where": lambda net, n: net.op("Where", mask(net, n, n), net.input(n, n), net.input(n, n)),
     "map/Clip": with_constants("Clip", np.float32(-1), np.float32(1)),
     **{f"activation/{op}": square(op) for op in ACTIVATIONS},
-    **{f"cast/{np.dtype(to)}": square("Cast", to=onnx_type(to)) for to in [F16, BF16, E4M3FN, "i4", "i8", "f8", "?"]},
+    **{f"cast/{to}": square("Cast", to=onnx_type(to)) for to in CAST_TARGETS},
     **{f"reduce/{op}": with_constants(op, [1]) for op in REDUCTIONS},
     "reduce/ReduceSum-columns": with_constants("ReduceSum", [0]),
     "reduce/ReduceSum-all": square("ReduceSum"),
