@@ -1,0 +1,3 @@
+//! The code that computes each primitive.
+
+pub(crate) mod copy;

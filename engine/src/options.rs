@@ -1,0 +1,110 @@
+//! What can be varied about how the engine runs.
+
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+use strum::{Display, EnumString, VariantArray};
+
+use crate::Isa;
+
+/// How a [`Session`](crate::Session) plans and runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// The threads that share one run, the caller's included. Results do not depend on it.
+    pub threads: usize,
+    /// The vector instructions to use.
+    pub isa: Isa,
+    /// The optimisations to apply.
+    pub passes: Passes,
+    /// The least work worth giving to a thread, counted in elements of a simple element-wise op.
+    /// Results do not depend on it; tests lower it so that small tensors are split too.
+    pub task_size: usize,
+}
+
+impl Options {
+    /// The most threads that one run may use.
+    pub const MAX_THREADS: usize = 1024;
+
+    /// Whether `pass` is enabled.
+    pub fn uses(&self, pass: Pass) -> bool {
+        self.passes.contains(pass)
+    }
+}
+
+/// Every core, the best instructions that the CPU has, and every pass.
+impl Default for Options {
+    fn default() -> Self {
+        // Asking reads the control group's files, which is slow beside planning a small graph.
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let threads = CORES.min(Self::MAX_THREADS);
+        Options { threads, isa: Isa::best(), passes: Passes::all(), task_size: 8192 }
+    }
+}
+
+/// An optimisation that can be turned off. Each parses from its name, such as `fuse-maps`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Pass {
+    /// Computes what depends only on constants once, while planning.
+    Fold,
+    /// Drops ops that only copy their input. PopART calls it `PostNRepl`.
+    #[strum(to_string = "remove-copies", serialize = "PostNRepl")]
+    RemoveCopies,
+    /// Runs neighbouring element-wise ops in one pass over memory.
+    FuseMaps,
+    /// Applies biases, residuals and clamps as a product or convolution stores its result.
+    FuseEpilogues,
+    /// Recognises layers that an exporter spelled out, such as layer normalisation.
+    FuseLayers,
+    /// Lets products and convolutions read narrow operands without widening them first.
+    NarrowOperands,
+    /// Uses Winograd's algorithm for the convolutions where it is faster.
+    Winograd,
+    /// Gives the memory of a dead tensor to a later one.
+    ReuseBuffers,
+    /// Keeps the plan for each set of input shapes.
+    CachePlans,
+}
+
+impl Pass {
+    /// Every pass.
+    pub const ALL: &[Pass] = Self::VARIANTS;
+}
+
+/// A set of [`Pass`]es.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Passes(u32);
+
+impl Passes {
+    /// Every pass.
+    pub fn all() -> Passes {
+        Pass::ALL.iter().copied().collect()
+    }
+
+    /// No pass.
+    pub fn none() -> Passes {
+        Passes(0)
+    }
+
+    /// This set and `pass`.
+    pub fn with(self, pass: Pass) -> Passes {
+        Passes(self.0 | 1 << pass as u32)
+    }
+
+    /// This set less `pass`.
+    pub fn without(self, pass: Pass) -> Passes {
+        Passes(self.0 & !(1 << pass as u32))
+    }
+
+    /// Whether `pass` is in this set.
+    pub fn contains(self, pass: Pass) -> bool {
+        self.with(pass) == self
+    }
+}
+
+impl FromIterator<Pass> for Passes {
+    fn from_iter<I: IntoIterator<Item = Pass>>(passes: I) -> Self {
+        passes.into_iter().fold(Passes::none(), Passes::with)
+    }
+}

@@ -1,0 +1,47 @@
+//! Moves biases, scales, residuals and clamps into the product or convolution before them.
+
+use tensorproof_ir::DType;
+
+use super::{Readers, uniform_f32};
+use crate::program::{Binary, Map, Post, Primitive, Program};
+
+/// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
+const LONGEST: usize = 7;
+
+pub(super) fn fuse(program: &mut Program, readers: &Readers) {
+    for value in program.values() {
+        let definition = &program[value];
+        let (Primitive::Map(Map::Binary(op)), DType::F32, &[a, b]) =
+            (&definition.primitive, definition.dtype, &definition.args[..])
+        else {
+            continue;
+        };
+        // Of two products the later one takes the step, when the other is already in memory.
+        let fused = [(a.max(b), a.min(b)), (a.min(b), a.max(b))].into_iter().find_map(
+            |(product, operand)| {
+                let is_bound =
+                    || uniform_f32(program, operand).is_some_and(|bound| !bound.is_nan());
+                let post = match op {
+                    Binary::Add => Post::Add,
+                    Binary::Mul => Post::Mul,
+                    Binary::Max if is_bound() => Post::AtLeast,
+                    Binary::Min if is_bound() => Post::AtMost,
+                    _ => return None,
+                };
+                let mut fused =
+                    Some(&program[product]).filter(|_| readers.of(product) == 1)?.clone();
+                let (Primitive::MatMul { epilogue } | Primitive::Conv { epilogue, .. }) =
+                    &mut fused.primitive
+                else {
+                    return None;
+                };
+                epilogue.push(post);
+                fused.args.push(operand);
+                (epilogue.len() <= LONGEST).then_some(fused)
+            },
+        );
+        if let Some(fused) = fused {
+            program.redefine(value, fused.primitive, &fused.args);
+        }
+    }
+}

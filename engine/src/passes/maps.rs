@@ -1,0 +1,61 @@
+//! Joins element-wise operations into expressions that make one pass over memory.
+
+use rustc_hash::FxHashMap;
+
+use super::Readers;
+use crate::program::{Expression, Primitive, Program, Term, Value};
+
+/// Keeps an expression's inputs and temporaries within the first-level cache.
+const LARGEST: usize = 48;
+
+pub(super) fn fuse(program: &mut Program, readers: &Readers) {
+    let mut absorbed = vec![false; program.len()];
+    for root in program.values().rev() {
+        if absorbed[root.index()] || !matches!(program[root].primitive, Primitive::Map(_)) {
+            continue;
+        }
+        let mut members = group(program, readers, root);
+        members.iter().for_each(|member| absorbed[member.index()] = true);
+        members.sort();
+        let (expression, args) = expression(program, &members);
+        program.redefine(root, Primitive::Fused(expression), &args);
+    }
+}
+
+/// `root`, and the operations whose results are read only on the way to it.
+fn group(program: &Program, readers: &Readers, root: Value) -> Vec<Value> {
+    let mut members = vec![root];
+    let mut reads: FxHashMap<Value, usize> = FxHashMap::default();
+    let mut visited = 0;
+    while let Some(&member) = members.get(visited) {
+        visited += 1;
+        for &arg in &program[member].args {
+            let count = reads.entry(arg).or_default();
+            *count += 1;
+            let is_map = matches!(program[arg].primitive, Primitive::Map(_));
+            if is_map && *count == readers.of(arg) && members.len() < LARGEST {
+                members.push(arg);
+            }
+        }
+    }
+    members
+}
+
+fn expression(program: &Program, members: &[Value]) -> (Expression, Vec<Value>) {
+    let (mut terms, mut args) = (Vec::new(), Vec::new());
+    let mut positions: FxHashMap<Value, usize> = FxHashMap::default();
+    for &member in members {
+        let Primitive::Map(map) = program[member].primitive else { continue };
+        let position = |&arg: &Value| {
+            *positions.entry(arg).or_insert_with(|| {
+                terms.push((Term::Argument(args.len()), program[arg].dtype));
+                args.push(arg);
+                terms.len() - 1
+            })
+        };
+        let operands = program[member].args.iter().map(position).collect();
+        positions.insert(member, terms.len());
+        terms.push((Term::Apply(map, operands), program[member].dtype));
+    }
+    (Expression { terms }, args)
+}

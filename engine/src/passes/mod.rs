@@ -1,0 +1,58 @@
+//! Rewrites that make a program cheaper to run.
+
+mod epilogues;
+mod maps;
+
+use crate::program::{Program, Value};
+use crate::{Options, Pass};
+
+type Rewrite = fn(&mut Program, &Readers);
+
+const REWRITES: [(Pass, Rewrite); 2] =
+    [(Pass::FuseEpilogues, epilogues::fuse), (Pass::FuseMaps, maps::fuse)];
+
+/// What `outputs` need of `program`, after the enabled passes.
+pub(crate) fn apply(
+    program: &Program,
+    outputs: &[Value],
+    options: &Options,
+) -> (Program, Vec<Value>) {
+    let (mut program, mut outputs) = program.extract(outputs);
+    for (_, rewrite) in REWRITES.into_iter().filter(|&(pass, _)| options.uses(pass)) {
+        let readers = Readers::count(&program, &outputs);
+        rewrite(&mut program, &readers);
+        (program, outputs) = program.extract(&outputs);
+    }
+    (program, outputs)
+}
+
+/// How many times each value is read. Being an output counts as once.
+struct Readers(Vec<usize>);
+
+impl Readers {
+    fn count(program: &Program, outputs: &[Value]) -> Readers {
+        let mut counts = vec![0; program.len()];
+        let args = program.values().flat_map(|value| &program[value].args);
+        args.chain(outputs).for_each(|value| counts[value.index()] += 1);
+        Readers(counts)
+    }
+
+    fn of(&self, value: Value) -> usize {
+        self.0[value.index()]
+    }
+}
+
+/// The one element that fills an `f32` value, if that is a constant.
+fn uniform_f32(program: &Program, mut value: Value) -> Option<f32> {
+    use crate::program::Primitive::{Constant, Reshape, View};
+    loop {
+        let definition = &program[value];
+        match &definition.primitive {
+            View(_) | Reshape => value = definition.args[0],
+            Constant(constant) if definition.dtype == tensorproof_ir::DType::F32 => {
+                return bytemuck::try_pod_read_unaligned(constant.tensor.bytes()).ok();
+            }
+            _ => return None,
+        }
+    }
+}

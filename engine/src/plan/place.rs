@@ -1,0 +1,114 @@
+//! Gives each value a place in memory, adding the steps that put it there.
+//!
+//! Views move no data, and each kernel picks the order of its result's axes. So a convolution's
+//! channels-last result stays that way through the layers after it, until something needs rows.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tensorproof_ir::{OpError, Tensor, unsupported};
+
+use super::Fault;
+use crate::kernels::copy;
+use crate::program::{Constant, Definition, Dims, Primitive, Program, Value};
+use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
+
+/// Schedules `program`, and returns for each output the step whose whole result it is.
+pub(super) fn all(
+    schedule: &mut Schedule,
+    program: &Program,
+    outputs: &[Value],
+) -> Result<Vec<usize>, Fault> {
+    let wishes = wished_orders(program, outputs);
+    let mut places: Vec<Placed> = Vec::with_capacity(program.len());
+    for value in program.values() {
+        let definition = &program[value];
+        let args: SmallVec<[&Placed; 4]> =
+            definition.args.iter().map(|arg| &places[arg.index()]).collect();
+        let (dtype, shape) = (definition.dtype, &definition.shape[..]);
+        let request = Request { dtype, shape, order: wishes[value.index()].as_ref() };
+        schedule.origin = program.origin(value);
+        let place = one(schedule, &definition.primitive, &args, request);
+        drop(args);
+        places.push(place.map_err(|cause| Fault { origin: schedule.origin, cause })?);
+    }
+
+    let mut taken = vec![false; schedule.steps.len()];
+    let deliver = |&output: &Value| {
+        let place = &places[output.index()];
+        let (rows, bytes) =
+            (row_major_order(place.shape().len()), place.layout.count() * width(place.dtype));
+        if let Slot::Step(step) = place.slot
+            && place.layout.is_dense(&rows)
+            && schedule.steps[step].output_bytes == bytes
+            && !std::mem::replace(&mut taken[step], true)
+        {
+            return step;
+        }
+        schedule.origin = program.origin(output);
+        copy::copy(schedule, place, &rows);
+        schedule.steps.len() - 1
+    };
+    Ok(outputs.iter().map(deliver).collect())
+}
+
+fn one(
+    schedule: &mut Schedule,
+    primitive: &Primitive,
+    args: &[&Placed],
+    request: Request,
+) -> Result<Placed, OpError> {
+    let Request { dtype, shape, .. } = request;
+    let whole = |slot| Placed { slot, dtype, layout: Layout::row_major(shape) };
+    if shape.contains(&0) {
+        let nothing = Arc::new(Tensor::vector::<u64>([]));
+        return Ok(whole(Slot::Constant(Constant { tensor: nothing, identity: 0 })));
+    }
+    Ok(match primitive {
+        Primitive::Input(position) => whole(Slot::Input(*position)),
+        Primitive::Constant(constant) => whole(Slot::Constant(constant.clone())),
+        Primitive::View(view) => args[0].with_layout(args[0].layout.viewed(view, shape)),
+        Primitive::Reshape => match args[0].layout.reshaped(shape) {
+            Some(layout) => args[0].with_layout(layout),
+            None => whole(copy::row_major(schedule, args[0]).slot),
+        },
+        Primitive::Copy => copy::copy(schedule, args[0], &args[0].layout.order()),
+        Primitive::Concat(axis) => copy::concat(schedule, *axis, args, request),
+        other => return Err(unsupported!("{other:?}")),
+    })
+}
+
+/// For each value, the order of axes in which its first reader would need no copy.
+fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
+    let rows = |value: Value| Some(row_major_order(program[value].shape.len()));
+    let mut wishes: Vec<Option<Dims>> = vec![None; program.len()];
+    outputs.iter().for_each(|&output| wishes[output.index()] = rows(output));
+    for value in program.values().rev() {
+        let (Definition { primitive, args, shape, .. }, wish) =
+            (&program[value], wishes[value.index()].clone());
+        for &arg in args {
+            let rank = program[arg].shape.len();
+            let passed_on = match primitive {
+                Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
+                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Concat(_) => wish.clone(),
+                Primitive::View(view) => wish.as_ref().and_then(|order| {
+                    let source =
+                        |axis| view.moves.iter().find(|step| step.0 == axis).map(|step| step.1);
+                    let order: Dims = order.iter().filter_map(|&axis| source(axis)).collect();
+                    (order.len() == rank && (0..rank).all(|axis| order.contains(&axis)))
+                        .then_some(order)
+                }),
+                _ => None,
+            };
+            if passed_on.is_some() {
+                wishes[arg.index()] = passed_on;
+            }
+        }
+    }
+    wishes
+}
+
+/// Whether two shapes differ by more than axes of size 1.
+fn changes_sizes(a: &[usize], b: &[usize]) -> bool {
+    !a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
+}

@@ -1,0 +1,170 @@
+//! A finished plan, and running it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use tensorproof_ir::Tensor;
+
+use super::Fault;
+use super::memory::Arena;
+use crate::runtime::{Buffer, Recycler, Workers};
+use crate::schedule::{self, Kernel, Slot};
+use crate::{Options, Pass};
+
+/// Kernels in order, each with the memory that it reads and writes.
+pub(crate) struct Plan {
+    steps: Vec<Step>,
+    arena_bytes: usize,
+    /// The size of each output, and the node that it comes from.
+    outputs: Vec<(usize, usize)>,
+    /// The node with the largest intermediate result, to blame if memory runs out.
+    hungriest: usize,
+}
+
+struct Step {
+    kernel: Box<dyn Kernel>,
+    inputs: SmallVec<[Source; 3]>,
+    output: Target,
+    origin: usize,
+}
+
+enum Source {
+    Input(usize),
+    Constant { tensor: Arc<Tensor>, aligned: bool },
+    Written(Target),
+}
+
+#[derive(Clone)]
+enum Target {
+    Arena(Range<usize>),
+    Output(usize),
+}
+
+/// Is told each step's kernel, node and duration.
+pub(crate) type Observer<'a> = dyn FnMut(&dyn Kernel, usize, Duration) + 'a;
+
+impl Plan {
+    /// `outputs` are the numbers of the steps whose results go to the caller.
+    pub(super) fn new(
+        scheduled: Vec<schedule::Step>,
+        outputs: &[usize],
+        options: &Options,
+    ) -> Plan {
+        let mut targets: Vec<Option<Target>> = vec![None; scheduled.len()];
+        let mut readers = vec![0usize; scheduled.len()];
+        for (position, &step) in outputs.iter().enumerate() {
+            targets[step] = Some(Target::Output(position));
+        }
+        for slot in scheduled.iter().flat_map(|step| &step.inputs) {
+            if let Slot::Step(step) = slot {
+                readers[*step] += 1;
+            }
+        }
+        let outputs = outputs
+            .iter()
+            .map(|&step| (scheduled[step].output_bytes, scheduled[step].origin))
+            .collect();
+        let hungriest =
+            scheduled.iter().max_by_key(|step| step.output_bytes).map_or(0, |step| step.origin);
+
+        let mut arena = Arena::default();
+        let mut steps: Vec<Step> = Vec::with_capacity(scheduled.len());
+        for (step, target) in scheduled.into_iter().zip(targets) {
+            let output = target.unwrap_or_else(|| Target::Arena(arena.allocate(step.output_bytes)));
+            let aligned = step.kernel.needs_alignment();
+            let source = |slot| match slot {
+                Slot::Input(position) => Source::Input(position),
+                Slot::Constant(constant) => Source::Constant { tensor: constant.tensor, aligned },
+                Slot::Step(writer) => {
+                    readers[writer] -= 1;
+                    if let Target::Arena(range) = &steps[writer].output
+                        && readers[writer] == 0
+                        && options.uses(Pass::ReuseBuffers)
+                    {
+                        arena.release(range);
+                    }
+                    Source::Written(steps[writer].output.clone())
+                }
+            };
+            let inputs = step.inputs.into_iter().map(source).collect();
+            steps.push(Step { kernel: step.kernel, inputs, output, origin: step.origin });
+        }
+        Plan { steps, arena_bytes: arena.size, outputs, hungriest }
+    }
+
+    /// Runs on `inputs`, which are aligned and have the types that were planned for.
+    pub(crate) fn run(
+        &self,
+        workers: &Workers,
+        memory: &Arc<Recycler>,
+        inputs: &[&[u8]],
+        mut observer: Option<&mut Observer>,
+    ) -> Result<SmallVec<[Buffer; 2]>, Fault> {
+        let mut arena = memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))?;
+        let mut outputs = SmallVec::<[Buffer; 2]>::new();
+        for &(bytes, origin) in &self.outputs {
+            outputs.push(memory.take(bytes).map_err(Fault::at(origin))?);
+        }
+        for step in &self.steps {
+            let started = observer.is_some().then(Instant::now);
+            step.run(workers, inputs, &mut arena, &mut outputs)?;
+            if let Some((observer, started)) = observer.as_mut().zip(started) {
+                observer(&*step.kernel, step.origin, started.elapsed());
+            }
+        }
+        Ok(outputs)
+    }
+}
+
+impl Step {
+    fn run(
+        &self,
+        workers: &Workers,
+        inputs: &[&[u8]],
+        arena: &mut [u8],
+        outputs: &mut [Buffer],
+    ) -> Result<(), Fault> {
+        let (written_bytes, written_outputs) = match &self.output {
+            Target::Arena(range) => (range.clone(), 0..0),
+            Target::Output(position) => (0..0, *position..position + 1),
+        };
+        let (arena, in_arena) = Around::split(arena, written_bytes);
+        let (outputs, in_outputs) = Around::split(outputs, written_outputs);
+        let sources = self.inputs.iter().map(|source| match source {
+            Source::Input(position) => inputs[*position],
+            Source::Constant { tensor, aligned: true } => tensor.aligned_bytes(),
+            Source::Constant { tensor, aligned: false } => tensor.bytes(),
+            Source::Written(Target::Arena(range)) => arena.get(range.clone()),
+            Source::Written(Target::Output(position)) => &outputs.get(*position..position + 1)[0],
+        });
+        let sources: SmallVec<[&[u8]; 8]> = sources.collect();
+        let output = in_outputs.first_mut().map_or(in_arena, |buffer| buffer);
+        self.kernel
+            .run(workers, &sources, output)
+            .map_err(|cause| Fault { origin: self.origin, cause })
+    }
+}
+
+/// What can still be read of a slice while one range of it is being written.
+struct Around<'a, T> {
+    before: &'a [T],
+    after: &'a [T],
+    resumes_at: usize,
+}
+
+impl<'a, T> Around<'a, T> {
+    fn split(all: &'a mut [T], written: Range<usize>) -> (Self, &'a mut [T]) {
+        let (front, after) = all.split_at_mut(written.end);
+        let (before, middle) = front.split_at_mut(written.start);
+        (Around { before, after, resumes_at: written.end }, middle)
+    }
+
+    fn get(&self, range: Range<usize>) -> &'a [T] {
+        match range.start.checked_sub(self.resumes_at) {
+            Some(start) => &self.after[start..][..range.len()],
+            None => &self.before[range],
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the engine computes directly. Every ONNX op is lowered to these.
+
+use smallvec::SmallVec;
+
+use super::{Constant, Dims, Expression, Map};
+
+/// A way of computing a value from its arguments. The result's type and shape are those of its
+/// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. A
+/// primitive is never planned for an empty result, though its arguments may be empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Primitive {
+    /// The input at this position.
+    Input(usize),
+    Constant(Constant),
+    /// The `i64`s 0, 1, 2 and so on, along the only axis.
+    Iota,
+    /// The same elements in the same row-major order.
+    Reshape,
+    /// A transposition, broadcast, slice, diagonal or any mix of them. It moves no data.
+    View(View),
+    /// The argument, in memory of its own.
+    Copy,
+    /// The arguments one after another along an axis.
+    Concat(usize),
+    /// Spreads the bytes of a packed tensor to one element each.
+    Unpack,
+    /// Packs a narrow type's elements into bytes.
+    Pack,
+
+    /// One element-wise operation. Every argument has the result's shape.
+    Map(Map),
+    /// Many of them, joined by a pass.
+    Fused(Expression),
+
+    /// Combines the elements along `axes`, which the result keeps with size 1. The type is
+    /// `f32`, `f64` or an integer of 32 or 64 bits; `Min` and `Max` also take `u8`.
+    Reduce {
+        reduction: Reduction,
+        axes: Dims,
+    },
+    /// The softmax, or its logarithm, along an axis of an `f32` or `f64` tensor.
+    Softmax {
+        axis: usize,
+        log: bool,
+    },
+    /// `(x - mean) / sqrt(variance + epsilon)` over the axes from `axis` on, for `f32` or `f64`.
+    /// Unless `centred`, the mean counts as zero. `epsilon` holds the bits of an `f64`.
+    Normalize {
+        axis: usize,
+        centred: bool,
+        epsilon: u64,
+    },
+
+    /// `[batch.., M, K]` times `[batch.., K, N]`, summed in the result's type: `f32`, `f64` or an
+    /// integer of 32 or 64 bits. An operand has that type or one that widens to it exactly: any
+    /// narrower float but E8M0 for `f32`; `u8`, `i8` or `i16` for `i32`.
+    MatMul {
+        epilogue: Vec<Post>,
+    },
+    /// Correlates `[N, C, field..]` with `[M, C / groups, window..]`. Types are as for `MatMul`.
+    Conv {
+        convolution: Convolution,
+        epilogue: Vec<Post>,
+    },
+    /// Slides a window over each channel of an `f32` or `f64` tensor `[N, C, field..]`.
+    Pool {
+        pooling: Pooling,
+        windows: Vec<Window>,
+    },
+}
+
+/// Says which element of the argument each element of the result is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct View {
+    /// The argument's index of the result's first element.
+    pub start: Dims,
+    /// Each `(axis, source, step)` says that one step along the result's `axis` is `step` steps
+    /// along the argument's axis `source`. An axis that is not listed is broadcast.
+    pub moves: SmallVec<[(usize, usize, isize); 4]>,
+}
+
+/// `Min` and `Max` give NaN if any element is NaN. No elements give the identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reduction {
+    Sum,
+    Product,
+    Min,
+    Max,
+}
+
+/// One spatial axis of a convolution or pooling. Tap `k` of output `p` reads position
+/// `p * stride + k * dilation - before` of the input, once that is spread out by `input_dilation`.
+/// A tap that falls between or outside the input's elements is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Window {
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Padding before the first element. Negative padding crops.
+    pub before: isize,
+    /// Above 1 only for transposed convolutions.
+    pub input_dilation: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convolution {
+    pub groups: usize,
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pooling {
+    Sum,
+    /// NaN if any tap is; negative infinity if there is none.
+    Max,
+    /// The row-major `i64` position within its channel of the first greatest tap.
+    ArgMax,
+}
+
+/// A step that an `f32` product applies to its finished sums before storing them. It rounds just
+/// as the separate operation would. Each step takes the next argument after the two operands: an
+/// `f32` tensor of the result's shape, often a broadcast one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Post {
+    Add,
+    Mul,
+    /// [`at_least`](crate::simd::at_least) a constant that is the same everywhere, and not NaN.
+    AtLeast,
+    /// [`at_most`](crate::simd::at_most) such a constant.
+    AtMost,
+}

@@ -1,0 +1,10 @@
+//! Threads and memory for running kernels.
+
+mod buffer;
+mod pool;
+mod shared;
+
+pub use buffer::Buffer;
+pub(crate) use buffer::{Recycler, with_scratch};
+pub(crate) use pool::Workers;
+pub(crate) use shared::SharedSlice;

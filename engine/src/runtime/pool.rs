@@ -1,0 +1,259 @@
+//! A thread pool with one operation: run N indexed tasks, the caller taking part.
+//!
+//! Steps of a plan last microseconds, less than waking a thread, so helpers spin for a moment
+//! before they park. The caller never waits for a helper that has not joined in, so a helper that
+//! is asleep, descheduled or lost to a `fork` costs nothing but its help.
+
+use std::any::Any;
+use std::cell::{OnceCell, UnsafeCell};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::SharedSlice;
+
+/// How long an idle helper stays awake.
+const PATIENCE: Duration = Duration::from_micros(500);
+
+/// Teams that no run is using. They outlive sessions, which therefore cost no threads to create.
+static IDLE_TEAMS: Mutex<Vec<Team>> = Mutex::new(Vec::new());
+
+/// The threads of one run. A team is borrowed at the first parallel step, if there is one.
+pub(crate) struct Workers {
+    threads: usize,
+    team: OnceCell<Team>,
+}
+
+impl Workers {
+    pub(crate) fn new(threads: usize) -> Workers {
+        Workers { threads, team: OnceCell::new() }
+    }
+
+    /// Calls `task` once with each index below `count`. Each thread starts on its own contiguous
+    /// share, so consecutive steps that split alike find their data in the same core's cache.
+    #[inline]
+    pub(crate) fn for_each(&self, count: usize, task: impl Fn(usize) + Sync) {
+        self.run(count, &task);
+    }
+
+    /// Calls `task` with each `chunk_len` elements of `data` and the position of the first.
+    pub(crate) fn for_each_chunk<T: Send>(
+        &self,
+        data: &mut [T],
+        chunk_len: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let (len, chunk_len) = (data.len(), chunk_len.max(1));
+        let data = SharedSlice::new(data);
+        self.for_each(len.div_ceil(chunk_len), |index| {
+            let start = index * chunk_len;
+            // SAFETY: each index is visited once, and the chunks of two indices are disjoint.
+            task(start, unsafe { data.part(start..len.min(start + chunk_len)) });
+        });
+    }
+
+    fn run(&self, count: usize, task: &Task<'_>) {
+        if count <= 1 || self.threads <= 1 {
+            return (0..count).for_each(task);
+        }
+        self.team.get_or_init(|| Team::borrow(self.threads)).run(count, task);
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        if let Some(team) = self.team.take() {
+            IDLE_TEAMS.lock().unwrap_or_else(PoisonError::into_inner).push(team);
+        }
+    }
+}
+
+type Task<'a> = dyn Fn(usize) + Sync + 'a;
+
+struct Team {
+    board: Arc<Board>,
+    helpers: Vec<Thread>,
+}
+
+/// Where the caller posts a job for its helpers.
+struct Board {
+    /// Counts each opening and closing of a job, so it is odd while one is open.
+    epoch: Padded<AtomicUsize>,
+    /// The helpers that may be reading `task`.
+    active: Padded<AtomicUsize>,
+    task: UnsafeCell<Option<&'static Task<'static>>>,
+    shares: Vec<Padded<Share>>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    panicked: AtomicBool,
+}
+
+// SAFETY: `task` is written only while no job is open and `active` has been seen at zero, and is
+// read only by a helper that raised `active` and then saw the job still open.
+unsafe impl Sync for Board {}
+
+/// One thread's part of the job. Others take from it when they run out.
+#[derive(Default)]
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+    asleep: AtomicBool,
+}
+
+/// Keeps a value on a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded<T>(T);
+
+impl Team {
+    fn borrow(threads: usize) -> Team {
+        let mut idle = IDLE_TEAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = idle.iter().rposition(|team| team.board.shares.len() == threads) {
+            return idle.remove(index);
+        }
+        drop(idle);
+        let board = Arc::new(Board {
+            epoch: Padded::default(),
+            active: Padded::default(),
+            task: UnsafeCell::new(None),
+            shares: (0..threads).map(|_| Padded::default()).collect(),
+            panic: Mutex::new(None),
+            panicked: AtomicBool::new(false),
+        });
+        // If the system refuses a thread, the others take over its share.
+        let helpers = (1..threads).map_while(|seat| {
+            let (board, builder) =
+                (board.clone(), thread::Builder::new().name("tensorproof".into()));
+            Some(builder.spawn(move || board.serve(seat)).ok()?.thread().clone())
+        });
+        Team { helpers: helpers.collect(), board }
+    }
+
+    fn run(&self, count: usize, task: &Task<'_>) {
+        let board = &*self.board;
+        let seats = board.shares.len();
+        for (seat, Padded(share)) in board.shares.iter().enumerate() {
+            share.next.store((count * seat).div_ceil(seats), Relaxed);
+            share.end.store((count * (seat + 1)).div_ceil(seats), Relaxed);
+        }
+        // SAFETY: no job is open and no helper is active, so nothing reads the cell. Helpers stop
+        // using the task before this function returns, as `work` lets no panic escape.
+        unsafe { *board.task.get() = Some(std::mem::transmute::<&Task<'_>, &Task<'static>>(task)) };
+        board.epoch.0.fetch_add(1, SeqCst);
+        for (helper, Padded(share)) in self.helpers.iter().zip(&board.shares[1..]).take(count) {
+            if share.asleep.load(SeqCst) {
+                helper.unpark();
+            }
+        }
+        board.work(0, task);
+        board.epoch.0.fetch_add(1, SeqCst);
+        while !spin_until(|| board.active.0.load(SeqCst) == 0) {
+            thread::yield_now();
+        }
+        if board.panicked.load(Acquire) {
+            board.panicked.store(false, Relaxed);
+            let payload = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+            payload.into_iter().for_each(|payload| resume_unwind(payload));
+        }
+    }
+}
+
+impl Board {
+    fn serve(&self, seat: usize) {
+        let mut served = 0;
+        loop {
+            served = self.wait_for_job(seat, served);
+            self.active.0.fetch_add(1, SeqCst);
+            if self.epoch.0.load(SeqCst) == served {
+                // SAFETY: the job is open, and stays alive until `active` falls back.
+                if let Some(task) = unsafe { *self.task.get() } {
+                    self.work(seat, task);
+                }
+            }
+            self.active.0.fetch_sub(1, Release);
+        }
+    }
+
+    /// Returns the epoch of an open job other than `served`.
+    fn wait_for_job(&self, seat: usize, served: usize) -> usize {
+        let mut epoch = served;
+        let mut is_posted = || {
+            epoch = self.epoch.0.load(SeqCst);
+            epoch % 2 == 1 && epoch != served
+        };
+        let mut awake_since = None;
+        while !spin_until(&mut is_posted) {
+            if awake_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                thread::yield_now();
+                continue;
+            }
+            let asleep = &self.shares[seat].0.asleep;
+            asleep.store(true, SeqCst);
+            if !is_posted() {
+                thread::park();
+            }
+            asleep.store(false, Relaxed);
+            awake_since = None;
+        }
+        epoch
+    }
+
+    fn work(&self, seat: usize, task: &Task<'_>) {
+        let (earlier, own_and_later) = self.shares.split_at(seat);
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for Padded(share) in own_and_later.iter().chain(earlier) {
+                let end = share.end.load(Relaxed);
+                // Looking first keeps a finished share's cache line from changing hands.
+                while share.next.load(Relaxed) < end {
+                    let index = share.next.fetch_add(1, Relaxed);
+                    if index < end {
+                        task(index);
+                    }
+                }
+            }
+        }));
+        if let Err(payload) = outcome {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+            self.panicked.store(true, Release);
+        }
+    }
+}
+
+/// Polls for a few microseconds, and tells whether `is_done` came true.
+fn spin_until(mut is_done: impl FnMut() -> bool) -> bool {
+    (0..256).any(|_| {
+        is_done() || {
+            std::hint::spin_loop();
+            false
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_task_runs_once() {
+        let workers = Workers::new(3);
+        for count in 0..200 {
+            let mut visits = vec![0; count];
+            workers.for_each_chunk(&mut visits, 2, |start, chunk| {
+                chunk.iter_mut().zip(start..).for_each(|(visit, index)| *visit += index + 1);
+            });
+            assert!(visits.into_iter().eq(1..=count));
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_spares_the_team() {
+        let workers = Workers::new(2);
+        let failing = || workers.for_each(8, |index| assert_ne!(index, 6));
+        assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+        let sum = AtomicUsize::new(0);
+        workers.for_each(8, |index| _ = sum.fetch_add(index, Relaxed));
+        assert_eq!(sum.into_inner(), 28);
+    }
+}

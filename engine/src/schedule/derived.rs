@@ -1,0 +1,39 @@
+//! What plans compute from constants, shared among all the plans of a session.
+
+use std::any::{Any, TypeId};
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::program::fingerprint;
+
+/// Holds its entries weakly, so each lives only as long as some plan uses it.
+#[derive(Debug, Default)]
+pub(crate) struct Derived {
+    entries: Mutex<FxHashMap<u64, Weak<dyn Any + Send + Sync>>>,
+}
+
+impl Derived {
+    /// The result of `make`, or of an earlier call with the same `key`, which must cover
+    /// everything that the result depends on.
+    pub(crate) fn get_or_make<T: Any + Send + Sync, E>(
+        &self,
+        key: impl Hash,
+        make: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let key = fingerprint((TypeId::of::<T>(), key));
+        let entries = || self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = entries().get(&key).and_then(|entry| entry.upgrade()?.downcast().ok())
+        {
+            return Ok(known);
+        }
+        let made = Arc::new(make()?);
+        let mut entries = entries();
+        if entries.len() == entries.capacity() {
+            entries.retain(|_, entry| entry.strong_count() > 0);
+        }
+        entries.insert(key, Arc::downgrade(&made) as _);
+        Ok(made)
+    }
+}

@@ -1,0 +1,128 @@
+//! The list of kernels that a plan will run, and what a primitive needs to add its own.
+
+mod derived;
+mod layout;
+
+use smallvec::SmallVec;
+use tensorproof_ir::{DType, OpError};
+
+pub(crate) use self::derived::Derived;
+pub(crate) use self::layout::{Layout, Strides, coalesce, row_major_order};
+use crate::Options;
+use crate::program::{Constant, Dims};
+use crate::runtime::Workers;
+
+/// A computation whose every choice has been made.
+pub(crate) trait Kernel: Send + Sync + 'static {
+    /// What a profile calls this step, such as `winograd 4x4`.
+    fn name(&self) -> String;
+
+    /// Fills all of `output`, whose contents on entry are arbitrary. Each input is a whole buffer,
+    /// into which the operand's [`Layout`] points. The result must not depend on `workers`.
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError>;
+
+    /// Whether inputs must be aligned for their type, which may cost a copy of a weight.
+    fn needs_alignment(&self) -> bool {
+        true
+    }
+}
+
+/// A buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Slot {
+    Input(usize),
+    Constant(Constant),
+    /// The output of the step with this number.
+    Step(usize),
+}
+
+/// A tensor in memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Placed {
+    pub slot: Slot,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Placed {
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The same buffer, read another way.
+    pub(crate) fn with_layout(&self, layout: Layout) -> Placed {
+        Placed { slot: self.slot.clone(), dtype: self.dtype, layout }
+    }
+
+    /// The whole buffer, at any alignment, if it is known while planning. A constant `Placed` is
+    /// a good key for [`Derived`].
+    pub(crate) fn constant_bytes(&self) -> Option<&[u8]> {
+        match &self.slot {
+            Slot::Constant(constant) => Some(constant.tensor.bytes()),
+            Slot::Input(_) | Slot::Step(_) => None,
+        }
+    }
+}
+
+/// The result that a primitive is asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    /// The order of axes that would spare a later copy, if any would. It is only a wish.
+    pub order: Option<&'a Dims>,
+}
+
+pub(crate) struct Step {
+    pub kernel: Box<dyn Kernel>,
+    pub inputs: SmallVec<[Slot; 3]>,
+    pub output_bytes: usize,
+    /// The number of the node that this step works for.
+    pub origin: usize,
+}
+
+/// Collects steps. Each primitive has a function that takes this, its placed arguments and a
+/// [`Request`], adds the steps it needs, and returns where its result will be.
+pub(crate) struct Schedule<'a> {
+    pub options: &'a Options,
+    pub derived: &'a Derived,
+    /// For work done while planning, such as packing weights.
+    pub workers: &'a Workers,
+    pub steps: Vec<Step>,
+    pub origin: usize,
+}
+
+impl Schedule<'_> {
+    /// Adds a step that writes a new tensor with the dense `layout`.
+    pub(crate) fn emit(
+        &mut self,
+        kernel: impl Kernel,
+        inputs: &[&Placed],
+        dtype: DType,
+        layout: Layout,
+    ) -> Placed {
+        self.steps.push(Step {
+            kernel: Box::new(kernel),
+            inputs: inputs.iter().map(|input| input.slot.clone()).collect(),
+            output_bytes: layout.count() * width(dtype),
+            origin: self.origin,
+        });
+        Placed { slot: Slot::Step(self.steps.len() - 1), dtype, layout }
+    }
+
+    /// How many of `items` one task should take, if each costs about `cost` simple elements.
+    pub(crate) fn items_per_task(&self, items: usize, cost: usize) -> usize {
+        /// Spare tasks let a thread that finishes early help the others.
+        const TASKS_PER_THREAD: usize = 4;
+        let Options { threads, task_size, .. } = *self.options;
+        let worthwhile = items.saturating_mul(cost) / task_size.max(1);
+        let tasks = if threads == 1 { 1 } else { worthwhile.min(threads * TASKS_PER_THREAD) };
+        let balanced = if tasks > threads { tasks - tasks % threads } else { tasks };
+        items.div_ceil(balanced.max(1)).max(1)
+    }
+}
+
+/// The bytes that the engine gives one element.
+pub(crate) const fn width(dtype: DType) -> usize {
+    dtype.bytes_for(1)
+}
