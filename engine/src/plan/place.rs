@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tensorproof_ir::{OpError, Tensor, unsupported};
 
 use super::Fault;
-use crate::kernels::copy;
+use crate::kernels::{copy, dense};
 use crate::program::{Constant, Definition, Dims, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
@@ -74,6 +74,13 @@ fn one(
         },
         Primitive::Copy => copy::copy(schedule, args[0], &args[0].layout.order()),
         Primitive::Concat(axis) => copy::concat(schedule, *axis, args, request),
+        Primitive::MatMul { epilogue } => dense::matmul(schedule, epilogue, args, request)?,
+        Primitive::Conv { convolution, epilogue } => {
+            dense::conv(schedule, convolution, epilogue, args, request)?
+        }
+        Primitive::Pool { pooling, windows } => {
+            dense::pool(schedule, *pooling, windows, args[0], request)?
+        }
         other => return Err(unsupported!("{other:?}")),
     })
 }
