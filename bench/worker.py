@@ -106,7 +106,7 @@ def serve(runtime: str, threads: int) -> None:
         try:
             server = server or Server(runtime, threads)
             answer = getattr(server, method)(*arguments)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001  (whatever a runtime raises is its answer)
             answer = Failure(" ".join(str(error).split()))
         pickle.dump(answer, answers)
         answers.flush()
