@@ -1,7 +1,10 @@
 //! A fast CPU engine for ONNX models, float8 included.
 
+pub mod archive;
 mod build;
+pub mod formats;
 mod kernels;
+mod mapping;
 mod options;
 mod passes;
 mod plan;

@@ -9,6 +9,7 @@ mod external;
 mod functions;
 mod import;
 mod order;
+mod properties;
 mod proto;
 mod tensor;
 
@@ -18,6 +19,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use self::external::ExternalData;
+pub use self::properties::decode_properties;
 use crate::{Error, Model, Result, Tensor, file};
 
 /// Reads a model, with any external data that it keeps in its own folder.

@@ -1,0 +1,168 @@
+//! Models and named tensors in the files that people exchange, chosen by extension.
+//!
+//! An [`Archive`] can hold whatever the other formats do, so each of them is read into one and
+//! written from one. A format that cannot keep a tensor's values refuses it by name.
+
+mod npy;
+mod npz;
+mod onnx_file;
+mod safetensors_file;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use bytes::Bytes;
+use itertools::Itertools;
+use strum::VariantNames;
+use tensorproof_ir::{Error, Graph, Model, Result, Tensor, file, invalid, onnx, unsupported};
+
+use crate::archive::{Archive, Blob, MAGIC};
+use crate::mapping;
+
+/// A kind of file, which prints as its extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Format {
+    /// tensorproof's archive.
+    Tpa,
+    /// An ONNX model.
+    Onnx,
+    /// Named tensors, and metadata.
+    Safetensors,
+    /// NumPy's zip of named arrays.
+    Npz,
+    /// One NumPy array, named after its file.
+    Npy,
+    /// One ONNX `TensorProto`.
+    Pb,
+}
+
+impl Format {
+    /// The format that the extension of `path` stands for.
+    pub fn of(path: impl AsRef<Path>) -> Result<Format> {
+        let extension = path.as_ref().extension().unwrap_or_default().to_string_lossy();
+        extension.parse().map_err(|_| {
+            let known = Format::VARIANTS.join(", .");
+            Error::from(unsupported!("the name must end in one of .{known}")).in_file(&path)
+        })
+    }
+}
+
+/// Reads the model in an archive or an ONNX file, whatever the file is called.
+pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
+    let path = path.as_ref();
+    let mut start = [0; MAGIC.len()];
+    // Looking into a pipe would use up its first bytes.
+    let is_archive = path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == MAGIC;
+    if is_archive || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
+        mapping::read(path, |bytes| Archive::from_bytes(bytes)?.model())
+    } else {
+        onnx::read(path)
+    }
+}
+
+/// Reads the model in the bytes of an archive or an ONNX file.
+pub fn decode_model(bytes: impl Into<Bytes>) -> Result<Model> {
+    let bytes = bytes.into();
+    if bytes.starts_with(&MAGIC) {
+        Archive::from_bytes(bytes)?.model()
+    } else {
+        onnx::decode(bytes)
+    }
+}
+
+/// Reads all that a file holds. It may be mapped, as [`Archive::open`] describes.
+pub fn read(path: impl AsRef<Path>) -> Result<Archive> {
+    let path = path.as_ref();
+    let lone = |(name, tensor): (String, Tensor)| {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Archive {
+            blobs: vec![Blob::tensor(if name.is_empty() { &*stem } else { &name }, &tensor)?],
+        })
+    };
+    match Format::of(path)? {
+        Format::Tpa => Archive::open(path),
+        Format::Onnx => onnx_file::read(path),
+        Format::Safetensors => mapping::read(path, safetensors_file::decode),
+        Format::Npz => mapping::read(path, npz::decode),
+        Format::Npy => mapping::read(path, |bytes| lone((String::new(), npy::read(&bytes[..])?))),
+        Format::Pb => mapping::read(path, |bytes| lone(onnx::decode_tensor(bytes)?)),
+    }
+}
+
+/// Replaces `path` with `archive`, and describes each blob that the format has no place for.
+pub fn write(path: impl AsRef<Path>, archive: &Archive) -> Result<Vec<String>> {
+    let path = path.as_ref();
+    let tensors = || archive.to_tensors().map_err(|error| error.in_file(path));
+    let lone = || {
+        tensors()?.into_iter().exactly_one().map_err(|_| {
+            let count = archive.tensors().count();
+            let cause = invalid!("it can hold one tensor, not {count}; use .npz or .safetensors");
+            Error::from(cause).in_file(path)
+        })
+    };
+    match Format::of(path)? {
+        Format::Tpa => return archive.save(path).map(|()| Vec::new()),
+        Format::Onnx => return onnx_file::write(path, archive),
+        Format::Safetensors => return safetensors_file::write(path, archive),
+        Format::Npz => npz::write(path, &tensors()?),
+        Format::Npy => {
+            lone().and_then(|(_, t)| file::write_with(path, |file| npy::write(file, &t)))
+        }
+        Format::Pb => {
+            lone().and_then(|(name, t)| file::write(path, onnx::encode_tensor(&name, &t)))
+        }
+    }?;
+    Ok(archive.blobs.iter().filter(|blob| !blob.is_tensor()).map(Blob::to_string).collect())
+}
+
+/// Copies what `input` holds to `output`, and describes what the new format has no place for.
+pub fn convert(input: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<Vec<String>> {
+    let keeps_graphs = matches!(Format::of(&output)?, Format::Tpa | Format::Onnx);
+    if Format::of(&input)? == Format::Onnx && !keeps_graphs {
+        // The weights of any model can be had, whatever ops it uses.
+        let mut left_out = vec!["the graph".to_string()];
+        left_out.extend(write(output, &onnx_file::read_weights(input.as_ref())?)?);
+        return Ok(left_out);
+    }
+    write(output, &read(input)?)
+}
+
+/// Reads the named tensors in a file.
+pub fn read_tensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    read(&path)?.to_tensors().map_err(|error| error.in_file(path))
+}
+
+/// Replaces `path` with named tensors.
+pub fn write_tensors(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()> {
+    write(path, &Archive::from_tensors(tensors)?).map(drop)
+}
+
+/// Reads `graph`'s inputs from files, and puts them in its order.
+///
+/// Tensors are matched by name. Those that have none of their own, a `.npy` file's or those that
+/// `numpy.savez` calls `arr_0` and so on, fill the remaining inputs in turn.
+pub fn read_inputs(paths: &[impl AsRef<Path>], graph: &Graph) -> Result<Vec<Tensor>> {
+    let (mut named, mut unnamed) = (Vec::new(), Vec::new());
+    for path in paths {
+        let stem = path.as_ref().file_stem().unwrap_or_default();
+        let is_lone = matches!(Format::of(path)?, Format::Npy | Format::Pb);
+        for (index, (name, tensor)) in read_tensors(path)?.into_iter().enumerate() {
+            let is_made_up = (is_lone && stem == &*name) || name == format!("arr_{index}");
+            let is_input = graph.inputs.iter().any(|input| input.name == name);
+            if is_made_up && !is_input { &mut unnamed } else { &mut named }.push((name, tensor));
+        }
+    }
+    if let Some(name) = named.iter().map(|(name, _)| name).duplicates().next() {
+        return Err(invalid!("input '{name}' is given twice").into());
+    }
+    let open =
+        graph.inputs.iter().filter(|input| named.iter().all(|(name, _)| *name != input.name));
+    for ((name, _), input) in unnamed.iter_mut().zip(open) {
+        name.clone_from(&input.name);
+    }
+    graph.order_inputs(named.into_iter().chain(unnamed))
+}
