@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The input passes a stated limit, or needs more memory than there is.
     TooLarge,
+    /// A value that legal runtimes may disagree on decides a shape, an index or a branch.
+    Undecided,
     /// A file could not be read or written.
     Io,
 }

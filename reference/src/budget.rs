@@ -1,0 +1,52 @@
+//! Limits that keep time and memory in proportion to the size of a model and its inputs.
+
+use std::cell::Cell;
+
+use tensorproof_ir::{Error, TensorType};
+
+use crate::Result;
+
+/// What any model may use, and what each element of its inputs and weights adds to that.
+const TENSOR_ELEMENTS: (u64, u64) = (1 << 22, 32);
+const STEPS: (u64, u64) = (1 << 28, 1 << 12);
+
+/// A step is one multiply-add of a dot product. Any other use of an element costs this many.
+pub(crate) const STEPS_PER_ELEMENT: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Budget {
+    given: u64,
+    spent: Cell<u128>,
+}
+
+impl Budget {
+    /// Raises the limits for so many elements of given data.
+    pub(crate) fn grant(&mut self, elements: usize) {
+        self.given = self.given.saturating_add(elements as u64);
+    }
+
+    /// Accounts for a tensor of `shape`, before it is allocated.
+    pub(crate) fn reserve(&self, shape: &[usize]) -> Result<()> {
+        TensorType::check_size(shape)?;
+        let limit = self.limit(TENSOR_ELEMENTS);
+        Error::check_limit("the element count of a tensor in the reference", extent(shape), limit)?;
+        self.spend(shape, STEPS_PER_ELEMENT)
+    }
+
+    /// Accounts for `steps` at each element of `shape`, before they are taken.
+    pub(crate) fn spend(&self, shape: &[usize], steps: usize) -> Result<()> {
+        let spent = extent(shape).saturating_mul(steps as u128).saturating_add(self.spent.get());
+        Error::check_limit("the number of steps in the reference", spent, self.limit(STEPS))?;
+        self.spent.set(spent);
+        Ok(())
+    }
+
+    fn limit(&self, (base, per_element): (u64, u64)) -> u64 {
+        self.given.saturating_mul(per_element).saturating_add(base)
+    }
+}
+
+/// The element count with each empty dimension taken as one, since loops over the others still run.
+fn extent(shape: &[usize]) -> u128 {
+    shape.iter().fold(1, |count: u128, &size| count.saturating_mul(size.max(1) as u128))
+}

@@ -1,0 +1,184 @@
+//! What an op sees of its node, and how it makes results.
+
+use itertools::Itertools;
+use tensorproof_ir::{DType, Node, invalid, require};
+
+use crate::Result;
+use crate::budget::Budget;
+use crate::number::{Math, Scalar};
+use crate::shape::{self, broadcast, broadcast_shape, elements, map_indices};
+use crate::value::{Array, Value};
+
+/// One evaluation of a node.
+pub(crate) struct Call<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) opset: u32,
+    pub(crate) inputs: Vec<Option<&'a Value>>,
+    /// Arithmetic in the type of the first input.
+    pub(crate) math: Math<'a>,
+    pub(crate) budget: &'a Budget,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn optional(&self, index: usize) -> Option<&'a Value> {
+        self.inputs.get(index).copied().flatten()
+    }
+
+    pub(crate) fn input(&self, index: usize) -> Result<&'a Value> {
+        self.optional(index).ok_or_else(|| invalid!("input {index} is missing"))
+    }
+
+    /// Every input of a variadic op.
+    pub(crate) fn all_inputs(&self) -> Result<Vec<&'a Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// The elements of `value` as arithmetic reads them.
+    pub(crate) fn read(&self, value: &Value) -> Array {
+        let (math, array) = (self.math.of(value.dtype()), value.array());
+        if math.may_flush() { array.mapv(|x| math.read(x)).into_shared() } else { array }
+    }
+
+    /// The elements of an input as arithmetic reads them.
+    pub(crate) fn operand(&self, index: usize) -> Result<Array> {
+        Ok(self.read(self.input(index)?))
+    }
+
+    /// The only element of an input, if that is given.
+    pub(crate) fn scalar(&self, index: usize) -> Result<Option<Scalar>> {
+        let Some(value) = self.optional(index) else { return Ok(None) };
+        require!(value.count() == 1, "input {index} must hold one element, not {}", value.ty());
+        Ok(Some(self.math.of(value.dtype()).read(value.get(0))))
+    }
+
+    /// The only element of an input, for use as a size or an index.
+    pub(crate) fn integer(&self, index: usize) -> Result<i64> {
+        let value = self.input(index)?;
+        require!(value.count() == 1, "input {index} must hold one element, not {}", value.ty());
+        Ok(value.integers()?[0])
+    }
+
+    /// A list that older opsets give as the attribute `name`, and newer ones as an input.
+    pub(crate) fn list(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        let Some(value) = self.optional(index) else {
+            return Ok(self.node.ints(name).map(Vec::from));
+        };
+        require!(value.rank() == 1, "'{name}' must have rank 1, not {}", value.rank());
+        value.integers().map(Some)
+    }
+
+    /// A [list](Call::list) that must be given.
+    pub(crate) fn required_list(&self, name: &str, index: usize) -> Result<Vec<i64>> {
+        self.list(name, index)?.ok_or_else(|| invalid!("'{name}' is missing"))
+    }
+
+    pub(crate) fn int(&self, name: &str, default: i64) -> i64 {
+        self.node.int(name).unwrap_or(default)
+    }
+
+    pub(crate) fn flag(&self, name: &str, default: bool) -> bool {
+        self.node.flag(name).unwrap_or(default)
+    }
+
+    pub(crate) fn float(&self, name: &str, default: f32) -> f32 {
+        self.node.float(name).unwrap_or(default)
+    }
+
+    /// An attribute that must be given and be at least 1.
+    pub(crate) fn positive(&self, name: &str) -> Result<usize> {
+        let value = self.node.int(name).ok_or_else(|| invalid!("'{name}' is missing"))?;
+        require!(value >= 1, "'{name}' must be positive, not {value}");
+        shape::size(name, value)
+    }
+
+    /// The attribute `axis`, among the axes of the first input.
+    pub(crate) fn axis(&self, default: i64) -> Result<usize> {
+        shape::axis(self.int("axis", default), self.input(0)?.rank())
+    }
+
+    /// What the text attribute `name` stands for among `options`. The first is the default.
+    pub(crate) fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<T> {
+        let given = self.node.string(name).unwrap_or(options[0].0);
+        let names = || options.iter().map(|option| option.0).join(", ");
+        let found = options.iter().find(|option| option.0 == given).map(|option| option.1);
+        found.ok_or_else(|| invalid!("'{name}' is '{given}', not one of {}", names()))
+    }
+
+    /// Whether the node asks for its output number `index`.
+    pub(crate) fn wants(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Computed elements as a result, which a runtime may or may not round to `dtype`.
+    pub(crate) fn result(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        mut scalars: Vec<Scalar>,
+    ) -> Result<Value> {
+        let math = self.math.of(dtype);
+        if dtype.is_float() {
+            scalars.iter_mut().for_each(|scalar| *scalar = math.store(*scalar));
+        }
+        Value::new(dtype, shape, scalars)
+    }
+
+    /// The result that has `f` of each index.
+    pub(crate) fn tabulate(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        f: impl FnMut(&[usize]) -> Scalar,
+    ) -> Result<Value> {
+        self.budget.reserve(shape)?;
+        self.result(dtype, shape, map_indices(shape, f))
+    }
+
+    /// The result that has `f` of each element of the first input.
+    pub(crate) fn map(&self, dtype: DType, f: &dyn Fn(Scalar) -> Scalar) -> Result<Value> {
+        let x = self.operand(0)?;
+        self.result(dtype, x.shape(), elements(&x).iter().map(|&x| f(x)).collect())
+    }
+
+    /// The result that has `f` of each set of matching elements, once `operands` are broadcast.
+    pub(crate) fn zip(
+        &self,
+        dtype: DType,
+        operands: &[Array],
+        f: &dyn Fn(&[Scalar]) -> Scalar,
+    ) -> Result<Value> {
+        let shape = broadcast_shape(operands.iter().map(|operand| operand.shape()))?;
+        self.budget.reserve(&shape)?;
+        self.budget.spend(&shape, operands.len())?;
+        let views: Vec<_> =
+            operands.iter().map(|operand| broadcast(operand, &shape)).try_collect()?;
+        let mut streams = views.iter().map(|view| view.iter()).collect_vec();
+        let mut matching = Vec::with_capacity(operands.len());
+        let next = |_| {
+            matching.clear();
+            matching.extend(streams.iter_mut().filter_map(|stream| stream.next()));
+            f(&matching)
+        };
+        self.result(dtype, &shape, (0..shape.iter().product()).map(next).collect())
+    }
+
+    /// [`Call::zip`] over all inputs.
+    pub(crate) fn zip_inputs(
+        &self,
+        dtype: DType,
+        f: &dyn Fn(&[Scalar]) -> Scalar,
+    ) -> Result<Value> {
+        self.zip(dtype, &self.all_inputs()?.iter().map(|value| self.read(value)).collect_vec(), f)
+    }
+
+    /// Rearranges `source`: `origin` gives, for each index of `shape`, a row-major position in it.
+    pub(crate) fn rearrange(
+        &self,
+        source: &Value,
+        shape: &[usize],
+        origin: impl FnMut(&[usize]) -> usize,
+    ) -> Result<Value> {
+        self.budget.reserve(shape)?;
+        source.take(shape, &map_indices(shape, origin))
+    }
+}

@@ -1,0 +1,22 @@
+//! The number model: a [`Scalar`] is every value that a legal runtime may hold for one element,
+//! and [`Math`] is arithmetic on such sets.
+
+mod arithmetic;
+mod convert;
+mod dot;
+mod functions;
+mod integer;
+mod interval;
+mod math;
+mod order;
+mod real;
+mod scalar;
+
+pub(crate) use convert::{Conversion, PowerRounding};
+pub(crate) use dot::Row;
+pub(crate) use functions::Function;
+pub(crate) use integer::Int;
+pub(crate) use interval::Interval;
+pub(crate) use math::{Math, Rules};
+pub(crate) use order::Extreme;
+pub(crate) use scalar::Scalar;

@@ -1,0 +1,62 @@
+//! Casts.
+
+use tensorproof_ir::{DType, Tensor, TensorType, invalid, require};
+
+use crate::call::Call;
+use crate::number::{Conversion, PowerRounding, Scalar};
+use crate::value::Value;
+use crate::{Allowed, Result};
+
+fn target(call: &Call) -> Result<DType> {
+    call.node.dtype("to")?.ok_or_else(|| invalid!("'to' is missing"))
+}
+
+pub(super) fn conversion(call: &Call) -> Result<Conversion> {
+    use PowerRounding::*;
+    Ok(Conversion {
+        saturate: call.flag("saturate", true),
+        infinity_may_be_nan: call.opset < 24,
+        power_rounding: call
+            .choice("round_mode", &[("up", Up), ("down", Down), ("nearest", Nearest)])?,
+    })
+}
+
+/// Cast and CastLike.
+pub(super) fn cast(call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let dtype = call.optional(1).map_or_else(|| target(call), |like| Ok(like.dtype()))?;
+    let (math, how) = (call.math.of(dtype), conversion(call)?);
+    if dtype != x.dtype() {
+        return call.map(dtype, &|x| math.convert(x, how));
+    }
+    // A cast to the same type is dropped, though by the tables it would saturate infinities.
+    match dtype {
+        DType::F8E5M2 => call.map(dtype, &|x| math.either(math.convert(x, how), x)),
+        _ => Ok(x.clone()),
+    }
+}
+
+pub(super) fn bit_cast(call: &Call) -> Result<Value> {
+    let (x, dtype) = (call.input(0)?, target(call)?);
+    require!(dtype.bits() == x.dtype().bits(), "{} and {dtype} differ in width", x.dtype());
+    let math = call.math.of(dtype);
+    let reinterpret = |bits| match dtype == DType::Bool && bits > 1 {
+        true => math.either(math.one(), math.anything()),
+        false => Scalar::decode(dtype, bits),
+    };
+    match x.bits() {
+        Some(bits) if dtype == DType::Bool => {
+            Value::new(dtype, x.shape(), bits.bits().map(reinterpret).collect())
+        }
+        Some(bits) => {
+            Ok(Tensor::from_bytes(TensorType::new(dtype, x.shape())?, bits.bytes().clone())?.into())
+        }
+        // A computed NaN may have any payload.
+        None => call.map(dtype, &|scalar| match scalar
+            .allowed(x.dtype(), math.rules.profile.signed_zeros)
+        {
+            Allowed::Exactly(bits) if !scalar.bounds().nan => reinterpret(bits),
+            _ => math.anything(),
+        }),
+    }
+}

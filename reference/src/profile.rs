@@ -1,0 +1,49 @@
+//! What a backend is allowed to do.
+
+use serde::{Deserialize, Serialize};
+
+/// The liberties that a backend may take.
+///
+/// The default admits IEEE arithmetic in the declared type or wider, in any order, fused or not,
+/// and every choice that ONNX leaves open.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    /// Arithmetic may read and write a subnormal as zero.
+    pub flush_subnormals: bool,
+    /// Within a node, floats narrower than `f32` must be computed and summed in `f32`.
+    pub wide_accumulator: bool,
+    /// Convolutions of stride 1 may use Winograd's method.
+    pub fast_convolution: bool,
+    /// A variance may be computed as `E[x²] - E[x]²`, as ONNX's own function bodies do.
+    pub one_pass_variance: bool,
+    /// A zero must have the sign that IEEE 754 gives it.
+    pub signed_zeros: bool,
+    /// Max, Min and the ops built on them must return NaN for a NaN operand.
+    pub propagates_nan: bool,
+    /// Integer overflow must wrap. Otherwise it may also saturate.
+    pub wraps_integers: bool,
+    /// The relative error of a transcendental function in `f32` or `f64`, in ULPs of 1.
+    pub function_ulps: f64,
+    /// The same for a function computed in a narrower type.
+    pub narrow_function_ulps: f64,
+    /// The further absolute error of sigmoid, softplus, erf, sine and cosine, in ULPs of 1.
+    pub absolute_ulps: f64,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Profile {
+            flush_subnormals: false,
+            wide_accumulator: false,
+            fast_convolution: false,
+            one_pass_variance: true,
+            signed_zeros: true,
+            propagates_nan: false,
+            wraps_integers: false,
+            function_ulps: 8.0,
+            narrow_function_ulps: 4.0,
+            absolute_ulps: 4.0,
+        }
+    }
+}
