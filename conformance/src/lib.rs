@@ -1,6 +1,7 @@
 //! Property tests that tell whether a tensor runtime computes the right answer.
 
 mod case;
+mod generate;
 mod property;
 mod source;
 

@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tensorproof_ir::{DType, GraphBuilder, Op, Tensor, TensorType};
-
+use crate::generate::{Recipe, recipes};
 use crate::{Case, Source, Target};
 
 /// What must hold for each case of a [`Property`].
@@ -32,18 +31,15 @@ pub struct Property {
     pub law: Law,
     /// Its share of a campaign's cases, against the other properties' weights.
     pub weight: usize,
-    op: Op,
+    recipe: Recipe,
 }
 
 impl Property {
     /// Every property, in a fixed order.
     pub fn all() -> &'static [Property] {
         static ALL: LazyLock<Vec<Property>> = LazyLock::new(|| {
-            let property = |op: Op| {
-                let name = format!("arithmetic/{}", op.name().to_lowercase());
-                Property { name, law: Law::Allowed, weight: 1, op }
-            };
-            [Op::Add, Op::Mul].map(property).into()
+            let property = |(name, law, weight, recipe)| Property { name, law, weight, recipe };
+            recipes().map(property).collect()
         });
         &ALL
     }
@@ -55,7 +51,8 @@ impl Property {
 
     /// Whether `target` can be sent this property's cases.
     pub fn applies_to(&self, target: &Target) -> bool {
-        self.op.schema(*target.opsets.end()).is_some()
+        let is_fair = self.law == Law::Allowed || !target.standard_only;
+        is_fair && self.recipe.opsets(target).next().is_some()
     }
 
     /// The case that `seed` stands for. The property must [apply to](Self::applies_to) `target`.
@@ -65,16 +62,6 @@ impl Property {
 
     /// The case that `source` leads to. The property must [apply to](Self::applies_to) `target`.
     pub fn generate(&self, source: &mut Source, target: &Target) -> Case {
-        let shape = [source.size(1..=4), source.size(1..=40)];
-        let mut graph = GraphBuilder::new();
-        let operands = ["a", "b"].map(|name| graph.input(name, DType::F32, shape));
-        let result = graph.op(self.op, operands);
-        graph.typed_output(&result, &TensorType::new(DType::F32, shape).expect("it is small"));
-        let mut tensor = || {
-            let values = (0..shape[0] * shape[1]).map(|_| source.int(-64..=64) as f32 / 8.0);
-            Tensor::new(shape, values.collect()).expect("the values fill the shape")
-        };
-        let runs = (0..2).map(|_| vec![tensor(), tensor()]).collect();
-        Case { model: graph.finish(*target.opsets.end()).expect("the graph is valid"), runs }
+        self.recipe.case(self.law, source, target)
     }
 }

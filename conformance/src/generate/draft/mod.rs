@@ -1,0 +1,309 @@
+//! A graph under construction, and the choices that shape it.
+//!
+//! Generators never work out a result's shape. They ask the reference, which runs a node only when
+//! its shape is asked for.
+
+mod data;
+mod finish;
+mod number;
+mod sizes;
+mod step;
+mod value;
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+
+use tensorproof_ir::schema::Schema;
+use tensorproof_ir::{DType, Op, Tensor, TensorType};
+use tensorproof_reference::{Interpreter, codec};
+
+pub(crate) use self::data::Fill;
+pub(crate) use self::finish::Finished;
+pub(crate) use self::sizes::{signed, volume};
+pub(crate) use self::step::Pending;
+use self::step::Step;
+pub(crate) use self::value::{Made, Value};
+use crate::Source;
+
+/// Gives up on the current choices unless `condition` holds.
+pub(crate) fn ensure(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
+
+/// What an operand is for, which decides how often it is a constant.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// What flows through the graph.
+    Data,
+    /// The other operand of an element-wise op.
+    Peer,
+    /// What a model would have learned.
+    Weight,
+    /// A shape, axis, bound or scale.
+    Parameter,
+}
+
+/// How often, in percent, each [`Role`] is a constant.
+pub(crate) type Constancy = [usize; 4];
+
+/// As in exported models, which is where optimisers find their patterns.
+pub(crate) const EXPORTED: Constancy = [0, 75, 96, 100];
+/// Enough constants that whole subgraphs fold.
+pub(crate) const FOLDABLE: Constancy = [70, 90, 100, 100];
+
+/// How a later run of a case differs from the first, besides its data.
+#[derive(Clone, Default)]
+pub(crate) struct Variation {
+    /// Replacements for the [resizable](Draft::resizable) sizes, in the order they were chosen.
+    pub(crate) sizes: Vec<usize>,
+    /// Changes the choices of each [`Draft::per_run`] source.
+    pub(crate) salt: u64,
+}
+
+/// Builds one case. It dereferences to the [`Source`] of its choices.
+pub(crate) struct Draft {
+    source: Source,
+    pub(crate) opset: u32,
+    /// Whether the graph is for another runtime, and so must be standard ONNX.
+    pub(crate) standard_only: bool,
+    pub(crate) constancy: Cell<Constancy>,
+    variation: Variation,
+    /// The resizable sizes so far.
+    pub(crate) sizes: RefCell<Vec<usize>>,
+    /// Whether later runs must keep the first one's sizes.
+    pub(crate) pinned: Cell<bool>,
+    palette: u64,
+    /// If there are any, the types to choose among where possible.
+    kept_dtypes: RefCell<Vec<DType>>,
+    slots: RefCell<Vec<Slot>>,
+    steps: RefCell<Vec<Step>>,
+    /// The slots that the graph is there to compute.
+    results: RefCell<Vec<usize>>,
+    scope: Cell<usize>,
+    scopes: Cell<usize>,
+    /// Whether every node so far is one that the opset allows.
+    fits: Cell<bool>,
+    interpreter: RefCell<Interpreter>,
+    /// A result that the reference refused to compute.
+    refused: Cell<Option<usize>>,
+}
+
+struct Slot {
+    dtype: DType,
+    shape: Option<Vec<usize>>,
+    fill: Option<Fill>,
+    origin: Origin,
+    /// Whether it is an output of the graph, should anything need it.
+    exposed: bool,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Leaf { home: Home, seed: u64, literal: Option<Tensor> },
+    Step(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Home {
+    Input,
+    Initializer,
+    ConstantNode,
+}
+
+impl Slot {
+    fn step(&self) -> Option<usize> {
+        if let Origin::Step(step) = self.origin { Some(step) } else { None }
+    }
+
+    fn home(&self) -> Option<Home> {
+        if let Origin::Leaf { home, .. } = self.origin { Some(home) } else { None }
+    }
+}
+
+impl Deref for Draft {
+    type Target = Source;
+
+    fn deref(&self) -> &Source {
+        &self.source
+    }
+}
+
+impl Draft {
+    pub(crate) fn new(
+        source: Source,
+        opset: u32,
+        standard_only: bool,
+        variation: Variation,
+    ) -> Self {
+        let constancy = source.weighted(&[(16, [3, 30, 55, 88]), (3, [0; 4]), (1, [100; 4])]);
+        Draft {
+            opset,
+            standard_only,
+            constancy: constancy.into(),
+            variation,
+            sizes: Default::default(),
+            pinned: false.into(),
+            palette: source.bits(),
+            kept_dtypes: Default::default(),
+            slots: Default::default(),
+            steps: Default::default(),
+            results: Default::default(),
+            scope: 0.into(),
+            scopes: 0.into(),
+            fits: true.into(),
+            interpreter: Interpreter::concrete(opset).into(),
+            refused: None.into(),
+            source,
+        }
+    }
+
+    /// The version of `op` at this opset, if it may be used.
+    pub(crate) fn schema(&self, op: Op) -> Option<&'static Schema> {
+        super::usable_schema(op, self.opset, self.standard_only)
+    }
+
+    /// One of `dtypes`, favouring those that models use and runtimes tune.
+    pub(crate) fn dtype(&self, dtypes: &[DType]) -> DType {
+        use DType::*;
+        let weight = |dtype| match dtype {
+            F32 => 60,
+            F16 | I64 => 14,
+            I32 => 11,
+            F64 => 8,
+            U8 | I8 => 5,
+            Bool | BF16 => 3,
+            U16 | I16 | U32 | U64 => 2,
+            _ => 1,
+        };
+        let kept = self.kept_dtypes.borrow().iter().copied().find(|kept| dtypes.contains(kept));
+        let weighted: Vec<_> = dtypes.iter().map(|&dtype| (weight(dtype), dtype)).collect();
+        kept.unwrap_or_else(|| self.weighted(&weighted))
+    }
+
+    /// From now on, chooses a type that the draft already has wherever it can.
+    pub(crate) fn keep_dtypes(&self) {
+        self.kept_dtypes.replace(self.slots.borrow().iter().map(|slot| slot.dtype).collect());
+    }
+
+    /// A float type that every opset has.
+    pub(crate) fn float(&self) -> DType {
+        self.dtype(&[DType::F32, DType::F16, DType::F64])
+    }
+
+    /// A type that `op` takes as its input number `at`.
+    pub(crate) fn operand_dtype(&self, op: Op, at: usize) -> Option<DType> {
+        Some(self.dtype(&self.schema(op)?.input(at)?.dtypes))
+    }
+
+    /// A type that `op` takes for the indices in its input number `at`.
+    pub(crate) fn index_dtype(&self, op: Op, at: usize) -> DType {
+        let formal = self.schema(op).and_then(|schema| schema.input(at));
+        let narrow = self.chance(30) && formal.is_some_and(|it| it.dtypes.contains(&DType::I32));
+        if narrow { DType::I32 } else { DType::I64 }
+    }
+
+    /// A factor for an attribute such as `alpha`.
+    pub(crate) fn coefficient(&self) -> f32 {
+        self.pick(&[0.5, 2.0, 0.25, 1.5, -0.5, 3.0, -1.0, 1.0, 0.0, 0.1, 0.75, -2.0, 0.5, 2.0])
+    }
+
+    /// `size`, which a later run may replace.
+    pub(crate) fn resizable(&self, size: usize) -> usize {
+        let mut sizes = self.sizes.borrow_mut();
+        let size = self.variation.sizes.get(sizes.len()).copied().unwrap_or(size);
+        sizes.push(size);
+        size
+    }
+
+    /// Choices that may come out otherwise in a later run, for parameters that may be fed.
+    pub(crate) fn per_run(&self) -> Source {
+        Source::from_seed(self.bits() ^ self.variation.salt)
+    }
+
+    /// An operand whose shape and data the first op applied to it will choose.
+    pub(crate) fn blank(&self, dtype: DType) -> Value<'_> {
+        self.operand(self.is_constant(Role::Data), dtype, None, None, None)
+    }
+
+    /// An operand of generated data.
+    pub(crate) fn leaf(&self, role: Role, dtype: DType, shape: &[usize], fill: Fill) -> Value<'_> {
+        self.operand(self.is_constant(role), dtype, Some(shape.into()), Some(fill), None)
+    }
+
+    /// A parameter that holds `tensor`.
+    pub(crate) fn literal(&self, tensor: Tensor) -> Value<'_> {
+        let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+        self.operand(self.is_constant(Role::Parameter), dtype, Some(shape), None, Some(tensor))
+    }
+
+    /// A parameter that holds `values`.
+    pub(crate) fn numbers(&self, dtype: DType, shape: &[usize], values: &[f64]) -> Value<'_> {
+        self.literal(tensor(dtype, shape, values.iter().map(|&value| codec::encode(dtype, value))))
+    }
+
+    /// A parameter that holds `values`, or the nearest that its type has.
+    pub(crate) fn integers(&self, dtype: DType, shape: &[usize], values: &[i64]) -> Value<'_> {
+        let (min, max) = codec::integer_range(dtype);
+        let bits = values.iter().map(|&value| i128::from(value).clamp(min, max) as u64);
+        self.literal(tensor(dtype, shape, bits))
+    }
+
+    /// One integer that is never fed, because a shape is computed from it.
+    pub(crate) fn size_constant(&self, shape: &[usize], value: i64) -> Value<'_> {
+        let tensor = tensor(DType::I64, shape, [value as u64].into_iter());
+        self.operand(true, DType::I64, Some(shape.into()), None, Some(tensor))
+    }
+
+    /// A tensor for an attribute.
+    pub(crate) fn tensor(&self, dtype: DType, shape: &[usize], fill: Fill) -> Tensor {
+        fill.tensor(tensor_type(dtype, shape), self.bits(), self.palette)
+    }
+
+    /// What `build` makes, if it is valid. If not, the draft stays usable.
+    pub(crate) fn attempt<'g>(&'g self, build: impl FnOnce() -> Made<'g>) -> Made<'g> {
+        let (fitted, results) = (self.fits.get(), self.results.borrow().len());
+        let made = build().filter(|_| self.fits.get());
+        if made.is_none() {
+            self.fits.set(fitted);
+            self.results.borrow_mut().truncate(results);
+        }
+        made
+    }
+
+    fn is_constant(&self, role: Role) -> bool {
+        self.chance(self.constancy.get()[role as usize])
+    }
+
+    fn operand(
+        &self,
+        is_constant: bool,
+        dtype: DType,
+        shape: Option<Vec<usize>>,
+        fill: Option<Fill>,
+        literal: Option<Tensor>,
+    ) -> Value<'_> {
+        let constant = self.schema(Op::Constant).and_then(|schema| schema.output(0));
+        let as_node = self.chance(10) && constant.is_some_and(|it| it.dtypes.contains(&dtype));
+        let home = match (is_constant, as_node) {
+            (false, _) => Home::Input,
+            (true, false) => Home::Initializer,
+            (true, true) => Home::ConstantNode,
+        };
+        let origin = Origin::Leaf { home, seed: self.bits(), literal };
+        self.add(Slot { dtype, shape, fill, origin, exposed: self.below(200) == 199 })
+    }
+
+    fn add(&self, slot: Slot) -> Value<'_> {
+        let mut slots = self.slots.borrow_mut();
+        slots.push(slot);
+        Value { draft: self, id: slots.len() - 1 }
+    }
+}
+
+fn tensor_type(dtype: DType, shape: &[usize]) -> TensorType {
+    TensorType::new(dtype, shape).expect("generated shapes are far within the limits")
+}
+
+fn tensor(dtype: DType, shape: &[usize], bits: impl Iterator<Item = u64>) -> Tensor {
+    Tensor::from_bits(tensor_type(dtype, shape), bits).expect("the values fill the shape")
+}

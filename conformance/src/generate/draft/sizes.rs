@@ -1,0 +1,146 @@
+//! Shapes, sizes and axes.
+
+use super::Draft;
+
+/// About the most multiply-adds that an ordinary case should cost.
+const WORK: usize = 40_000;
+
+/// Widths of vectors, tiles and blocks, and sizes at which runtimes start threads.
+#[rustfmt::skip]
+const THRESHOLDS: [(usize, usize); 10] = [
+    (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (4, 256), (2, 512), (3, 1024), (1, 2048), (2, 4096),
+];
+
+/// The number of elements in `shape`, counting an empty dimension as one.
+pub(crate) fn volume(shape: &[usize]) -> usize {
+    shape.iter().map(|&size| size.max(1)).product()
+}
+
+/// Sizes as ONNX spells them.
+pub(crate) fn signed(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().map(|&size| size as i64).collect()
+}
+
+impl Draft {
+    /// A shape of `rank`: small, square, empty, or large along one or two axes.
+    pub(crate) fn shape(&self, rank: usize) -> Vec<usize> {
+        let largest = [7, 9, 7, 5, 4].get(rank).copied().unwrap_or(3);
+        let small = |_| if self.chance(15) { 1 } else { self.size(2..=largest) };
+        let mut shape: Vec<usize> = (0..rank).map(small).collect();
+        if rank == 0 {
+            return shape;
+        }
+        let axis = if self.chance(35) { rank - 1 } else { self.below(rank) };
+        let other = (axis + 1 + self.below(rank - 1)) % rank;
+        let mut enlarge = |sizes: &[(usize, usize)], budget: usize| {
+            sizes.iter().for_each(|&(axis, size)| shape[axis] = size);
+            for axis in self.shuffled(0..rank) {
+                if volume(&shape) > budget && sizes.iter().all(|large| large.0 != axis) {
+                    shape[axis] = if volume(&shape) / shape[axis] * 2 <= budget { 2 } else { 1 };
+                }
+            }
+        };
+        match self.below(1000) {
+            0..370 => {}
+            370..460 => shape.fill(self.size(2..=largest.min(4))),
+            460..490 => shape[axis] = 0,
+            490..860 => {
+                let length = self.near_threshold(usize::MAX);
+                enlarge(&[(axis, length)], 1500.max(length * self.size(1..=2)));
+            }
+            860..992 => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), 2500),
+            992..996 => enlarge(&[(axis, self.size(65_537..=70_000))], 0),
+            _ => enlarge(&[axis, other].map(|axis| (axis, self.size(257..=270))), 0),
+        }
+        shape.into_iter().map(|size| self.resizable(size)).collect()
+    }
+
+    /// A shape of batch, channels and `rank` spatial axes.
+    pub(crate) fn image(&self, rank: usize) -> Vec<usize> {
+        let largest = [12, 8, 4][rank - 1];
+        let mut shape = vec![self.pick(&[1, 1, 1, 2, 2, 3]), self.pick(&[1, 2, 2, 3, 4, 4, 6])];
+        shape.extend((0..rank).map(|_| self.size(1..=largest).max(self.size(1..=largest))));
+        let axis = self.size(2..=rank + 1);
+        match self.below(100) {
+            0..10 => shape[2..].fill(self.size(2..=largest)),
+            10..15 => shape[1..].fill(self.size(2..=4)),
+            15..45 => {
+                shape.iter_mut().for_each(|size| *size = (*size).min(4));
+                shape[0] = shape[0].min(2);
+                let axis = self.pick(&[1, 1, 1, axis, rank + 1]);
+                let limit = self.pick(&[1500, 1500, 5000]) * shape[axis] / volume(&shape);
+                shape[axis] = self.near_threshold(limit);
+            }
+            45 => shape[0] = 0,
+            46 => shape[0] = self.size(4..=9),
+            _ => {}
+        }
+        shape.into_iter().map(|size| self.resizable(size)).collect()
+    }
+
+    /// A size at, next to or somewhat past a threshold of at most `limit`.
+    pub(crate) fn near_threshold(&self, limit: usize) -> usize {
+        let reachable = THRESHOLDS.partition_point(|threshold| threshold.1 <= limit).max(1);
+        let threshold = self.weighted(&THRESHOLDS[..reachable]);
+        let past = threshold + self.size(2..=(threshold / 2).min(300));
+        self.pick(&[threshold - 1, threshold, threshold, threshold + 1, past, past])
+    }
+
+    /// One more size for an op that already costs `work`; large only if that is affordable.
+    pub(crate) fn extent(&self, work: usize) -> usize {
+        let limit = WORK / work.max(1);
+        let (small, large) = (self.size(1..=5), self.near_threshold(limit));
+        if self.chance(25) && limit >= 8 { large } else { small.min(limit.max(self.size(1..=2))) }
+    }
+
+    /// A shape that broadcasts to `shape`.
+    pub(crate) fn narrower(&self, shape: &[usize]) -> Vec<usize> {
+        let dropped = if self.chance(50) { self.size(0..=shape.len()) } else { 0 };
+        let ones = self.pick(&[0, 0, 40, 40, 40, 60, 100]);
+        shape[dropped..].iter().map(|&size| if self.chance(ones) { 1 } else { size }).collect()
+    }
+
+    /// A shape that broadcasts with `shape`, in either direction or both.
+    pub(crate) fn partner(&self, shape: &[usize]) -> Vec<usize> {
+        let largest = if volume(shape) > 1000 { 1 } else { 3 };
+        match self.below(10) {
+            0..3 => shape.to_vec(),
+            3..7 => self.narrower(shape),
+            _ => {
+                let leading = self.pick(&[0, 0, 1, 1, 2]).min(6usize.saturating_sub(shape.len()));
+                let grown = |&size: &usize| match (size, self.size(1..=largest), self.chance(40)) {
+                    (1, other, _) => other,
+                    (_, _, true) => 1,
+                    _ => size,
+                };
+                [&vec![1; leading], shape].concat().iter().map(grown).collect()
+            }
+        }
+    }
+
+    /// Some of the axes of a tensor of `rank`, at least one if it has any, not always in order.
+    pub(crate) fn axes(&self, rank: usize) -> Vec<usize> {
+        let mut axes = self.shuffled(0..rank);
+        axes.truncate(if self.chance(40) { 1 } else { self.size(1..=rank) });
+        if self.chance(65) {
+            axes.sort_unstable();
+        }
+        axes
+    }
+
+    /// `axis` counted from the front or, where the opset allows, from the back.
+    pub(crate) fn spell_axis(&self, axis: usize, rank: usize) -> i64 {
+        axis as i64 - if self.chance(45) && self.opset >= 11 { rank as i64 } else { 0 }
+    }
+
+    /// Each of `axes`, [spelled](Self::spell_axis) either way.
+    pub(crate) fn spell_axes(&self, axes: &[usize], rank: usize) -> Vec<i64> {
+        axes.iter().map(|&axis| self.spell_axis(axis, rank)).collect()
+    }
+
+    /// One of the numbers that divide `size`.
+    pub(crate) fn divisor(&self, size: usize) -> usize {
+        let small = (1..=size.min(32)).filter(|&divisor| size.is_multiple_of(divisor));
+        self.pick(&small.chain([size.max(1)]).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,236 @@
+//! Adding a node to a draft.
+
+use std::collections::BTreeMap;
+
+use tensorproof_ir::schema::Schema;
+use tensorproof_ir::{Attribute, DType, Op};
+
+use super::{Draft, Origin, Role, Slot, Value};
+
+/// A node whose operands and results are slots of its draft.
+#[derive(Clone)]
+pub(super) struct Step {
+    pub(super) op: Op,
+    pub(super) inputs: Vec<Option<usize>>,
+    pub(super) outputs: Vec<Option<usize>>,
+    pub(super) attributes: BTreeMap<String, Attribute>,
+    /// The attribute, scope and result of each subgraph.
+    pub(super) branches: Vec<(&'static str, usize, usize)>,
+    /// The graph that the node is in. The main one is 0.
+    pub(super) scope: usize,
+}
+
+/// A node that joins its draft once its outputs are asked for.
+#[must_use]
+pub(crate) struct Pending<'g> {
+    draft: &'g Draft,
+    step: Step,
+    /// The type of any result that the schema leaves open.
+    dtype: Option<DType>,
+}
+
+impl Draft {
+    /// Starts a node.
+    pub(crate) fn node<'g>(
+        &'g self,
+        op: Op,
+        inputs: impl IntoIterator<Item = Value<'g>>,
+    ) -> Pending<'g> {
+        let inputs = inputs.into_iter().map(|value| Some(value.id)).collect();
+        let (outputs, attributes, branches) = Default::default();
+        let step = Step { op, inputs, outputs, attributes, branches, scope: self.scope.get() };
+        Pending { draft: self, step, dtype: None }
+    }
+
+    /// Whether `op` has an attribute or input called `name` at this opset.
+    pub(crate) fn has(&self, op: Op, name: &str) -> bool {
+        self.schema(op).is_some_and(|schema| {
+            schema.attribute(name).is_some() || position(schema, name).is_some()
+        })
+    }
+}
+
+fn position(schema: &Schema, input: &str) -> Option<usize> {
+    schema.inputs.iter().position(|parameter| parameter.name == input)
+}
+
+impl<'g> Value<'g> {
+    /// Starts a second node just like the one that made this value.
+    pub(crate) fn again(self) -> Option<Pending<'g>> {
+        let draft = self.draft;
+        let step = draft.steps.borrow()[draft.slots.borrow()[self.id].step()?].clone();
+        Some(Pending {
+            draft,
+            step: Step { outputs: Vec::new(), ..step },
+            dtype: Some(self.dtype()),
+        })
+    }
+}
+
+impl<'g> Pending<'g> {
+    /// Appends an optional operand.
+    pub(crate) fn input(mut self, value: impl Into<Option<Value<'g>>>) -> Self {
+        self.step.inputs.push(value.into().map(|value| value.id));
+        self
+    }
+
+    /// Replaces the first operand with new data like it.
+    pub(crate) fn on_new_data(mut self) -> Option<Self> {
+        let (g, first) = (self.draft, self.step.inputs.first_mut()?);
+        let old = Value { draft: g, id: (*first)? };
+        *first = Some(g.leaf(Role::Data, old.dtype(), &old.shape()?, old.fill()).id);
+        Some(self)
+    }
+
+    /// Swaps the first two operands.
+    pub(crate) fn swapped(mut self) -> Self {
+        self.step.inputs.swap(0, 1);
+        self
+    }
+
+    /// Sets an attribute.
+    pub(crate) fn with(mut self, name: &str, value: impl Into<Attribute>) -> Self {
+        self.step.attributes.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets an attribute if there is a value for it.
+    pub(crate) fn given(self, name: &str, value: Option<impl Into<Attribute>>) -> Self {
+        match value {
+            Some(value) => self.with(name, value),
+            None => self,
+        }
+    }
+
+    /// More often than not, sets an attribute that the opset has.
+    pub(crate) fn maybe(self, name: &str, value: impl Into<Attribute>) -> Self {
+        let wanted = self.draft.chance(60) && self.draft.has(self.step.op, name);
+        self.given(name, wanted.then_some(value))
+    }
+
+    /// Sets a flag that the opset has, clears it, or leaves it out.
+    pub(crate) fn flag(self, name: &str) -> Self {
+        let value = self.draft.pick(&[None, Some(false), Some(true), Some(true), None]);
+        let value = value.filter(|_| self.draft.has(self.step.op, name));
+        self.given(name, value)
+    }
+
+    /// Sets an attribute, or often leaves it out if `value` is its `default`.
+    pub(crate) fn or_default<T>(self, name: &str, value: T, default: T) -> Self
+    where
+        T: PartialEq + Into<Attribute>,
+    {
+        let spelled = self.draft.chance(35) && self.draft.has(self.step.op, name);
+        self.given(name, (spelled || value != default).then_some(value))
+    }
+
+    /// Sets `axis`, or often leaves it out if that is where `default` points.
+    pub(crate) fn axis(self, axis: usize, rank: usize, default: i64) -> Self {
+        let is_default = [axis as i64, axis as i64 - rank as i64].contains(&default);
+        let spelled = self.draft.spell_axis(axis, rank);
+        let omitted = self.draft.chance(55) && is_default;
+        self.given("axis", (!omitted).then_some(spelled))
+    }
+
+    /// Gives a list of integers as an attribute or as an operand, whichever the opset takes.
+    pub(crate) fn list(self, name: &str, values: impl Into<Option<Vec<i64>>>) -> Self {
+        self.typed_list(name, DType::I64, values.into())
+    }
+
+    /// As [`list`](Self::list), where an operand would be of `dtype`.
+    pub(crate) fn typed_list(mut self, name: &str, dtype: DType, values: Option<Vec<i64>>) -> Self {
+        let schema = self.draft.schema(self.step.op);
+        match (schema.and_then(|schema| position(schema, name)), values) {
+            (Some(position), Some(values)) => {
+                self.step.inputs.resize(self.step.inputs.len().max(position + 1), None);
+                let list = self.draft.integers(dtype, &[values.len()], &values);
+                self.step.inputs[position] = Some(list.id);
+                self
+            }
+            (_, values) => self.given(name, values),
+        }
+    }
+
+    /// Sets a subgraph: the nodes that `build` adds, which may use any earlier value.
+    pub(crate) fn branch(
+        mut self,
+        name: &'static str,
+        build: impl FnOnce() -> Option<Value<'g>>,
+    ) -> Option<Self> {
+        let g = self.draft;
+        g.scopes.update(|scopes| scopes + 1);
+        let (scope, outer) = (g.scopes.get(), g.scope.replace(g.scopes.get()));
+        let result = build();
+        g.scope.set(outer);
+        self.step.branches.push((name, scope, result?.id));
+        Some(self.giving(result?.dtype()))
+    }
+
+    /// States the type of results that no operand settles.
+    pub(crate) fn giving(self, dtype: DType) -> Self {
+        Pending { dtype: Some(dtype), ..self }
+    }
+
+    /// The attributes so far.
+    pub(crate) fn attributes(&self) -> &BTreeMap<String, Attribute> {
+        &self.step.attributes
+    }
+
+    /// Adds the node with one result.
+    pub(crate) fn output(self) -> Value<'g> {
+        self.outputs(1)[0]
+    }
+
+    /// Adds the node with `count` results. Most of them become outputs of the graph.
+    pub(crate) fn outputs(self, count: usize) -> Vec<Value<'g>> {
+        self.some_outputs(&vec![true; count])
+    }
+
+    /// Adds the node with `count` results, for later nodes to use.
+    pub(crate) fn hidden_outputs(self, count: usize) -> Vec<Value<'g>> {
+        let (g, results) = (self.draft, self.outputs(count));
+        results.iter().for_each(|result| g.slots.borrow_mut()[result.id].exposed = g.chance(5));
+        results
+    }
+
+    /// Adds the node with the optional results that are `wanted`.
+    pub(crate) fn some_outputs(self, wanted: &[bool]) -> Vec<Value<'g>> {
+        let Pending { draft: g, mut step, dtype } = self;
+        let operands = step.inputs.iter().enumerate().filter_map(|(at, id)| Some((at, (*id)?)));
+        let operands: Vec<_> = operands.map(|(at, id)| (at, Value { draft: g, id })).collect();
+        let schema = g.schema(step.op);
+        let parameter = |at| schema.and_then(|schema| schema.input(at));
+        let mut fits = schema.is_some_and(|schema| {
+            step.attributes.keys().all(|name| schema.attribute(name).is_some())
+        });
+        for &(at, operand) in &operands {
+            fits &= parameter(at).is_some_and(|formal| formal.dtypes.contains(&operand.dtype()));
+            fits &= !operand.is_blank() || operand.shape().is_some();
+        }
+        let origin = Origin::Step(g.steps.borrow().len());
+        let fill = operands.first().map(|(_, operand)| operand.fill());
+        let mut results = Vec::new();
+        for (at, &is_wanted) in wanted.iter().enumerate() {
+            let formal = schema.and_then(|schema| schema.output(at));
+            let dtypes = formal.map_or(&[][..], |formal| &formal.dtypes);
+            let variable = formal.map(|formal| formal.type_variable);
+            let tied =
+                operands.iter().find(|(at, _)| parameter(*at).map(|p| p.type_variable) == variable);
+            let fixed = if let [only] = dtypes { Some(*only) } else { None };
+            let dtype =
+                tied.map(|(_, operand)| operand.dtype()).or(fixed).or(dtype).unwrap_or(DType::F32);
+            fits &= dtypes.contains(&dtype);
+            let exposed = g.chance(if wanted.len() > 1 { 90 } else { 8 }) && step.scope == 0;
+            let slot = Slot { dtype, shape: None, fill, origin: origin.clone(), exposed };
+            let result = is_wanted.then(|| g.add(slot));
+            step.outputs.push(result.map(|result| result.id));
+            results.extend(result);
+        }
+        for slots in [&mut step.inputs, &mut step.outputs] {
+            slots.truncate(slots.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+        }
+        g.steps.borrow_mut().push(step);
+        g.fits.update(|so_far| so_far && fits);
+        results
+    }
+}

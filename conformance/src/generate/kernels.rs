@@ -1,0 +1,187 @@
+//! Shapes that reach a tuned runtime's fast paths, and the laws between its configurations.
+
+use tensorproof_ir::{DType, Op};
+
+use super::Entry;
+use super::draft::Fill::*;
+use super::draft::{Draft, FOLDABLE, Made, Role, Value};
+use super::ops::{SUMMABLE, Window, convolve, transpose_by};
+use super::patterns::{self, ACTIVATIONS, float_input, grow};
+use crate::Law;
+
+pub(super) const ALL: &[Entry] = &[
+    ("matmul/tile-edges", 5, 7, |g| product(g, [g.size(1..=26), g.size(1..=12), g.size(1..=70)])),
+    ("matmul/deep", 4, 7, |g| product(g, [g.size(1..=7), deep(g), g.pick(&[2, 3, 5, 9, 17])])),
+    ("matmul/vector", 3, 7, vector),
+    ("matmul/narrow-weights", 3, 19, narrow_weights),
+    ("matmul/large", 1, 7, large_product),
+    ("conv/3x3", 2, 7, three_by_three),
+    ("conv/pointwise", 3, 7, pointwise),
+    ("conv/depthwise", 4, 7, depthwise),
+    ("conv/grouped", 4, 7, grouped),
+    ("graph/large", 3, 7, large_map),
+];
+
+pub(super) const ENGINE_LAWS: &[(Law, Entry)] = &[
+    (Law::SameAsUnfolded, ("fold/same-as-unfolded", 10, 7, foldable)),
+    (Law::SameAsUnfused, ("fuse/same-as-unfused", 10, 7, any_graph)),
+    (Law::SameAsFreshPlan, ("plan/same-as-fresh", 6, 7, any_graph)),
+    (Law::SameOnAnyThreadCount, ("threads/same-on-any-count", 1, 7, large)),
+];
+
+/// A depth past the blocks that products are cut into.
+fn deep(g: &Draft) -> usize {
+    g.pick(&[128, 256, 256, 256, 384, 512, 512, 1024, 2048]) + g.pick(&[0, 1, 1, 3, 17, 70])
+}
+
+fn summable<'g>(g: &'g Draft, shape: &[usize]) -> Value<'g> {
+    let x = float_input(g);
+    g.leaf(Role::Data, x.dtype(), shape, g.weighted(SUMMABLE))
+}
+
+/// What a kernel may do to a tile before it stores it: a bias, a residual and an activation.
+fn epilogue<'g>(mut y: Value<'g>, shape: &[usize], bias: &[usize]) -> Value<'g> {
+    let g = y.draft;
+    if g.chance(35) {
+        y = y + y.weights(bias);
+    }
+    if g.chance(25) {
+        y = y + g.leaf(Role::Data, y.dtype(), shape, Dyadic);
+    }
+    // Generators ask for their operand's shape, and here finding it would cost too much.
+    y.known_to_be(shape).perhaps(35, ACTIVATIONS)
+}
+
+fn product(g: &Draft, [rows, depth, columns]: [usize; 3]) -> Made<'_> {
+    let rows = g.resizable(rows);
+    let x = match g.chance(20) {
+        true => transpose_by(summable(g, &[depth, rows]), &[1, 0]),
+        false => summable(g, &[rows, depth]),
+    };
+    let flip = g.chance(35);
+    let shape = if flip { [columns, depth] } else { [depth, columns] };
+    let weights = if g.chance(30) {
+        g.leaf(Role::Data, x.dtype(), &shape, Dyadic)
+    } else {
+        x.weights(&shape)
+    };
+    let y = match (g.chance(35), flip) {
+        (true, _) => {
+            let node = g.node(Op::Gemm, [x, weights, x.weights(&[columns])]).with("transB", flip);
+            node.maybe("alpha", g.coefficient()).maybe("beta", g.coefficient()).output()
+        }
+        (_, true) => x.and(Op::MatMul, transpose_by(weights, &[1, 0])),
+        _ => x.and(Op::MatMul, weights),
+    };
+    Some(epilogue(y, &[rows, columns], &[columns]))
+}
+
+fn vector(g: &Draft) -> Made<'_> {
+    let depth = g.near_threshold(1024);
+    let length = g.near_threshold(16_000 / depth);
+    product(
+        g,
+        g.pick(&[[1, depth, length], [1, depth, length], [length, depth, 1], [2, depth, length]]),
+    )
+}
+
+fn large_product(g: &Draft) -> Made<'_> {
+    let sizes =
+        g.pick(&[[64, 64, 64], [130, 16, 130], [260, 3, 260], [4, 260, 260], [520, 12, 33]]);
+    product(g, sizes.map(|size| size + g.size(0..=3)))
+}
+
+/// Weights stored in a narrow type, which a runtime may keep narrow until the kernel reads them.
+fn narrow_weights(g: &Draft) -> Made<'_> {
+    use DType::*;
+    let stored = g.pick(&[F16, F16, BF16, I8, U8, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ]);
+    let (rows, depth) = (g.pick(&[1, 1, 2, 7]), g.near_threshold(256));
+    let columns = g.near_threshold(5000 / depth);
+    let x = summable(g, &[rows, depth]);
+    let fill = g.pick(&[Dyadic, Smooth, Wide, Spiked]);
+    let flip = g.chance(30);
+    let mut weights = g
+        .leaf(Role::Weight, stored, &if flip { [columns, depth] } else { [depth, columns] }, fill)
+        .cast(x.dtype());
+    if g.chance(30) {
+        weights = weights * x.filled(&[], PowersOfTwo);
+    }
+    let y = x.and(Op::MatMul, if flip { transpose_by(weights, &[1, 0]) } else { weights });
+    Some(epilogue(y, &[rows, columns], &[columns]))
+}
+
+/// A square convolution of `groups` groups, each from and to so many `channels`.
+fn layer(
+    g: &Draft,
+    groups: usize,
+    channels: [usize; 2],
+    kernel: usize,
+    largest: usize,
+) -> Made<'_> {
+    let (stride, pad) = (g.pick(&[1, 1, 1, 2]), g.pick(&[kernel / 2, kernel / 2, 0]));
+    let batch = g.resizable(g.pick(&[1, 1, 1, 2]));
+    let sizes = [(); 2].map(|()| g.resizable(g.size(kernel..=largest)).max(kernel));
+    let x = summable(g, &[batch, groups * channels[0], sizes[0], sizes[1]]);
+    let y = convolve(x, groups, channels[1], &Window::square(kernel, stride, pad))?;
+    let [height, width] = sizes.map(|size| (size + 2 * pad - kernel) / stride + 1);
+    let filters = groups * channels[1];
+    Some(epilogue(y, &[batch, filters, height, width], &[filters, 1, 1]))
+}
+
+/// Wide enough for Winograd's method and for blocked layouts.
+fn three_by_three(g: &Draft) -> Made<'_> {
+    match g.below(8) {
+        0 => layer(g, 1, [3, g.pick(&[8, 16])], g.pick(&[3, 7]), 14),
+        1 => layer(g, 1, [g.pick(&[32, 64]), 32], 3, 5),
+        _ => layer(g, 1, [g.pick(&[16, 16, 17, 24]), g.pick(&[16, 16, 19])], 3, 10),
+    }
+}
+
+fn pointwise(g: &Draft) -> Made<'_> {
+    layer(g, 1, [g.near_threshold(32), g.near_threshold(16)], 1, 6)
+}
+
+fn depthwise(g: &Draft) -> Made<'_> {
+    let (channels, largest) = g.pick(&[(g.near_threshold(32), 7), (g.size(2..=4), 20)]);
+    layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 5]), largest)
+}
+
+fn grouped(g: &Draft) -> Made<'_> {
+    layer(g, g.size(2..=4), [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])], g.pick(&[1, 2, 3]), 5)
+}
+
+/// One common op on enough elements to be shared among threads.
+fn large_map(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        Add, Mul, Sub, Relu, Sigmoid, Cast, Where, ReduceSum, ReduceMean, ReduceMax, ArgMax, CumSum,
+        Softmax, LayerNormalization, Transpose, Gather, Concat, MaxPool,
+    ];
+    let x = g.blank(g.float());
+    let sizes = g.pick(&[
+        &[66_000][..],
+        &[2, 33_000],
+        &[257, 259],
+        &[17_000, 3],
+        &[1, 5, 83, 81],
+        &[1, 67, 16, 17],
+    ]);
+    x.shape_or(|| sizes.iter().map(|&size| size + g.below(size / 16)).collect())?;
+    x.apply_any(OPS)
+}
+
+fn large(g: &Draft) -> Made<'_> {
+    g.pick::<fn(&Draft) -> Made>(&[large_map, large_map, large_product, three_by_three])(g)
+}
+
+fn foldable(g: &Draft) -> Made<'_> {
+    g.constancy.set(FOLDABLE);
+    grow(g, g.size(2..=6))
+}
+
+fn any_graph(g: &Draft) -> Made<'_> {
+    let patterns: Vec<_> =
+        patterns::all().map(|&(_, weight, _, pattern)| (weight, pattern)).collect();
+    g.weighted(&patterns)(g)
+}

@@ -1,0 +1,226 @@
+//! A generator for each op.
+//!
+//! A generator is given the op's main operand, which may be [blank](Value::is_blank), and makes up
+//! the other operands and the attributes to fit it.
+
+mod attention;
+mod cast;
+mod create;
+mod elementwise;
+mod index;
+mod movement;
+mod normalize;
+mod product;
+mod quantize;
+mod recurrent;
+mod reduce;
+mod resize;
+mod window;
+
+use tensorproof_ir::{DType, Op};
+
+pub(crate) use self::movement::{pad_with, reshape_to, slice_of, transpose_by, unsqueeze_at};
+pub(crate) use self::quantize::Quantizer;
+pub(crate) use self::window::{Window, convolve};
+use super::draft::Fill::{self, *};
+use super::draft::{Draft, Made, Role, Value};
+
+/// Data for ops that treat each element by itself.
+#[rustfmt::skip]
+pub(crate) const ANYTHING: &[(usize, Fill)] = &[
+    (11, Mixed), (3, Smooth), (2, Dyadic), (1, Wide), (1, Large), (1, Small), (1, Close),
+];
+/// Data for ops that only move elements, where it matters most that they all differ.
+const DISTINCT: &[(usize, Fill)] = &[(4, Bits), (3, Mixed), (3, Smooth)];
+/// Data for ops that compare.
+#[rustfmt::skip]
+const ORDERED: &[(usize, Fill)] = &[
+    (4, Ties), (4, Dyadic), (3, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed),
+    (1, Large),
+];
+/// Data for sums of products.
+pub(crate) const SUMMABLE: &[(usize, Fill)] =
+    &[(11, Dyadic), (7, Smooth), (1, Sparse), (1, Spiked), (1, Wide)];
+
+/// How an op is tested.
+pub(crate) struct Generator {
+    pub(crate) family: &'static str,
+    /// Higher for ops that more models use, and for those with more ways to go wrong.
+    pub(crate) weight: usize,
+    build: fn(Op, Value) -> Made,
+}
+
+#[rustfmt::skip]
+pub(crate) fn generator(op: Op) -> Generator {
+    use Op::*;
+    let (family, weight, build): (_, _, fn(Op, Value) -> Made) = match op {
+        Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Expm1 | IsInf | IsNaN | Log1p | Sinh
+        | Tan => ("unary", 2, elementwise::unary),
+        Abs | Ceil | Cos | Floor | Neg | Reciprocal | Sign | Sin | Sqrt => ("unary", 3, elementwise::unary),
+        Erf | Exp | Log | Round | Tanh => ("unary", 5, elementwise::unary),
+
+        Add | Mul | Sub => ("arithmetic", 10, elementwise::binary),
+        Div | Mod => ("arithmetic", 12, elementwise::divide),
+        Pow => ("arithmetic", 12, elementwise::power),
+        Max | Min => ("arithmetic", 7, elementwise::variadic),
+        Mean | Sum => ("arithmetic", 4, elementwise::variadic),
+        Clip => ("arithmetic", 10, elementwise::clip),
+
+        Equal | Greater | GreaterOrEqual | Less | LessOrEqual => ("logic", 5, elementwise::binary),
+        And | BitwiseAnd | BitwiseOr | BitwiseXor | Or | Xor => ("logic", 2, elementwise::binary),
+        BitwiseNot | Not => ("logic", 1, elementwise::unary),
+        BitShift => ("logic", 3, elementwise::shift),
+        Where => ("logic", 10, elementwise::select),
+
+        Celu | HardSwish | Mish | Selu | Shrink | Softsign | Swish | ThresholdedRelu => ("activation", 2, elementwise::unary),
+        Elu | Gelu | HardSigmoid | LeakyRelu | Relu | Sigmoid | Softplus => ("activation", 4, elementwise::unary),
+        GeGLU | SwiGLU => ("activation", 1, elementwise::gated),
+        PRelu => ("activation", 5, elementwise::prelu),
+
+        Cast => ("cast", 36, cast::cast),
+        CastLike => ("cast", 4, cast::cast),
+        BitCast => ("cast", 1, cast::bit_cast),
+
+        ReduceMax | ReduceMean | ReduceSum => ("reduce", 14, reduce::reduce),
+        ReduceL2 | ReduceLogSumExp | ReduceMin | ReduceProd => ("reduce", 7, reduce::reduce),
+        ReduceL1 | ReduceLogSum | ReduceSumSquare => ("reduce", 3, reduce::reduce),
+        ArgMax | ArgMin => ("reduce", 9, reduce::arg_extreme),
+        CumSum => ("reduce", 9, reduce::scan),
+        CumProd | LogCumSumExp => ("reduce", 2, reduce::scan),
+        TopK => ("reduce", 12, reduce::top_k),
+
+        Softmax => ("softmax", 16, normalize::softmax),
+        LogSoftmax => ("softmax", 8, normalize::softmax),
+        Hardmax => ("softmax", 3, normalize::softmax),
+        NegativeLogLikelihoodLoss | SoftmaxCrossEntropyLoss => ("softmax", 3, normalize::loss),
+
+        BatchNormalization => ("normalize", 8, normalize::batch),
+        LayerNormalization => ("normalize", 14, normalize::layer),
+        RMSNormalization => ("normalize", 4, normalize::layer),
+        GroupNormalization | InstanceNormalization => ("normalize", 6, normalize::group),
+        LRN => ("normalize", 4, normalize::local_response),
+        LpNormalization => ("normalize", 3, normalize::unit_length),
+        MeanVarianceNormalization => ("normalize", 2, normalize::mean_variance),
+
+        MatMul => ("matmul", 24, product::matmul),
+        Gemm => ("matmul", 18, product::gemm),
+        Einsum => ("matmul", 8, product::einsum),
+        GroupedMatMul => ("matmul", 1, product::grouped),
+        Attention => ("attention", 6, attention::attention),
+        RotaryEmbedding => ("attention", 2, attention::rotary),
+        GRU | LSTM | RNN => ("recurrent", 3, recurrent::layer),
+
+        Conv => ("conv", 36, window::conv),
+        ConvTranspose => ("conv", 16, window::conv_transpose),
+        CausalConvWithState => ("conv", 1, window::causal),
+        AveragePool | MaxPool => ("pool", 22, window::pool),
+        LpPool => ("pool", 4, window::pool),
+        GlobalAveragePool | GlobalMaxPool => ("pool", 4, window::global_pool),
+        GlobalLpPool => ("pool", 1, window::global_pool),
+        MaxUnpool => ("pool", 2, window::unpool),
+        Resize => ("resize", 24, resize::resize),
+        Upsample => ("resize", 1, resize::resize),
+
+        Slice => ("move", 20, movement::slice),
+        Pad => ("move", 18, movement::pad),
+        Transpose => ("move", 12, movement::transpose),
+        Concat => ("move", 10, movement::concat),
+        Split => ("move", 8, movement::split),
+        Reshape => ("move", 8, movement::reshape),
+        Expand => ("move", 7, movement::expand),
+        Tile => ("move", 6, movement::tile),
+        Trilu => ("move", 5, movement::triangle),
+        Squeeze => ("move", 4, movement::squeeze),
+        Unsqueeze => ("move", 4, movement::unsqueeze),
+        Flatten => ("move", 3, movement::flatten),
+        DepthToSpace | SpaceToDepth => ("move", 4, movement::blocks),
+        CenterCropPad => ("move", 2, movement::center_crop),
+        ReverseSequence => ("move", 2, movement::reverse_sequence),
+        Dropout => ("move", 2, movement::dropout),
+        Identity | Size => ("move", 1, elementwise::unary),
+        Shape => ("move", 3, movement::shape),
+
+        Gather => ("index", 14, index::gather),
+        GatherElements => ("index", 7, index::elements),
+        ScatterElements => ("index", 9, index::elements),
+        Scatter => ("index", 1, index::elements),
+        GatherND | ScatterND => ("index", 7, index::tuples),
+        OneHot => ("index", 5, index::one_hot),
+        Compress => ("index", 3, index::compress),
+        NonZero => ("index", 3, index::non_zero),
+        TensorScatter => ("index", 1, index::tensor_scatter),
+
+        Constant => ("create", 1, create::constant),
+        ConstantOfShape => ("create", 2, create::constant_of_shape),
+        EyeLike => ("create", 2, create::eye),
+        Range => ("create", 5, create::range),
+
+        QuantizeLinear => ("quantize", 10, quantize::quantize),
+        DequantizeLinear => ("quantize", 7, quantize::dequantize),
+        DynamicQuantizeLinear => ("quantize", 3, quantize::dynamic),
+        MatMulInteger | QLinearMatMul => ("quantize", 4, quantize::matmul),
+        ConvInteger | QLinearConv => ("quantize", 4, quantize::conv),
+
+        If => ("control", 4, branch),
+    };
+    Generator { family, weight, build }
+}
+
+/// `op` applied to new operands.
+pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
+    let schema = g.schema(op)?;
+    let dtypes = match op {
+        Op::Constant | Op::ConstantOfShape | Op::If | Op::OneHot | Op::Where => {
+            &schema.outputs[0].dtypes
+        }
+        _ => &schema.inputs[0].dtypes,
+    };
+    // Quantised types are all rare, so here the usual weights would favour none but int32.
+    let dtype = if op == Op::DequantizeLinear {
+        quantize::stored_dtype(g, dtypes)
+    } else {
+        g.dtype(dtypes)
+    };
+    g.blank(dtype).apply(op)
+}
+
+impl<'g> Value<'g> {
+    /// Applies `op`, with generated attributes and further operands.
+    pub(crate) fn apply(self, op: Op) -> Made<'g> {
+        self.draft.schema(op)?;
+        (generator(op).build)(op, self)
+    }
+
+    /// Applies one of `ops` that fits.
+    pub(crate) fn apply_any(self, ops: &[Op]) -> Made<'g> {
+        let g = self.draft;
+        (0..4).find_map(|_| g.attempt(|| self.apply(g.pick(ops))))
+    }
+
+    /// As [`apply_any`](Self::apply_any), `percent` times in a hundred.
+    pub(crate) fn perhaps(self, percent: usize, ops: &[Op]) -> Self {
+        self.draft.sometimes(percent, || self.apply_any(ops)).flatten().unwrap_or(self)
+    }
+}
+
+/// An `If` whose branches capture `x` and keep its shape.
+fn branch(op: Op, x: Value) -> Made {
+    let g = x.draft;
+    let shape = x.prefer(SUMMABLE).shape()?;
+    let body = || {
+        let y = match g.below(8) {
+            0..3 => g.attempt(|| {
+                Some(
+                    x.either_way(g.pick(&[Op::Add, Op::Sub, Op::Mul]), x.peer(&g.narrower(&shape))),
+                )
+            }),
+            3..6 => x.apply_any(&[Op::Neg, Op::Relu, Op::Abs, Op::Clip, Op::CumSum, Op::Softmax]),
+            6 if shape.len() < 3 => g.attempt(|| branch(op, x)),
+            _ => None,
+        };
+        // A branch's result must be made inside it.
+        y.or_else(|| Some(if g.chance(50) { x } else { x.peer(&shape) }.then(Op::Identity)))
+    };
+    let condition = g.leaf(Role::Peer, DType::Bool, g.pick(&[&[][..], &[], &[1]]), Dyadic);
+    Some(g.node(op, [condition]).branch("then_branch", body)?.branch("else_branch", body)?.output())
+}

@@ -1,0 +1,56 @@
+//! Recurrent layers.
+
+use tensorproof_ir::{DType, Op};
+
+use crate::generate::draft::Fill::*;
+use crate::generate::draft::{Made, Role, Value, ensure};
+
+pub(super) fn layer(op: Op, x: Value) -> Made {
+    let g = x.draft;
+    let sizes =
+        || [g.size(1..=4), g.size(1..=3), g.extent(2000)].map(|size| g.resizable(size)).into();
+    let shape = x.prefer(&[(1, Within(-1.5, 1.5))]).shape_or(sizes)?;
+    let [mut steps, mut batch, features] = shape[..] else { return None };
+    // Worst-case bounds widen with every step.
+    ensure(!shape.contains(&0) && steps.max(batch) <= 5 && features <= 64)?;
+    let batch_first = g.chance(25) && g.opset >= 14;
+    if batch_first {
+        (steps, batch) = (batch, steps);
+    }
+    let direction = g.pick(&["forward", "reverse", "bidirectional"]);
+    let ways = if direction == "bidirectional" { 2 } else { 1 };
+    let (gates, functions) = match op {
+        Op::LSTM => (4, 3),
+        Op::GRU => (3, 2),
+        _ => (1, 1),
+    };
+    let hidden = g.weighted(&[(9, g.size(1..=4)), (1, 9)]);
+    let weights = |shape: &[usize]| x.filled(shape, Within(-0.6, 0.6));
+    let state = if batch_first { [batch, ways, hidden] } else { [ways, batch, hidden] };
+    let lengths = || g.leaf(Role::Peer, DType::I32, &[batch], Whole(1, steps as i64));
+
+    let matrices = [features, hidden].map(|columns| weights(&[ways, gates * hidden, columns]));
+    let mut node = g
+        .node(op, [x, matrices[0], matrices[1]])
+        .input(g.sometimes(70, || weights(&[ways, 2 * gates * hidden])))
+        .input(g.sometimes(35, lengths))
+        .input(g.sometimes(50, || x.peer(&state)))
+        .with("hidden_size", hidden as i64)
+        .or_default("direction", direction, "forward")
+        .or_default("layout", batch_first, false)
+        .given("clip", g.sometimes(20, || g.pick(&[0.5, 1.0])))
+        .flag("linear_before_reset");
+    if op == Op::LSTM {
+        node = node.input(g.sometimes(50, || x.peer(&state)));
+        node = node.input(g.sometimes(30, || weights(&[ways, 3 * hidden])));
+    }
+    if g.chance(25) {
+        let name = |_| g.pick(&["Sigmoid", "Tanh", "Relu", "Softsign"]).to_string();
+        node = node.with("activations", (0..ways * functions).map(name).collect::<Vec<_>>());
+    }
+    Some(
+        node.some_outputs(
+            &[g.chance(85), true, op == Op::LSTM && g.chance(80)][..g.schema(op)?.outputs.len()],
+        )[0],
+    )
+}

@@ -1,0 +1,106 @@
+//! Reductions, scans and ranking.
+
+use tensorproof_ir::Op;
+
+use super::ORDERED;
+use crate::generate::draft::Fill::{self, *};
+use crate::generate::draft::{Draft, Made, Value, ensure};
+
+/// Data whose exponentials overflow or vanish unless the largest is subtracted first.
+#[rustfmt::skip]
+pub(super) const LOGITS: &[(usize, Fill)] = &[
+    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (2, Masked), (1, Spiked), (1, Ties),
+];
+
+fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
+    match (op, x.dtype().is_float()) {
+        (Op::ReduceMax | Op::ReduceMin, _) => ORDERED,
+        (Op::ReduceProd | Op::CumProd, _) => &[(8, Factors), (1, Spiked), (1, Within(0.75, 1.3))],
+        (Op::ReduceLogSum, _) => &[(3, Within(0.0, 4.0)), (1, Whole(0, 8)), (1, Dyadic)],
+        (Op::ReduceLogSumExp | Op::LogCumSumExp, true) => LOGITS,
+        (Op::ReduceLogSumExp, false) => &[(1, Dyadic)],
+        (Op::ReduceL2 | Op::ReduceSumSquare, false) => &[(2, Dyadic), (1, Smooth)],
+        (_, false) => &[(4, Dyadic), (4, Large), (2, Offset), (1, Negative)],
+        (_, true) => &[
+            (9, Dyadic),
+            (6, Smooth),
+            (2, Spiked),
+            (1, Offset),
+            (1, Wide),
+            (1, Small),
+            (1, Negative),
+        ],
+    }
+}
+
+/// An axis, with a liking for the longest.
+pub(super) fn busy_axis(g: &Draft, shape: &[usize]) -> usize {
+    let longest = (0..shape.len()).max_by_key(|&axis| shape[axis]).unwrap_or(0);
+    g.weighted(&[(3, g.below(shape.len())), (2, longest)])
+}
+
+pub(super) fn reduce(op: Op, x: Value) -> Made {
+    let g = x.draft;
+    let shape = x.prefer(data_for(op, x)).shape()?;
+    let rank = shape.len();
+    let mut axes = g.axes(rank);
+    if rank > 0 && g.chance(30) {
+        axes = vec![busy_axis(g, &shape)];
+    }
+    let has_noop = g.has(op, "noop_with_empty_axes");
+    let listed = match g.below(20) {
+        2..5 if has_noop => Some(Vec::new()),
+        3.. if rank > 0 => Some(g.spell_axes(&axes, rank)),
+        _ => None,
+    };
+    let is_listed = listed.as_ref().is_some_and(|axes| !axes.is_empty());
+    let reduces_nothing = (0..rank).any(|at| shape[at] == 0 && (!is_listed || axes.contains(&at)));
+    let has_identity = match op {
+        Op::ReduceMean => false,
+        Op::ReduceLogSum | Op::ReduceLogSumExp => x.dtype().is_float() && g.opset >= 18,
+        Op::ReduceMax | Op::ReduceMin => g.opset >= 18,
+        _ => true,
+    };
+    ensure(has_identity || !reduces_nothing)?;
+    Some(
+        g.node(op, [x]).list("axes", listed).flag("keepdims").flag("noop_with_empty_axes").output(),
+    )
+}
+
+pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
+    let (g, shape) = (x.draft, x.prefer(ORDERED).ranked(1..=6)?);
+    let axis = busy_axis(g, &shape);
+    ensure(shape[axis] > 0)?;
+    Some(
+        g.node(op, [x])
+            .axis(axis, shape.len(), 0)
+            .flag("keepdims")
+            .flag("select_last_index")
+            .output(),
+    )
+}
+
+pub(super) fn scan(op: Op, x: Value) -> Made {
+    let (g, shape) = (x.draft, x.prefer(data_for(op, x)).ranked(1..=5)?);
+    let (axis, rank) = (busy_axis(g, &shape), shape.len());
+    if op == Op::LogCumSumExp {
+        return Some(g.node(op, [x]).axis(axis, rank, 0).output());
+    }
+    let run = g.per_run();
+    let axis = if run.chance(30) { run.below(rank) } else { axis };
+    let axis = g.integers(g.index_dtype(op, 1), &[], &[g.spell_axis(axis, rank)]);
+    Some(g.node(op, [x, axis]).flag("exclusive").flag("reverse").output())
+}
+
+pub(super) fn top_k(op: Op, x: Value) -> Made {
+    let (g, shape) = (x.draft, x.prefer(ORDERED).ranked(1..=4)?);
+    let axis = busy_axis(g, &shape);
+    let (size, run) = (shape[axis], g.per_run());
+    ensure(size > 0)?;
+    let k = run.pick(&[1, size, run.size(1..=size), run.size(1..=size), run.size(1..=size.min(8))])
+        as i64;
+    let node = g.node(op, [x]).axis(axis, shape.len(), -1).flag("largest");
+    let node = if g.opset < 10 { node.with("k", k) } else { node.list("K", vec![k]) };
+    // With `sorted` cleared the order is free, which leaves nothing to check past one element.
+    Some(if k == 1 { node.flag("sorted") } else { node.maybe("sorted", 1) }.outputs(2)[0])
+}

@@ -1,0 +1,256 @@
+//! Neighbours that are folded into a convolution, a matrix product or a quantised kernel.
+
+use tensorproof_ir::{DType, Op};
+
+use super::{ACTIVATIONS, TAME, affine, float_input, input};
+use crate::generate::Entry;
+use crate::generate::draft::Fill::*;
+use crate::generate::draft::{Draft, Made, Role, Value, ensure};
+use crate::generate::ops::{Quantizer, pad_with, transpose_by};
+
+pub(super) const ALL: &[Entry] = &[
+    ("fuse/conv-batchnorm", 14, 7, conv_batch_norm),
+    ("fuse/conv-affine", 14, 7, conv_affine),
+    ("fuse/conv-activation", 8, 7, conv_activation),
+    ("fuse/conv-residual", 6, 7, conv_residual),
+    ("fuse/affine-conv", 6, 7, affine_conv),
+    ("fuse/conv-conv", 4, 7, conv_conv),
+    ("fuse/pad-conv", 10, 7, |g| padded(g, &[Op::Conv])),
+    ("fuse/pad-pool", 12, 7, |g| padded(g, &[Op::MaxPool, Op::AveragePool])),
+    ("fuse/matmul-affine", 16, 7, matmul_affine),
+    ("fuse/matmul-scale", 8, 7, matmul_scale),
+    ("fuse/transpose-matmul", 12, 7, transpose_matmul),
+    ("fuse/shared-weights", 5, 7, shared_weights),
+    ("fuse/quantized-op", 8, 13, quantized_op),
+    ("fuse/quantized-product", 6, 13, quantized_product),
+    ("fuse/requantize", 5, 10, requantize),
+    ("fuse/dynamic-quantized-matmul", 2, 11, dynamic_matmul),
+];
+
+fn conv(x: Value) -> Made {
+    x.apply(x.draft.weighted(&[(5, Op::Conv), (1, Op::ConvTranspose)]))
+}
+
+/// The shape of a weight for each channel of `x`, or one that could be taken for it.
+fn per_channel(x: Value) -> Option<Vec<usize>> {
+    let (g, shape) = (x.draft, x.shape()?);
+    let channels = [&[1, shape[1]], &vec![1; shape.len() - 2][..]].concat();
+    Some(match g.below(10) {
+        0..3 => channels,
+        3..6 => channels[1..].into(),
+        6 => vec![1; g.size(0..=shape.len() + 1)],
+        7 => shape[shape.len() - 1..].into(),
+        _ => g.partner(&shape),
+    })
+}
+
+fn conv_batch_norm(g: &Draft) -> Made<'_> {
+    Some(conv(float_input(g))?.apply(Op::BatchNormalization)?.perhaps(30, ACTIVATIONS))
+}
+
+fn conv_affine(g: &Draft) -> Made<'_> {
+    let mut y = conv(float_input(g))?.perhaps(10, &[Op::BatchNormalization, Op::Relu]);
+    for _ in 0..g.pick(&[1, 1, 2]) {
+        y = affine(y, &per_channel(y)?);
+    }
+    Some(y.perhaps(25, ACTIVATIONS))
+}
+
+fn conv_activation(g: &Draft) -> Made<'_> {
+    let y = conv(float_input(g))?.apply_any(ACTIVATIONS)?;
+    Some(y.perhaps(
+        35,
+        &[Op::Relu, Op::Clip, Op::MaxPool, Op::BatchNormalization, Op::GlobalAveragePool],
+    ))
+}
+
+fn conv_residual(g: &Draft) -> Made<'_> {
+    let y = conv(float_input(g))?.perhaps(20, &[Op::BatchNormalization, Op::Relu]);
+    let shape = if g.chance(75) { y.shape()? } else { g.partner(&y.shape()?) };
+    let skip = g.leaf(Role::Data, y.dtype(), &shape, y.fill()).perhaps(40, &[Op::Relu, Op::Neg]);
+    let sum = y
+        .either_way(g.pick(&[Op::Add, Op::Add, Op::Add, Op::Sub, Op::Mul]), skip)
+        .perhaps(60, ACTIVATIONS);
+    // A sum made in place must not spoil an operand that is needed again.
+    Some(if g.chance(30) { sum + g.pick(&[skip, y]) } else { sum })
+}
+
+fn affine_conv(g: &Draft) -> Made<'_> {
+    let x = float_input(g);
+    x.image()?;
+    conv(if g.chance(30) { x.apply(Op::BatchNormalization)? } else { affine(x, &per_channel(x)?) })
+}
+
+/// Layouts change between these, and strides move from one to the other.
+fn conv_conv(g: &Draft) -> Made<'_> {
+    let between = [Op::Relu, Op::MaxPool, Op::AveragePool, Op::Concat, Op::Resize, Op::Slice];
+    let y = float_input(g).apply(Op::Conv)?.perhaps(60, &between);
+    y.apply_any(&[Op::Conv, Op::Conv, Op::MaxPool, Op::AveragePool, Op::Transpose, Op::ReduceMean])
+}
+
+fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Made<'g> {
+    let x = input(g, g.float(), &[(3, Dyadic), (2, Negative), (1, Smooth)]);
+    let shape = x.image()?;
+    let (rank, first) = (shape.len(), g.weighted(&[(12, 2), (1, 1), (1, 0)]));
+    let mode = g.weighted(&[(8, "constant"), (1, "edge"), (1, "reflect")]);
+    let crops = g.chance(10) && mode == "constant";
+    let amount = |end: usize| match (end % rank, g.int(0..=2)) {
+        (axis, _) if axis < first => 0,
+        (axis, 0) if crops && shape[axis] > 2 => -1,
+        (axis, amount) if mode == "reflect" => amount.min(shape[axis] as i64 - 1),
+        (_, amount) => amount,
+    };
+    ensure(shape[0] > 0)?;
+    let value = g.pick(&[None, None, Some(0.0), Some(0.0), Some(1.0), Some(-2.5)]);
+    pad_with(x, (0..2 * rank).map(amount).collect(), mode, value).apply(g.pick(ops))
+}
+
+fn product(x: Value) -> Made {
+    let g = x.draft;
+    x.ranked(g.pick(&[2..=2, 2..=3, 1..=4]))?;
+    x.apply_any(&[Op::MatMul, Op::MatMul, Op::Gemm])
+}
+
+fn matmul_affine(g: &Draft) -> Made<'_> {
+    let mut y = product(float_input(g))?.perhaps(12, &[Op::BatchNormalization]);
+    for _ in 0..g.pick(&[0, 1, 1, 1, 1, 2]) {
+        let shape = y.shape()?;
+        let bias = if g.chance(45) {
+            shape[shape.len().saturating_sub(1)..].into()
+        } else {
+            g.partner(&shape)
+        };
+        y = if g.chance(45) {
+            y.either_way(g.pick(&[Op::Add, Op::Add, Op::Sum]), y.weights(&bias))
+        } else {
+            affine(y, &bias)
+        };
+    }
+    Some(y.perhaps(40, ACTIVATIONS))
+}
+
+fn matmul_scale(g: &Draft) -> Made<'_> {
+    let x = input(g, g.dtype(&[DType::F32, DType::F16, DType::F64, DType::I32]), TAME);
+    let shape = x.ranked(2..=4)?;
+    let scale = |x, percent| {
+        let shape =
+            if g.chance(70) { vec![1; g.size(0..=2)] } else { g.narrower(&Value::shape(x)?) };
+        Some(match g.sometimes(percent, || g.chance(60)) {
+            Some(true) => x * x.weights(&shape),
+            Some(false) => x / x.filled(&shape, PowersOfTwo),
+            None => x,
+        })
+    };
+    let weights = x.peer(&[shape[shape.len() - 1], g.size(1..=5)]);
+    scale(scale(x, 45)?.and(Op::MatMul, scale(weights, 35)?), 65)
+}
+
+fn transpose_matmul(g: &Draft) -> Made<'_> {
+    let x = float_input(g);
+    let rank = x.ranked(g.pick(&[2..=2, 2..=4]))?.len();
+    let permutation = || {
+        let mut order: Vec<usize> = (0..rank).collect();
+        match g.below(10) {
+            0..5 => order.swap(rank - 2, rank - 1),
+            5 => order[..rank - 1].rotate_left(1),
+            6 => order.rotate_left(1),
+            7 => {}
+            _ => order = g.shuffled(order),
+        }
+        order
+    };
+    let left = if g.chance(65) { transpose_by(x, &permutation()) } else { x };
+    if g.chance(30) && rank == 2 {
+        return Some(left.apply(Op::Gemm)?.perhaps(50, &[Op::Transpose]));
+    }
+    let mut shape = left.shape()?;
+    shape[rank - 2] = shape[rank - 1];
+    shape[rank - 1] = g.pick(&[shape[rank - 1].min(8), 2, 3, 5]);
+    let order = permutation();
+    let mut stored = shape.clone();
+    order.iter().zip(&shape).for_each(|(&axis, &size)| stored[axis] = size);
+    let right =
+        if g.chance(70) { transpose_by(x.peer(&stored), &order) } else { x.weights(&shape) };
+    let y = left.and(Op::MatMul, right);
+    Some(if g.chance(30) { transpose_by(y, &permutation()) } else { y })
+}
+
+/// A fold that rewrites its weights in place spoils them for their other user.
+fn shared_weights(g: &Draft) -> Made<'_> {
+    let first = float_input(g).apply_any(&[Op::Conv, Op::Conv, Op::MatMul, Op::Gemm])?;
+    let second = first.again()?.on_new_data()?.output();
+    let finish = |y| match Value::shape(y)? {
+        shape if shape.len() > 2 && g.chance(50) => y.apply(Op::BatchNormalization),
+        shape => Some(affine(y, &g.narrower(&shape))),
+    };
+    finish(first)?.expose();
+    if g.chance(50) { finish(second) } else { Some(second) }
+}
+
+fn quantized_op(g: &Draft) -> Made<'_> {
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        Op::MaxPool, Op::AveragePool, Op::GlobalAveragePool, Op::Reshape, Op::Transpose, Op::Slice,
+        Op::Gather, Op::Relu, Op::Clip, Op::LeakyRelu, Op::Abs, Op::ReduceMax, Op::Split, Op::Pad,
+    ];
+    let (shape, before) = (float_input(g).image()?, Quantizer::per_tensor(g));
+    let x = before.operand(Role::Data, &shape);
+    let other = || before.sibling().operand(Role::Peer, &shape);
+    let y = match g.below(10) {
+        0..3 => x.and(g.pick(&[Op::Add, Op::Mul]), other()),
+        3 => g.node(Op::Concat, [x, other()]).with("axis", 1).output(),
+        _ => x.apply_any(OPS)?,
+    };
+    Some(if g.chance(40) { before } else { before.sibling() }.quantize(y))
+}
+
+fn quantized_product(g: &Draft) -> Made<'_> {
+    let (is_conv, blank) = (g.chance(50), float_input(g));
+    let shape = if is_conv { blank.image()? } else { blank.occupied(2..=3)? };
+    let (outer, quantizer) = (g.size(1..=5), Quantizer::per_tensor(g));
+    let stored = match is_conv {
+        true => [
+            vec![outer, shape[1]],
+            shape[2..].iter().map(|&size| g.size(1..=size.min(2))).collect(),
+        ]
+        .concat(),
+        false => vec![shape[shape.len() - 1], outer],
+    };
+    let x = match g.chance(75) {
+        true => quantizer.operand(Role::Data, &shape),
+        false => g.leaf(Role::Data, DType::F32, &shape, Dyadic),
+    };
+    let weights = Quantizer::new(g, DType::F32, g.pick(&[DType::I8, DType::U8]), &stored)
+        .operand(Role::Weight, &stored);
+    let y = x
+        .and(if is_conv { Op::Conv } else { Op::MatMul }, weights)
+        .perhaps(30, &[Op::Relu, Op::Clip]);
+    Some(if g.chance(60) { quantizer.sibling().quantize(y) } else { y })
+}
+
+/// Pairs that look as if they cancel, and clamps that look as if quantising implies them.
+fn requantize(g: &Draft) -> Made<'_> {
+    let (mut y, first) = (input(g, DType::F32, &[(1, Quarters)]), Quantizer::per_tensor(g));
+    y = y.perhaps(50, &[Op::Relu, Op::Clip]);
+    y = first.quantize(y);
+    for _ in 0..g.size(0..=1) {
+        let next = if g.chance(30) { first } else { first.sibling() };
+        y = next.quantize(first.dequantize(y).perhaps(25, &[Op::Transpose, Op::Reshape, Op::Relu]));
+    }
+    Some(if g.chance(65) { first.dequantize(y) } else { y })
+}
+
+fn dynamic_matmul(g: &Draft) -> Made<'_> {
+    let x = input(g, DType::F32, &[(1, Smooth)]);
+    let shape = x.occupied(2..=3).filter(|shape| shape.iter().any(|&size| size > 3))?;
+    let (stored, columns) = (g.pick(&[DType::I8, DType::U8]), g.size(1..=9));
+    let each = if g.chance(50) { vec![columns] } else { vec![] };
+    let [bytes, scale, zero] = g.node(Op::DynamicQuantizeLinear, [x]).hidden_outputs(3)[..] else {
+        return None;
+    };
+    let weights = g.leaf(Role::Weight, stored, &[shape[shape.len() - 1], columns], Dyadic);
+    let zeros = g.leaf(Role::Weight, stored, &each, Dyadic);
+    let sums = g.node(Op::MatMulInteger, [bytes, weights, zero, zeros]).output();
+    let y = sums.cast(DType::F32) * (scale * x.filled(&each, PowersOfTwo));
+    Some(if g.chance(50) { y + x.weights(&[columns]) } else { y })
+}

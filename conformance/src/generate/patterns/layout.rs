@@ -1,0 +1,282 @@
+//! Data movement that runtimes merge, cancel or push through other ops.
+
+use itertools::Itertools;
+use tensorproof_ir::{DType, Op};
+
+use super::{float_input, number_input};
+use crate::generate::Entry;
+use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
+use crate::generate::ops::{pad_with, reshape_to, slice_of, transpose_by, unsqueeze_at};
+
+pub(super) const ALL: &[Entry] = &[
+    ("layout/transpose-transpose", 10, 7, transpose_pair),
+    ("layout/transpose-through", 20, 7, transpose_through),
+    ("layout/transpose-binary", 6, 7, transpose_binary),
+    ("layout/reshape-chain", 8, 7, reshape_chain),
+    ("layout/repeated-op", 14, 7, repeated),
+    ("layout/near-identity", 12, 11, near_identity),
+    ("layout/split-concat", 8, 7, split_concat),
+    ("layout/concat-then", 6, 7, concat_then),
+    ("layout/expand-then", 5, 8, expand_then),
+    ("layout/shape-arithmetic", 8, 9, shape_arithmetic),
+    ("layout/shuffle", 4, 7, shuffle),
+];
+
+const REDUCTIONS: &[Op] = &[Op::ReduceSum, Op::ReduceMean, Op::ReduceMax, Op::ReduceMin];
+const RESHAPES: &[Op] = &[Op::Reshape, Op::Reshape, Op::Unsqueeze, Op::Squeeze, Op::Flatten];
+
+fn inverse(permutation: &[usize]) -> Vec<usize> {
+    (0..permutation.len()).sorted_by_key(|&axis| permutation[axis]).collect()
+}
+
+/// Undoes `order`, repeats it, or does neither.
+fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
+    match y.draft.below(if y.shape()?.len() == order.len() { 10 } else { 3 }) {
+        0..3 => y.apply(Op::Transpose),
+        3..5 => Some(transpose_by(y, order)),
+        _ => Some(transpose_by(y, &inverse(order))),
+    }
+}
+
+fn transpose_pair(g: &Draft) -> Made<'_> {
+    let x = number_input(g);
+    let order = g.shuffled(0..x.ranked(g.pick(&[2..=5, 3..=4]))?.len());
+    let y = if g.chance(10) { x.then(Op::Transpose) } else { transpose_by(x, &order) };
+    Some(transpose_back(y, &order)?.perhaps(30, &[Op::Transpose, Op::Reshape, Op::Neg]))
+}
+
+fn transpose_through(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        Add, Mul, Sub, ArgMax, ArgMin, Cast, Clip, Concat, CumSum, Flatten, Gather, Hardmax,
+        LogSoftmax, Max, MaxPool, Pad, PRelu, QuantizeLinear, ReduceL2, ReduceMax, ReduceMean,
+        ReduceSum, Relu, Reshape, Reshape, Resize, Shape, Slice, Softmax, Softmax, Split, Squeeze,
+        Tile, TopK, Unsqueeze, Where, LayerNormalization,
+    ];
+    let x = float_input(g);
+    let order = match x.ranked(2..=5)?.len() {
+        4 if g.chance(50) => g.pick(&[[0, 3, 1, 2], [0, 2, 3, 1]]).into(),
+        rank => g.shuffled(0..rank),
+    };
+    let y = transpose_by(x, &order).apply_any(OPS)?;
+    if g.chance(80) { transpose_back(y, &order) } else { Some(y) }
+}
+
+fn transpose_binary(g: &Draft) -> Made<'_> {
+    let x = number_input(g);
+    let rank = x.ranked(2..=4)?.len();
+    let order = g.shuffled(0..rank);
+    let left = transpose_by(x, &order);
+    let other = if g.chance(60) { order.clone() } else { g.shuffled(0..rank) };
+    let (shape, op) = (left.shape()?, g.pick(&[Op::Add, Op::Sub, Op::Mul, Op::Concat]));
+    let size = |axis: usize| if g.chance(20) && op != Op::Concat { 1 } else { shape[axis] };
+    let right = transpose_by(x.peer(&inverse(&other).into_iter().map(size).collect_vec()), &other);
+    let axis = (op == Op::Concat).then(|| g.spell_axis(g.below(rank), rank));
+    transpose_back(g.node(op, g.shuffled([left, right])).given("axis", axis).output(), &order)
+}
+
+fn reshape_chain(g: &Draft) -> Made<'_> {
+    let y = number_input(g).perhaps(20, REDUCTIONS).apply_any(RESHAPES)?;
+    let y = y.perhaps(45, &[Op::Transpose, Op::Relu, Op::Add, Op::Softmax, Op::MatMul, Op::Gather]);
+    y.apply_any(if g.chance(75) { RESHAPES } else { REDUCTIONS })
+}
+
+/// Two of a kind, which a runtime may merge into one.
+fn repeated(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const KINDS: &[&[Op]] = &[
+        &[Slice], &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
+        &[Expand], &[Unsqueeze, Squeeze], &[ReduceSum], &[ReduceMean], REDUCTIONS, &[MaxPool],
+        &[AveragePool], &[Resize], &[Slice, Pad], &[Softmax, LogSoftmax], &[MatMul],
+    ];
+    let ops = g.pick(KINDS);
+    float_input(g).apply_any(ops)?.apply_any(ops)
+}
+
+/// An op that keeps the shape, and either does nothing or only seems to.
+fn near_identity(g: &Draft) -> Made<'_> {
+    let x = number_input(g).perhaps(50, &[Op::Neg, Op::Abs]);
+    let shape = x.occupied(1..=4)?;
+    let (rank, axis) = (shape.len(), g.below(shape.len()));
+    let size = shape[axis] as i64;
+    let y = match g.below(9) {
+        0 | 1 => {
+            let ranges = [
+                [0, i64::MAX, 1],
+                [0, size, 1],
+                [0, i64::MAX, 2],
+                [0, -1, 1],
+                [1, i64::MAX, 1],
+                [-1, i64::MIN, -1],
+                [-size, size, 1],
+            ];
+            slice_of(x, axis, g.pick(&ranges))
+        }
+        2 => {
+            let mut order = (0..size).collect_vec();
+            match g.below(4) {
+                0 => order.reverse(),
+                1 => order = g.shuffled(order),
+                2 => order = order.iter().map(|index| index - g.pick(&[1, size])).collect(),
+                _ => order.truncate(g.size(1..=shape[axis])),
+            }
+            g.node(Op::Gather, [x]).list("indices", order).axis(axis, rank, 0).output()
+        }
+        3 => {
+            let (mut pads, shift) = (vec![0; 2 * rank], g.int(-1..=1) * i64::from(size > 1));
+            (pads[axis], pads[rank + axis]) = (shift, -shift);
+            pad_with(x, pads, "constant", None)
+        }
+        4 => {
+            let target = [vec![1; g.size(0..=2)], g.narrower(&shape)].concat();
+            ensure(target.len() <= rank || target.ends_with(&shape) || volume(&target) == 1)?;
+            g.node(Op::Expand, [x]).list("shape", signed(&target)).output()
+        }
+        5 => reshape_to(x, &g.shuffled(shape)),
+        6 => {
+            // Moving only axes of size one is a reshape. Swapping equal axes is not.
+            let other = (0..rank)
+                .rev()
+                .find(|&other| other != axis && [1, shape[axis]].contains(&shape[other]));
+            let mut order = (0..rank).collect_vec();
+            order.swap(axis, other.unwrap_or(axis));
+            transpose_by(x, &order)
+        }
+        7 => {
+            let op = g.pick(&[Op::ReduceSum, Op::ReduceMax, Op::ReduceL1, Op::ReduceSumSquare]);
+            g.node(op, [unsqueeze_at(x, vec![axis as i64])])
+                .list("axes", vec![axis as i64])
+                .flag("keepdims")
+                .output()
+        }
+        _ => x.apply_any(&[Op::Dropout, Op::Identity])?,
+    };
+    Some(y.perhaps(75, &[Op::Neg, Op::Add, Op::Relu]))
+}
+
+/// Parts of one tensor, put together again in some order along some axis.
+fn split_concat(g: &Draft) -> Made<'_> {
+    let x = number_input(g);
+    let shape = x.occupied(1..=4)?;
+    let (rank, axis) = (shape.len(), g.below(shape.len()));
+    let count = g.divisor(shape[axis]);
+    ensure((2..=6).contains(&count))?;
+    let length = (shape[axis] / count) as i64;
+    let mut parts = match g.below(3) {
+        0 => g
+            .node(Op::Split, [x])
+            .list("split", vec![length; count])
+            .axis(axis, rank, 0)
+            .hidden_outputs(count),
+        1 if length == 1 => {
+            let pick = |at| g.integers(DType::I64, &[], &[at - g.pick(&[0, 0, count as i64])]);
+            let part = |at| g.node(Op::Gather, [x, pick(at)]).axis(axis, rank, 0).output();
+            ensure(g.opset >= 11)?;
+            (0..count as i64).map(|at| unsqueeze_at(part(at), vec![axis as i64])).collect()
+        }
+        _ if g.chance(30) => {
+            (0..count as i64).map(|at| slice_of(x, axis, [at, i64::MAX, count as i64])).collect()
+        }
+        _ => (0..count as i64)
+            .map(|at| slice_of(x, axis, [at * length, (at + 1) * length, 1]))
+            .collect(),
+    };
+    match g.below(6) {
+        0 | 1 => parts = g.shuffled(parts),
+        2 => parts[0] = parts[count - 1],
+        3 => parts[0] = parts[0].then(Op::Neg),
+        _ => {}
+    }
+    let joined = if g.chance(65) { axis } else { g.below(rank) };
+    Some(
+        g.node(Op::Concat, parts)
+            .with("axis", g.spell_axis(joined, rank))
+            .output()
+            .perhaps(40, &[Op::Neg]),
+    )
+}
+
+fn concat_then(g: &Draft) -> Made<'_> {
+    let then =
+        [Op::Slice, Op::Slice, Op::Split, Op::Gather, Op::ReduceMax, Op::ReduceMin, Op::ReduceMean];
+    number_input(g).perhaps(30, &[Op::Relu, Op::Unsqueeze]).apply(Op::Concat)?.apply_any(&then)
+}
+
+fn expand_then(g: &Draft) -> Made<'_> {
+    let then = [
+        Op::Add,
+        Op::Mul,
+        Op::Where,
+        Op::MatMul,
+        Op::ReduceSum,
+        Op::Softmax,
+        Op::Reshape,
+        Op::Slice,
+    ];
+    float_input(g)
+        .apply_any(&[Op::Expand, Op::Expand, Op::Tile, Op::ConstantOfShape])?
+        .apply_any(&then)
+}
+
+/// Sizes read at run time and used as a shape, as exporters write `x.view(x.size(0), -1)`.
+fn shape_arithmetic(g: &Draft) -> Made<'_> {
+    let x = number_input(g).perhaps(30, &[Op::Transpose, Op::Relu, Op::Concat]);
+    let rank = x.occupied(2..=4)?.len();
+    let sizes = x.then(Op::Shape);
+    let size = |axis: usize| match g.below(3) {
+        0 => slice_of(sizes, 0, [axis as i64, axis as i64 + 1, 1]),
+        1 if g.opset >= 15 => g
+            .node(Op::Shape, [x])
+            .with("start", g.spell_axis(axis, rank))
+            .with("end", axis as i64 + 1)
+            .output(),
+        _ => unsqueeze_at(
+            sizes.and(Op::Gather, g.size_constant(&[], g.spell_axis(axis, rank))),
+            vec![0],
+        ),
+    };
+    let order = if g.chance(50) { (0..rank).collect() } else { g.shuffled(0..rank) };
+    let mut parts = order.into_iter().map(size).collect_vec();
+    match g.below(4) {
+        0 => parts[g.below(rank)] = g.size_constant(&[1], -1),
+        1 => parts = [&[parts[0] * parts[1]], &parts[2..]].concat(),
+        2 => parts = vec![parts[0], g.size_constant(&[1], -1)],
+        _ => {
+            let target = g.node(Op::Concat, parts).with("axis", 0).output();
+            return Some(match g.below(3) {
+                0 => g.leaf(Role::Peer, x.dtype(), &[], x.fill()).and(Op::Expand, target),
+                1 => (target - g.size_constant(&[], 4)) / g.size_constant(&[], g.int(2..=3)),
+                _ => x.and(Op::Reshape, target),
+            });
+        }
+    }
+    Some(x.and(Op::Reshape, g.node(Op::Concat, parts).with("axis", 0).output()))
+}
+
+/// A channel shuffle or a depth-to-space spelled out, or another order of the same axes.
+fn shuffle(g: &Draft) -> Made<'_> {
+    let [batch, channels, height, width] = [2, 3, 3, 3].map(|most| g.size(1..=most));
+    let (block, x) = (g.size(2..=3), float_input(g));
+    let whole = [batch, channels * block * block, height, width];
+    let spread = [batch, channels, height * block, width * block];
+    let (from, split, order, to): (_, Vec<usize>, &[usize], _) = match g.below(4) {
+        0 => {
+            (whole, vec![batch, block, block, channels, height, width], &[0, 3, 4, 1, 5, 2], spread)
+        }
+        1 => {
+            (whole, vec![batch, channels, block, block, height, width], &[0, 1, 4, 2, 5, 3], spread)
+        }
+        2 => {
+            (spread, vec![batch, channels, height, block, width, block], &[0, 3, 5, 1, 2, 4], whole)
+        }
+        _ => (whole, vec![batch, block, channels * block, height, width], &[0, 2, 1, 3, 4], whole),
+    };
+    x.shape_or(|| from.into())?;
+    let mut order = order.to_vec();
+    if g.chance(40) {
+        order.swap(g.size(1..=4), g.size(1..=4));
+    }
+    Some(reshape_to(transpose_by(reshape_to(x, &split), &order), &to))
+}

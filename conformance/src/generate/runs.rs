@@ -1,0 +1,99 @@
+//! Further runs of a finished graph: new data, and new shapes and parameters where it allows.
+//!
+//! No generator knows which of its sizes are free. A run with other sizes is found by making the
+//! same choices again with some sizes replaced, and is kept if that leads to the same model.
+
+use itertools::Itertools;
+use tensorproof_ir::{Dim, Tensor, ValueInfo};
+
+use super::draft::{Draft, Finished, Variation};
+use crate::{Case, Law};
+
+/// Repeats a draft's choices.
+type Replay<'a> = &'a dyn Fn(Variation) -> (Draft, Option<Finished>);
+
+/// Elements of input past which a case is run once, unless its law is about runs.
+const LARGE: usize = 10_000;
+
+pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> Case {
+    let mut runs = vec![g.feeds(&finished, 0)];
+    let elements: usize = runs[0].iter().map(Tensor::count).sum();
+    let (more, varied) = match law {
+        Law::SameAsFreshPlan => (g.size(2..=4), 90),
+        Law::Allowed if elements <= LARGE => {
+            (g.weighted(&[(if g.standard_only { 3 } else { 12 }, 0), (5, 1), (3, 2)]), 60)
+        }
+        _ => (0, 0),
+    };
+    for run in (1..=more as u64).filter(|_| elements > 0) {
+        let tries = if g.chance(varied) && !g.pinned.get() { 3 } else { 0 };
+        let reshaped = (0..tries).find_map(|_| {
+            let (other, again) = replay(vary(g));
+            let again = again.filter(|again| again.model == finished.model)?;
+            let feeds = other.feeds(&again, run);
+            let ranks =
+                |feeds: &[Tensor]| feeds.iter().map(|feed| feed.shape().len()).collect_vec();
+            (ranks(&feeds) == ranks(&runs[0])).then_some(feeds)
+        });
+        runs.push(reshaped.unwrap_or_else(|| g.feeds(&finished, run)));
+    }
+    if runs.len() > 1 && g.chance(12) {
+        runs.push(runs[0].clone());
+    }
+
+    let names = g.input_names(&finished);
+    let mut model = finished.model;
+    model.graph.inputs = declare_inputs(g, names, &runs, law != Law::Refused && g.chance(10));
+    if g.standard_only {
+        g.declare_outputs(&mut model.graph);
+    }
+    Case { model, runs }
+}
+
+fn vary(g: &Draft) -> Variation {
+    let mut sizes = g.sizes.borrow().clone();
+    let salt = if g.chance(30) { g.bits() } else { 0 };
+    if sizes.is_empty() || salt != 0 && g.chance(60) {
+        return Variation { sizes, salt };
+    }
+    let (anywhere, other) = (g.below(sizes.len()), g.below(sizes.len()));
+    let at = g.weighted(&[(3, anywhere), (1, 0)]);
+    let size = sizes[at];
+    match g.below(10) {
+        // The same number of elements in another shape.
+        0..3 => sizes.swap(at, other),
+        3..6 => sizes[at] = size + g.size(1..=3),
+        6..9 => sizes[at] = g.size(1..=size.max(2) - 1),
+        _ => sizes[at] = g.pick(&[0, 1, 2 * size]),
+    }
+    Variation { sizes, salt }
+}
+
+/// Dimensions that change from run to run are symbolic, and share a name if they change alike.
+fn declare_inputs(
+    g: &Draft,
+    names: Vec<String>,
+    runs: &[Vec<Tensor>],
+    loose: bool,
+) -> Vec<ValueInfo> {
+    let mut histories: Vec<Vec<usize>> = Vec::new();
+    let mut declare = |(at, name): (usize, String)| {
+        let first = &runs[0][at];
+        let dim = |axis: usize| {
+            let history = runs.iter().map(|run| run[at].shape()[axis]).collect_vec();
+            if history.iter().all_equal() {
+                // A fed shape must keep a known length, or its result has no known rank.
+                let is_free = loose && first.shape().len() > 1 && g.chance(60);
+                return if is_free { Dim::Unknown } else { Dim::Fixed(history[0]) };
+            }
+            let symbol = histories.iter().position(|seen| *seen == history).unwrap_or_else(|| {
+                histories.push(history);
+                histories.len() - 1
+            });
+            Dim::Symbolic(format!("n{symbol}"))
+        };
+        let shape = Some((0..first.shape().len()).map(dim).collect());
+        ValueInfo { name, dtype: Some(first.dtype()), shape }
+    };
+    names.into_iter().enumerate().map(&mut declare).collect()
+}
