@@ -2,3 +2,7 @@
 
 pub(crate) mod copy;
 pub(crate) mod dense;
+pub(crate) mod map;
+pub(crate) mod reduce;
+pub(crate) mod rows;
+pub(crate) mod storage;

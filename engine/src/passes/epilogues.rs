@@ -19,8 +19,11 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
         // Of two products the later one takes the step, when the other is already in memory.
         let fused = [(a.max(b), a.min(b)), (a.min(b), a.max(b))].into_iter().find_map(
             |(product, operand)| {
-                let is_bound =
-                    || uniform_f32(program, operand).is_some_and(|bound| !bound.is_nan());
+                // The order of a bound's operands decides between two zeros.
+                let is_bound = || {
+                    product == a
+                        && uniform_f32(program, operand).is_some_and(|bound| !bound.is_nan())
+                };
                 let post = match op {
                     Binary::Add => Post::Add,
                     Binary::Mul => Post::Mul,

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tensorproof_ir::{OpError, Tensor, unsupported};
+use tensorproof_ir::{OpError, Tensor};
 
 use super::Fault;
-use crate::kernels::{copy, dense};
-use crate::program::{Constant, Definition, Dims, Primitive, Program, Value};
+use crate::kernels::rows::{self, RowFunction};
+use crate::kernels::{copy, dense, map, reduce, storage};
+use crate::program::{Constant, Definition, Dims, Expression, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
 /// Schedules `program`, and returns for each output the step whose whole result it is.
@@ -81,7 +82,25 @@ fn one(
         Primitive::Pool { pooling, windows } => {
             dense::pool(schedule, *pooling, windows, args[0], request)?
         }
-        other => return Err(unsupported!("{other:?}")),
+        Primitive::Iota => storage::iota(schedule, request),
+        Primitive::Pack | Primitive::Unpack => storage::repack(schedule, args[0], request),
+        Primitive::Map(op) => {
+            let expression = Expression::of_one(*op, args.iter().map(|arg| arg.dtype), dtype);
+            map::plan(schedule, &expression, args, request)?
+        }
+        Primitive::Fused(expression) => map::plan(schedule, expression, args, request)?,
+        Primitive::Reduce { reduction, axes } => {
+            reduce::plan(schedule, *reduction, axes, args[0], request)?
+        }
+        Primitive::Softmax { axis, log } => {
+            let function = if *log { RowFunction::LogSoftmax } else { RowFunction::Softmax };
+            rows::plan(schedule, function, *axis..axis + 1, args[0])?
+        }
+        Primitive::Normalize { axis, centred, epsilon } => {
+            let function =
+                RowFunction::Normalize { centred: *centred, epsilon: f64::from_bits(*epsilon) };
+            rows::plan(schedule, function, *axis..shape.len(), args[0])?
+        }
     })
 }
 

@@ -94,6 +94,11 @@ impl Plan {
         Plan { steps, arena_bytes: arena.size, outputs, hungriest }
     }
 
+    /// Each step's kernel and node.
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = (&dyn Kernel, usize)> {
+        self.steps.iter().map(|step| (&*step.kernel, step.origin))
+    }
+
     /// Runs on `inputs`, which are aligned and have the types that were planned for.
     pub(crate) fn run(
         &self,

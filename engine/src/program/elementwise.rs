@@ -28,7 +28,7 @@ pub(crate) enum Unary {
     Abs, Neg, Sign,
     // Floats.
     Floor, Ceil, Trunc, RoundEven, RoundAway, Sqrt, Cbrt, Exp, Exp2, Expm1, Log, Log1p, Sigmoid,
-    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf,
+    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Gelu,
     // Bools and integers.
     Not,
     // Integers.
@@ -90,6 +90,16 @@ pub(crate) enum ExponentRounding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Expression {
     pub terms: Vec<(Term, DType)>,
+}
+
+impl Expression {
+    /// One operation, on arguments of the types `operands`.
+    pub(crate) fn of_one(map: Map, operands: impl Iterator<Item = DType>, result: DType) -> Self {
+        let mut terms: Vec<_> =
+            operands.enumerate().map(|(at, dtype)| (Term::Argument(at), dtype)).collect();
+        terms.push((Term::Apply(map, (0..terms.len()).collect()), result));
+        Expression { terms }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,8 +4,10 @@
 //! [`dispatch!`]. Whatever it calls must be inlined too, or it is compiled without the token's
 //! instructions and runs many times slower.
 
+pub(crate) mod chain;
 pub(crate) mod floats;
 mod lanes;
+pub(crate) mod math;
 
 use fearless_simd::Level;
 pub(crate) use fearless_simd::prelude::*;
@@ -126,5 +128,32 @@ pub(crate) fn transpose_square<S: Lanes>(square: &mut [S::f32s; MAX_LANES]) {
             (square[2 * pair], square[2 * pair + 1]) =
                 rows[pair].interleave(rows[pair + S::LANES / 2]);
         }
+    }
+}
+
+/// Fills `output` with `f` of each vector of the operands, which are at least as long.
+#[inline(always)]
+pub(crate) fn map_vectors<S: Lanes, V: SimdBase<S, Element: Default>, const N: usize>(
+    simd: S,
+    operands: [&[V::Element]; N],
+    output: &mut [V::Element],
+    f: impl Fn([V; N]) -> V,
+) {
+    let len = output.len();
+    let mut padded = [[V::Element::default(); MAX_LANES]; N];
+    let mut vectors = [V::splat(simd, V::Element::default()); N];
+    if len < V::LEN {
+        for ((vector, padded), operand) in vectors.iter_mut().zip(&mut padded).zip(operands) {
+            padded[..len].copy_from_slice(&operand[..len]);
+            *vector = V::from_slice(simd, &padded[..V::LEN]);
+        }
+        return output.copy_from_slice(&f(vectors).as_slice()[..len]);
+    }
+    // The last vector overlaps the one before it.
+    for start in (0..len).step_by(V::LEN).map(|start| start.min(len - V::LEN)) {
+        for (vector, operand) in vectors.iter_mut().zip(operands) {
+            *vector = V::from_slice(simd, &operand[..len][start..][..V::LEN]);
+        }
+        f(vectors).store_slice(&mut output[start..][..V::LEN]);
     }
 }

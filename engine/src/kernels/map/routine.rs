@@ -1,0 +1,197 @@
+//! An expression compiled to stages that each run over one cache-sized block of elements.
+
+use smallvec::SmallVec;
+
+use super::call::Call;
+use super::select::{Id, Operation, Work};
+use crate::simd::Isa;
+use crate::simd::chain::{self, Instruction, Opcode, Register};
+
+/// Registers are numbered: the sources, then the result, then the temporaries.
+pub(super) struct Routine {
+    isa: Isa,
+    stages: Vec<Stage>,
+    pub sources: Vec<Source>,
+    /// Whether each temporary is [`Register::Local`].
+    pub temporaries: Vec<bool>,
+    /// The bytes in the widest element of any register.
+    pub widest: usize,
+}
+
+pub(super) struct Source {
+    pub content: Content,
+    /// Loops need a whole block even of a value that is the same throughout.
+    pub read_by_loop: bool,
+}
+
+pub(super) enum Content {
+    Argument(usize),
+    Literal(f32),
+}
+
+enum Stage {
+    Chain(Vec<Instruction>),
+    Loop { call: Call, operands: SmallVec<[usize; 3]>, result: usize, width: usize },
+}
+
+impl Routine {
+    pub(super) fn new(isa: Isa, operations: Vec<Operation>) -> Routine {
+        let uses = Uses::new(&operations);
+        let result = operations.len() - 1;
+        let widest = operations.iter().map(|operation| operation.width).max().unwrap_or(1);
+        let mut routine =
+            Routine { isa, stages: vec![], sources: vec![], temporaries: vec![], widest };
+        let mut registers = vec![usize::MAX; operations.len()];
+        for (id, operation) in operations.iter().enumerate() {
+            let content = match operation.work {
+                Work::Argument(position) => Content::Argument(position),
+                Work::Literal(value) => Content::Literal(value),
+                Work::Machine(_) | Work::Loop(_) => continue,
+            };
+            registers[id] = routine.sources.len();
+            routine.sources.push(Source { content, read_by_loop: uses.by_loop[id] });
+        }
+        registers[result] = routine.sources.len();
+
+        // The operation whose value each temporary holds.
+        let mut holders: Vec<Id> = Vec::new();
+        for (id, Operation { work, operands, width }) in operations.into_iter().enumerate() {
+            if uses.stage[id] == SOURCE {
+                continue;
+            }
+            if id != result && uses.needs_memory[id] {
+                let local = uses.stage[uses.last[id]] == uses.stage[id];
+                // A chain goes chunk by chunk, so a whole block is free only once its stage ends.
+                let is_free = |held: Id| {
+                    if local {
+                        uses.last[held] < id
+                    } else {
+                        uses.stage[uses.last[held]] < uses.stage[id]
+                    }
+                };
+                let free = (0..holders.len())
+                    .find(|&t| routine.temporaries[t] == local && is_free(holders[t]));
+                let temporary = free.unwrap_or_else(|| {
+                    routine.temporaries.push(local);
+                    holders.push(id);
+                    holders.len() - 1
+                });
+                holders[temporary] = id;
+                registers[id] = routine.sources.len() + 1 + temporary;
+            }
+            let operands = operands.iter().map(|&operand| registers[operand]).collect();
+            match work {
+                Work::Loop(call) => routine.stages.push(Stage::Loop {
+                    call,
+                    operands,
+                    result: registers[id],
+                    width,
+                }),
+                Work::Machine(opcode) => {
+                    let target = (id == result || uses.needs_memory[id]).then_some(registers[id]);
+                    routine.extend_chain(opcode, &operands, uses.continues[id], target);
+                }
+                Work::Argument(_) | Work::Literal(_) => {}
+            }
+        }
+        routine
+    }
+
+    fn extend_chain(
+        &mut self,
+        opcode: Opcode,
+        operands: &[usize],
+        continues: bool,
+        target: Option<usize>,
+    ) {
+        if !matches!(self.stages.last(), Some(Stage::Chain(_))) {
+            self.stages.push(Stage::Chain(Vec::new()));
+        }
+        let Some(Stage::Chain(code)) = self.stages.last_mut() else { return };
+        let mut add = |opcode, operands: &[usize]| {
+            code.push(Instruction { opcode, operands: operands.into() })
+        };
+        if !continues && !opcode.loads() {
+            add(Opcode::Load, &operands[..1]);
+        }
+        if opcode.stores() {
+            return add(opcode, target.as_slice());
+        }
+        add(opcode, if opcode.loads() { operands } else { &operands[1..] });
+        if let Some(target) = target {
+            add(Opcode::Store, &[target]);
+        }
+    }
+
+    /// Whether registers need room for whole chunks.
+    pub(super) fn has_chain(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage, Stage::Chain(_)))
+    }
+
+    pub(super) fn run(&self, registers: &mut [Register], len: usize) {
+        for stage in &self.stages {
+            match stage {
+                Stage::Chain(code) => chain::run(self.isa, code, registers, len),
+                Stage::Loop { call, operands, result, width } => {
+                    let mut target =
+                        std::mem::replace(&mut registers[*result], Register::Read(&[]));
+                    if let Register::Write(output) = &mut target {
+                        let operands: SmallVec<[&[u8]; 3]> =
+                            operands.iter().map(|&r| registers[r].bytes()).collect();
+                        call(&operands, &mut output[..len * width]);
+                    }
+                    registers[*result] = target;
+                }
+            }
+        }
+    }
+}
+
+/// The stage of an argument or literal, which is there before any.
+const SOURCE: usize = 0;
+
+/// What is known of each operation from those that read it.
+struct Uses {
+    stage: Vec<usize>,
+    /// The last reader.
+    last: Vec<Id>,
+    /// Whether the first operand is still in the accumulator.
+    continues: Vec<bool>,
+    needs_memory: Vec<bool>,
+    by_loop: Vec<bool>,
+}
+
+impl Uses {
+    fn new(operations: &[Operation]) -> Uses {
+        let flags = || vec![false; operations.len()];
+        let mut uses = Uses {
+            stage: vec![SOURCE; operations.len()],
+            last: (0..operations.len()).collect(),
+            continues: flags(),
+            needs_memory: flags(),
+            by_loop: flags(),
+        };
+        // What the accumulator holds, while a chain is open.
+        let (mut stage, mut accumulator) = (SOURCE, None);
+        for (id, Operation { work, operands, .. }) in operations.iter().enumerate() {
+            match *work {
+                Work::Argument(_) | Work::Literal(_) => continue,
+                Work::Loop(_) => {
+                    (stage, accumulator) = (stage + 1, None);
+                    operands.iter().for_each(|&operand| uses.by_loop[operand] = true);
+                }
+                Work::Machine(opcode) => {
+                    stage += usize::from(accumulator.is_none());
+                    uses.continues[id] = !opcode.loads() && accumulator == Some(operands[0]);
+                    accumulator = Some(if opcode.stores() { operands[0] } else { id });
+                }
+            }
+            uses.stage[id] = stage;
+            for (position, &operand) in operands.iter().enumerate() {
+                uses.last[operand] = id;
+                uses.needs_memory[operand] |= position > 0 || !uses.continues[id];
+            }
+        }
+        uses
+    }
+}

@@ -1,0 +1,307 @@
+//! Sums, products and extremes along axes.
+//!
+//! Each step reduces the middle axis of `[outer, length, inner]`. The order of the operations
+//! depends on those sizes alone, not on threads or vector width.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use itertools::Itertools;
+use tensorproof_ir::{DType, OpError, unsupported};
+
+use super::copy;
+use crate::program::{Dims, Reduction};
+use crate::runtime::Workers;
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule};
+use crate::simd::{Isa, dispatch};
+
+/// Long axes are reduced in segments of about this many elements, and the segments' results by a
+/// further step. That lets threads share one sum, and keeps its rounding error small.
+const SEGMENT: usize = 16384;
+/// The fewest rows in a segment, so that its results are few beside its input.
+const FEWEST_ROWS: usize = 256;
+/// The independent running results along a row.
+const STRANDS: usize = 32;
+
+pub(crate) fn plan(
+    schedule: &mut Schedule,
+    reduction: Reduction,
+    axes: &[usize],
+    arg: &Placed,
+    request: Request,
+) -> Result<Placed, OpError> {
+    let function = function(reduction, arg.dtype)
+        .ok_or_else(|| unsupported!("{reduction:?} of {}", arg.dtype))?;
+    let order = arg.layout.order();
+    let mut value = copy::arrange(schedule, arg, &order);
+    let in_memory =
+        order.iter().map(|axis| (axes.contains(axis), arg.shape()[*axis])).filter(|run| run.1 != 1);
+    let (mut reduced, mut sizes): (Vec<bool>, Dims) = in_memory
+        .coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 * b.1)) } else { Err((a, b)) })
+        .unzip();
+
+    if arg.layout.count() == 0 {
+        (reduced, sizes) =
+            (vec![false, true], [request.shape.iter().product(), 0].into_iter().collect());
+    }
+
+    // The longest axis goes first, since it leaves the least for later steps.
+    while let Some(axis) =
+        (0..sizes.len()).filter(|&axis| reduced[axis]).max_by_key(|&axis| sizes[axis])
+    {
+        let (outer, length, inner) = (
+            sizes[..axis].iter().product::<usize>(),
+            sizes[axis],
+            sizes[axis + 1..].iter().product::<usize>(),
+        );
+        let segments = length.div_ceil((SEGMENT / inner).max(FEWEST_ROWS)).max(1);
+        let (segment, results) = (length.div_ceil(segments), outer * segments * inner);
+        let mut task = schedule.items_per_task(results, segment.div_ceil(2));
+        // Narrow columns are folded as whole rows, and a sliver of wide ones wastes cache lines.
+        task = task.next_multiple_of(if inner < STRANDS { inner } else { STRANDS });
+        let step = Step {
+            isa: schedule.options.isa,
+            offset: value.layout.offset,
+            length,
+            inner,
+            segment,
+            segments,
+            task,
+        };
+        value = schedule.emit(
+            Reduce { reduction, function, step },
+            &[&value],
+            arg.dtype,
+            Layout::row_major(&[results]),
+        );
+        (sizes[axis], reduced[axis]) = (segments, segments > 1);
+    }
+    Ok(value.with_layout(Layout {
+        offset: value.layout.offset,
+        ..Layout::dense(request.shape, &order)
+    }))
+}
+
+type Function = fn(&Step, &Workers, &[u8], &mut [u8]);
+
+fn function(reduction: Reduction, dtype: DType) -> Option<Function> {
+    macro_rules! table {
+        ($($fold:ident: $($($dtype:ident)|+ => $type:ty),*;)*) => {
+            match (reduction, dtype) {
+                $($((Reduction::$fold, $(DType::$dtype)|+) => Some(Step::run::<$type, $fold>),)*)*
+                _ => None,
+            }
+        };
+    }
+    table! {
+        Sum: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
+        Product: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
+        Min: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
+        Max: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
+    }
+}
+
+/// An associative way of combining elements.
+pub(super) trait Fold<T: Copy> {
+    const IDENTITY: T;
+    /// The result for no elements.
+    const EMPTY: T = Self::IDENTITY;
+
+    fn combine(a: T, b: T) -> T;
+}
+
+pub(super) struct Sum;
+struct Product;
+struct Min;
+struct Max;
+
+macro_rules! fold {
+    ($fold:ident, [$($T:ident)*], $identity:expr, $(empty $empty:expr,)? |$a:ident, $b:ident| $combine:expr) => {
+        fold!(@ $fold, [$($T)*], { $(const EMPTY: T = $empty;)? }, $identity, $a, $b, $combine);
+    };
+    (@ $fold:ident, [$($type:ident)*], $extra:tt, $identity:expr, $a:ident, $b:ident, $combine:expr) => {
+        $(fold!(@ $fold, $type, $extra, $identity, $a, $b, $combine);)*
+    };
+    (@ $fold:ident, $type:ident, { $($extra:tt)* }, $identity:expr, $a:ident, $b:ident, $combine:expr) => {
+        const _: () = {
+            type T = $type;
+            impl Fold<T> for $fold {
+                const IDENTITY: T = $identity;
+                $($extra)*
+
+                #[inline(always)]
+                fn combine($a: T, $b: T) -> T {
+                    $combine
+                }
+            }
+        };
+    };
+}
+
+// Starting from +0 would turn a sum of negative zeros positive.
+fold!(Sum, [f32 f64], -0.0, empty 0.0, |a, b| a + b);
+fold!(Sum, [u32 u64], 0, |a, b| a.wrapping_add(b));
+fold!(Product, [f32 f64], 1.0, |a, b| a * b);
+fold!(Product, [u32 u64], 1, |a, b| a.wrapping_mul(b));
+fold!(Min, [f32 f64], T::INFINITY, |a, b| if b.is_nan() | (b < a) { b } else { a });
+fold!(Max, [f32 f64], T::NEG_INFINITY, |a, b| if b.is_nan() | (b > a) { b } else { a });
+fold!(Min, [i32 u32 i64 u64 u8], T::MAX, |a, b| a.min(b));
+fold!(Max, [i32 u32 i64 u64 u8], T::MIN, |a, b| a.max(b));
+
+struct Reduce {
+    reduction: Reduction,
+    function: Function,
+    step: Step,
+}
+
+impl Kernel for Reduce {
+    fn name(&self) -> String {
+        let direction = if self.step.inner == 1 { "rows" } else { "columns" };
+        format!("{:?} of {direction}", self.reduction).to_lowercase()
+    }
+
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        (self.function)(&self.step, workers, inputs[0], output);
+        Ok(())
+    }
+}
+
+/// From `[outer, length, inner]` to `[outer, segments, inner]`.
+struct Step {
+    isa: Isa,
+    offset: usize,
+    length: usize,
+    inner: usize,
+    segment: usize,
+    segments: usize,
+    /// The results that one task computes.
+    task: usize,
+}
+
+impl Step {
+    fn run<T: Pod + Send + Sync, F: Fold<T>>(
+        &self,
+        workers: &Workers,
+        input: &[u8],
+        output: &mut [u8],
+    ) {
+        let output: &mut [T] = cast_slice_mut(output);
+        if self.length == 0 {
+            return output.fill(F::EMPTY);
+        }
+        let input = &cast_slice(input)[self.offset..];
+        workers.for_each_chunk(
+            output,
+            self.task,
+            |first, output| dispatch!(self.isa, _ => self.run_task::<T, F>(input, first, output)),
+        );
+    }
+
+    #[inline(always)]
+    fn run_task<T: Copy, F: Fold<T>>(&self, input: &[T], mut first: usize, mut output: &mut [T]) {
+        /// Keeps the running results in the first-level cache.
+        const WIDEST: usize = 2048;
+        let Step { length, inner, segment, segments, .. } = *self;
+        if inner == 1 && segments == 1 {
+            for (result, row) in output.iter_mut().zip(input[first * length..].chunks_exact(length))
+            {
+                *result = fold_row::<T, F>(row, |x| x);
+            }
+            return;
+        }
+        while !output.is_empty() {
+            let (matrix, column) = (first / inner, first % inner);
+            let (outer, top) = (matrix / segments, (matrix % segments * segment).min(length));
+            let rows =
+                &input[(outer * length + top) * inner..][..segment.min(length - top) * inner];
+            let (results, rest) =
+                output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
+            match inner {
+                1 => results[0] = fold_row::<T, F>(rows, |x| x),
+                ..STRANDS => fold_narrow_columns::<T, F>(rows, results),
+                _ => fold_columns::<T, F>(rows, inner, column, results),
+            }
+            (first, output) = (first + results.len(), rest);
+        }
+    }
+}
+
+/// Folds `term` of each element of `row`.
+#[inline(always)]
+pub(super) fn fold_row<T: Copy, F: Fold<T>>(row: &[T], term: impl Fn(T) -> T) -> T {
+    const NARROW: usize = STRANDS / 4;
+    let mut result = F::IDENTITY;
+    let (wide_groups, rest) = row.as_chunks::<STRANDS>();
+    let (narrow_groups, rest) = rest.as_chunks::<NARROW>();
+    if row.len() >= NARROW {
+        let mut narrow = [F::IDENTITY; NARROW];
+        if !wide_groups.is_empty() {
+            let mut wide = [F::IDENTITY; STRANDS];
+            for group in wide_groups {
+                absorb::<T, F, STRANDS>(&mut wide, group, &term);
+            }
+            for quarter in wide.as_chunks().0 {
+                absorb::<T, F, NARROW>(&mut narrow, quarter, |x| x);
+            }
+        }
+        for group in narrow_groups {
+            absorb::<T, F, NARROW>(&mut narrow, group, &term);
+        }
+        let [a, b, c, d, e, f, g, h] = narrow;
+        let join = F::combine;
+        result = join(join(join(a, e), join(c, g)), join(join(b, f), join(d, h)));
+    }
+    for &x in rest {
+        result = F::combine(result, term(x));
+    }
+    result
+}
+
+#[inline(always)]
+fn absorb<T: Copy, F: Fold<T>, const N: usize>(
+    strands: &mut [T; N],
+    group: &[T; N],
+    term: impl Fn(T) -> T,
+) {
+    for lane in 0..N {
+        strands[lane] = F::combine(strands[lane], term(group[lane]));
+    }
+}
+
+/// Folds the columns from `column` on of a matrix whose rows are `stride` long. The last may be
+/// cut short.
+#[inline(always)]
+fn fold_columns<T: Copy, F: Fold<T>>(
+    matrix: &[T],
+    stride: usize,
+    column: usize,
+    results: &mut [T],
+) {
+    let len = results.len();
+    results.fill(F::IDENTITY);
+    let mut fours = matrix.chunks_exact(4 * stride);
+    for four in fours.by_ref() {
+        let row = |index: usize| &four[index * stride + column..][..len];
+        let (a, b, c, d) = (row(0), row(1), row(2), row(3));
+        for (index, result) in results.iter_mut().enumerate() {
+            let join = F::combine;
+            *result = join(*result, join(join(a[index], b[index]), join(c[index], d[index])));
+        }
+    }
+    for row in fours.remainder().chunks(stride) {
+        for (result, &x) in results.iter_mut().zip(&row[column..]) {
+            *result = F::combine(*result, x);
+        }
+    }
+}
+
+/// Folds all the columns of a matrix too narrow for vectors, by taking several rows as one.
+#[inline(always)]
+fn fold_narrow_columns<T: Copy, F: Fold<T>>(matrix: &[T], results: &mut [T]) {
+    let mut partial = [F::IDENTITY; 8 * STRANDS];
+    let (inner, mut matrix) = (results.len(), matrix);
+    let stride = (partial.len() / (8 * inner)) * 8 * inner;
+    if matrix.len() >= 2 * stride {
+        fold_columns::<T, F>(matrix, stride, 0, &mut partial[..stride]);
+        matrix = &partial[..stride];
+    }
+    fold_columns::<T, F>(matrix, inner, 0, results);
+}

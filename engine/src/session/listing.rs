@@ -1,0 +1,172 @@
+//! A model's nested graphs as one list of instructions on numbered values.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tensorproof_ir::{
+    Error, Graph, Node, Op, OpError, Result, Tensor, invalid, require, unsupported,
+};
+
+use crate::plan::Fault;
+use crate::program::{Constant, fingerprint};
+
+/// The number of a value, unique across subgraphs.
+pub(super) type Id = usize;
+
+pub(super) struct Instruction {
+    pub node: Arc<Node>,
+    pub action: Action,
+}
+
+pub(super) enum Action {
+    Apply {
+        inputs: Vec<Option<Id>>,
+        outputs: Vec<Option<Id>>,
+    },
+    /// Goes on if the condition holds, and else jumps.
+    Branch {
+        condition: Id,
+        otherwise: usize,
+    },
+    /// Ends a branch: gives each `(from, to)` its outer name, and jumps.
+    Yield {
+        results: Vec<(Id, Id)>,
+        end: usize,
+    },
+}
+
+/// The model's inputs are the first values.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub instructions: Vec<Instruction>,
+    pub constants: FxHashMap<Id, Constant>,
+    pub outputs: Vec<Id>,
+    /// For each value, the position after the last instruction that reads it.
+    pub read_until: Vec<usize>,
+}
+
+/// The names in sight, the innermost graph's last.
+type Scopes<'a> = Vec<FxHashMap<&'a str, Id>>;
+
+impl Listing {
+    /// The graph must have been validated.
+    pub(super) fn new(graph: &Graph) -> Result<Listing> {
+        let mut listing = Listing::default();
+        listing.outputs = listing.add_graph(graph, &mut Scopes::new())?;
+        for &output in &listing.outputs {
+            listing.read_until[output] = usize::MAX;
+        }
+        Ok(listing)
+    }
+
+    /// Names the node that a fault is about.
+    pub(super) fn blame(&self, Fault { origin, cause }: Fault) -> Error {
+        match self.instructions.get(origin) {
+            Some(instruction) => instruction.node.error([], cause),
+            None => cause.into(),
+        }
+    }
+
+    /// Returns the graph's outputs.
+    fn add_graph<'a>(&mut self, graph: &'a Graph, scopes: &mut Scopes<'a>) -> Result<Vec<Id>> {
+        scopes.push(FxHashMap::default());
+        for input in &graph.inputs {
+            self.define(&input.name, scopes);
+        }
+        for (name, tensor) in &graph.constants {
+            self.define_constant(name, tensor.clone(), scopes);
+        }
+        for node in &graph.nodes {
+            let refuse = |cause| node.error([], cause);
+            match node.op {
+                Op::Constant => {
+                    self.define_constant(&node.outputs[0], constant(node).map_err(refuse)?, scopes)
+                }
+                Op::If => self.add_if(node, scopes)?,
+                _ => {
+                    let inputs = node.inputs.iter().map(|name| self.read(name, scopes)).collect();
+                    let outputs = node
+                        .outputs
+                        .iter()
+                        .map(|name| (!name.is_empty()).then(|| self.define(name, scopes)));
+                    let action = Action::Apply { inputs, outputs: outputs.collect() };
+                    self.instructions.push(Instruction { node: Arc::new(node.clone()), action });
+                }
+            }
+        }
+        let outputs =
+            graph.outputs.iter().filter_map(|output| self.read(&output.name, scopes)).collect();
+        scopes.pop();
+        Ok(outputs)
+    }
+
+    fn add_if<'a>(&mut self, node: &'a Node, scopes: &mut Scopes<'a>) -> Result<()> {
+        let label = Arc::new(node.clone());
+        let condition = self.read(&node.inputs[0], scopes).expect("validation found the condition");
+        let start = self.instructions.len();
+        self.instructions.push(Instruction {
+            node: label.clone(),
+            action: Action::Branch { condition, otherwise: 0 },
+        });
+        let mut yields = Vec::new();
+        for branch in ["then_branch", "else_branch"].into_iter().filter_map(|name| node.graph(name))
+        {
+            if !branch.inputs.is_empty() || branch.outputs.len() != node.outputs.len() {
+                return Err(node.error(
+                    [],
+                    invalid!(
+                        "each branch must take no input and give {} outputs",
+                        node.outputs.len()
+                    ),
+                ));
+            }
+            let results = self.add_graph(branch, scopes)?;
+            yields.push((self.instructions.len(), results));
+            self.instructions.push(Instruction {
+                node: label.clone(),
+                action: Action::Yield { results: vec![], end: 0 },
+            });
+        }
+        self.instructions[start].action = Action::Branch { condition, otherwise: yields[0].0 + 1 };
+        let outputs: Vec<Id> = node.outputs.iter().map(|name| self.define(name, scopes)).collect();
+        for (position, results) in yields {
+            let results = results.into_iter().zip(outputs.iter().copied()).collect();
+            self.instructions[position].action =
+                Action::Yield { results, end: self.instructions.len() };
+        }
+        Ok(())
+    }
+
+    fn define<'a>(&mut self, name: &'a str, scopes: &mut Scopes<'a>) -> Id {
+        let id = self.read_until.len();
+        self.read_until.push(0);
+        if let Some(scope) = scopes.last_mut().filter(|_| !name.is_empty()) {
+            scope.insert(name, id);
+        }
+        id
+    }
+
+    fn define_constant<'a>(&mut self, name: &'a str, tensor: Tensor, scopes: &mut Scopes<'a>) {
+        /// Up to this many bytes are compared, so that repeated literals count as one value.
+        const LITERAL: usize = 64;
+        let id = self.define(name, scopes);
+        let identity =
+            if tensor.bytes().len() <= LITERAL { fingerprint(&tensor) } else { fingerprint(id) };
+        self.constants.insert(id, Constant { tensor: Arc::new(tensor), identity });
+    }
+
+    /// Notes that the next instruction reads `name`.
+    fn read(&mut self, name: &str, scopes: &Scopes) -> Option<Id> {
+        let id = *scopes.iter().rev().find_map(|scope| scope.get(name))?;
+        self.read_until[id] = self.instructions.len() + 1;
+        Some(id)
+    }
+}
+
+fn constant(node: &Node) -> Result<Tensor, OpError> {
+    require!(node.attributes.len() == 1, "it needs one value, not {}", node.attributes.len());
+    node.attributes
+        .values()
+        .find_map(|value| value.to_tensor())
+        .ok_or_else(|| unsupported!("string elements"))
+}

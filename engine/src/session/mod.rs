@@ -1,0 +1,229 @@
+//! A model that is ready to run.
+
+mod cache;
+mod listing;
+mod stage;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tensorproof_ir::{Dim, Error, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
+use tensorproof_ir::{require, unsupported};
+
+pub use self::cache::CacheCounts;
+use self::cache::{Key, Query, StageCache};
+use self::listing::Listing;
+use self::stage::{Sequel, Stage, Start};
+use crate::plan::{Observer, Planner};
+use crate::runtime::{Buffer, Recycler, Workers};
+use crate::schedule::{Derived, Kernel, width};
+use crate::{Options, Pass, formats};
+
+/// Runs one model. A plan is made for each set of input shapes and kept, and any number of threads
+/// may run the session at once. The crate's front page has an example.
+pub struct Session {
+    model: Model,
+    options: Options,
+    listing: Listing,
+    stages: StageCache,
+    derived: Derived,
+    memory: Arc<Recycler>,
+}
+
+/// A result whose memory the caller owns, and may write to.
+#[derive(Debug)]
+pub struct Output {
+    /// The element type and shape.
+    pub ty: TensorType,
+    /// The row-major data.
+    pub data: Buffer,
+}
+
+impl From<Output> for Tensor {
+    fn from(Output { ty, data }: Output) -> Tensor {
+        Tensor::from_bytes(ty, Bytes::from_owner(data)).expect("an output has its type's size")
+    }
+}
+
+/// How long one step of a plan took.
+#[derive(Clone, Debug)]
+pub struct StepTime {
+    /// The kernel, and the node that it worked for.
+    pub name: String,
+    /// The wall-clock time.
+    pub time: Duration,
+}
+
+impl Session {
+    /// Validates `model`, and plans it now if its input shapes are fixed.
+    pub fn new(model: Model, options: &Options) -> Result<Session> {
+        require!(options.threads > 0, "a session needs at least one thread");
+        Error::check_limit(
+            "the number of threads",
+            options.threads as u128,
+            Options::MAX_THREADS as u64,
+        )?;
+        if !options.isa.is_available() {
+            return Err(unsupported!("this CPU lacks {}", options.isa).into());
+        }
+        model.validate()?;
+        let (listing, options) = (Listing::new(&model.graph)?, options.clone());
+        let (stages, derived, memory) = Default::default();
+        let session = Session { model, options, listing, stages, derived, memory };
+        if let Some(types) =
+            session.model.graph.inputs.iter().map(fixed_type).collect::<Option<Result<Vec<_>>>>()
+        {
+            session.first_stage(types?, &Workers::new(session.options.threads))?;
+        }
+        Ok(session)
+    }
+
+    /// Reads an ONNX model or an archive, and goes on as [`Session::new`].
+    pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Session> {
+        Session::new(formats::read_model(&path)?, options).map_err(|error| error.in_file(path))
+    }
+
+    /// The model that this session runs.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// How often a run found its plan ready.
+    pub fn plan_counts(&self) -> CacheCounts {
+        self.stages.counts()
+    }
+
+    /// Computes the model's outputs from `inputs`, which come in the order of the graph's.
+    /// [`Graph::order_inputs`](tensorproof_ir::Graph::order_inputs) puts named ones in that order.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Tensor::view).collect();
+        Ok(self.run_views(&views)?.into_iter().map(Tensor::from).collect())
+    }
+
+    /// As [`Session::run`], on borrowed memory.
+    pub fn run_views(&self, inputs: &[TensorView]) -> Result<Vec<Output>> {
+        self.execute(inputs, None)
+    }
+
+    /// Runs once, and times each step.
+    pub fn profile(&self, inputs: &[Tensor]) -> Result<Vec<StepTime>> {
+        let mut times = Vec::new();
+        let mut record = |kernel: &dyn Kernel, origin, time| {
+            times.push(StepTime { name: self.step_name(kernel, origin), time })
+        };
+        self.execute(&inputs.iter().map(Tensor::view).collect::<Vec<_>>(), Some(&mut record))?;
+        Ok(times)
+    }
+
+    /// Names the steps planned for inputs of these types, as far as no shape depends on data.
+    pub fn steps(&self, inputs: &[TensorType]) -> Result<Vec<String>> {
+        let stage = self.first_stage(inputs.to_vec(), &Workers::new(self.options.threads))?;
+        Ok(stage.plan.kernels().map(|(kernel, origin)| self.step_name(kernel, origin)).collect())
+    }
+
+    fn step_name(&self, kernel: &dyn Kernel, origin: usize) -> String {
+        match self.listing.instructions.get(origin).map(|instruction| &instruction.node) {
+            Some(node) => format!("{} ({} '{}')", kernel.name(), node.op, node.label()),
+            None => kernel.name(),
+        }
+    }
+
+    fn execute(
+        &self,
+        inputs: &[TensorView],
+        mut observer: Option<&mut Observer>,
+    ) -> Result<Vec<Output>> {
+        if let Some(position) = inputs.iter().position(|input| !is_aligned(input)) {
+            let (copy, mut inputs) = (inputs[position].to_tensor()?, inputs.to_vec());
+            inputs[position] = copy.view();
+            return self.execute(&inputs, observer);
+        }
+        let workers = Workers::new(self.options.threads);
+        let mut stage = match self.stages.find(Query::Inputs(inputs)) {
+            Some(stage) => stage,
+            None => self
+                .first_stage(inputs.iter().map(TensorView::ty).collect::<Result<_>>()?, &workers)?,
+        };
+        let mut carried: Vec<Buffer> = Vec::new();
+        loop {
+            let fed = inputs.iter().map(|input| input.bytes);
+            let sources: SmallVec<[&[u8]; 8]> =
+                fed.chain(carried.iter().map(Buffer::as_ref)).collect();
+            let results = stage.plan.run(&workers, &self.memory, &sources, observer.as_deref_mut());
+            let mut results = results.map_err(|fault| self.listing.blame(fault))?;
+            drop(sources);
+            let (question, kept, next) = match &stage.sequel {
+                Sequel::End(types) => {
+                    return Ok(types
+                        .iter()
+                        .cloned()
+                        .zip(results)
+                        .map(|(ty, data)| Output { ty, data })
+                        .collect());
+                }
+                Sequel::Resume { question, kept, next } => (question, kept, next),
+            };
+            let answer = results.pop().expect("the answer is the last result");
+            carried = kept
+                .iter()
+                .map(|&position| std::mem::take(&mut carried[position]))
+                .chain(results)
+                .collect();
+            stage = match self.stages.find(Query::Answer { after: &stage, answer: &answer }) {
+                Some(known) => known,
+                None => {
+                    let key =
+                        Key::Answer { after: Arc::downgrade(&stage), answer: answer.to_vec() };
+                    self.plan(
+                        key,
+                        &next.answered(Output { ty: question.clone(), data: answer }.into()),
+                        &workers,
+                    )?
+                }
+            };
+        }
+    }
+
+    fn first_stage(&self, types: Vec<TensorType>, workers: &Workers) -> Result<Arc<Stage>> {
+        let declared = &self.model.graph.inputs;
+        if let Some(missing) = declared.get(types.len()) {
+            return Err(Error::MissingInput { name: missing.name.clone() });
+        }
+        require!(
+            types.len() == declared.len(),
+            "the model takes {} inputs, not {}",
+            declared.len(),
+            types.len()
+        );
+        declared.iter().zip(&types).try_for_each(|(input, ty)| input.check(ty))?;
+        self.plan(Key::Inputs(types.clone()), &Start::of_model(types), workers)
+    }
+
+    fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {
+        let planner = Planner { options: &self.options, derived: &self.derived, workers };
+        let stage = Arc::new(stage::plan(&planner, &self.listing, self.model.opset, start)?);
+        if self.options.uses(Pass::CachePlans) {
+            self.stages.insert(key, stage.clone());
+        }
+        Ok(stage)
+    }
+}
+
+fn is_aligned(input: &TensorView) -> bool {
+    input.bytes.is_empty() || input.bytes.as_ptr().addr() & (width(input.dtype) - 1) == 0
+}
+
+fn fixed_type(input: &ValueInfo) -> Option<Result<TensorType>> {
+    let sizes = input
+        .shape
+        .as_ref()?
+        .iter()
+        .map(|dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None });
+    Some(
+        TensorType::new(input.dtype?, sizes.collect::<Option<Vec<_>>>()?)
+            .map_err(|error| error.in_tensor(&input.name)),
+    )
+}
