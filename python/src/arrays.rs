@@ -1,0 +1,188 @@
+//! NumPy arrays to and from the engine's tensors, copying only where their layouts differ.
+
+use std::ptr;
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use smallvec::SmallVec;
+use tensorproof_engine::{Buffer, Output};
+use tensorproof_ir::{DType, Error, Tensor, TensorType, TensorView, ValueInfo, unsupported};
+
+use crate::raise;
+
+/// The name under which NumPy, or else `ml_dtypes`, knows a type.
+pub(crate) fn numpy_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "bool",
+        DType::U2 => "uint2",
+        DType::I2 => "int2",
+        DType::U4 => "uint4",
+        DType::I4 => "int4",
+        DType::U8 => "uint8",
+        DType::I8 => "int8",
+        DType::U16 => "uint16",
+        DType::I16 => "int16",
+        DType::U32 => "uint32",
+        DType::I32 => "int32",
+        DType::U64 => "uint64",
+        DType::I64 => "int64",
+        DType::F4E2M1 => "float4_e2m1fn",
+        DType::F8E4M3FN => "float8_e4m3fn",
+        DType::F8E4M3FNUZ => "float8_e4m3fnuz",
+        DType::F8E5M2 => "float8_e5m2",
+        DType::F8E5M2FNUZ => "float8_e5m2fnuz",
+        DType::F8E8M0 => "float8_e8m0fnu",
+        DType::F16 => "float16",
+        DType::BF16 => "bfloat16",
+        DType::F32 => "float32",
+        DType::F64 => "float64",
+    }
+}
+
+fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
+    static BY_CODE: [PyOnceLock<Py<PyArrayDescr>>; 32] = [const { PyOnceLock::new() }; _];
+    let make = || {
+        let name = numpy_name(dtype);
+        // Importing `ml_dtypes` registers its names with NumPy. Most programs never need it.
+        let descriptor = PyArrayDescr::new(py, name)
+            .or_else(|_| py.import("ml_dtypes").and_then(|_| PyArrayDescr::new(py, name)));
+        descriptor.map(Bound::unbind)
+    };
+    Ok(BY_CODE[dtype.to_onnx() as usize].get_or_try_init(py, make)?.bind(py))
+}
+
+fn data_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: the pointer is that of a live array.
+    unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+}
+
+/// An input, held so that its memory stays put while the interpreter is released.
+pub(crate) enum Input<'py> {
+    /// Row-major, in the machine's byte order.
+    Array { array: Bound<'py, PyUntypedArray>, dtype: DType, shape: SmallVec<[usize; 6]> },
+    /// NumPy gives each element of a narrow type a byte, and ONNX packs them.
+    Packed(Tensor),
+}
+
+impl<'py> Input<'py> {
+    pub(crate) fn new(value: Bound<'py, PyAny>, declared: &ValueInfo) -> PyResult<Self> {
+        let py = value.py();
+        let expected = declared.dtype.map(|dtype| descriptor(py, dtype)).transpose()?;
+        let ready = value.cast::<PyUntypedArray>().ok().filter(|array| array.is_c_contiguous());
+        let (array, dtype) = match (ready, expected, declared.dtype) {
+            (Some(array), Some(expected), Some(dtype)) if array.dtype().is(expected) => {
+                (array.clone(), dtype)
+            }
+            _ => {
+                let plain =
+                    py.import("tensorproof._arrays")?.call_method1("plain", (value, expected))?;
+                let array = plain.cast_into::<PyUntypedArray>()?;
+                let name: String = array.dtype().getattr("name")?.extract()?;
+                let dtype = DType::ALL.iter().find(|&&dtype| numpy_name(dtype) == name);
+                let refusal = || {
+                    raise(Error::from(unsupported!("{name} elements")).in_tensor(&declared.name))
+                };
+                (array, *dtype.ok_or_else(refusal)?)
+            }
+        };
+        let input = Input::Array { shape: array.shape().into(), array, dtype };
+        if !dtype.is_packed() {
+            return Ok(input);
+        }
+        let TensorView { shape, bytes, .. } = input.view();
+        let packed = TensorType::new(dtype, shape)
+            .and_then(|ty| Tensor::from_bits(ty, bytes.iter().map(|&byte| byte.into())));
+        packed.map(Input::Packed).map_err(raise)
+    }
+
+    pub(crate) fn view(&self) -> TensorView<'_> {
+        match self {
+            Input::Packed(tensor) => tensor.view(),
+            Input::Array { array, dtype, shape } => {
+                let len = shape.iter().product::<usize>() * dtype.bytes_for(1);
+                // SAFETY: the array is contiguous, so it has `len` bytes, and NumPy neither frees
+                // nor resizes them while we hold a reference.
+                let bytes = if len == 0 {
+                    &[]
+                } else {
+                    unsafe { std::slice::from_raw_parts(data_of(array), len) }
+                };
+                TensorView { dtype: *dtype, shape, bytes }
+            }
+        }
+    }
+}
+
+/// The base object of an array whose memory is the engine's.
+#[pyclass(frozen, module = "tensorproof._native")]
+struct Memory(#[expect(dead_code, reason = "held until the array is freed")] Buffer);
+
+pub(crate) fn to_array(
+    py: Python<'_>,
+    Output { ty, mut data }: Output,
+) -> PyResult<Bound<'_, PyAny>> {
+    /// Below this, copying is cheaper than making a base object.
+    const SMALL: usize = 2048;
+    if ty.dtype().is_packed() {
+        let elements: Vec<u8> =
+            Tensor::from(Output { ty: ty.clone(), data }).bits().map(|bits| bits as u8).collect();
+        return copied(py, &ty, &elements);
+    }
+    if data.len() < SMALL {
+        return copied(py, &ty, &data);
+    }
+    // SAFETY: the data has the type's size, and the array owns it through its base from here on.
+    unsafe {
+        let array = new_array(py, &ty, data.as_mut_ptr())?;
+        let base = Py::new(py, Memory(data))?.into_ptr();
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), base) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+fn copied<'py>(py: Python<'py>, ty: &TensorType, elements: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    assert_eq!(elements.len(), ty.count() * ty.dtype().bytes_for(1));
+    // SAFETY: NumPy allocates room for the elements, and nothing else has seen the array yet.
+    unsafe {
+        let array = new_array(py, ty, ptr::null_mut())?;
+        ptr::copy_nonoverlapping(
+            elements.as_ptr(),
+            data_of(array.cast_unchecked()),
+            elements.len(),
+        );
+        Ok(array)
+    }
+}
+
+/// # Safety
+/// `data` must be null, for NumPy to allocate, or hold the elements for as long as the array lives.
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    ty: &TensorType,
+    data: *mut u8,
+) -> PyResult<Bound<'py, PyAny>> {
+    let mut dims: SmallVec<[npy_intp; 6]> = ty.shape().iter().map(|&size| size as _).collect();
+    let descriptor = descriptor(py, ty.dtype())?.clone().into_dtype_ptr();
+    let flags = if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
+    // SAFETY: the call takes over the descriptor's reference, and returns a new one or null.
+    unsafe {
+        let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
+        let (rank, null) = (dims.len() as _, ptr::null_mut());
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            class,
+            descriptor,
+            rank,
+            dims.as_mut_ptr(),
+            null,
+            data.cast(),
+            flags,
+            ptr::null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, array)
+    }
+}

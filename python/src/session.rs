@@ -1,0 +1,148 @@
+//! `tensorproof.Session`.
+
+use std::path::PathBuf;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyDict, PyList, PyMapping, PyString};
+use smallvec::SmallVec;
+use tensorproof_engine::{Options, formats};
+use tensorproof_ir::{Dim, TensorView, invalid};
+
+use crate::arrays::{Input, numpy_name, to_array};
+use crate::raise;
+
+/// An ONNX model or a tensorproof archive, ready to run. Threads may share one.
+#[pyclass(frozen, subclass, weakref, module = "tensorproof")]
+pub(crate) struct Session {
+    engine: tensorproof_engine::Session,
+    input_names: Vec<Py<PyString>>,
+}
+
+#[derive(FromPyObject)]
+enum Source {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    #[pyo3(signature = (path_or_bytes, threads = None, *, isa = None, disable = Vec::new()))]
+    fn new(
+        py: Python<'_>,
+        path_or_bytes: Source,
+        threads: Option<usize>,
+        isa: Option<&str>,
+        disable: Vec<String>,
+    ) -> PyResult<Self> {
+        let unknown =
+            |what: &str, name: &str| raise(invalid!("no {what} is called '{name}'").into());
+        let mut options = Options::default();
+        // As in onnxruntime, 0 asks for the default.
+        options.threads = threads.filter(|&threads| threads > 0).unwrap_or(options.threads);
+        if let Some(name) = isa {
+            options.isa = name.parse().map_err(|_| unknown("instruction set", name))?;
+        }
+        for name in disable {
+            options.passes =
+                options.passes.without(name.parse().map_err(|_| unknown("pass", &name))?);
+        }
+        let engine = py.detach(|| match path_or_bytes {
+            Source::Path(path) => tensorproof_engine::Session::open(path, &options),
+            Source::Bytes(bytes) => tensorproof_engine::Session::new(
+                formats::decode_model(bytes::Bytes::from_owner(bytes))?,
+                &options,
+            ),
+        });
+        let engine = engine.map_err(raise)?;
+        let inputs = engine.model().graph.inputs.iter();
+        Ok(Session {
+            input_names: inputs.map(|input| PyString::intern(py, &input.name).unbind()).collect(),
+            engine,
+        })
+    }
+
+    /// Computes the named outputs, or all of them for `None`, from a mapping of named inputs.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        output_names: Option<Vec<String>>,
+        input_feed: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let graph = &self.engine.model().graph;
+        let wanted = output_names.iter().flatten().map(|name| graph.output_position(name));
+        let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
+        let mut inputs = SmallVec::<[Input; 4]>::new();
+        for (value, declared) in self.order(input_feed)?.into_iter().zip(&graph.inputs) {
+            inputs.push(Input::new(value, declared)?);
+        }
+        let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Input::view).collect();
+        let outputs = py.detach(|| self.engine.run_views(&views)).map_err(raise)?;
+        let arrays = outputs.into_iter().map(|output| to_array(py, output));
+        let arrays = arrays.collect::<PyResult<SmallVec<[_; 4]>>>()?;
+        match wanted.is_empty() {
+            true => PyList::new(py, arrays),
+            false => PyList::new(py, wanted.into_iter().map(|position| &arrays[position])),
+        }
+    }
+
+    /// The model's inputs, in order.
+    fn get_inputs(&self) -> Vec<ValueInfo> {
+        self.engine.model().graph.inputs.iter().cloned().map(ValueInfo).collect()
+    }
+
+    /// The model's outputs, in order.
+    fn get_outputs(&self) -> Vec<ValueInfo> {
+        self.engine.model().graph.outputs.iter().cloned().map(ValueInfo).collect()
+    }
+}
+
+impl Session {
+    /// The feed's values in the order of the model's inputs.
+    fn order<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<SmallVec<[Bound<'py, PyAny>; 4]>> {
+        if let Ok(feed) = feed.cast::<PyDict>()
+            && feed.len() == self.input_names.len()
+            && let Some(values) =
+                self.input_names.iter().map(|name| feed.get_item(name).ok()?).collect()
+        {
+            return Ok(values);
+        }
+        let items: Vec<(String, Bound<PyAny>)> = feed.cast::<PyMapping>()?.items()?.extract()?;
+        Ok(self.engine.model().graph.order_inputs(items).map_err(raise)?.into())
+    }
+}
+
+/// What a model declares about an input or output.
+#[pyclass(frozen, module = "tensorproof")]
+pub(crate) struct ValueInfo(tensorproof_ir::ValueInfo);
+
+#[pymethods]
+impl ValueInfo {
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// NumPy's name for the element type, if one is declared.
+    #[getter]
+    fn dtype(&self) -> Option<&'static str> {
+        self.0.dtype.map(numpy_name)
+    }
+
+    /// A size, a symbolic name or `None` for each dimension, if the rank is declared.
+    #[getter]
+    fn shape(&self, py: Python<'_>) -> PyResult<Option<Vec<Py<PyAny>>>> {
+        let object = |dim: &Dim| match dim {
+            Dim::Fixed(size) => size.into_py_any(py),
+            Dim::Symbolic(name) => name.into_py_any(py),
+            Dim::Unknown => Ok(py.None()),
+        };
+        self.0.shape.as_ref().map(|dims| dims.iter().map(object).collect()).transpose()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{}: {}>", self.0.name, self.0.describe_type())
+    }
+}

@@ -1,0 +1,29 @@
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, final
+
+from numpy.typing import ArrayLike, NDArray
+
+VERSION: str
+
+@final
+class ValueInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str | None: ...
+    @property
+    def shape(self) -> list[int | str | None] | None: ...
+
+class Session:
+    def __new__(
+        cls,
+        path_or_bytes: str | os.PathLike[str] | bytes | bytearray,
+        threads: int | None = None,
+        *,
+        isa: str | None = None,
+        disable: Sequence[str] = (),
+    ) -> Session: ...
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]: ...
+    def get_inputs(self) -> list[ValueInfo]: ...
+    def get_outputs(self) -> list[ValueInfo]: ...
