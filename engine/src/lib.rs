@@ -5,6 +5,7 @@ mod build;
 pub mod formats;
 mod kernels;
 mod mapping;
+mod lower;
 mod options;
 mod passes;
 mod plan;

@@ -1,11 +1,22 @@
 //! Builds a [`Program`], and evaluates its constant parts on demand.
 
 mod fold;
+pub(crate) mod formula;
+mod indexing;
+mod maps;
+mod pad;
+mod products;
+mod reductions;
+mod views;
 
 use std::sync::Arc;
 
 use tensorproof_ir::{DType, Error, OpError, Tensor, TensorType};
 
+pub(crate) use self::formula::Formula;
+pub(crate) use self::maps::wide;
+pub(crate) use self::pad::Border;
+pub(crate) use self::views::{broadcast_shapes, resized, spliced};
 use crate::plan::{Fault, Planner};
 use crate::program::{Constant, Definition, Primitive, Program, Value, fingerprint};
 

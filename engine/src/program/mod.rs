@@ -4,6 +4,7 @@
 
 mod constant;
 mod elementwise;
+mod indexing;
 mod primitive;
 
 use std::hash::BuildHasher;
@@ -18,6 +19,7 @@ pub(crate) use self::constant::{Constant, fingerprint};
 pub(crate) use self::elementwise::{
     Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary,
 };
+pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
 pub(crate) use self::primitive::{Convolution, Pooling, Post, Primitive, Reduction, View, Window};
 
 /// Sizes, or a list of axes.

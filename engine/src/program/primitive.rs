@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Constant, Dims, Expression, Map};
+use super::{Constant, Dims, Expression, Map, Rank, Scan};
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
 /// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. A
@@ -67,6 +67,38 @@ pub(crate) enum Primitive {
         pooling: Pooling,
         windows: Vec<Window>,
     },
+
+    /// For each `i64` index of the second argument, the first argument's element at the same
+    /// place but for this axis, where the index says. Broadcast indices take whole rows.
+    Gather(usize),
+    /// `[A, N, B]` with `[A, M, B]` updates (the third argument) written along axis 1 at `i64`
+    /// indices of that shape, in order. With a reduction, types are as for `Scan`.
+    Scatter(Option<Reduction>),
+    /// The row-major position in a tensor of `sizes` of each `i64` tuple along the last axis.
+    /// A negative index is out of range unless it counts `from_end`.
+    Locate {
+        sizes: Dims,
+        from_end: bool,
+    },
+    /// How many of the bools are true, as an `i64`.
+    CountTrue,
+    /// The `[rank, count]` coordinates of all the bools that are true, in row-major order.
+    FindTrue,
+    /// Combines each element with those before it along an axis. The type is `f32`, `f64` or an
+    /// integer of 32 or 64 bits.
+    Scan {
+        scan: Scan,
+        axis: usize,
+    },
+    /// The `i64` positions of the elements that rank first along an axis, as many as the result
+    /// has there. Types are as for `Scan`.
+    Top {
+        rank: Rank,
+        axis: usize,
+    },
+    /// Weighted sums along an axis of an `f32` or `f64` tensor. The other two arguments are each
+    /// result position's `[positions, taps]` sources, as `i64`, and weights.
+    Resample(usize),
 }
 
 /// Says which element of the argument each element of the result is.

@@ -1,0 +1,147 @@
+//! Element-wise operations, casts and numbers.
+
+use smallvec::SmallVec;
+use tensorproof_ir::{DType, Tensor, TensorType, bf16, f16, invalid, require};
+
+use super::formula::Formula;
+use super::{Builder, Built, broadcast_shapes};
+use crate::program::{Map, Primitive, Rounding, Value};
+
+/// The type that sums and composite ops work in: one of 32 bits for any that is narrower.
+pub(crate) fn wide(dtype: DType) -> DType {
+    match dtype.bits() {
+        32.. => dtype,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I32,
+    }
+}
+
+impl Builder<'_> {
+    pub(crate) fn compute(&mut self, formula: impl Into<Formula>) -> Built {
+        self.term(&formula.into(), None)
+    }
+
+    /// Computes `formula`, giving it the type `beside` if it is a number.
+    fn term(&mut self, formula: &Formula, beside: Option<DType>) -> Built {
+        let beside = || beside.ok_or_else(|| invalid!("{formula:?} has no element type"));
+        match formula {
+            Formula::Value(value) => Ok(*value),
+            Formula::Real(number) => self.scalar(beside()?, *number),
+            Formula::Integer(number) => match beside()? {
+                dtype if dtype.is_float() => self.scalar(dtype, *number as f64),
+                dtype => self.bit_pattern(dtype, *number as u64),
+            },
+            Formula::Cast(x, dtype) => {
+                let x = self.term(x, Some(*dtype))?;
+                self.cast(x, *dtype)
+            }
+            Formula::Apply(map, operands) => {
+                let is_number = |f: &Formula| matches!(f, Formula::Real(_) | Formula::Integer(_));
+                let mut order: SmallVec<[usize; 3]> = (0..operands.len()).collect();
+                order.sort_by_key(|&position| is_number(&operands[position]));
+                let (mut args, mut beside) = ([None; 3], None);
+                for position in order {
+                    let arg = self.term(&operands[position], beside)?;
+                    (args[position], beside) = (Some(arg), Some(self.dtype(arg)));
+                }
+                self.map(*map, args.into_iter().flatten().collect())
+            }
+        }
+    }
+
+    fn map(&mut self, map: Map, mut args: SmallVec<[Value; 3]>) -> Built {
+        let operands = &args[usize::from(map == Map::Select)..];
+        let (dtype, other) = (self.dtype(operands[0]), self.dtype(operands[operands.len() - 1]));
+        require!(dtype == other, "operands must have one type, not {dtype} and {other}");
+        let shape = broadcast_shapes(args.iter().map(|&arg| self.shape(arg)))?;
+        for arg in &mut args {
+            *arg = self.broadcast(*arg, &shape)?;
+        }
+        let compares = matches!(map, Map::Binary(op) if op.is_comparison());
+        self.push(Primitive::Map(map), &args, if compares { DType::Bool } else { dtype }, &shape)
+    }
+
+    pub(crate) fn cast(&mut self, x: Value, dtype: DType) -> Built {
+        self.cast_with(x, dtype, Rounding::default())
+    }
+
+    pub(crate) fn cast_with(&mut self, x: Value, dtype: DType, rounding: Rounding) -> Built {
+        if self.dtype(x) == dtype {
+            return Ok(x);
+        }
+        self.push(Primitive::Map(Map::Cast(rounding)), &[x], dtype, &self.dims(x))
+    }
+
+    /// `x` in the [`wide`] form of its type.
+    pub(crate) fn widen(&mut self, x: Value) -> Built {
+        self.cast(x, wide(self.dtype(x)))
+    }
+
+    /// The same bits as another type.
+    pub(crate) fn reinterpret(&mut self, x: Value, dtype: DType) -> Built {
+        let from = self.dtype(x);
+        require!(from.bits() == dtype.bits(), "{from} and {dtype} differ in width");
+        self.push(Primitive::Map(Map::Reinterpret), &[x], dtype, &self.dims(x))
+    }
+
+    /// `number` as a constant of rank 0, converted as by a cast.
+    pub(crate) fn scalar(&mut self, dtype: DType, number: f64) -> Built {
+        let single = number as f32;
+        let is_single = f64::from(single) == number;
+        let bits = match dtype {
+            _ if number.to_bits() == 0 => 0,
+            DType::F64 => number.to_bits(),
+            DType::F32 => single.to_bits().into(),
+            DType::F16 if is_single => f16::from_f32(single).to_bits().into(),
+            DType::BF16 if is_single => bf16::from_f32(single).to_bits().into(),
+            _ if number == 1.0 && !dtype.is_float() => 1,
+            _ => {
+                let exact = self.constant(Tensor::scalar(number));
+                return self.cast(exact, dtype);
+            }
+        };
+        self.bit_pattern(dtype, bits)
+    }
+
+    fn bit_pattern(&mut self, dtype: DType, bits: u64) -> Built {
+        Ok(self.constant(Tensor::from_bits(TensorType::new(dtype, [])?, [bits])?))
+    }
+
+    /// A tensor whose every element is `number`. It takes the memory of one.
+    pub(crate) fn full(&mut self, dtype: DType, shape: &[usize], number: f64) -> Built {
+        let scalar = self.scalar(dtype, number)?;
+        self.broadcast(scalar, shape)
+    }
+
+    /// The `i64`s below `len`.
+    pub(crate) fn iota(&mut self, len: usize) -> Built {
+        self.push(Primitive::Iota, &[], DType::I64, &[len])
+    }
+
+    /// The number that fills `x`, if that is a small constant.
+    pub(crate) fn uniform(&mut self, x: Value) -> Built<Option<f64>> {
+        const SMALL: usize = 1 << 14;
+        if !self.is_constant(x) || self.count(x) > SMALL {
+            return Ok(None);
+        }
+        let numbers = self.known_reals(x)?;
+        let fills = |first: &f64| numbers.iter().all(|other| other.to_bits() == first.to_bits());
+        Ok(numbers.first().copied().filter(fills))
+    }
+
+    /// [`Builder::known`], cast to `f64`.
+    pub(crate) fn known_reals(&mut self, x: Value) -> Built<Vec<f64>> {
+        // The usual type needs no plan for its cast.
+        if self.dtype(x) == DType::F32 {
+            return Ok(self.known(x)?.as_slice::<f32>()?.iter().map(|&x| x.into()).collect());
+        }
+        let x = self.cast(x, DType::F64)?;
+        Ok(self.known(x)?.as_slice()?.to_vec())
+    }
+
+    /// [`Builder::known`], cast to `i64`.
+    pub(crate) fn known_integers(&mut self, x: Value) -> Built<Vec<i64>> {
+        let x = self.cast(x, DType::I64)?;
+        Ok(self.known(x)?.as_slice()?.to_vec())
+    }
+}

@@ -1,0 +1,105 @@
+//! Padding and cropping.
+
+use strum::EnumString;
+use tensorproof_ir::{TensorType, require};
+
+use super::formula::min;
+use super::{Builder, Built, resized};
+use crate::program::{Dims, Value};
+
+/// What lies beyond a tensor's edges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Border {
+    /// A scalar.
+    #[strum(disabled)]
+    Constant(Value),
+    Edge,
+    /// The mirror image, which does not repeat the edge.
+    Reflect,
+    Wrap,
+}
+
+impl Builder<'_> {
+    /// Adds `[before, after]` positions to each axis. Negative amounts crop, and do so first.
+    pub(crate) fn pad(&mut self, mut x: Value, pads: &[[i64; 2]], border: Border) -> Built {
+        let mut shape = Dims::new();
+        for (&size, &[before, after]) in self.shape(x).iter().zip(pads) {
+            let padded = size as i128 + i128::from(before) + i128::from(after);
+            require!(padded >= 0, "pads {before} and {after} remove more than {size} positions");
+            shape.push(padded.try_into().unwrap_or(usize::MAX));
+        }
+        TensorType::check_size(&shape)?;
+        if shape.contains(&0) {
+            return self.full(self.dtype(x), &shape, 0.0);
+        }
+        for (axis, pads) in pads.iter().enumerate() {
+            let [front, back] = pads.map(|pad| pad.min(0).unsigned_abs() as usize);
+            x = self.slice(x, axis, front..self.shape(x)[axis].saturating_sub(back))?;
+        }
+        if self.count(x) == 0 {
+            let Border::Constant(fill) = border else {
+                return Err(tensorproof_ir::invalid!("there is no element to pad with").into());
+            };
+            return self.broadcast(fill, &shape);
+        }
+        for (axis, pads) in pads.iter().enumerate().rev() {
+            x = self.pad_axis(x, axis, pads.map(|pad| pad.max(0) as usize), border)?;
+        }
+        Ok(x)
+    }
+
+    /// Pads only `axis`, with copies of the scalar `fill`.
+    pub(crate) fn pad_with(
+        &mut self,
+        x: Value,
+        axis: usize,
+        pads: [usize; 2],
+        fill: f64,
+    ) -> Built {
+        let fill = self.scalar(self.dtype(x), fill)?;
+        self.pad_axis(x, axis, pads, Border::Constant(fill))
+    }
+
+    fn pad_axis(&mut self, x: Value, axis: usize, pads: [usize; 2], border: Border) -> Built {
+        let ([before, after], shape) = (pads, self.dims(x));
+        let (size, widest) = (shape[axis], before.max(after));
+        let [front, back] = match border {
+            _ if widest == 0 => return Ok(x),
+            Border::Constant(fill) => [
+                self.broadcast(fill, &resized(&shape, axis, before))?,
+                self.broadcast(fill, &resized(&shape, axis, after))?,
+            ],
+            _ if border == Border::Edge || size == 1 => {
+                [self.stride(x, axis, 0, 0, before)?, self.stride(x, axis, size - 1, 0, after)?]
+            }
+            Border::Reflect if widest < size => [
+                self.stride(x, axis, before, -1, before)?,
+                self.stride(x, axis, size - 2, -1, after)?,
+            ],
+            Border::Wrap if widest <= size => {
+                [self.slice(x, axis, size - before..size)?, self.slice(x, axis, 0..after)?]
+            }
+            _ => return self.pad_periodically(x, axis, pads, border),
+        };
+        self.concat(&[front, x, back], axis)
+    }
+
+    /// For a border that repeats `x` more than once.
+    fn pad_periodically(
+        &mut self,
+        x: Value,
+        axis: usize,
+        [before, after]: [usize; 2],
+        border: Border,
+    ) -> Built {
+        let size = self.shape(x)[axis];
+        let period = if border == Border::Reflect { 2 * size - 2 } else { size };
+        let positions = self.iota(before + size + after)?;
+        let mut sources = self.compute((positions + (period - before % period)) % period)?;
+        if border == Border::Reflect {
+            sources = self.compute(min(sources, -sources + period))?;
+        }
+        self.take(x, axis, sources)
+    }
+}

@@ -1,0 +1,121 @@
+//! Matrix products, convolutions and pooling. Results have the [`wide`] form of the operands' type.
+
+use tensorproof_ir::{DType, require};
+
+use super::{Builder, Built, broadcast_shapes, spliced, wide};
+use crate::Pass;
+use crate::program::{Convolution, Definition, Dims, Map, Pooling, Primitive, Value, Window};
+
+impl Builder<'_> {
+    /// NumPy's `matmul`.
+    pub(crate) fn matmul(&mut self, a: Value, b: Value) -> Built {
+        let (left, right) = (self.dims(a), self.dims(b));
+        require!(!left.is_empty() && !right.is_empty(), "cannot multiply {left:?} by {right:?}");
+        if right.len() == 1 {
+            let column = self.unsqueeze(b, 1)?;
+            let product = self.matmul(a, column)?;
+            return self.squeeze(product, &[self.rank(product) - 1]);
+        }
+        if left.len() == 1 {
+            let row = self.unsqueeze(a, 0)?;
+            let product = self.matmul(row, b)?;
+            return self.squeeze(product, &[self.rank(product) - 2]);
+        }
+        let (left_batch, rows) = left.split_at(left.len() - 2);
+        let (right_batch, columns) = right.split_at(right.len() - 2);
+        require!(rows[1] == columns[0], "cannot multiply {left:?} by {right:?}");
+        let batch = broadcast_shapes([left_batch, right_batch])?;
+        let batched = |matrix: &[usize]| spliced(matrix, 0..0, &batch);
+        let (dtype, [a, b]) = self.factors(a, b)?;
+        let args = [self.broadcast(a, &batched(rows))?, self.broadcast(b, &batched(columns))?];
+        let shape = batched(&[rows[0], columns[1]]);
+        self.push(Primitive::MatMul { epilogue: Vec::new() }, &args, dtype, &shape)
+    }
+
+    /// Correlates `[N, C, ..]` with `[M, C / groups, ..]`, giving `[N, M, field..]`.
+    pub(crate) fn conv(
+        &mut self,
+        x: Value,
+        weights: Value,
+        convolution: Convolution,
+        field: &[usize],
+    ) -> Built {
+        let (input, kernel, groups) = (self.dims(x), self.dims(weights), convolution.groups);
+        require!(
+            kernel[1].checked_mul(groups) == Some(input[1]) && kernel[0].is_multiple_of(groups),
+            "weights {kernel:?} in {groups} groups do not fit input {input:?}"
+        );
+        let (dtype, args) = self.factors(x, weights)?;
+        let shape = spliced(field, 0..0, &[input[0], kernel[0]]);
+        self.push(Primitive::Conv { convolution, epilogue: Vec::new() }, &args, dtype, &shape)
+    }
+
+    /// Pools `[N, C, ..]` to `[N, C, field..]`. Integers are pooled as `f32`.
+    pub(crate) fn pool(
+        &mut self,
+        x: Value,
+        pooling: Pooling,
+        windows: &[Window],
+        field: &[usize],
+    ) -> Built {
+        let x = if self.dtype(x) == DType::F64 { x } else { self.cast(x, DType::F32)? };
+        let dtype = if pooling == Pooling::ArgMax { DType::I64 } else { self.dtype(x) };
+        let shape: Dims = spliced(field, 0..0, &self.shape(x)[..2]);
+        self.push(Primitive::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
+    }
+
+    /// The type in which a product is summed, and its operands as the kernel should read them.
+    fn factors(&mut self, a: Value, b: Value) -> Built<(DType, [Value; 2])> {
+        let (left, right) = (self.dtype(a), self.dtype(b));
+        let dtype = wide(left);
+        require!(wide(right) == dtype, "cannot multiply {left} by {right}");
+        let mut factors = [a, b];
+        for factor in &mut factors {
+            if !self.planner.options.uses(Pass::NarrowOperands) {
+                *factor = self.cast(*factor, dtype)?;
+                continue;
+            }
+            while let Some(narrower) = self.before_widening(*factor)? {
+                *factor = narrower;
+            }
+            if !widens_exactly(self.dtype(*factor), dtype) {
+                *factor = self.cast(*factor, dtype)?;
+            }
+        }
+        Ok((dtype, factors))
+    }
+
+    /// The same numbers as `x` in a narrower type, if `x` rearranges the result of an exact cast.
+    fn before_widening(&mut self, x: Value) -> Built<Option<Value>> {
+        /// Bounds the work for each product in a graph with a long chain of views.
+        const DEEPEST: usize = 12;
+        let mut chain = vec![x];
+        let mut source = loop {
+            let Definition { primitive, args, dtype, .. } = self.definition(chain[chain.len() - 1]);
+            match primitive {
+                Primitive::Map(Map::Cast(_)) if widens_exactly(self.dtype(args[0]), *dtype) => {
+                    break args[0];
+                }
+                Primitive::View(_) | Primitive::Reshape if chain.len() < DEEPEST => {
+                    chain.push(args[0]);
+                }
+                _ => return Ok(None),
+            }
+        };
+        for &step in chain.iter().rev().skip(1) {
+            let Definition { primitive, shape, .. } = self.definition(step).clone();
+            source = self.push(primitive, &[source], self.dtype(source), &shape)?;
+        }
+        Ok(Some(source))
+    }
+}
+
+/// Whether the kernels read `from` directly, and a cast to the wider `to` changes no value.
+fn widens_exactly(from: DType, to: DType) -> bool {
+    use DType::*;
+    match to {
+        F32 | F16 | BF16 => from.is_float() && from != F8E8M0 && from.bits() < to.bits(),
+        I32 | I16 => matches!(from, U8 | I8 | I16) && from != to,
+        _ => false,
+    }
+}

@@ -1,0 +1,210 @@
+//! Operations that only rearrange elements.
+
+use std::ops::Range;
+
+use smallvec::smallvec;
+use tensorproof_ir::{OpError, TensorType, require};
+
+use super::{Builder, Built};
+use crate::program::{Dims, Primitive, Value, View};
+
+/// The shape that NumPy broadcasts all of `shapes` to.
+pub(crate) fn broadcast_shapes<'a>(
+    shapes: impl IntoIterator<Item = &'a [usize]>,
+) -> Result<Dims, OpError> {
+    let mut joint = Dims::new();
+    for shape in shapes {
+        let fits = |(&a, &b): (&usize, &usize)| a == b || a == 1 || b == 1;
+        let all_fit = joint.iter().rev().zip(shape.iter().rev()).all(fits);
+        require!(all_fit, "shapes {joint:?} and {shape:?} do not broadcast");
+        joint.insert_from_slice(0, &shape[..shape.len().saturating_sub(joint.len())]);
+        let pairs = joint.iter_mut().rev().zip(shape.iter().rev());
+        pairs.filter(|pair| *pair.1 != 1).for_each(|(joint, &size)| *joint = size);
+    }
+    Ok(joint)
+}
+
+/// `shape` with `sizes` in place of the axes in `axes`.
+pub(crate) fn spliced(shape: &[usize], axes: Range<usize>, sizes: &[usize]) -> Dims {
+    shape[..axes.start].iter().chain(sizes).chain(&shape[axes.end..]).copied().collect()
+}
+
+/// `shape` with another size for one axis.
+pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Dims {
+    spliced(shape, axis..axis + 1, &[size])
+}
+
+impl Builder<'_> {
+    pub(crate) fn dims(&self, x: Value) -> Dims {
+        self.shape(x).into()
+    }
+
+    pub(crate) fn rank(&self, x: Value) -> usize {
+        self.shape(x).len()
+    }
+
+    pub(crate) fn count(&self, x: Value) -> usize {
+        self.definition(x).count()
+    }
+
+    /// The sizes of `x`, which must have rank `N`. Messages call it `name`.
+    pub(crate) fn sizes<const N: usize>(&self, x: Value, name: &str) -> Built<[usize; N]> {
+        let shape = self.shape(x);
+        require!(shape.len() == N, "{name} must have rank {N}, not shape {shape:?}");
+        Ok(std::array::from_fn(|axis| shape[axis]))
+    }
+
+    pub(crate) fn require_shape(&self, x: Value, name: &str, shape: &[usize]) -> Built<()> {
+        let actual = self.shape(x);
+        require!(actual == shape, "{name} must have shape {shape:?}, not {actual:?}");
+        Ok(())
+    }
+
+    pub(crate) fn reshape(&mut self, mut x: Value, shape: &[usize]) -> Built {
+        TensorType::check_size(shape)?;
+        let fits = shape.iter().product::<usize>() == self.count(x);
+        require!(fits, "cannot reshape {:?} to {shape:?}", self.shape(x));
+        if self.shape(x) != shape && self.definition(x).primitive == Primitive::Reshape {
+            x = self.definition(x).args[0];
+        }
+        if self.shape(x) == shape {
+            return Ok(x);
+        }
+        self.push(Primitive::Reshape, &[x], self.dtype(x), shape)
+    }
+
+    /// Reshapes the axes in `axes` to `sizes`.
+    pub(crate) fn regroup(&mut self, x: Value, axes: Range<usize>, sizes: &[usize]) -> Built {
+        self.reshape(x, &spliced(self.shape(x), axes, sizes))
+    }
+
+    /// Merges the axes in `axes` into one.
+    pub(crate) fn flatten(&mut self, x: Value, axes: Range<usize>) -> Built {
+        self.regroup(x, axes.clone(), &[self.shape(x)[axes].iter().product()])
+    }
+
+    pub(crate) fn unsqueeze(&mut self, x: Value, axis: usize) -> Built {
+        self.regroup(x, axis..axis, &[1])
+    }
+
+    /// Drops `axes`, which have size 1.
+    pub(crate) fn squeeze(&mut self, x: Value, axes: &[usize]) -> Built {
+        let kept = self.shape(x).iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(x, &kept.map(|(_, &size)| size).collect::<Dims>())
+    }
+
+    /// Adds axes of size 1 around those of `x`, so that they start at `axis` out of `rank`.
+    pub(crate) fn align(&mut self, x: Value, axis: usize, rank: usize) -> Built {
+        let ones: Dims = smallvec![1; rank];
+        self.reshape(x, &spliced(&ones, axis..axis + self.rank(x), self.shape(x)))
+    }
+
+    /// The caller sees to it that `view` stays within `x`.
+    pub(crate) fn view(&mut self, x: Value, view: View, shape: &[usize]) -> Built {
+        if shape == self.shape(x) && view == identity(shape.len()) {
+            return Ok(x);
+        }
+        self.push(Primitive::View(view), &[x], self.dtype(x), shape)
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of `x`.
+    pub(crate) fn transpose(&mut self, x: Value, order: &[usize]) -> Built {
+        let rank = self.rank(x);
+        let permutes = order.len() == rank && (0..rank).all(|axis| order.contains(&axis));
+        require!(permutes, "{order:?} does not permute the axes of {:?}", self.shape(x));
+        let shape: Dims = order.iter().map(|&axis| self.shape(x)[axis]).collect();
+        let moves = order.iter().enumerate().map(|(axis, &source)| (axis, source, 1)).collect();
+        self.view(x, View { start: smallvec![0; rank], moves }, &shape)
+    }
+
+    pub(crate) fn swap_axes(&mut self, x: Value, a: usize, b: usize) -> Built {
+        let mut order: Dims = (0..self.rank(x)).collect();
+        order.swap(a, b);
+        self.transpose(x, &order)
+    }
+
+    /// Repeats `x` along its missing leading axes and those of size 1.
+    pub(crate) fn broadcast(&mut self, x: Value, shape: &[usize]) -> Built {
+        let from = self.shape(x);
+        let fits = |(&from, &to): (&usize, &usize)| from == to || from == 1;
+        require!(
+            from.len() <= shape.len() && from.iter().rev().zip(shape.iter().rev()).all(fits),
+            "cannot broadcast {from:?} to {shape:?}"
+        );
+        let added = shape.len() - from.len();
+        let kept = (0..from.len()).filter(|&axis| from[axis] == shape[added + axis]);
+        let moves = kept.map(|axis| (added + axis, axis, 1)).collect();
+        self.view(x, View { start: smallvec![0; from.len()], moves }, shape)
+    }
+
+    /// Repeats each position of `axis` `times` times in a row.
+    pub(crate) fn stretch(&mut self, x: Value, axis: usize, times: usize) -> Built {
+        let x = self.unsqueeze(x, axis + 1)?;
+        let x = self.broadcast(x, &resized(self.shape(x), axis + 1, times))?;
+        self.flatten(x, axis..axis + 2)
+    }
+
+    /// The `len` positions of `axis` that lie `step` apart from `start` on.
+    pub(crate) fn stride(
+        &mut self,
+        x: Value,
+        axis: usize,
+        start: usize,
+        step: isize,
+        len: usize,
+    ) -> Built {
+        let size = self.shape(x)[axis];
+        let last = start as i128 + step as i128 * (len as i128 - 1);
+        let within = len == 0 || start < size && (0..size as i128).contains(&last);
+        require!(within, "positions {start} to {last} do not lie in an axis of size {size}");
+        let mut view = identity(self.rank(x));
+        view.start[axis] = if len > 0 { start } else { 0 };
+        view.moves[axis].2 = if len > 1 { step } else { 1 };
+        self.view(x, view, &resized(self.shape(x), axis, len))
+    }
+
+    pub(crate) fn slice(&mut self, x: Value, axis: usize, range: Range<usize>) -> Built {
+        self.stride(x, axis, range.start, 1, range.len())
+    }
+
+    /// One position of `axis`, without that axis.
+    pub(crate) fn pick(&mut self, x: Value, axis: usize, position: usize) -> Built {
+        let x = self.slice(x, axis, position..position + 1)?;
+        self.squeeze(x, &[axis])
+    }
+
+    pub(crate) fn flip(&mut self, x: Value, axis: usize) -> Built {
+        let size = self.shape(x)[axis];
+        self.stride(x, axis, size.saturating_sub(1), -1, size)
+    }
+
+    pub(crate) fn concat(&mut self, parts: &[Value], axis: usize) -> Built {
+        let (dtype, first) = (self.dtype(parts[0]), self.shape(parts[0]));
+        let mut size = 0usize;
+        for &part in parts {
+            let shape = self.shape(part);
+            require!(
+                shape.len() == first.len() && resized(shape, axis, first[axis])[..] == *first,
+                "cannot join {first:?} and {shape:?} along axis {axis}"
+            );
+            require!(self.dtype(part) == dtype, "cannot join {dtype} and {}", self.dtype(part));
+            size = size.saturating_add(shape[axis]);
+        }
+        let filled: Vec<Value> =
+            parts.iter().copied().filter(|&part| self.shape(part)[axis] > 0).collect();
+        match filled[..] {
+            [] => Ok(parts[0]),
+            [only] => Ok(only),
+            _ => self.push(Primitive::Concat(axis), &filled, dtype, &resized(first, axis, size)),
+        }
+    }
+
+    /// `x` in memory of its own.
+    pub(crate) fn copy(&mut self, x: Value) -> Built {
+        self.push(Primitive::Copy, &[x], self.dtype(x), &self.dims(x))
+    }
+}
+
+fn identity(rank: usize) -> View {
+    View { start: smallvec![0; rank], moves: (0..rank).map(|axis| (axis, axis, 1)).collect() }
+}

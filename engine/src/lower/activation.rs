@@ -1,0 +1,143 @@
+//! Activation functions, in forms that neither overflow nor cancel.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+
+use strum::EnumString;
+use tensorproof_ir::DType;
+
+use super::call::Call;
+use crate::build::formula::{abs, clamp, exp, expm1, less, log1p, max, min, select, sigmoid, unary};
+use crate::build::{Builder, Built, Formula};
+use crate::program::{Unary, Value};
+
+/// A function of an `f32` or `f64` tensor.
+type Activation = fn(Value, &Coefficients) -> Formula;
+
+/// What a node's attributes say. Each function has its own defaults.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Coefficients {
+    pub alpha: Option<f32>,
+    /// `beta`, Selu's `gamma` or Shrink's `bias`.
+    pub beta: Option<f32>,
+    pub approximation: Approximation,
+}
+
+#[derive(Clone, Copy, Default, EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub(super) enum Approximation {
+    #[default]
+    None,
+    Tanh,
+}
+
+impl Coefficients {
+    fn of(call: &Call) -> Built<Self> {
+        let first_of = |names: &[&str]| names.iter().find_map(|name| call.float(name));
+        Ok(Coefficients {
+            alpha: first_of(&["alpha", "lambd"]),
+            beta: first_of(&["beta", "gamma", "bias"]),
+            approximation: call.choice("approximate")?.unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn alpha(&self, default: f32) -> f64 {
+        self.alpha.unwrap_or(default).into()
+    }
+
+    pub(super) fn beta(&self, default: f32) -> f64 {
+        self.beta.unwrap_or(default).into()
+    }
+}
+
+pub(super) fn apply(b: &mut Builder, call: &Call, activation: Activation) -> Built {
+    let x = call.input(0);
+    let x = if b.dtype(x).is_float() { b.widen(x)? } else { b.cast(x, DType::F64)? };
+    call.finish(b, activation(x, &Coefficients::of(call)?))
+}
+
+/// The activation of the first input times the second.
+pub(super) fn gated(b: &mut Builder, call: &Call, activation: Activation) -> Built {
+    let (gate, x) = (b.widen(call.input(0))?, b.widen(call.input(1))?);
+    b.require_shape(x, "B", b.shape(gate))?;
+    call.finish(b, activation(gate, &Coefficients::of(call)?) * x)
+}
+
+pub(super) fn relu(b: &mut Builder, call: &Call) -> Built {
+    let x = b.widen(call.input(0))?;
+    call.finish(b, max(x, 0.0))
+}
+
+pub(super) fn prelu(b: &mut Builder, call: &Call) -> Built {
+    let [x, slope] = call.required();
+    let slope = b.broadcast(slope, &b.dims(x))?;
+    b.compute(select(less(x, 0.0), slope * x, x))
+}
+
+pub(super) fn celu(x: Value, given: &Coefficients) -> Formula {
+    let alpha = given.alpha(1.0);
+    select(less(x, 0.0), alpha * expm1(x / alpha), x)
+}
+
+pub(super) fn elu(x: Value, given: &Coefficients) -> Formula {
+    select(less(x, 0.0), given.alpha(1.0) * expm1(x), x)
+}
+
+pub(super) fn selu(x: Value, given: &Coefficients) -> Formula {
+    let (alpha, gamma) = (given.alpha(1.673_263_2), given.beta(1.050_701));
+    gamma * select(less(0.0, x), x, alpha * expm1(x))
+}
+
+pub(super) fn gelu(x: Value, given: &Coefficients) -> Formula {
+    match given.approximation {
+        Approximation::None => x * 0.5 * (unary(Unary::Erf, x * FRAC_1_SQRT_2) + 1.0),
+        // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+        Approximation::Tanh => {
+            let slope = SQRT_2 * FRAC_2_SQRT_PI;
+            x * sigmoid(x * (x * x * (0.044715 * slope) + slope))
+        }
+    }
+}
+
+pub(super) fn hard_sigmoid(x: Value, given: &Coefficients) -> Formula {
+    clamp(x * given.alpha(0.2) + given.beta(0.5), 0.0, 1.0)
+}
+
+pub(super) fn hard_swish(x: Value, _: &Coefficients) -> Formula {
+    // Adding first is exact near -3, where the result is small.
+    x * clamp((x + 3.0) / 6.0, 0.0, 1.0)
+}
+
+pub(super) fn leaky_relu(x: Value, given: &Coefficients) -> Formula {
+    select(less(x, 0.0), given.alpha(0.01) * x, x)
+}
+
+pub(super) fn mish(x: Value, _: &Coefficients) -> Formula {
+    // tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2), and from 20 on it is 1 even in f64.
+    let e = exp(min(x, 20.0));
+    let n = e.clone() * (e + 2.0);
+    x * (n.clone() / (n + 2.0))
+}
+
+pub(super) fn shrink(x: Value, given: &Coefficients) -> Formula {
+    let (threshold, bias) = (given.alpha(0.5), given.beta(0.0));
+    select(less(x, -threshold), x + bias, select(less(threshold, x), x - bias, 0.0))
+}
+
+pub(super) fn softplus(x: Value, _: &Coefficients) -> Formula {
+    max(x, 0.0) + log1p(exp(-abs(x)))
+}
+
+pub(super) fn softsign(x: Value, _: &Coefficients) -> Formula {
+    x / (abs(x) + 1.0)
+}
+
+pub(super) fn swish(x: Value, given: &Coefficients) -> Formula {
+    match given.alpha(1.0) {
+        1.0 => x * sigmoid(x),
+        alpha => x * sigmoid(alpha * x),
+    }
+}
+
+pub(super) fn thresholded_relu(x: Value, given: &Coefficients) -> Formula {
+    select(less(given.alpha(1.0), x), x, 0.0)
+}

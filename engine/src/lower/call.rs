@@ -1,0 +1,168 @@
+//! One node with its operands, and checked access to its attributes.
+
+use std::ops::Deref;
+use std::str::FromStr;
+
+use itertools::Itertools;
+use tensorproof_ir::limits::{MAX_NODES, MAX_RANK};
+use tensorproof_ir::{DType, Error, Node, TensorType, invalid, require};
+
+use crate::build::{Builder, Built, Formula};
+use crate::program::{Dims, Value};
+
+pub(super) struct Call<'a> {
+    pub node: &'a Node,
+    pub opset: u32,
+    pub inputs: &'a [Option<Value>],
+}
+
+impl Deref for Call<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.node
+    }
+}
+
+impl Call<'_> {
+    /// An input that the op's signature requires.
+    pub(super) fn input(&self, position: usize) -> Value {
+        self.optional(position).expect("the signature has been checked")
+    }
+
+    /// The first `N` inputs, which the signature requires.
+    pub(super) fn required<const N: usize>(&self) -> [Value; N] {
+        std::array::from_fn(|position| self.input(position))
+    }
+
+    pub(super) fn optional(&self, position: usize) -> Option<Value> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    /// The inputs of an op that takes any number.
+    pub(super) fn all(&self) -> Vec<Value> {
+        self.inputs.iter().copied().flatten().collect()
+    }
+
+    /// Whether the node names any output from `position` on.
+    pub(super) fn wants_from(&self, position: usize) -> bool {
+        self.outputs.iter().skip(position).any(|name| !name.is_empty())
+    }
+
+    /// Computes `result`, and rounds it to the type of the first input.
+    pub(super) fn finish(&self, b: &mut Builder, result: impl Into<Formula>) -> Built {
+        let result = b.compute(result)?;
+        b.cast(result, b.dtype(self.input(0)))
+    }
+
+    /// Whether a flag that is off by default is on.
+    pub(super) fn is_set(&self, name: &str) -> bool {
+        self.flag(name).unwrap_or(false)
+    }
+
+    pub(super) fn real(&self, name: &str, default: f32) -> f64 {
+        self.float(name).unwrap_or(default).into()
+    }
+
+    /// An attribute that names one of `T`'s variants.
+    pub(super) fn choice<T: FromStr>(&self, name: &str) -> Built<Option<T>> {
+        let parse = |text: &str| text.parse().map_err(|_| invalid!("'{name}' cannot be '{text}'"));
+        Ok(self.string(name).map(parse).transpose()?)
+    }
+
+    /// An attribute that counts something, and is at least 1.
+    pub(super) fn positive(&self, name: &str, default: Option<usize>) -> Built<usize> {
+        match self.int(name) {
+            Some(count) => bounded(name, count, 1),
+            None => Ok(default.ok_or_else(|| invalid!("attribute '{name}' is missing"))?),
+        }
+    }
+
+    /// The `axis` attribute, as one of the axes of `x`.
+    pub(super) fn axis(&self, b: &Builder, x: Value, default: i64) -> Built<usize> {
+        axis_of(self.int("axis").unwrap_or(default), b.rank(x))
+    }
+
+    /// A list that is the attribute `name` in older opsets and an input in newer ones.
+    pub(super) fn list(
+        &self,
+        b: &mut Builder,
+        name: &str,
+        position: usize,
+    ) -> Built<Option<Vec<i64>>> {
+        let Some(list) = self.optional(position) else {
+            return Ok(self.ints(name).map(<[i64]>::to_vec));
+        };
+        let [len] = b.sizes(list, name)?;
+        Error::check_limit("the length of a list", len as u128, MAX_NODES as u64)?;
+        b.known_integers(list).map(Some)
+    }
+
+    /// A [`Call::list`] that the signature requires.
+    pub(super) fn required_list(
+        &self,
+        b: &mut Builder,
+        name: &str,
+        position: usize,
+    ) -> Built<Vec<i64>> {
+        Ok(self.list(b, name, position)?.unwrap_or_default())
+    }
+
+    /// An attribute that names a float type to compute in.
+    pub(super) fn precision(&self, name: &str) -> Built<Option<DType>> {
+        let dtype = self.dtype(name)?;
+        if let Some(dtype) = dtype {
+            require!(dtype.is_float() && dtype.bits() >= 16, "'{name}' cannot be {dtype}");
+        }
+        Ok(dtype)
+    }
+}
+
+/// `x` with rank 0. A vector of one element will do, as it does for other runtimes.
+pub(super) fn scalar_of(b: &mut Builder, x: Value, name: &str) -> Built {
+    require!(matches!(b.shape(x), [] | [1]), "{name} must be a scalar, not {:?}", b.shape(x));
+    b.reshape(x, &[])
+}
+
+/// The integer in the scalar `x`, for a node whose result's shape depends on it.
+pub(super) fn known_integer(b: &mut Builder, x: Value, name: &str) -> Built<i64> {
+    scalar_of(b, x, name)?;
+    Ok(b.known_integers(x)?[0])
+}
+
+/// A count of at least `least`, and small enough that products of two such cannot overflow.
+pub(super) fn bounded(name: &str, count: i64, least: i64) -> Built<usize> {
+    require!(count >= least, "'{name}' must be at least {least}, not {count}");
+    Error::check_limit("a size in an attribute", count as u128, i32::MAX as u64)?;
+    Ok(count as usize)
+}
+
+pub(super) fn axis_of(axis: i64, rank: usize) -> Built<usize> {
+    let position = crate::program::position_of(axis, rank);
+    Ok(position.ok_or_else(|| invalid!("axis {axis} is out of range for rank {rank}"))?)
+}
+
+/// Distinct axes, in the order given.
+pub(super) fn axes_of(axes: &[i64], rank: usize) -> Built<Dims> {
+    let positions = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Built<Dims>>()?;
+    require!(positions.iter().all_unique(), "axes {axes:?} name one axis twice");
+    Ok(positions)
+}
+
+/// [`axes_of`], or every axis.
+pub(super) fn axes_or_all(axes: Option<&[i64]>, rank: usize) -> Built<Dims> {
+    axes.map_or_else(|| Ok((0..rank).collect()), |axes| axes_of(axes, rank))
+}
+
+pub(super) fn check_rank(rank: usize) -> Built<()> {
+    Ok(Error::check_limit("a tensor's rank", rank as u128, MAX_RANK as u64)?)
+}
+
+/// A list of sizes as a shape within the limits.
+pub(super) fn shape_of(sizes: &[i64]) -> Built<Dims> {
+    check_rank(sizes.len())?;
+    require!(sizes.iter().all(|&size| size >= 0), "{sizes:?} has a negative size");
+    let shape: Dims = sizes.iter().map(|&size| size as usize).collect();
+    TensorType::check_size(&shape)?;
+    Ok(shape)
+}

@@ -1,0 +1,90 @@
+//! Ops that make a tensor from a pattern.
+
+use smallvec::smallvec;
+use tensorproof_ir::{DType, require};
+
+use super::call::{Call, scalar_of, shape_of};
+use crate::build::formula::{cast, equal, less_or_equal, select};
+use crate::build::{Builder, Built, Formula};
+use crate::program::{Value, View};
+
+pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
+    let shape = shape_of(&call.required_list(b, "the shape", 0)?)?;
+    let Some(value) = call.tensor("value") else { return b.full(DType::F32, &shape, 0.0) };
+    require!(value.count() == 1, "'value' must have one element, not be {}", value.ty());
+    let value = b.constant(value.clone());
+    let value = b.reshape(value, &[])?;
+    b.broadcast(value, &shape)
+}
+
+pub(super) fn range(b: &mut Builder, call: &Call) -> Built {
+    let [start, limit, delta] = call.required();
+    let bounds =
+        [scalar_of(b, start, "start")?, scalar_of(b, limit, "limit")?, scalar_of(b, delta, "delta")?];
+    let dtype = match b.dtype(start) {
+        DType::F16 | DType::BF16 if call.precision("stash_type")? == Some(DType::F64) => DType::F64,
+        DType::F16 | DType::BF16 => DType::F32,
+        dtype => dtype,
+    };
+    let len = if dtype.is_float() { real_steps(b, bounds)? } else { integer_steps(b, bounds)? };
+    let [start, _, delta] = bounds.map(|bound| cast(bound, dtype));
+    let steps = b.iota(len)?;
+    call.finish(b, cast(steps, dtype) * delta + start)
+}
+
+fn real_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
+    let [start, limit, delta] = bounds;
+    let [start, limit, delta] =
+        [b.known_reals(start)?[0], b.known_reals(limit)?[0], b.known_reals(delta)?[0]];
+    let steps = ((limit - start) / delta).ceil();
+    require!(delta != 0.0 && !steps.is_nan(), "cannot go from {start} to {limit} by {delta}");
+    Ok(steps as usize)
+}
+
+fn integer_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
+    let mut known = |bound| b.known_integers(bound).map(|numbers| i128::from(numbers[0]));
+    let [start, limit, delta] = [known(bounds[0])?, known(bounds[1])?, known(bounds[2])?];
+    require!(delta != 0, "cannot go from {start} to {limit} by 0");
+    let distance = ((limit - start) * delta.signum()).max(0) as u128;
+    Ok(distance.div_ceil(delta.unsigned_abs()) as usize)
+}
+
+pub(super) fn eye_like(b: &mut Builder, call: &Call) -> Built {
+    let x = call.input(0);
+    let (sizes, dtype) = (b.sizes(x, "the input")?, call.dtype("dtype")?.unwrap_or(b.dtype(x)));
+    by_diagonal(b, sizes, |diagonal| cast(equal(diagonal, call.int("k").unwrap_or(0)), dtype))
+}
+
+pub(super) fn trilu(b: &mut Builder, call: &Call) -> Built {
+    let x = call.input(0);
+    let shape = b.dims(x);
+    require!(shape.len() >= 2, "the input must hold matrices, not have shape {shape:?}");
+    let k = match call.optional(1) {
+        Some(k) => scalar_of(b, k, "k")?,
+        None => b.scalar(DType::I64, 0.0)?,
+    };
+    let is_upper = call.flag("upper").unwrap_or(true);
+    let kept = by_diagonal(b, [shape[shape.len() - 2], shape[shape.len() - 1]], |diagonal| {
+        if is_upper { less_or_equal(k, diagonal) } else { less_or_equal(diagonal, k) }
+    })?;
+    b.compute(select(kept, x, 0.0))
+}
+
+/// A matrix whose elements depend only on their column less their row. Each diagonal is computed
+/// and stored once. `element` may broadcast the vector of diagonals to more, leading, axes.
+pub(super) fn by_diagonal(
+    b: &mut Builder,
+    [rows, columns]: [usize; 2],
+    element: impl FnOnce(Value) -> Formula,
+) -> Built {
+    let positions = b.iota(rows + columns)?;
+    let diagonals = b.compute(positions - rows)?;
+    let diagonals = b.compute(element(diagonals))?;
+    let (mut shape, last) = (b.dims(diagonals), b.rank(diagonals) - 1);
+    shape[last] = rows;
+    shape.push(columns);
+    let mut view = View { start: smallvec![0; last], moves: (0..last).map(|a| (a, a, 1)).collect() };
+    view.start.push(rows);
+    view.moves.extend([(last, last, -1), (last + 1, last, 1)]);
+    b.view(diagonals, view, &shape)
+}

@@ -1,0 +1,224 @@
+//! Checks each ONNX op's operands, works out its result's shape, and spells it in primitives.
+//!
+//! An op made of several steps widens `f16` and `bf16` to `f32` first, and rounds once at the end.
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod call;
+mod cast;
+mod convolution;
+mod create;
+mod einsum;
+mod gather;
+mod loss;
+mod movement;
+mod normalization;
+mod pooling;
+mod product;
+mod quantize;
+mod ranking;
+mod recurrent;
+mod reduction;
+mod resize;
+mod scatter;
+mod shape;
+mod signature;
+mod window;
+
+use tensorproof_ir::{Node, Op, unsupported};
+
+use self::call::Call;
+use crate::build::{Builder, Built};
+use crate::program::{Binary, Rank, Scan, Unary, Value};
+
+/// The value of each of `node`'s outputs, but perhaps not of unnamed ones at the end. The node
+/// must come from a validated model.
+pub(crate) fn node(
+    builder: &mut Builder,
+    node: &Node,
+    opset: u32,
+    inputs: &[Option<Value>],
+) -> Built<Vec<Value>> {
+    let call = Call { node, opset, inputs };
+    signature::check_inputs(builder, &call)?;
+    let mut outputs = outputs(builder, &call)?;
+    outputs.truncate(node.outputs.len());
+    signature::check_outputs(builder, &call, &outputs)?;
+    Ok(outputs)
+}
+
+/// Arms that `return` give several outputs.
+fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
+    use arithmetic::{binary, unary};
+    let only = match call.op {
+        Op::Abs => unary(b, call, Unary::Abs),
+        Op::Acos => unary(b, call, Unary::Acos),
+        Op::Acosh => unary(b, call, Unary::Acosh),
+        Op::Asin => unary(b, call, Unary::Asin),
+        Op::Asinh => unary(b, call, Unary::Asinh),
+        Op::Atan => unary(b, call, Unary::Atan),
+        Op::Atanh => unary(b, call, Unary::Atanh),
+        Op::Ceil => unary(b, call, Unary::Ceil),
+        Op::Cos => unary(b, call, Unary::Cos),
+        Op::Cosh => unary(b, call, Unary::Cosh),
+        Op::Erf => unary(b, call, Unary::Erf),
+        Op::Exp => unary(b, call, Unary::Exp),
+        Op::Expm1 => unary(b, call, Unary::Expm1),
+        Op::Floor => unary(b, call, Unary::Floor),
+        Op::IsInf => arithmetic::is_inf(b, call),
+        Op::IsNaN => arithmetic::is_nan(b, call),
+        Op::Log => unary(b, call, Unary::Log),
+        Op::Log1p => unary(b, call, Unary::Log1p),
+        Op::Neg => unary(b, call, Unary::Neg),
+        Op::Reciprocal => b.compute(1.0 / call.input(0)),
+        Op::Round => unary(b, call, Unary::RoundEven),
+        Op::Sign => unary(b, call, Unary::Sign),
+        Op::Sin => unary(b, call, Unary::Sin),
+        Op::Sinh => unary(b, call, Unary::Sinh),
+        Op::Sqrt => unary(b, call, Unary::Sqrt),
+        Op::Tan => unary(b, call, Unary::Tan),
+        Op::Tanh => unary(b, call, Unary::Tanh),
+
+        Op::Add => binary(b, call, Binary::Add),
+        Op::Clip => arithmetic::clip(b, call),
+        Op::Div => binary(b, call, Binary::Div),
+        Op::Max => arithmetic::variadic(b, call, Binary::Max),
+        Op::Mean | Op::Sum => arithmetic::variadic(b, call, Binary::Add),
+        Op::Min => arithmetic::variadic(b, call, Binary::Min),
+        Op::Mod => arithmetic::modulo(b, call),
+        Op::Mul => binary(b, call, Binary::Mul),
+        Op::Pow => arithmetic::pow(b, call),
+        Op::Sub => binary(b, call, Binary::Sub),
+
+        Op::And | Op::BitwiseAnd => binary(b, call, Binary::And),
+        Op::BitShift => arithmetic::bit_shift(b, call),
+        Op::Equal => binary(b, call, Binary::Equal),
+        Op::Greater => arithmetic::swapped(b, call, Binary::Less),
+        Op::GreaterOrEqual => arithmetic::swapped(b, call, Binary::LessOrEqual),
+        Op::Less => binary(b, call, Binary::Less),
+        Op::LessOrEqual => binary(b, call, Binary::LessOrEqual),
+        Op::Not | Op::BitwiseNot => unary(b, call, Unary::Not),
+        Op::Or | Op::BitwiseOr => binary(b, call, Binary::Or),
+        Op::Where => arithmetic::choose(b, call),
+        Op::Xor | Op::BitwiseXor => binary(b, call, Binary::Xor),
+
+        Op::Celu => activation::apply(b, call, activation::celu),
+        Op::Elu => activation::apply(b, call, activation::elu),
+        Op::GeGLU => activation::gated(b, call, activation::gelu),
+        Op::Gelu => activation::apply(b, call, activation::gelu),
+        Op::HardSigmoid => activation::apply(b, call, activation::hard_sigmoid),
+        Op::HardSwish => activation::apply(b, call, activation::hard_swish),
+        Op::LeakyRelu => activation::apply(b, call, activation::leaky_relu),
+        Op::Mish => activation::apply(b, call, activation::mish),
+        Op::PRelu => activation::prelu(b, call),
+        Op::Relu => activation::relu(b, call),
+        Op::Selu => activation::apply(b, call, activation::selu),
+        Op::Shrink => activation::apply(b, call, activation::shrink),
+        Op::Sigmoid => unary(b, call, Unary::Sigmoid),
+        Op::Softplus => activation::apply(b, call, activation::softplus),
+        Op::Softsign => activation::apply(b, call, activation::softsign),
+        Op::SwiGLU => activation::gated(b, call, activation::swish),
+        Op::Swish => activation::apply(b, call, activation::swish),
+        Op::ThresholdedRelu => activation::apply(b, call, activation::thresholded_relu),
+
+        Op::BitCast => cast::bit_cast(b, call),
+        Op::Cast | Op::CastLike => cast::cast(b, call),
+
+        Op::ArgMax => ranking::arg(b, call, Rank::Greatest),
+        Op::ArgMin => ranking::arg(b, call, Rank::Least),
+        Op::CumProd => reduction::cumulative(b, call, Scan::Product),
+        Op::CumSum => reduction::cumulative(b, call, Scan::Sum),
+        Op::LogCumSumExp => reduction::cumulative(b, call, Scan::LogSumExp),
+        Op::ReduceL1 => reduction::reduce(b, call, reduction::l1),
+        Op::ReduceL2 => reduction::reduce(b, call, reduction::l2),
+        Op::ReduceLogSum => reduction::reduce(b, call, reduction::log_sum),
+        Op::ReduceLogSumExp => reduction::reduce(b, call, reduction::log_sum_exp),
+        Op::ReduceMax => reduction::reduce(b, call, reduction::greatest),
+        Op::ReduceMean => reduction::reduce(b, call, reduction::mean),
+        Op::ReduceMin => reduction::reduce(b, call, reduction::least),
+        Op::ReduceProd => reduction::reduce(b, call, reduction::product),
+        Op::ReduceSum => reduction::reduce(b, call, reduction::sum),
+        Op::ReduceSumSquare => reduction::reduce(b, call, reduction::sum_square),
+        Op::TopK => return ranking::top_k(b, call),
+
+        Op::Hardmax | Op::LogSoftmax | Op::Softmax => loss::softmax(b, call),
+        Op::NegativeLogLikelihoodLoss => loss::negative_log_likelihood(b, call),
+        Op::SoftmaxCrossEntropyLoss => return loss::cross_entropy(b, call),
+
+        Op::BatchNormalization => return normalization::batch(b, call),
+        Op::GroupNormalization | Op::InstanceNormalization => normalization::group(b, call),
+        Op::LRN => normalization::local_response(b, call),
+        Op::LayerNormalization => return normalization::layer(b, call),
+        Op::LpNormalization => normalization::lp(b, call),
+        Op::MeanVarianceNormalization => normalization::mean_variance(b, call),
+        Op::RMSNormalization => normalization::root_mean_square(b, call),
+
+        Op::Attention => return attention::attention(b, call),
+        Op::Einsum => einsum::einsum(b, call),
+        Op::Gemm => product::gemm(b, call),
+        Op::GroupedMatMul => product::grouped(b, call),
+        Op::MatMul => product::matmul(b, call),
+        Op::RotaryEmbedding => attention::rotary_embedding(b, call),
+
+        Op::GRU | Op::LSTM | Op::RNN => return recurrent::layer(b, call),
+
+        Op::AveragePool => pooling::average(b, call),
+        Op::CausalConvWithState => return convolution::causal(b, call),
+        Op::Conv => convolution::conv(b, call),
+        Op::ConvTranspose => convolution::transposed(b, call),
+        Op::GlobalAveragePool => pooling::global(b, call, reduction::mean),
+        Op::GlobalLpPool => pooling::global_lp(b, call),
+        Op::GlobalMaxPool => pooling::global(b, call, reduction::greatest),
+        Op::LpPool => pooling::lp(b, call),
+        Op::MaxPool => return pooling::max(b, call),
+        Op::MaxUnpool => pooling::unpool(b, call),
+        Op::Resize | Op::Upsample => resize::resize(b, call),
+
+        Op::CenterCropPad => movement::center_crop_pad(b, call),
+        Op::Concat => movement::concat(b, call),
+        Op::DepthToSpace => shape::depth_to_space(b, call),
+        Op::Dropout => return movement::dropout(b, call),
+        Op::Expand => shape::expand(b, call),
+        Op::Flatten => shape::flatten(b, call),
+        Op::Identity => movement::unchanged(b, call.input(0)),
+        Op::Pad => movement::pad(b, call),
+        Op::Reshape => shape::reshape(b, call),
+        Op::ReverseSequence => gather::reverse_sequence(b, call),
+        Op::Shape => shape::shape(b, call),
+        Op::Size => shape::size(b, call),
+        Op::Slice => movement::slice(b, call),
+        Op::SpaceToDepth => shape::space_to_depth(b, call),
+        Op::Split => return movement::split(b, call),
+        Op::Squeeze => shape::squeeze(b, call),
+        Op::Tile => shape::tile(b, call),
+        Op::Transpose => shape::transpose(b, call),
+        Op::Trilu => create::trilu(b, call),
+        Op::Unsqueeze => shape::unsqueeze(b, call),
+
+        Op::Compress => gather::compress(b, call),
+        Op::Gather => gather::gather(b, call),
+        Op::GatherElements => gather::elements(b, call),
+        Op::GatherND => gather::tuples(b, call),
+        Op::NonZero => b.non_zero(call.input(0)),
+        Op::OneHot => scatter::one_hot(b, call),
+        Op::Scatter | Op::ScatterElements => scatter::elements(b, call),
+        Op::ScatterND => scatter::tuples(b, call),
+        Op::TensorScatter => scatter::cache(b, call),
+
+        Op::ConstantOfShape => create::constant_of_shape(b, call),
+        Op::EyeLike => create::eye_like(b, call),
+        Op::Range => create::range(b, call),
+
+        Op::ConvInteger => quantize::conv_integer(b, call),
+        Op::DequantizeLinear => quantize::dequantize(b, call),
+        Op::DynamicQuantizeLinear => return quantize::dynamic(b, call),
+        Op::MatMulInteger => quantize::matmul_integer(b, call),
+        Op::QLinearConv => quantize::linear_conv(b, call),
+        Op::QLinearMatMul => quantize::linear_matmul(b, call),
+        Op::QuantizeLinear => quantize::quantize(b, call),
+
+        Op::Constant | Op::If => Err(unsupported!("lowering it outside a session").into()),
+    };
+    Ok(vec![only?])
+}

@@ -1,0 +1,78 @@
+//! Matrix products.
+
+use tensorproof_ir::{DType, require};
+
+use super::call::Call;
+use crate::build::formula::cast;
+use crate::build::{Builder, Built};
+use crate::program::Value;
+
+pub(super) fn matmul(b: &mut Builder, call: &Call) -> Built {
+    let product = b.matmul(call.input(0), call.input(1))?;
+    call.finish(b, product)
+}
+
+pub(super) fn gemm(b: &mut Builder, call: &Call) -> Built {
+    let [mut left, mut right] = call.required();
+    b.sizes::<2>(right, "B")?;
+    if call.opset < 29 {
+        b.sizes::<2>(left, "A")?;
+    }
+    if let (true, rank @ 2..) = (call.is_set("transA"), b.rank(left)) {
+        left = b.swap_axes(left, rank - 2, rank - 1)?;
+    }
+    if call.is_set("transB") {
+        right = b.swap_axes(right, 0, 1)?;
+    }
+    let product = b.matmul(left, right)?;
+    let (alpha, beta) = (call.real("alpha", 1.0), call.real("beta", 1.0));
+    // Integers stay exact unless a factor is one that their type may not hold.
+    let is_small_count = |factor: f64| f64::from(factor as u16) == factor;
+    let dtype = match b.dtype(product) {
+        dtype if dtype.is_float() || is_small_count(alpha) && is_small_count(beta) => dtype,
+        _ => DType::F64,
+    };
+    let scaled = |b: &mut Builder, x: Value, factor: f64| match factor {
+        1.0 => b.cast(x, dtype),
+        _ => b.compute(cast(x, dtype) * factor),
+    };
+    let mut y = scaled(b, product, alpha)?;
+    if let Some(addend) = call.optional(2) {
+        let addend = scaled(b, addend, beta)?;
+        let addend = b.broadcast(addend, &b.dims(y))?;
+        if beta != 0.0 {
+            y = b.compute(y + addend)?;
+        }
+    }
+    call.finish(b, y)
+}
+
+pub(super) fn grouped(b: &mut Builder, call: &Call) -> Built {
+    let [x, mut weights, chosen] = call.required();
+    b.sizes::<3>(weights, "the weights")?;
+    if call.is_set("transB") {
+        weights = b.swap_axes(weights, 1, 2)?;
+    }
+    let ([rows, _], [groups, _, columns]) = (b.sizes(x, "the input")?, b.sizes(weights, "weights")?);
+    let [chosen_rows, choices] = b.sizes(chosen, "the group indices")?;
+    require!(chosen_rows == rows, "{chosen_rows} rows of group indices do not fit {rows} of input");
+    let chosen = b.checked_indices(chosen, groups)?;
+
+    let mut y = if rows * choices < groups {
+        let matrices = b.take(weights, 0, chosen)?;
+        let vectors = b.regroup(x, 0..1, &[rows, 1, 1])?;
+        let products = b.matmul(vectors, matrices)?;
+        b.squeeze(products, &[2])?
+    } else {
+        // With this many rows it is cheaper to multiply by every group than to copy their weights.
+        let products = b.matmul(x, weights)?;
+        let (products, chosen) = (b.swap_axes(products, 0, 1)?, b.unsqueeze(chosen, 2)?);
+        b.take_along(products, 1, chosen)?
+    };
+    if let Some(biases) = call.optional(3) {
+        b.require_shape(biases, "the bias", &[groups, columns])?;
+        let bias = b.take(biases, 0, chosen)?;
+        y = b.compute(y + cast(bias, b.dtype(y)))?;
+    }
+    call.finish(b, y)
+}
