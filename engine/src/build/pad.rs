@@ -1,7 +1,7 @@
 //! Padding and cropping.
 
 use strum::EnumString;
-use tensorproof_ir::{TensorType, require};
+use tensorproof_ir::{TensorType, invalid, require};
 
 use super::formula::min;
 use super::{Builder, Built, resized};
@@ -39,7 +39,7 @@ impl Builder<'_> {
         }
         if self.count(x) == 0 {
             let Border::Constant(fill) = border else {
-                return Err(tensorproof_ir::invalid!("there is no element to pad with").into());
+                return Err(invalid!("there is no element to pad with").into());
             };
             return self.broadcast(fill, &shape);
         }
@@ -50,13 +50,7 @@ impl Builder<'_> {
     }
 
     /// Pads only `axis`, with copies of the scalar `fill`.
-    pub(crate) fn pad_with(
-        &mut self,
-        x: Value,
-        axis: usize,
-        pads: [usize; 2],
-        fill: f64,
-    ) -> Built {
+    pub(crate) fn pad_with(&mut self, x: Value, axis: usize, pads: [usize; 2], fill: f64) -> Built {
         let fill = self.scalar(self.dtype(x), fill)?;
         self.pad_axis(x, axis, pads, Border::Constant(fill))
     }

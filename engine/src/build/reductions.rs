@@ -39,7 +39,13 @@ impl Builder<'_> {
     }
 
     /// See [`Primitive::Normalize`].
-    pub(crate) fn normalize(&mut self, x: Value, axis: usize, centred: bool, epsilon: f64) -> Built {
+    pub(crate) fn normalize(
+        &mut self,
+        x: Value,
+        axis: usize,
+        centred: bool,
+        epsilon: f64,
+    ) -> Built {
         let x = self.widen(x)?;
         let primitive = Primitive::Normalize { axis, centred, epsilon: epsilon.to_bits() };
         self.push(primitive, &[x], self.dtype(x), &self.dims(x))

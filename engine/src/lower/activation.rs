@@ -6,7 +6,9 @@ use strum::EnumString;
 use tensorproof_ir::DType;
 
 use super::call::Call;
-use crate::build::formula::{abs, clamp, exp, expm1, less, log1p, max, min, select, sigmoid, unary};
+use crate::build::formula::{
+    abs, clamp, exp, expm1, less, log1p, max, min, select, sigmoid, unary,
+};
 use crate::build::{Builder, Built, Formula};
 use crate::program::{Unary, Value};
 

@@ -79,7 +79,8 @@ pub(super) fn clip(b: &mut Builder, call: &Call) -> Built {
             (None, Some(bound)) => b.scalar(b.dtype(x), bound.into())?,
             (None, None) => continue,
         };
-        clipped = b.compute(if name == "min" { max(clipped, bound) } else { min(clipped, bound) })?;
+        clipped =
+            b.compute(if name == "min" { max(clipped, bound) } else { min(clipped, bound) })?;
     }
     Ok(clipped)
 }

@@ -89,7 +89,10 @@ impl Heads {
             (b.sizes(queries, "Q")?, b.sizes(keys, "K")?);
         b.require_shape(keys, "K, by heads,", &[batch, shared, length, depth])?;
         b.require_shape(values, "V, by heads,", &[batch, shared, length, b.shape(values)[3]])?;
-        require!(heads.is_multiple_of(shared), "{heads} query heads cannot share {shared} key heads");
+        require!(
+            heads.is_multiple_of(shared),
+            "{heads} query heads cannot share {shared} key heads"
+        );
 
         let mut past = 0;
         if call.optional(4).or(call.optional(5)).is_some() {
@@ -149,7 +152,8 @@ fn bias(b: &mut Builder, call: &Call, shape: [usize; 4], past: usize) -> Built<O
 
     if let Some(mask) = call.optional(3) {
         let is_bool = b.dtype(mask) == DType::Bool;
-        let mut mask = b.compute(if is_bool { only_where(mask.into()) } else { cast(mask, dtype) })?;
+        let mut mask =
+            b.compute(if is_bool { only_where(mask.into()) } else { cast(mask, dtype) })?;
         if let Some(&covered) = b.shape(mask).last()
             && covered < total
             && call.opset >= 24

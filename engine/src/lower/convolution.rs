@@ -94,7 +94,8 @@ pub(super) fn causal(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Swish,
     }
     let [x, weights] = call.required();
-    let ([batch, channels, length], [_, _, size]) = (b.sizes(x, "input")?, b.sizes(weights, "weight")?);
+    let ([batch, channels, length], [_, _, size]) =
+        (b.sizes(x, "input")?, b.sizes(weights, "weight")?);
     b.require_shape(weights, "weight", &[channels, 1, size])?;
     let dilation = call.positive("dilation", Some(1))?;
     let history = (bounded("the kernel's size", size as i64, 1)? - 1) * dilation;

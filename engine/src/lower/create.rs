@@ -19,8 +19,11 @@ pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
 
 pub(super) fn range(b: &mut Builder, call: &Call) -> Built {
     let [start, limit, delta] = call.required();
-    let bounds =
-        [scalar_of(b, start, "start")?, scalar_of(b, limit, "limit")?, scalar_of(b, delta, "delta")?];
+    let bounds = [
+        scalar_of(b, start, "start")?,
+        scalar_of(b, limit, "limit")?,
+        scalar_of(b, delta, "delta")?,
+    ];
     let dtype = match b.dtype(start) {
         DType::F16 | DType::BF16 if call.precision("stash_type")? == Some(DType::F64) => DType::F64,
         DType::F16 | DType::BF16 => DType::F32,
@@ -83,7 +86,8 @@ pub(super) fn by_diagonal(
     let (mut shape, last) = (b.dims(diagonals), b.rank(diagonals) - 1);
     shape[last] = rows;
     shape.push(columns);
-    let mut view = View { start: smallvec![0; last], moves: (0..last).map(|a| (a, a, 1)).collect() };
+    let mut view =
+        View { start: smallvec![0; last], moves: (0..last).map(|a| (a, a, 1)).collect() };
     view.start.push(rows);
     view.moves.extend([(last, last, -1), (last + 1, last, 1)]);
     b.view(diagonals, view, &shape)

@@ -52,7 +52,12 @@ pub(super) fn einsum(b: &mut Builder, call: &Call) -> Built {
         Some(term) => parse(term, sizes.keys().filter(is_dots).count())?,
         None => {
             let uses = inputs.iter().flatten().counts();
-            sizes.keys().filter(|label| is_dots(label) || uses[label] == 1).copied().sorted().collect()
+            sizes
+                .keys()
+                .filter(|label| is_dots(label) || uses[label] == 1)
+                .copied()
+                .sorted()
+                .collect()
         }
     };
     require!(
@@ -78,7 +83,12 @@ fn parse(term: &str, dots: usize) -> Built<Vec<Label>> {
     let is_letters = before.chars().chain(after.chars()).all(|symbol| symbol.is_ascii_alphabetic());
     require!(is_letters, "term '{term}' must be letters with at most one '...'");
     let dots = (0..dots).rev().map(|distance| Label::Dots(std::cmp::Reverse(distance)));
-    Ok(before.chars().map(Label::Letter).chain(dots).chain(after.chars().map(Label::Letter)).collect())
+    Ok(before
+        .chars()
+        .map(Label::Letter)
+        .chain(dots)
+        .chain(after.chars().map(Label::Letter))
+        .collect())
 }
 
 /// `value` with one axis for each distinct label, broadcast to that label's size.
@@ -108,7 +118,10 @@ impl Operand {
 
     /// Taking the closest operand next keeps outer products out of the way.
     fn closeness(&self, other: &Operand) -> (usize, std::cmp::Reverse<Value>) {
-        (other.labels.iter().filter(|label| self.has(label)).count(), std::cmp::Reverse(other.value))
+        (
+            other.labels.iter().filter(|label| self.has(label)).count(),
+            std::cmp::Reverse(other.value),
+        )
     }
 
     /// Sums over the labels that are not wanted.

@@ -60,7 +60,8 @@ pub(super) fn reverse_sequence(b: &mut Builder, call: &Call) -> Built {
     b.require_shape(lengths, "sequence_lens", &[shape[batch]])?;
 
     let (lengths, times) = (b.checked_indices(lengths, shape[time] + 1)?, b.iota(shape[time])?);
-    let (lengths, times) = (b.align(lengths, batch, shape.len())?, b.align(times, time, shape.len())?);
+    let (lengths, times) =
+        (b.align(lengths, batch, shape.len())?, b.align(times, time, shape.len())?);
     let sources = b.compute(select(less(times, lengths), lengths - times - 1.0, times))?;
     b.take_along(x, time, sources)
 }

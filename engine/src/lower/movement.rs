@@ -103,7 +103,11 @@ pub(super) fn pad(b: &mut Builder, call: &Call) -> Built {
         _ => call.choice("mode")?.unwrap_or(Border::Edge),
     };
     require!(border != Border::Wrap || call.opset >= 19, "'mode' cannot be 'wrap' before opset 19");
-    if amounts.iter().all(|&amount| amount == 0) { unchanged(b, x) } else { b.pad(x, &pads, border) }
+    if amounts.iter().all(|&amount| amount == 0) {
+        unchanged(b, x)
+    } else {
+        b.pad(x, &pads, border)
+    }
 }
 
 pub(super) fn center_crop_pad(b: &mut Builder, call: &Call) -> Built {

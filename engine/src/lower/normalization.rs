@@ -36,7 +36,8 @@ fn spread(b: &mut Builder, parameter: Value, x: Value) -> Built {
 pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let x = stashed(b, call)?;
     let axis = call.axis(b, x, -1)?;
-    let (normal, scale) = (b.normalize(x, axis, true, epsilon(call))?, spread(b, call.input(1), x)?);
+    let (normal, scale) =
+        (b.normalize(x, axis, true, epsilon(call))?, spread(b, call.input(1), x)?);
     let mut y = b.compute(normal * scale)?;
     if let Some(bias) = call.optional(2) {
         let bias = spread(b, bias, x)?;

@@ -53,7 +53,8 @@ pub(super) fn grouped(b: &mut Builder, call: &Call) -> Built {
     if call.is_set("transB") {
         weights = b.swap_axes(weights, 1, 2)?;
     }
-    let ([rows, _], [groups, _, columns]) = (b.sizes(x, "the input")?, b.sizes(weights, "weights")?);
+    let ([rows, _], [groups, _, columns]) =
+        (b.sizes(x, "the input")?, b.sizes(weights, "weights")?);
     let [chosen_rows, choices] = b.sizes(chosen, "the group indices")?;
     require!(chosen_rows == rows, "{chosen_rows} rows of group indices do not fit {rows} of input");
     let chosen = b.checked_indices(chosen, groups)?;

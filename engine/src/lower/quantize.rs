@@ -1,18 +1,18 @@
 //! Quantisation, and products of quantised tensors.
 
-use tensorproof_ir::{DType, require};
+use tensorproof_ir::{DType, invalid, require};
 
 use super::call::{Call, scalar_of};
 use super::cast::rounding;
 use super::convolution::{add_bias, correlate};
-use crate::build::formula::{cast, equal, max, min, round_even, select};
+use crate::build::formula::{cast, clamp, equal, max, min, round_even, select};
 use crate::build::{Builder, Built, Formula, resized};
 use crate::program::{Dims, Reduction, Value};
 
 pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
     let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
         (Some(asked), Some(zero)) if asked != zero => {
-            return Err(tensorproof_ir::invalid!("'output_dtype' is {asked}, but the zero point is {zero}").into());
+            return Err(invalid!("'output_dtype' is {asked}, but the zero point is {zero}").into());
         }
         (asked, zero) => asked.or(zero).unwrap_or(DType::U8),
     };
@@ -42,6 +42,12 @@ fn store(
     // Adding zero to a float would change -0, whether or not the zero is a constant.
     if let Some(zero) = if dtype.is_float() { zero } else { unless_zero(b, zero)? } {
         y = b.compute(y + cast(zero, b.dtype(y)))?;
+    }
+    // A cast saturates only to whole bytes.
+    if dtype.is_integer() && dtype.is_packed() {
+        let levels = f64::from(1 << dtype.bits());
+        let lowest = if dtype.is_signed_integer() { -levels / 2.0 } else { 0.0 };
+        y = b.compute(clamp(y, lowest, lowest + levels - 1.0))?;
     }
     b.cast_with(y, dtype, rounding(call, dtype)?)
 }
@@ -146,7 +152,11 @@ impl Side {
             (_, 0 | 1) if b.count(parameter) == 1 => return b.reshape(parameter, &[]),
             (Side::Image, _) => return scalar_of(b, parameter, "the input's scale or zero point"),
             (Side::Filters, _) => {
-                b.require_shape(parameter, "the weights' scale or zero point", &shape[..rank.min(1)])?;
+                b.require_shape(
+                    parameter,
+                    "the weights' scale or zero point",
+                    &shape[..rank.min(1)],
+                )?;
                 return b.align(parameter, 0, rank);
             }
             (Side::Rows, 1) => (b.unsqueeze(parameter, 1)?, 0),
@@ -215,6 +225,7 @@ pub(super) fn linear_conv(b: &mut Builder, call: &Call) -> Built {
 fn requantize(b: &mut Builder, call: &Call, sums: Value, scales: [Value; 2]) -> Built {
     let scale = scalar_of(b, call.input(6), "y_scale")?;
     let zero = scalar_of(b, call.input(7), "y_zero_point")?;
-    let [sums, left, right, scale] = [sums, scales[0], scales[1], scale].map(|x| cast(x, DType::F32));
+    let [sums, left, right, scale] =
+        [sums, scales[0], scales[1], scale].map(|x| cast(x, DType::F32));
     store(b, call, sums * (left * right / scale), Some(zero), b.dtype(zero))
 }

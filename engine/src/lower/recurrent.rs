@@ -40,7 +40,8 @@ fn functions(call: &Call, defaults: &[&str], directions: usize) -> Built<Vec<Fun
     let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
         .map(|name| call.floats(name).unwrap_or_default().iter().copied());
     let function = |name: &str| {
-        let (formula, takes): (fn(Value, &Coefficients) -> Formula, _) = match &*name.to_lowercase() {
+        let (formula, takes): (fn(Value, &Coefficients) -> Formula, _) = match &*name.to_lowercase()
+        {
             "relu" => (|x, _| max(x, 0.0), 0),
             "tanh" => (|x, _| tanh(x), 0),
             "sigmoid" => (|x, _| sigmoid(x), 0),
@@ -85,7 +86,8 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let hidden = call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2]))?;
     b.require_shape(input_weights, "W", &[directions, gates * hidden, features])?;
     b.require_shape(recurrence, "R", &[directions, gates * hidden, hidden])?;
-    let state_shape = if layout == 0 { [directions, batch, hidden] } else { [batch, directions, hidden] };
+    let state_shape =
+        if layout == 0 { [directions, batch, hidden] } else { [batch, directions, hidden] };
     let optional: [(&str, &[usize]); 5] = [
         ("B", &[directions, 2 * gates * hidden]),
         ("sequence_lens", &[batch]),
@@ -273,8 +275,11 @@ impl<'a> Cell<'a> {
             self.activate(b, 0, sum)
         };
         let admit = gate(b, 0, cell)?;
-        let keep =
-            if self.call.is_set("input_forget") { b.compute(1.0 - admit)? } else { gate(b, 2, cell)? };
+        let keep = if self.call.is_set("input_forget") {
+            b.compute(1.0 - admit)?
+        } else {
+            gate(b, 2, cell)?
+        };
         let candidate = self.gate(b, sums, 3)?;
         let candidate = self.activate(b, 1, candidate)?;
         let cell = b.compute(keep * cell + admit * candidate)?;

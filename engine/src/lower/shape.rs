@@ -116,7 +116,10 @@ enum BlockOrder {
 pub(super) fn depth_to_space(b: &mut Builder, call: &Call) -> Built {
     let (x, block) = (call.input(0), call.positive("blocksize", None)?);
     let [batch, channels, height, width] = b.sizes(x, "the input")?;
-    require!(channels.is_multiple_of(block * block), "{channels} channels fill no blocks of {block}");
+    require!(
+        channels.is_multiple_of(block * block),
+        "{channels} channels fill no blocks of {block}"
+    );
     let depth = channels / (block * block);
     let (parts, order) = match call.choice("mode")?.unwrap_or_default() {
         BlockOrder::Dcr => ([block, block, depth], [0, 3, 4, 1, 5, 2]),

@@ -77,7 +77,8 @@ pub(super) fn axes(
         let positive = |&size: &usize| bounded("kernel_shape", size as i64, 1);
         kernel = weights[2..].iter().map(positive).collect::<Built<Dims>>()?;
     }
-    let (strides, dilations) = (sizes(call, "strides", rank, 1)?, sizes(call, "dilations", rank, 1)?);
+    let (strides, dilations) =
+        (sizes(call, "strides", rank, 1)?, sizes(call, "dilations", rank, 1)?);
     let pads = sizes(call, "pads", 2 * rank, 0)?;
     let auto_pad: AutoPad = call.choice("auto_pad")?.unwrap_or_default();
     require!(
@@ -115,7 +116,8 @@ impl Sliding {
                 continue;
             }
             let padded = axis.pads[0] + axis.input + axis.pads[1];
-            let room = padded as i128 - axis.span() + if rounds_up { axis.stride as i128 - 1 } else { 0 };
+            let room =
+                padded as i128 - axis.span() + if rounds_up { axis.stride as i128 - 1 } else { 0 };
             require!(room >= 0, "a window over {} positions does not fit in {padded}", axis.span());
             let last = room as usize / axis.stride;
             let starts_past_input = last * axis.stride >= axis.pads[0] + axis.input;

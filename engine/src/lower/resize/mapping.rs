@@ -82,7 +82,9 @@ impl Mapping {
         match self.transform {
             Transform::PytorchHalfPixel | Transform::AlignCorners if self.output == 1 => 0.0,
             Transform::HalfPixel | Transform::PytorchHalfPixel => unscaled(at + 0.5) - 0.5,
-            Transform::HalfPixelSymmetric => unscaled(at + 0.5 - output / 2.0) + (input - 1.0) / 2.0,
+            Transform::HalfPixelSymmetric => {
+                unscaled(at + 0.5 - output / 2.0) + (input - 1.0) / 2.0
+            }
             Transform::AlignCorners => at * (input - 1.0) / (output - 1.0),
             Transform::Asymmetric => unscaled(at),
             Transform::TfHalfPixelForNn => unscaled(at + 0.5),

@@ -57,7 +57,9 @@ pub(super) fn resize(b: &mut Builder, call: &Call) -> Built {
     for (axis, mapping) in shrinking.into_iter().chain(growing.into_iter().rev()) {
         y = match mode {
             Mode::Nearest => pick_nearest(b, y, axis, mapping, nearest)?,
-            _ => interpolate(b, y, axis, mapping, &Filter::new(call, mode == Mode::Cubic, mapping))?,
+            _ => {
+                interpolate(b, y, axis, mapping, &Filter::new(call, mode == Mode::Cubic, mapping))?
+            }
         };
     }
     for (axis, mapping) in mappings.iter().enumerate().filter(|(_, mapping)| mapping.crops()) {
@@ -79,7 +81,13 @@ fn is_early(call: &Call) -> bool {
     call.op == Op::Upsample || call.opset < 11
 }
 
-fn pick_nearest(b: &mut Builder, x: Value, axis: usize, mapping: &Mapping, nearest: Nearest) -> Built {
+fn pick_nearest(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    mapping: &Mapping,
+    nearest: Nearest,
+) -> Built {
     Error::check_limit("the size of a resized axis", mapping.output as u128, LARGEST_TABLE)?;
     let source = |at| mapping.clamp(nearest.round(mapping.source(at)));
     let sources = (0..mapping.output).map(source).collect_vec();
@@ -87,7 +95,13 @@ fn pick_nearest(b: &mut Builder, x: Value, axis: usize, mapping: &Mapping, neare
     b.take(x, axis, sources)
 }
 
-fn interpolate(b: &mut Builder, x: Value, axis: usize, mapping: &Mapping, filter: &Filter) -> Built {
+fn interpolate(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    mapping: &Mapping,
+    filter: &Filter,
+) -> Built {
     let shape = [mapping.output, filter.taps()];
     let entries = shape[0] as u128 * shape[1] as u128;
     Error::check_limit("the number of taps along a resized axis", entries, LARGEST_TABLE)?;
@@ -131,7 +145,8 @@ fn mappings(b: &mut Builder, call: &Call) -> Built<Vec<Mapping>> {
         (Some(scales), None) => {
             let least = if call.op == Op::Upsample { 1.0 } else { f64::MIN_POSITIVE };
             require!(
-                scales.len() == axes.len() && scales.iter().all(|scale| (least..=f64::MAX).contains(scale)),
+                scales.len() == axes.len()
+                    && scales.iter().all(|scale| (least..=f64::MAX).contains(scale)),
                 "cannot scale {shape:?} by {scales:?}"
             );
             axes.iter().zip(scales).for_each(|(&axis, scale)| mappings[axis].scale_by(scale));
@@ -139,7 +154,8 @@ fn mappings(b: &mut Builder, call: &Call) -> Built<Vec<Mapping>> {
         (None, Some(sizes)) => {
             let sizes = shape_of(&sizes)?;
             require!(sizes.len() == axes.len(), "sizes {sizes:?} do not fit {} axes", axes.len());
-            let ratios = axes.iter().zip(sizes).map(|(&axis, size)| [size, shape[axis]]).collect_vec();
+            let ratios =
+                axes.iter().zip(sizes).map(|(&axis, size)| [size, shape[axis]]).collect_vec();
             let by_value = |a: &&[usize; 2], b: &&[usize; 2]| {
                 (a[0] as u128 * b[1] as u128).cmp(&(b[0] as u128 * a[1] as u128))
             };
