@@ -4,6 +4,8 @@ mod case;
 mod generate;
 mod property;
 mod source;
+pub mod test_folder;
+pub mod vector;
 
 pub use case::{Case, Target};
 pub use property::{Law, Property};
