@@ -1,6 +1,7 @@
 //! Rewrites that make a program cheaper to run.
 
 mod epilogues;
+mod layers;
 mod maps;
 
 use crate::program::{Program, Value};
@@ -8,8 +9,11 @@ use crate::{Options, Pass};
 
 type Rewrite = fn(&mut Program, &Readers);
 
-const REWRITES: [(Pass, Rewrite); 2] =
-    [(Pass::FuseEpilogues, epilogues::fuse), (Pass::FuseMaps, maps::fuse)];
+const REWRITES: [(Pass, Rewrite); 3] = [
+    (Pass::FuseLayers, layers::fuse),
+    (Pass::FuseEpilogues, epilogues::fuse),
+    (Pass::FuseMaps, maps::fuse),
+];
 
 /// What `outputs` need of `program`, after the enabled passes.
 pub(crate) fn apply(

@@ -1,0 +1,120 @@
+//! Recognises normalisation and GELU where an exporter spelled them out.
+
+use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use super::{Readers, uniform_f32};
+use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Value};
+
+pub(super) fn fuse(program: &mut Program, _: &Readers) {
+    for value in program.values() {
+        let matcher = Matcher(program);
+        if let Some((primitive, x)) = matcher.normalization(value).or_else(|| matcher.gelu(value)) {
+            program.redefine(value, primitive, &[x]);
+        }
+    }
+}
+
+/// Each method gives the operands of a value, if it has the form that the method is named for.
+struct Matcher<'a>(&'a Program);
+
+impl Matcher<'_> {
+    /// `d / sqrt(mean(d * d) + epsilon)`, where `d` may be `x - mean(x)`.
+    fn normalization(&self, value: Value) -> Option<(Primitive, Value)> {
+        let quotient =
+            self.binary(Binary::Div, value).and_then(|[d, root]| Some((d, self.spread(root)?)));
+        let (d, root) = quotient.or_else(|| {
+            self.either_way(Binary::Mul, value, |d, scale| {
+                let [one, root] = self.binary(Binary::Div, self.spread(scale)?)?;
+                self.is(one, 1.0).then_some((d, root))
+            })
+        })?;
+        let shifted = self.unary(Unary::Sqrt, root)?;
+        let (variance, epsilon) =
+            self.either_way(Binary::Add, shifted, |v, e| Some((v, uniform_f32(self.0, e)?)))?;
+        let (square, axis) = self.trailing_mean(variance)?;
+        (self.binary(Binary::Mul, square)? == [d, d]).then_some(())?;
+        let is_centring = |&[x, mean]: &[Value; 2]| {
+            self.spread(mean).and_then(|mean| self.trailing_mean(mean)) == Some((x, axis))
+        };
+        let x = self.binary(Binary::Sub, d).filter(is_centring).map(|[x, _]| x);
+        let epsilon = f64::from(epsilon).to_bits();
+        Some((Primitive::Normalize { axis, centred: x.is_some(), epsilon }, x.unwrap_or(d)))
+    }
+
+    /// `x * (1 + erf(x / sqrt(2))) * 0.5`, with the factors in any order.
+    fn gelu(&self, value: Value) -> Option<(Primitive, Value)> {
+        let x = self.either_way(Binary::Mul, value, |pair, c| {
+            let [a, b] = self.binary(Binary::Mul, pair)?;
+            let orders = [[a, b, c], [a, c, b], [b, a, c], [b, c, a], [c, a, b], [c, b, a]];
+            let is_gelu = |&[x, half, gate]: &[Value; 3]| {
+                self.is(half, 0.5) && self.erf_gate(gate) == Some(x)
+            };
+            orders.into_iter().find(is_gelu).map(|[x, ..]| x)
+        })?;
+        Some((Primitive::Map(Map::Unary(Unary::Gelu)), x))
+    }
+
+    /// `1 + erf(x / sqrt(2))`.
+    fn erf_gate(&self, value: Value) -> Option<Value> {
+        let scaled = self.unary(Unary::Erf, self.with_number(Binary::Add, value, 1.0)?)?;
+        let quotient = self.binary(Binary::Div, scaled).filter(|&[_, root]| self.is(root, SQRT_2));
+        quotient.map(|[x, _]| x).or_else(|| self.with_number(Binary::Mul, scaled, FRAC_1_SQRT_2))
+    }
+
+    /// The mean of a value over all its axes from some axis on.
+    fn trailing_mean(&self, value: Value) -> Option<(Value, usize)> {
+        let [sum, count] = self.binary(Binary::Div, value)?;
+        let (Primitive::Reduce { reduction: Reduction::Sum, axes }, &[x]) =
+            (&self.0[sum].primitive, &self.0[sum].args[..])
+        else {
+            return None;
+        };
+        let first = *axes.iter().min()?;
+        let is_trailing = self.0[sum].shape[first..].iter().all(|&size| size == 1);
+        let size: usize = self.0[x].shape[first..].iter().product();
+        (is_trailing && self.is(count, size as f32)).then_some((x, first))
+    }
+
+    /// A broadcast that leaves each axis where it is.
+    fn spread(&self, value: Value) -> Option<Value> {
+        let (Primitive::View(view), &[source]) =
+            (&self.0[value].primitive, &self.0[value].args[..])
+        else {
+            return None;
+        };
+        let (from, to) = (&self.0[source].shape, &self.0[value].shape);
+        let moving = view.moves.iter().copied().filter(|&(axis, ..)| to[axis] != 1);
+        let kept: Dims = (0..from.len()).filter(|&axis| from[axis] != 1).collect();
+        let in_place =
+            from.len() == to.len() && moving.eq(kept.iter().map(|&axis| (axis, axis, 1)));
+        (in_place && kept.iter().all(|&axis| from[axis] == to[axis])).then_some(source)
+    }
+
+    fn with_number(&self, op: Binary, value: Value, number: f32) -> Option<Value> {
+        self.either_way(op, value, |x, other| self.is(other, number).then_some(x))
+    }
+
+    fn either_way<T>(
+        &self,
+        op: Binary,
+        value: Value,
+        matches: impl Fn(Value, Value) -> Option<T>,
+    ) -> Option<T> {
+        let [a, b] = self.binary(op, value)?;
+        matches(a, b).or_else(|| matches(b, a))
+    }
+
+    fn unary(&self, op: Unary, value: Value) -> Option<Value> {
+        (self.0[value].primitive == Primitive::Map(Map::Unary(op))).then(|| self.0[value].args[0])
+    }
+
+    fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
+        let definition = &self.0[value];
+        (definition.primitive == Primitive::Map(Map::Binary(op)))
+            .then(|| [definition.args[0], definition.args[1]])
+    }
+
+    fn is(&self, value: Value, number: f32) -> bool {
+        uniform_f32(self.0, value) == Some(number)
+    }
+}

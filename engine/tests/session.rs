@@ -1,0 +1,104 @@
+//! What a session promises beyond the results of single ops.
+
+use tensorproof_engine::{CacheCounts, Options, Session};
+use tensorproof_ir::{DType, ErrorKind, GraphBuilder, Op, Tensor, TensorType};
+
+fn session(mut graph: GraphBuilder, output: &str) -> Session {
+    graph.output(output);
+    Session::new(graph.finish(18).unwrap(), &Options::default()).unwrap()
+}
+
+fn steps(session: &Session, shape: &[usize]) -> Vec<String> {
+    let steps = session.steps(&[TensorType::new(DType::F32, shape).unwrap()]).unwrap();
+    steps.iter().map(|step| step.split(" (").next().unwrap().into()).collect()
+}
+
+#[test]
+fn each_shape_is_planned_once() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.dynamic_input("x", DType::I32, ["n".into()]);
+    let y = graph.op(Op::Neg, [&x]);
+    let session = session(graph, &y);
+    for len in [1, 2, 1, 2, 3] {
+        assert_eq!(
+            session.run(&[Tensor::vector(vec![7; len])]).unwrap(),
+            [Tensor::vector(vec![-7; len])]
+        );
+    }
+    assert_eq!(session.plan_counts(), CacheCounts { hits: 2, misses: 3 });
+}
+
+#[test]
+fn shapes_may_depend_on_data() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::I64, [4]);
+    let doubled = graph.op(Op::Add, [&x, &x]);
+    let positions = graph.op(Op::NonZero, [&x]);
+    let picked = graph.op(Op::Gather, [&doubled, &positions]);
+    let again = graph.op(Op::NonZero, [&picked]);
+    let y = graph.op(Op::Add, [&picked, &again]);
+    let session = session(graph, &y);
+    let run = |x: [i64; 4]| session.run(&[Tensor::vector(x)]).unwrap().remove(0);
+    assert_eq!(run([0, 3, 0, 4]), Tensor::new([2, 2], vec![6i64, 8, 6, 9]).unwrap());
+    assert_eq!(run([5, 0, 0, 0]), Tensor::new([2, 1], vec![10i64, 10]).unwrap());
+    assert_eq!(run([1, 0, 2, 0]), Tensor::new([2, 2], vec![2i64, 4, 2, 5]).unwrap());
+}
+
+#[test]
+fn a_long_graph_needs_no_deep_stack() {
+    let mut graph = GraphBuilder::new();
+    let one = graph.constant(Tensor::scalar(1.0f32));
+    let mut x = graph.input("x", DType::F32, [2, 2]);
+    for layer in 0..20_000 {
+        x = if layer % 100 == 0 {
+            graph.op(Op::Transpose, [&x])
+        } else {
+            graph.op(Op::Add, [&x, &one])
+        };
+    }
+    let square = |values: [f32; 4]| Tensor::new([2, 2], values.into()).unwrap();
+    let outputs = session(graph, &x).run(&[square([0.0, 1.0, 2.0, 3.0])]).unwrap();
+    assert_eq!(outputs, [square([19_800.0, 19_801.0, 19_802.0, 19_803.0])]);
+}
+
+#[test]
+fn a_huge_constant_is_not_folded() {
+    let mut graph = GraphBuilder::new();
+    let [start, end, step] = [0i64, 1 << 33, 1].map(|bound| graph.constant(Tensor::scalar(bound)));
+    let y = graph.op(Op::Range, [&start, &end, &step]);
+    let steps = session(graph, &y).steps(&[]).unwrap();
+    assert!(steps[0].starts_with("iota"), "{steps:?}");
+}
+
+#[test]
+fn a_failure_at_run_time_names_its_node() {
+    let mut graph = GraphBuilder::new();
+    let (table, index) =
+        (graph.constant(Tensor::vector([1.0f32, 2.0])), graph.input("index", DType::I64, [1]));
+    let y = graph.node(Op::Gather, [&table, &index]).named("lookup").output();
+    let error = session(graph, &y).run(&[Tensor::vector([2i64])]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Invalid);
+    assert!(error.to_string().starts_with("node 'lookup' (Gather)"), "{error}");
+}
+
+#[test]
+fn spelled_out_layers_become_one_step_each() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [3, 40]);
+    let [two, epsilon, root_two, one, half] =
+        [2.0, 1e-5, std::f32::consts::SQRT_2, 1.0, 0.5].map(|n| graph.constant(Tensor::scalar(n)));
+    let last = graph.constant(Tensor::vector([-1i64]));
+    let mean = graph.op(Op::ReduceMean, [&x, &last]);
+    let centred = graph.op(Op::Sub, [&x, &mean]);
+    let square = graph.op(Op::Pow, [&centred, &two]);
+    let variance = graph.op(Op::ReduceMean, [&square, &last]);
+    let shifted = graph.op(Op::Add, [&variance, &epsilon]);
+    let deviation = graph.op(Op::Sqrt, [&shifted]);
+    let normal = graph.op(Op::Div, [&centred, &deviation]);
+    let scaled = graph.op(Op::Div, [&normal, &root_two]);
+    let erf = graph.op(Op::Erf, [&scaled]);
+    let gate = graph.op(Op::Add, [&erf, &one]);
+    let gated = graph.op(Op::Mul, [&normal, &gate]);
+    let y = graph.op(Op::Mul, [&gated, &half]);
+    assert_eq!(steps(&session(graph, &y), &[3, 40]), ["normalize", "map of 1"]);
+}
