@@ -1,4 +1,21 @@
 //! A fast CPU engine for ONNX models, float8 included.
+//!
+//! ```
+//! use tensorproof_engine::{Options, Session};
+//! use tensorproof_ir::{DType, GraphBuilder, Op, Tensor};
+//!
+//! let mut graph = GraphBuilder::new();
+//! let x = graph.input("x", DType::F32, [1, 2]);
+//! let weights = graph.constant(Tensor::new([2, 2], vec![1.0f32, -1.0, 2.0, -2.0])?);
+//! let product = graph.op(Op::MatMul, [&x, &weights]);
+//! let y = graph.op(Op::Relu, [&product]);
+//! graph.output(&y);
+//!
+//! let session = Session::new(graph.finish(21)?, &Options::default())?;
+//! let outputs = session.run(&[Tensor::new([1, 2], vec![3.0f32, 4.0])?])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [11.0, 0.0]);
+//! # Ok::<(), tensorproof_ir::Error>(())
+//! ```
 
 pub mod archive;
 mod build;
@@ -12,9 +29,11 @@ mod plan;
 mod program;
 mod runtime;
 mod schedule;
+mod session;
 mod simd;
 
 pub use options::{Options, Pass, Passes};
 pub use runtime::Buffer;
+pub use session::{CacheCounts, Output, Session, StepTime};
 pub use simd::Isa;
 pub use simd::floats::Overflow;
