@@ -1,3 +1,5 @@
 //! The `tensorproof` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tensorproof::main(std::env::args_os()).into()
+}

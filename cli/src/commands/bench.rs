@@ -1,0 +1,103 @@
+//! `tensorproof bench`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+use tensorproof_engine::Session;
+use tensorproof_ir::Tensor;
+
+use crate::options::{self, SessionArgs};
+use crate::{Status, print};
+
+/// Time a model on the engine, and each step of its plan.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tensorproof bench bert.onnx --dim sequence=128 --threads 2")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    session: SessionArgs,
+    /// How long to measure for.
+    #[arg(long, value_name = "SECONDS", value_parser = options::seconds, default_value = "2")]
+    time: Duration,
+}
+
+#[derive(Serialize)]
+struct Timings {
+    /// From opening the file to the first result.
+    first_result_ms: f64,
+    runs: usize,
+    median_ms: f64,
+    fastest_ms: f64,
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    name: String,
+    /// The fastest of several runs.
+    ms: f64,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+    let (session, opening) = timed(|| args.session.open())?;
+    let inputs = args.session.model.inputs(&session.model().graph)?;
+    let run = || timed(|| Ok(session.run(&inputs)?)).map(|(_, ms)| ms);
+    let first_result_ms = opening + run()?;
+    let mut times = repeat(args.time * 3 / 4, run)?;
+    times.sort_by(f64::total_cmp);
+    let timings = Timings {
+        first_result_ms,
+        runs: times.len(),
+        median_ms: times[times.len() / 2],
+        fastest_ms: times[0],
+        steps: profile(&session, &inputs, args.time / 4)?,
+    };
+    if json {
+        print::json(&timings)
+    } else {
+        show(&timings)
+    }
+    Ok(Status::Clean)
+}
+
+fn profile(session: &Session, inputs: &[Tensor], time: Duration) -> Result<Vec<Step>> {
+    let steps = session.profile(inputs)?.into_iter();
+    let mut steps: Vec<_> = steps.map(|step| Step { name: step.name, ms: ms(step.time) }).collect();
+    repeat(time, || {
+        for (step, again) in steps.iter_mut().zip(session.profile(inputs)?) {
+            step.ms = step.ms.min(ms(again.time));
+        }
+        Ok(())
+    })?;
+    Ok(steps)
+}
+
+fn show(Timings { first_result_ms, runs, median_ms, fastest_ms, steps }: &Timings) {
+    let total = steps.iter().map(|step| step.ms).sum::<f64>().max(f64::MIN_POSITIVE);
+    let row = |Step { name, ms }: &Step| {
+        vec![name.clone(), format!("{ms:.3}"), format!("{:.1}%", 100.0 * ms / total)]
+    };
+    print::table(vec!["step", "ms", "share"], steps.iter().map(row));
+    print::line(format_args!(
+        "\nmedian {median_ms:.3} ms, fastest {fastest_ms:.3} ms, over {runs} runs; \
+         first result after {first_result_ms:.1} ms"
+    ));
+}
+
+/// Does `work` at least once, and again until `time` is up.
+fn repeat<T>(time: Duration, mut work: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let (started, mut results) = (Instant::now(), vec![work()?]);
+    while started.elapsed() < time {
+        results.push(work()?);
+    }
+    Ok(results)
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let started = Instant::now();
+    Ok((work()?, ms(started.elapsed())))
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}

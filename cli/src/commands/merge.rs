@@ -1,0 +1,23 @@
+//! `tensorproof merge`.
+
+use std::path::PathBuf;
+
+use tensorproof_conformance::report::Report;
+
+use crate::Status;
+use crate::options::ReportArgs;
+
+/// Join the results of a campaign's shards.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tensorproof merge shard1 shard2 --expect known.txt --out all")]
+pub(crate) struct Args {
+    /// The --out folder of each shard, or its report.json.
+    #[arg(required = true, value_name = "SHARD")]
+    shards: Vec<PathBuf>,
+    #[command(flatten)]
+    results: ReportArgs,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
+    args.results.publish(json, true, || Ok(Report::merge(&args.shards, &args.results.out)?))
+}

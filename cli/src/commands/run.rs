@@ -1,0 +1,51 @@
+//! `tensorproof run`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use tensorproof_conformance::text;
+use tensorproof_engine::formats::{self, Format};
+use tensorproof_ir::Tensor;
+
+use crate::options::SessionArgs;
+use crate::{Status, print};
+
+/// Run a model on the engine.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tensorproof run model.onnx --input in.npz --output out.npz")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    session: SessionArgs,
+    /// Write the outputs to a .npz, .safetensors, .tpa, .npy or .pb file.
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Make the inputs up, as `bench` and `diff` do when they have none.
+    #[arg(long, conflicts_with = "input")]
+    random: bool,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+    args.output.as_ref().map(Format::of).transpose()?;
+    let (session, model) = (args.session.open()?, &args.session.model);
+    let graph = &session.model().graph;
+    let inputs = if args.random { model.inputs(graph)? } else { model.given_inputs(graph)? };
+    let names = graph.outputs.iter().map(|output| output.name.clone());
+    let outputs: Vec<(String, Tensor)> = names.zip(session.run(&inputs)?).collect();
+    if let Some(path) = &args.output {
+        formats::write_tensors(path, &outputs)?;
+    }
+    if json {
+        let describe = |(name, tensor): &(String, Tensor)| {
+            let values = args.output.is_none().then(|| text::json_values(tensor));
+            let dtype = tensor.dtype().to_string();
+            json!({ "name": name, "dtype": dtype, "shape": tensor.shape(), "values": values })
+        };
+        print::json(&json!({ "outputs": outputs.iter().map(describe).collect::<Vec<_>>() }));
+    } else {
+        for (name, tensor) in &outputs {
+            print::line(format_args!("{name} = {}", text::tensor(tensor)));
+        }
+    }
+    Ok(Status::Clean)
+}

@@ -1,0 +1,101 @@
+//! tensorproof's own engine as a backend, with each of its options as a knob.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+
+use tensorproof_engine::{Isa, Options, Pass, Session};
+use tensorproof_ir::{Error, ErrorKind};
+use tensorproof_reference::Profile;
+
+use super::{Backend, Description, Failure, Kind, Knob, Limit, Outputs, Settings};
+use crate::{Case, Target, panics};
+
+pub(super) struct Engine {
+    description: Description,
+    runner: Runner,
+}
+
+/// A thread that runs cases, so that one which hangs can be left behind.
+struct Runner {
+    jobs: Sender<(Case, Options)>,
+    results: Receiver<Result<Outputs, Failure>>,
+}
+
+impl Engine {
+    pub(super) fn new() -> Engine {
+        let Options { isa, task_size, .. } = Options::default();
+        let switch = |name: String, varied| Knob::new(name, ["off", "on"], "on", varied);
+        // Winograd's algorithm widens the bounds of convolutions, so half the cases go without it.
+        let pass =
+            |&pass| switch(Pass::to_string(&pass), if pass == Pass::Winograd { 100 } else { 6 });
+        let mut knobs = vec![
+            switch(Knob::OPTIMISATION.into(), 10),
+            Knob::new("isa", Isa::available(), isa, 60),
+            Knob::new("threads", 1..=3, 1, 6),
+            Knob::new("task-size", [task_size, 256, 16, 1], task_size, 50),
+        ];
+        knobs.extend(Pass::ALL.iter().map(pass));
+        let plain = Description::new("engine", env!("CARGO_PKG_VERSION"), Target::default());
+        let description = Description { knobs, strict: true, ..plain };
+        Engine { description, runner: Runner::start() }
+    }
+}
+
+impl Backend for Engine {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
+        let _ = self.runner.jobs.send((case.clone(), options(settings)));
+        let answer = limit.receive(&self.runner.results);
+        answer.inspect_err(|_| self.runner = Runner::start())?.expect("the runner catches panics")
+    }
+
+    fn widen(&self, profile: Profile, settings: &Settings) -> Profile {
+        let fast_convolution = profile.fast_convolution || options(settings).uses(Pass::Winograd);
+        Profile { fast_convolution, ..profile }
+    }
+}
+
+impl Runner {
+    fn start() -> Runner {
+        let (jobs, inbox) = channel::<(Case, Options)>();
+        let (outbox, results) = channel();
+        thread::spawn(move || {
+            for (case, options) in inbox {
+                let result = match panics::catch(|| run(case, &options)) {
+                    Ok(outputs) => outputs.map_err(refusal),
+                    Err(report) => Err(Failure::new(Kind::Crashed, report)),
+                };
+                let _ = outbox.send(result);
+            }
+        });
+        Runner { jobs, results }
+    }
+}
+
+fn run(case: Case, options: &Options) -> Result<Outputs, Error> {
+    let session = Session::new(case.model, options)?;
+    case.runs.iter().map(|inputs| session.run(inputs)).collect()
+}
+
+fn refusal(error: Error) -> Failure {
+    let lacking = matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::TooLarge);
+    Failure::new(if lacking { Kind::Unsupported } else { Kind::Refused }, error.to_string())
+}
+
+fn options(settings: &Settings) -> Options {
+    fn get<T: std::str::FromStr>(settings: &Settings, name: &str) -> Option<T> {
+        settings.get(name)?.parse().ok()
+    }
+    let is_on = |name: &str| settings.get(name).is_none_or(|value| value == "on");
+    let enabled = |pass: &Pass| is_on(Knob::OPTIMISATION) && is_on(&pass.to_string());
+    let usual = Options::default();
+    Options {
+        threads: get(settings, "threads").unwrap_or(1),
+        isa: get(settings, "isa").unwrap_or(usual.isa),
+        task_size: get(settings, "task-size").unwrap_or(usual.task_size),
+        passes: Pass::ALL.iter().copied().filter(enabled).collect(),
+    }
+}

@@ -1,0 +1,167 @@
+//! The messages that child processes exchange with us: a line of JSON, then raw bytes.
+//!
+//! docs/testing-a-runtime.md specifies them.
+
+use std::io::{self, BufRead, Read};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tensorproof_ir::{DType, Result, Tensor, TensorType, invalid, onnx, unsupported};
+
+use super::{Failure, Kind, Knob, Outputs, Settings};
+use crate::Case;
+
+/// A JSON object, and the bytes that its `bytes` field announces.
+pub(super) struct Message {
+    header: Value,
+    payload: Vec<u8>,
+}
+
+/// What a child says once it is ready.
+#[derive(Deserialize)]
+pub(super) struct Greeting {
+    pub(super) name: String,
+    #[serde(default)]
+    pub(super) version: String,
+    #[serde(default)]
+    pub(super) knobs: Vec<Knob>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Layout {
+    dtype: String,
+    shape: Vec<usize>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    runs: Vec<Vec<Layout>>,
+}
+
+#[derive(Deserialize)]
+struct Complaint {
+    error: Kind,
+    #[serde(default)]
+    message: String,
+}
+
+impl Message {
+    /// Reads one message. Anything else is [`io::ErrorKind::InvalidData`].
+    pub(super) fn read(reader: &mut impl BufRead) -> io::Result<Message> {
+        const LONGEST_LINE: u64 = 1 << 24;
+        let mut line = match reader.fill_buf()? {
+            [] => return Err(io::ErrorKind::UnexpectedEof.into()),
+            [b'{', ..] => Vec::new(),
+            rubbish => return Err(stray(rubbish)),
+        };
+        reader.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        let header: Value = serde_json::from_slice(&line).map_err(|_| stray(&line))?;
+        let announced = header["bytes"].as_u64().unwrap_or(0);
+        let mut payload = Vec::new();
+        if reader.take(announced).read_to_end(&mut payload)? as u64 != announced {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Message { header, payload })
+    }
+
+    pub(super) fn into_greeting(self) -> Result<Greeting, Failure> {
+        let greeting: Greeting = self.parse()?;
+        match greeting.knobs.iter().find(|knob| !knob.values.contains(&knob.default)) {
+            Some(knob) => Err(breach(format!("the default of '{}' is not a value", knob.name))),
+            None => Ok(greeting),
+        }
+    }
+
+    pub(super) fn into_outputs(self) -> Result<Outputs, Failure> {
+        let Reply { runs } = self.parse()?;
+        let mut rest = &self.payload[..];
+        let mut tensors = |run: Vec<Layout>| run.iter().map(|l| l.take(&mut rest)).collect();
+        let outputs: Result<Outputs> = runs.into_iter().map(&mut tensors).collect();
+        match outputs.map_err(breach)? {
+            outputs if rest.is_empty() => Ok(outputs),
+            _ => Err(breach(format!("{} bytes belong to no tensor", rest.len()))),
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        if self.header.get("error").is_none() {
+            return T::deserialize(&self.header).map_err(breach);
+        }
+        let Complaint { error, message } = Complaint::deserialize(&self.header).map_err(breach)?;
+        Err(Failure::new(error, message.trim()))
+    }
+}
+
+impl Layout {
+    fn take(&self, payload: &mut &[u8]) -> Result<Tensor> {
+        let dtype = DType::ALL.iter().find(|dtype| numpy_name(**dtype) == self.dtype);
+        let dtype = *dtype.ok_or_else(|| unsupported!("the element type '{}'", self.dtype))?;
+        let ty = TensorType::new(dtype, &self.shape[..])?;
+        let bytes = payload.split_off(..ty.count() * dtype.bytes_for(1));
+        let bytes = bytes.ok_or_else(|| invalid!("there are too few bytes for {ty}"))?;
+        if dtype.is_packed() {
+            return Tensor::from_bits(ty, bytes.iter().map(|&byte| byte.into()));
+        }
+        Tensor::from_bytes(ty, bytes.to_vec())
+    }
+}
+
+/// The message that asks a child to run `case`.
+pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
+    let mut payload = onnx::encode(&case.model);
+    let model = payload.len();
+    let mut append = |tensor: &Tensor| {
+        if tensor.dtype().is_packed() {
+            payload.extend(tensor.bits().map(|bits| bits as u8));
+        } else {
+            payload.extend_from_slice(tensor.bytes());
+        }
+        Layout { dtype: numpy_name(tensor.dtype()).into(), shape: tensor.shape().into() }
+    };
+    let runs: Vec<Vec<_>> =
+        case.runs.iter().map(|run| run.iter().map(&mut append).collect()).collect();
+    let inputs: Vec<_> = case.model.graph.inputs.iter().map(|input| &input.name).collect();
+    let header = json!({
+        "model": model, "inputs": inputs, "runs": runs, "settings": settings, "bytes": payload.len()
+    });
+    [header.to_string().as_bytes(), b"\n", &payload].concat()
+}
+
+/// What NumPy, with ml_dtypes, calls `dtype`.
+pub(crate) fn numpy_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "bool",
+        DType::U2 => "uint2",
+        DType::I2 => "int2",
+        DType::U4 => "uint4",
+        DType::I4 => "int4",
+        DType::U8 => "uint8",
+        DType::I8 => "int8",
+        DType::U16 => "uint16",
+        DType::I16 => "int16",
+        DType::U32 => "uint32",
+        DType::I32 => "int32",
+        DType::U64 => "uint64",
+        DType::I64 => "int64",
+        DType::F4E2M1 => "float4_e2m1fn",
+        DType::F8E4M3FN => "float8_e4m3fn",
+        DType::F8E4M3FNUZ => "float8_e4m3fnuz",
+        DType::F8E5M2 => "float8_e5m2",
+        DType::F8E5M2FNUZ => "float8_e5m2fnuz",
+        DType::F8E8M0 => "float8_e8m0fnu",
+        DType::F16 => "float16",
+        DType::BF16 => "bfloat16",
+        DType::F32 => "float32",
+        DType::F64 => "float64",
+    }
+}
+
+fn stray(output: &[u8]) -> io::Error {
+    let start = String::from_utf8_lossy(&output[..output.len().min(80)]);
+    io::Error::new(io::ErrorKind::InvalidData, format!("it printed {start:?} instead of a message"))
+}
+
+fn breach(reason: impl std::fmt::Display) -> Failure {
+    Failure::new(Kind::Crashed, format!("its message breaks the protocol: {reason}"))
+}

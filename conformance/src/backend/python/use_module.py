@@ -1,0 +1,24 @@
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+
+BACKEND = pkgutil.resolve_name("MODULE")
+PREPARE = BACKEND.prepare
+VERSION = str(getattr(BACKEND, "__version__", ""))
+
+
+def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    proto = onnx.load_from_string(model)
+    names = [output.name for output in proto.graph.output]
+    prepared = PREPARE(proto)
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        outputs = prepared.run(list(feeds.values()))
+        if isinstance(outputs, dict):
+            return [outputs[name] for name in names]
+        return [outputs] if isinstance(outputs, (np.ndarray, np.generic)) else list(outputs)
+
+    return run

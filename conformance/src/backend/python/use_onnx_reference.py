@@ -1,0 +1,12 @@
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+VERSION = onnx.__version__
+
+
+def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    evaluator = ReferenceEvaluator(onnx.load_from_string(model))
+    return lambda feeds: list(evaluator.run(None, feeds))

@@ -1,0 +1,59 @@
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime as ort
+
+VERSION = ort.__version__
+LEVELS = {
+    "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+# Types that onnxruntime takes and returns only as raw memory, by their ONNX numbers.
+RAW = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    24: "float8_e8m0fnu",
+}
+
+
+def to_value(array: Any) -> Any:
+    if array.dtype.type.__module__ == "numpy":
+        return ort.OrtValue.ortvalue_from_numpy(array)
+    for number, name in RAW.items():
+        if name == array.dtype.name:
+            bits = array.view(f"u{array.itemsize}")
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, number)
+    raise NotImplementedError(f"inputs of {array.dtype}")
+
+
+def to_array(value: Any) -> Any:
+    if value.element_type() in RAW:
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        return np.frombuffer(data, RAW[value.element_type()]).reshape(value.shape())
+    if value.element_type() > min(RAW):
+        raise NotImplementedError(f"outputs of {value.data_type()}")
+    return value.numpy().copy()
+
+
+def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = LEVELS[settings.get("optimisation", "all")]
+    options.intra_op_num_threads = int(settings.get("threads", 1))
+    options.log_severity_level = 4
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        values = {name: to_value(array) for name, array in feeds.items()}
+        return [to_array(value) for value in session.run_with_ort_values(None, values)]
+
+    return run

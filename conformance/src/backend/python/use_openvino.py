@@ -1,0 +1,43 @@
+import sys
+from collections.abc import Callable
+from typing import Any
+
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import numpy as np
+import openvino as ov
+
+VERSION = ov.__version__
+CORE = ov.Core()
+CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+RAW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+
+
+def to_tensor(port: Any, array: Any) -> Any:
+    tensor = ov.Tensor(port.get_element_type(), array.shape)
+    if tensor.byte_size != array.nbytes:
+        raise NotImplementedError(f"inputs of {array.dtype}")
+    tensor.bytes_data[:] = np.frombuffer(array.tobytes(), np.uint8)
+    return tensor
+
+
+def to_array(tensor: Any) -> Any:
+    element = tensor.element_type
+    if element.bitwidth < 8 or element == ov.Type.f8e8m0:
+        raise NotImplementedError(f"outputs of {element}")
+    return tensor.data.view(RAW.get(element.get_type_name(), tensor.data.dtype)).copy()
+
+
+def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    compiled = CORE.compile_model(CORE.read_model(model), "CPU", CONFIG)
+    request = compiled.create_infer_request()
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        for position, port in enumerate(compiled.inputs):
+            # OpenVINO drops inputs that nothing uses, and renames those that are also outputs.
+            names = [name for name in feeds if name in port.names] or [list(feeds)[position]]
+            request.set_input_tensor(position, to_tensor(port, feeds[names[0]]))
+        request.infer(share_outputs=True)
+        return [to_array(tensor) for tensor in request.output_tensors]
+
+    return run

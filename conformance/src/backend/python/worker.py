@@ -1,0 +1,137 @@
+"""Serves tensorproof's protocol for one runtime: `worker.py NAME PACKAGE ADAPTER_SOURCE`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import json
+import math
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Run = Callable[[dict[str, NDArray[Any]]], list[Any]]
+    Prepare = Callable[[bytes, dict[str, str]], Run]
+
+LACKING = re.compile(
+    r"unsupported|unimplemented|not.?implemented|no implementation|could not find an implementation"
+    r"|(not|n't|no) (yet |currently |be )?support|only support|supports? only|supported only"
+    r"|only .{1,80} (is|are) supported|no conversion rule",
+    re.IGNORECASE,
+)
+
+
+class WrongError(Exception):
+    """The runtime misbehaved in a way that only this side of the pipe can see."""
+
+
+def die_with_parent() -> None:
+    """Elsewhere the end of standard input does it, unless the runtime hangs."""
+    if sys.platform == "linux":
+        pr_set_pdeathsig = 1
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+
+def read_feeds(request: dict[str, Any], data: memoryview) -> list[dict[str, NDArray[Any]]]:
+    runs = []
+    for layouts in request["runs"]:
+        feeds = {}
+        for name, layout in zip(request["inputs"], layouts):
+            try:
+                dtype = np.dtype(layout["dtype"])
+            except TypeError:
+                raise NotImplementedError(f"{layout['dtype']} needs ml_dtypes") from None
+            size = dtype.itemsize * math.prod(layout["shape"])
+            feeds[name] = np.frombuffer(data[:size], dtype).reshape(layout["shape"]).copy()
+            data = data[size:]
+        runs.append(feeds)
+    return runs
+
+
+def snapshot(values: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
+    arrays = [np.asarray(value) for value in values]
+    for array in arrays:
+        if array.dtype.kind in "OSUc":
+            raise WrongError(f"it returned {array!r:.80} where a tensor of numbers is due")
+    return [(dtype_name(array.dtype), array.shape, array.tobytes()) for array in arrays]
+
+
+def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[Any, bytes]:
+    runs = read_feeds(request, memoryview(payload)[request["model"] :])
+    run = prepare(payload[: request["model"]], request["settings"])
+    held, results = [], []
+    for feeds in runs:
+        fed = snapshot(feeds.values())
+        held.append(list(run(dict(feeds))))
+        results.append(snapshot(held[-1]))
+        for name, before, after in zip(feeds, fed, snapshot(feeds.values())):
+            if before != after:
+                raise WrongError(f"it modified its input '{name}'")
+    for number, (outputs, result) in enumerate(zip(held[:-1], results), 1):
+        if snapshot(outputs) != result:
+            raise WrongError(f"a later run changed the outputs that run {number} had returned")
+    layouts = [[{"dtype": dtype, "shape": shape} for dtype, shape, _ in run] for run in results]
+    return {"runs": layouts}, b"".join(data for run in results for _, _, data in run)
+
+
+def complaint(error: BaseException) -> dict[str, str]:
+    if isinstance(error, WrongError):
+        return {"error": "wrong", "message": str(error)}
+    message = f"{type(error).__name__}: {error}"
+    if not isinstance(error, Exception):
+        kind = "crashed"
+    elif isinstance(error, NotImplementedError) or LACKING.search(message):
+        kind = "unsupported"
+    else:
+        kind = "refused"
+    return {"error": kind, "message": message[:2000].encode(errors="replace").decode()}
+
+
+def send(header: dict[str, Any], payload: bytes = b"") -> None:
+    replies.write(json.dumps({**header, "bytes": len(payload)}).encode() + b"\n" + payload)
+    replies.flush()
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    name, package, source = sys.argv[1:]
+    del sys.argv[1:]
+    # The pipes move out of reach of whatever the runtime prints or reads.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    warnings.simplefilter("ignore")
+    adapter: dict[str, Any] = {}
+    try:
+        exec(compile(source, f"<{name}>", "exec"), adapter)
+        import numpy as np
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            install = f"install it with `{sys.executable} -m pip install {package}`"
+            ours = error.name in (package, "numpy")
+            reason += f"; {install if ours else 'put it in this folder or on PYTHONPATH'}"
+        send({"error": "refused", "message": reason})
+        sys.exit()
+    with contextlib.suppress(ImportError):
+        import ml_dtypes  # noqa: F401 - it teaches NumPy the names of the narrow types
+    # NumPy works a name out afresh each time, which takes longer than a small model's run.
+    dtype_name: Callable[[Any], str] = functools.cache(lambda dtype: dtype.name)
+
+    send({"name": name, "version": adapter["VERSION"]})
+    while line := requests.readline():
+        request = json.loads(line)
+        payload = requests.read(request["bytes"])
+        try:
+            reply = answer(adapter["prepare"], request, payload)
+        except BaseException as error:
+            reply = complaint(error), b""
+        send(*reply)

@@ -1,0 +1,96 @@
+//! A backend in a child process, which is started again whenever it dies.
+
+use std::process::Command;
+
+use itertools::Itertools;
+use tensorproof_ir::limits::OPSETS;
+use tensorproof_ir::{DType, GraphBuilder, Op, Tensor};
+
+use super::child::Child;
+use super::protocol::{self, Greeting};
+use super::{Backend, Description, Failure, Kind, Limit, Outputs, Settings};
+use crate::{Case, Target};
+
+pub(super) struct Remote {
+    pub(super) description: Description,
+    /// The program, then its arguments.
+    command: Vec<String>,
+    child: Option<Child>,
+}
+
+impl Remote {
+    /// Starts `command`, and finds out which opsets it takes.
+    pub(super) fn start(command: Vec<String>, limit: &Limit) -> Result<Remote, Failure> {
+        let limit = patient(limit);
+        let (child, Greeting { name, version, knobs }) = greet(&command, &limit)?;
+        let target = Target::standard(*OPSETS.end());
+        let description = Description { knobs, ..Description::new(name, version, target) };
+        let mut remote = Remote { description, command, child: Some(child) };
+        for op in [Op::Add, Op::MatMul] {
+            let outcomes = OPSETS.map(|opset| {
+                (opset, remote.run(&probe(op, opset), &Settings::new(), &limit).map_err(|f| f.kind))
+            });
+            // A backend that dies or hangs on so little is left for the campaign to report.
+            let answers =
+                outcomes.take_while(|(_, outcome)| !outcome.as_ref().is_err_and(is_fatal));
+            let accepted = answers.filter_map(|(opset, outcome)| outcome.ok().map(|_| opset));
+            if let Some((oldest, newest)) = accepted.minmax().into_option() {
+                remote.description.target.opsets = oldest..=newest;
+                break;
+            }
+        }
+        Ok(remote)
+    }
+
+    fn restart(&self, limit: &Limit) -> Result<Child, Failure> {
+        let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
+        Ok(greet(&self.command, &patient(limit)).map_err(not_back)?.0)
+    }
+}
+
+impl Backend for Remote {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
+        let mut child = self.child.take().map_or_else(|| self.restart(limit), Ok)?;
+        let outputs = child.ask(protocol::request(case, settings), limit)?.into_outputs();
+        if !outputs.as_ref().is_err_and(|failure| is_fatal(&failure.kind)) {
+            self.child = Some(child);
+        }
+        outputs
+    }
+}
+
+fn is_fatal(kind: &Kind) -> bool {
+    matches!(kind, Kind::Crashed | Kind::TimedOut | Kind::Skipped)
+}
+
+/// Importing a runtime takes far longer than running a case.
+fn patient(limit: &Limit) -> Limit {
+    Limit { timeout: limit.timeout.max(Limit::default().timeout), ..*limit }
+}
+
+fn greet(command: &[String], limit: &Limit) -> Result<(Child, Greeting), Failure> {
+    let mut process = Command::new(&command[0]);
+    process.args(&command[1..]).env("ORT_DISABLE_TELEMETRY", "1");
+    // There is a child for each core already.
+    for threads in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"] {
+        process.env(threads, std::env::var_os(threads).unwrap_or("1".into()));
+    }
+    let unrunnable = |error| Failure::new(Kind::Crashed, format!("{}: {error}", command[0]));
+    let mut child = Child::spawn(process).map_err(unrunnable)?;
+    let greeting = child.listen(limit)?.into_greeting()?;
+    Ok((child, greeting))
+}
+
+/// The least that a runtime which takes `opset` at all could be asked to do.
+fn probe(op: Op, opset: u32) -> Case {
+    let ones = Tensor::new([2, 2], vec![1f32; 4]).expect("four values fill it");
+    let mut graph = GraphBuilder::new();
+    let operands = ["a", "b"].map(|name| graph.input(name, DType::F32, ones.shape()));
+    let result = graph.op(op, operands);
+    graph.typed_output(&result, ones.ty());
+    Case { model: graph.finish(opset).expect("every opset has the op"), runs: vec![vec![ones; 2]] }
+}

@@ -1,0 +1,70 @@
+//! The runtimes that we reach through Python.
+
+use tensorproof_reference::Profile;
+
+use super::{Description, Knob};
+
+/// A runtime with a Python package.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+pub enum Runtime {
+    /// ONNX Runtime's CPU provider.
+    #[strum(to_string = "onnxruntime")]
+    OnnxRuntime,
+    /// OpenVINO's CPU plugin, asked for f32.
+    #[strum(to_string = "openvino")]
+    OpenVino,
+    /// tract.
+    #[strum(to_string = "tract")]
+    Tract,
+    /// `onnx.reference`.
+    #[strum(to_string = "onnx-reference")]
+    OnnxReference,
+    /// A module with ONNX's backend interface.
+    #[strum(to_string = "python:{0}")]
+    Module(String),
+}
+
+impl Runtime {
+    /// Python source that defines `VERSION` and `prepare(model, settings)`. The worker and each
+    /// finding's script are built around it.
+    pub(crate) fn adapter(&self) -> String {
+        match self {
+            Runtime::OnnxRuntime => include_str!("python/use_onnxruntime.py").into(),
+            Runtime::OpenVino => include_str!("python/use_openvino.py").into(),
+            Runtime::Tract => include_str!("python/use_tract.py").into(),
+            Runtime::OnnxReference => include_str!("python/use_onnx_reference.py").into(),
+            Runtime::Module(name) => include_str!("python/use_module.py")
+                .replace("\"MODULE\"", &serde_json::Value::from(&name[..]).to_string()),
+        }
+    }
+
+    /// The program and arguments of a worker. `TENSORPROOF_PYTHON` names another interpreter.
+    pub(super) fn command(&self) -> Vec<String> {
+        let python = std::env::var("TENSORPROOF_PYTHON").unwrap_or("python3".into());
+        let packages = match self {
+            Runtime::OnnxRuntime => "onnxruntime",
+            Runtime::OpenVino => "openvino",
+            Runtime::Tract => "tract",
+            Runtime::OnnxReference | Runtime::Module(_) => "onnx",
+        };
+        let worker = include_str!("python/worker.py").into();
+        vec![python, "-c".into(), worker, self.to_string(), packages.into(), self.adapter()]
+    }
+
+    /// Adds what the runtime's own documentation says of it.
+    pub(super) fn describe(&self, description: &mut Description) {
+        match self {
+            Runtime::OnnxRuntime => {
+                let levels = ["off", "basic", "extended", "all"];
+                description.knobs = vec![
+                    Knob::new(Knob::OPTIMISATION, levels, "all", 12),
+                    Knob::new("threads", [1, 3], 1, 4),
+                ];
+            }
+            Runtime::OpenVino => {
+                description.profile = Profile { flush_subnormals: true, ..description.profile };
+            }
+            Runtime::Tract | Runtime::OnnxReference | Runtime::Module(_) => {}
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Backends by name.
+
+use std::str::FromStr;
+
+use tensorproof_ir::{Error, Result, invalid};
+
+use super::engine::Engine;
+use super::remote::Remote;
+use super::{Backend, Failure, Limit, Runtime};
+
+/// Which backend to start, as `--backend` spells it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, strum::Display)]
+pub enum Spec {
+    /// tensorproof's own engine, in this process.
+    #[default]
+    #[strum(to_string = "engine")]
+    Engine,
+    /// A runtime in a Python worker.
+    #[strum(to_string = "{0}")]
+    Python(Runtime),
+    /// A command that speaks the protocol of docs/testing-a-runtime.md.
+    #[strum(to_string = "exec:{0}")]
+    Exec(String),
+}
+
+impl FromStr for Spec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Spec> {
+        use Runtime::*;
+        let named = [OnnxRuntime, OpenVino, Tract, OnnxReference].map(Spec::Python);
+        let spec = match text.split_once(':') {
+            Some(("python", name)) if !name.is_empty() => Some(Spec::Python(Module(name.into()))),
+            Some(("exec", command)) => Some(Spec::Exec(command.into())),
+            _ => named.into_iter().chain([Spec::Engine]).find(|spec| spec.to_string() == text),
+        };
+        let known = "engine, onnxruntime, openvino, tract, onnx-reference, python:MODULE";
+        Ok(spec.ok_or_else(|| invalid!("no backend is '{text}'; use {known} or exec:COMMAND"))?)
+    }
+}
+
+impl Spec {
+    /// Starts one instance of the backend.
+    pub fn start(&self, limit: &Limit) -> Result<Box<dyn Backend>> {
+        let cannot_start = |reason: &str| {
+            Error::from(std::io::Error::other(format!("cannot start {self}: {reason}")))
+        };
+        let remote = |command| {
+            Remote::start(command, limit).map_err(|failure: Failure| cannot_start(&failure.message))
+        };
+        Ok(match self {
+            Spec::Engine => Box::new(Engine::new()),
+            Spec::Python(runtime) => {
+                let mut remote = remote(runtime.command())?;
+                runtime.describe(&mut remote.description);
+                Box::new(remote)
+            }
+            Spec::Exec(command) => match shlex::split(command) {
+                Some(words) if !words.is_empty() => Box::new(remote(words)?),
+                _ => return Err(cannot_start("the command is empty or has an unclosed quote")),
+            },
+        })
+    }
+}

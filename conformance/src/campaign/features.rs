@@ -1,0 +1,165 @@
+//! What a case needs of a backend, and what about it could be new, as hashes.
+
+use std::hash::{BuildHasher, Hash};
+
+use itertools::Itertools;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tensorproof_ir::{Attribute, DType, Graph, Node, Op, Tensor};
+use tensorproof_reference::codec::{self, Format};
+
+use crate::Case;
+use crate::surgery::{is_fixed, leaves};
+
+#[derive(Default)]
+pub(super) struct Features {
+    /// Things that a backend may lack: an op, an element type, an opset, and their combinations.
+    pub(super) needs: Vec<u64>,
+    /// Pairs of facts about one node. Most faults show under one or two conditions at once.
+    pub(super) pairs: Vec<u64>,
+}
+
+/// What is known of a value without running anything.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Input(&'a Tensor),
+    Constant(&'a Tensor),
+    /// The op that made it, and a guess at its type.
+    Node(Op, Option<DType>),
+}
+
+impl Origin<'_> {
+    fn dtype(self) -> Option<DType> {
+        match self {
+            Origin::Input(tensor) | Origin::Constant(tensor) => Some(tensor.dtype()),
+            Origin::Node(_, dtype) => dtype,
+        }
+    }
+}
+
+impl Features {
+    pub(super) fn of(case: &Case) -> Features {
+        let (graph, opset) = (&case.model.graph, case.model.opset);
+        let mut features = Features::default();
+        features.needs.push(hash(("opset", opset)));
+        features.needs.push(hash(("symbolic", !graph.inputs.iter().all(is_fixed))));
+        features.needs.push(hash(("no inputs", graph.inputs.is_empty())));
+        features.needs.extend(graph.outputs.iter().map(|output| hash(("type", output.dtype))));
+        let mut origins = FxHashMap::default();
+        for (name, tensor) in leaves(graph, case.runs.first().map_or(&[], |run| run)) {
+            let is_constant = graph.constants.contains_key(name);
+            let origin = if is_constant { Origin::Constant(tensor) } else { Origin::Input(tensor) };
+            origins.insert(name.as_str(), origin);
+        }
+        for node in graph.all_nodes() {
+            let operands =
+                node.inputs.iter().map(|name| origins.get(&**name).copied()).collect_vec();
+            let data = operands.get(data_operand(node)).copied().flatten();
+            let dtype = data.and_then(Origin::dtype);
+            let version = node.op.schema(opset).map(|schema| schema.since);
+            features.add_needs(node, version, dtype, &operands);
+            features.add_pairs(node, graph, [hash(version), hash(dtype)], &operands);
+            let made = Origin::Node(node.op, node.dtype("to").ok().flatten().or(dtype));
+            origins.extend(node.outputs.iter().map(|name| (name.as_str(), made)));
+            origins.remove("");
+        }
+        for hashes in [&mut features.needs, &mut features.pairs] {
+            hashes.sort_unstable();
+            hashes.dedup();
+        }
+        features
+    }
+
+    fn add_needs(
+        &mut self,
+        node: &Node,
+        version: Option<u32>,
+        dtype: Option<DType>,
+        operands: &[Option<Origin>],
+    ) {
+        let op = node.op;
+        self.needs.extend([hash(op), hash((op, "version", version)), hash((op, "type", dtype))]);
+        self.needs.push(hash((op, "results", node.outputs.len().min(3))));
+        for name in node.attributes.keys() {
+            self.needs.push(hash((op, name, node.string(name))));
+        }
+        for (place, operand) in operands.iter().enumerate().take(8) {
+            let Some(operand) = operand else { continue };
+            self.needs.push(hash(("type", operand.dtype())));
+            self.needs.push(hash((op, place, matches!(operand, Origin::Constant(_)))));
+            if let (Origin::Input(tensor) | Origin::Constant(tensor), 0) = (operand, place) {
+                self.needs.push(hash((op, "rank", tensor.shape().len())));
+                self.needs.push(hash((op, "empty", tensor.count() == 0)));
+            }
+        }
+    }
+
+    fn add_pairs(
+        &mut self,
+        node: &Node,
+        graph: &Graph,
+        facts: [u64; 2],
+        operands: &[Option<Origin>],
+    ) {
+        let mut facts = Vec::from(facts);
+        facts.push(hash(graph.outputs.iter().any(|output| node.outputs.contains(&output.name))));
+        facts.extend(node.attributes.iter().map(|(name, value)| hash((name, class(value)))));
+        for (place, operand) in operands.iter().enumerate().take(5) {
+            match operand {
+                Some(Origin::Node(op, _)) => facts.push(hash((place, op))),
+                Some(origin @ (Origin::Input(tensor) | Origin::Constant(tensor))) => {
+                    let shape = tensor.shape();
+                    let ones = shape.iter().fold(1, |bits, &size| bits << 1 | u64::from(size == 1));
+                    let longest = shape.iter().rev().position_max();
+                    let scale = (tensor.count() as u64).checked_ilog(8);
+                    facts.push(hash((place, "constant", matches!(origin, Origin::Constant(_)))));
+                    facts.push(hash((place, "broadcast", ones)));
+                    facts.push(hash((place, "size", scale, longest.filter(|_| scale > Some(1)))));
+                    facts.extend(value_classes(tensor).map(|class| hash((place, "value", class))));
+                }
+                None => {}
+            }
+        }
+        let pairs = facts.iter().array_combinations().map(|[a, b]| hash((node.op, a ^ b)));
+        self.pairs.extend(pairs);
+    }
+}
+
+/// The operand whose element type an op is said to work on.
+pub(super) fn data_operand(node: &Node) -> usize {
+    usize::from(node.op == Op::Where)
+}
+
+fn hash(value: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(value)
+}
+
+/// Lumps together the values of an attribute that a runtime is likely to treat alike.
+fn class(value: &Attribute) -> u64 {
+    match value {
+        Attribute::Int(value) => hash(value.clamp(&-2, &26)),
+        Attribute::Float(value) => hash((value.partial_cmp(&0.0), value.partial_cmp(&1.0))),
+        Attribute::String(value) => hash(value),
+        Attribute::Ints(values) => {
+            let (least, most) = (values.iter().min(), values.iter().max());
+            hash((least.map(|n| n.signum()), most.map(|n| n.clamp(&0, &3)), least == most))
+        }
+        _ => 0,
+    }
+}
+
+/// The kinds of awkward value among the first elements of `tensor`.
+fn value_classes(tensor: &Tensor) -> impl Iterator<Item = u32> {
+    let least_normal = Format::of(tensor.dtype()).map_or(0.0, |format| format.min_normal());
+    let class = |value: f64| match value.abs() {
+        size if size.is_nan() => 1 << 0,
+        f64::INFINITY => 1 << 1,
+        0.0 => 1 << (2 + u32::from(value.is_sign_negative())),
+        size if size < least_normal => 1 << 4,
+        16_777_216.0.. => 1 << 5,
+        80.0.. => 1 << 6,
+        size if size.fract() == 0.5 => 1 << 7,
+        _ => u32::from(value < 0.0) << 8,
+    };
+    let seen = codec::values(tensor).take(32).fold(0u32, |seen, value| seen | class(value));
+    (0..9).filter(move |bit| seen >> bit & 1 == 1)
+}

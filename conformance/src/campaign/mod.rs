@@ -1,0 +1,187 @@
+//! A campaign: generated cases put to a backend on every core, and each failure run to ground.
+//!
+//! The `schedule` says whose turn it is, the `guide` picks the case most worth the backend's time,
+//! and a `worker` has it judged. Failures wait in the [casebook](crate::finding) until a worker
+//! has time to shrink them.
+
+mod features;
+mod guide;
+mod schedule;
+mod worker;
+
+use std::str::FromStr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use globset::{Glob, GlobMatcher};
+use itertools::Itertools;
+use tensorproof_ir::{Error, Result, invalid, require};
+
+use self::guide::Guide;
+use self::schedule::Schedule;
+use self::worker::Worker;
+use crate::backend::{self, Backend, Limit};
+use crate::finding::{Casebook, Origin};
+use crate::parallel::{cores, in_parallel};
+use crate::report::Report;
+use crate::{Judge, Property, Terms};
+
+/// Starts one instance of the backend under test.
+pub type Launcher<'a> = dyn Fn(&Limit) -> Result<Box<dyn Backend>> + Sync + 'a;
+
+/// When a campaign ends.
+#[derive(Clone, Copy, Debug)]
+pub enum Budget {
+    /// After this many cases of each property: the same ones every time.
+    Cases(u64),
+    /// Within this time, shrinking included. Cases are chosen in the light of earlier ones.
+    Time(Duration),
+}
+
+/// One of several equal parts of a campaign. It parses from `I/N`, counting from 0 or from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    index: u64,
+    count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Shard> {
+        match text.split('/').map(|part| part.parse::<u32>().ok().map(u64::from)).collect_tuple() {
+            Some((Some(index), Some(count @ 1..))) if index <= count => {
+                Ok(Shard { index: index % count, count })
+            }
+            _ => Err(invalid!("a shard is I/N with I at most N, such as 1/4, not '{text}'").into()),
+        }
+    }
+}
+
+/// Counts that another thread may read while a campaign runs.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// Cases run.
+    pub cases: AtomicU64,
+    /// Cases to run in all, or 0 if time is the limit.
+    pub total: AtomicU64,
+    /// Distinct findings.
+    pub findings: AtomicU64,
+}
+
+/// What to check, and for how long.
+#[derive(Clone, Debug)]
+pub struct Campaign {
+    /// Globs that select properties by name. If there are none, all are checked.
+    pub only: Vec<String>,
+    /// What every case follows from.
+    pub seed: u64,
+    /// When to stop.
+    pub budget: Budget,
+    /// The part of the cases to run.
+    pub shard: Shard,
+    /// Instances of the backend that run at once.
+    pub jobs: usize,
+    /// How long a small case may take before it is suspected of hanging.
+    pub timeout: Duration,
+    /// What the backend is held to.
+    pub terms: Terms,
+    /// The start of a command that checks this backend on these terms, for findings to quote.
+    pub command: String,
+    /// How far the campaign has got.
+    pub progress: Arc<Progress>,
+}
+
+impl Default for Campaign {
+    fn default() -> Campaign {
+        Campaign {
+            only: Vec::new(),
+            seed: 0,
+            budget: Budget::Time(Duration::from_secs(25)),
+            shard: Shard { index: 0, count: 1 },
+            jobs: cores(),
+            timeout: Duration::from_secs(2),
+            terms: Terms::default(),
+            command: "tensorproof check".into(),
+            progress: Arc::default(),
+        }
+    }
+}
+
+/// What the workers of one campaign have in common.
+struct Shared<'a> {
+    campaign: &'a Campaign,
+    schedule: Mutex<Schedule>,
+    guide: Guide,
+    casebook: Mutex<Casebook>,
+}
+
+impl Campaign {
+    /// Runs the campaign on backends from `launch`. It is an error if one cannot start.
+    pub fn run(&self, launch: &Launcher) -> Result<Report> {
+        let started = Instant::now();
+        let selected = select(&self.only)?;
+        let deadline = match self.budget {
+            // The rest is for writing the results.
+            Budget::Time(time) => {
+                started.checked_add(time - (time / 10).min(Duration::from_secs(1)))
+            }
+            Budget::Cases(_) => None,
+        };
+        let limit = Limit { timeout: self.timeout, deadline };
+        let start = |_| Ok(Judge { limit, ..self.terms.judge(launch(&limit)?)? });
+        let judges: Vec<Judge> = in_parallel(0..self.jobs.max(1), start).collect::<Result<_>>()?;
+        let description = judges[0].backend.description().clone();
+        let properties = selected.into_iter().filter(|p| p.applies_to(&description.target));
+        let schedule = Schedule::new(properties.collect(), self);
+        require!(!schedule.is_empty(), "no selected property applies to {}", description.name);
+        self.progress.total.store(schedule.total().unwrap_or(0), Ordering::Relaxed);
+        let shared = Shared {
+            campaign: self,
+            schedule: schedule.into(),
+            guide: Guide::new(),
+            casebook: Mutex::default(),
+        };
+        let mut report = Report::new(&description, self.seed);
+        in_parallel(judges, |judge| Worker::new(&shared, judge).work())
+            .for_each(|r| report.absorb(r));
+        report.findings = shared.casebook.into_inner().expect("no worker panicked").close();
+        for finding in &mut report.findings {
+            let Origin { property, seed } = &finding.origin;
+            let options = format!("--only {property} --seed {seed} --cases 1");
+            finding.command = format!("{} {options}", self.command);
+        }
+        report.seconds = started.elapsed().as_secs_f64();
+        report.interrupted = backend::is_interrupted();
+        Ok(report)
+    }
+}
+
+/// The seed of a property's case number `index`. Case 0 has the campaign's own seed, so that
+/// `--seed S --cases 1` repeats any case.
+pub fn case_seed(seed: u64, index: u64) -> u64 {
+    // The scattering keeps neighbouring campaigns apart. The shift keeps seeds exact as doubles,
+    // which is all that many readers of JSON have.
+    seed.wrapping_add(index.wrapping_mul(0xd134_2543_de82_ef95) >> 20)
+}
+
+/// The properties whose name or family matches one of `globs`, or all if there are no globs.
+pub fn select(globs: &[String]) -> Result<Vec<&'static Property>> {
+    let mut selected: Vec<bool> = Property::all().iter().map(|_| globs.is_empty()).collect();
+    for text in globs {
+        let glob = glob(text)?;
+        let matches = |property: &Property| {
+            let family = property.name.split('/').next().unwrap_or_default();
+            glob.is_match(&property.name) || glob.is_match(family)
+        };
+        let positions = Property::all().iter().positions(matches).collect_vec();
+        require!(!positions.is_empty(), "no property matches '{text}'; `check --list` names them");
+        positions.into_iter().for_each(|position| selected[position] = true);
+    }
+    Ok(Property::all().iter().zip(selected).filter_map(|(p, wanted)| wanted.then_some(p)).collect())
+}
+
+pub(crate) fn glob(text: &str) -> Result<GlobMatcher> {
+    Ok(Glob::new(text).map_err(|error| invalid!("{error}"))?.compile_matcher())
+}

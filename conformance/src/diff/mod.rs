@@ -1,0 +1,189 @@
+//! Which nodes of a user's model a backend gets wrong.
+//!
+//! Error bounds are useless after a few layers, so the model is never judged whole. The backend
+//! runs it with every value exposed, and each of the `nodes` is judged on the operands that the
+//! backend itself had. Exposing values prevents `fusions`, which are then tried apart.
+
+mod fusions;
+mod nodes;
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use tensorproof_engine::{Options, Session};
+use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, unsupported};
+
+use crate::backend::{self, Failure, Kind, Settings};
+use crate::finding::{self, Casebook, Origin, Suspect};
+use crate::report::Report;
+use crate::surgery::{self, Values, leaves, results};
+use crate::{Case, Judge, Trial};
+
+/// Judges how the backend runs `model` on `inputs`. In the report each node counts as a property.
+///
+/// It is an error if the backend lacks something that the model needs.
+pub fn diff(
+    judge: &mut Judge,
+    settings: &Settings,
+    model: Model,
+    inputs: Vec<Tensor>,
+) -> Result<Report> {
+    let started = Instant::now();
+    for (info, input) in model.graph.inputs.iter().zip(&inputs) {
+        info.check(input.ty())?;
+    }
+    let mut report = Report::new(judge.backend.description(), 0);
+    let mut subject = Subject::new(judge, settings, Case { model, runs: vec![inputs] });
+    match subject.observe() {
+        Ok(outputs) => {
+            nodes::judge_each(&mut subject, &mut report);
+            fusions::judge_all(&mut subject, &outputs);
+        }
+        Err(failure) => subject.locate(failure)?,
+    }
+    report.findings = subject.casebook.into_inner().expect("nothing panicked").close();
+    for finding in &mut report.findings {
+        finding.remarks.insert(0, format!("At fault: {}", finding.properties.iter().join(", ")));
+    }
+    report.seconds = started.elapsed().as_secs_f64();
+    report.interrupted = backend::is_interrupted();
+    Ok(report)
+}
+
+/// A model under study.
+struct Subject<'a> {
+    judge: &'a mut Judge,
+    whole: Trial,
+    /// Every value, as the backend computed it.
+    values: Values,
+    /// The values that follow from constants and shapes alone, which an optimiser knows.
+    foldable: FxHashSet<String>,
+    casebook: Mutex<Casebook>,
+}
+
+impl<'a> Subject<'a> {
+    fn new(judge: &'a mut Judge, settings: &Settings, case: Case) -> Subject<'a> {
+        let graph = &case.model.graph;
+        let values =
+            leaves(graph, &case.runs[0]).map(|(name, t)| (name.clone(), t.clone())).collect();
+        let mut foldable: FxHashSet<String> = graph.constants.keys().cloned().collect();
+        for node in &graph.nodes {
+            if matches!(node.op, Op::Shape | Op::Size)
+                || node.uses().all(|name| foldable.contains(name))
+            {
+                foldable.extend(results(node).cloned());
+            }
+        }
+        let whole = Trial { settings: settings.clone(), ..Trial::of(case) };
+        Subject { judge, whole, values, foldable, casebook: Mutex::default() }
+    }
+
+    fn model(&self) -> &Model {
+        &self.whole.case.model
+    }
+
+    fn run(&mut self, case: &Case) -> Result<Vec<Tensor>, Failure> {
+        let outputs = self.judge.run(case, &self.whole.settings)?.concat();
+        let (actual, expected) = (outputs.len(), case.model.graph.outputs.len());
+        let miscount = format!("it returned {actual} outputs instead of {expected}");
+        if actual == expected { Ok(outputs) } else { Err(Failure::new(Kind::Wrong, miscount)) }
+    }
+
+    /// Fills in [`Subject::values`], and gives the outputs of the model as it stands.
+    fn observe(&mut self) -> Result<Vec<Tensor>, Failure> {
+        let mut exposed = self.whole.case.clone();
+        let graph = &mut exposed.model.graph;
+        graph.outputs = graph.nodes.iter().flat_map(results).map(ValueInfo::untyped).collect();
+        let names = graph.outputs.iter().map(|output| output.name.clone()).collect_vec();
+        // Valid ONNX declares the type of each output, and the engine is the quickest way to learn
+        // them. Its values also stand in if the backend gives none.
+        let session = Session::new(exposed.model.clone(), &Options::default());
+        let ours = session.and_then(|session| session.run(&exposed.runs[0])).unwrap_or_default();
+        for (output, tensor) in exposed.model.graph.outputs.iter_mut().zip(&ours) {
+            output.dtype = Some(tensor.dtype());
+            output.shape = Some(vec![Dim::Unknown; tensor.shape().len()]);
+        }
+        self.values.extend(names.iter().cloned().zip(ours));
+        let outputs = self.run(&self.whole.case.clone())?;
+        let theirs = self.run(&exposed)?;
+        self.values.extend(names.into_iter().zip(theirs));
+        Ok(outputs)
+    }
+
+    /// Some of the nodes, on the operands that they had in the whole model.
+    fn piece(&self, positions: impl IntoIterator<Item = usize>) -> Option<Case> {
+        let (values, positions) =
+            (std::slice::from_ref(&self.values), positions.into_iter().collect_vec());
+        surgery::piece(self.model(), values, &positions, &|name| self.foldable.contains(name))
+    }
+
+    /// Trims a span of nodes from each end for as long as it `shows` something.
+    fn narrow(
+        &mut self,
+        mut span: Range<usize>,
+        shows: &dyn Fn(&mut Self, &Case) -> bool,
+    ) -> Range<usize> {
+        for from_end in [true, false] {
+            let mut step = span.len() / 2;
+            while step > 0 && !backend::is_interrupted() {
+                let Range { start, end } = span;
+                let rest = if from_end { start..end - step } else { start + step..end };
+                match self.piece(rest.clone()) {
+                    Some(piece) if shows(self, &piece) => {
+                        (step, span) = (step.min(rest.len() / 2), rest)
+                    }
+                    _ => step /= 2,
+                }
+            }
+        }
+        span
+    }
+
+    /// Finds the nodes that keep the backend from running the model at all.
+    fn locate(&mut self, failure: Failure) -> Result<()> {
+        let kind = failure.kind;
+        if kind == Kind::Skipped {
+            return Ok(());
+        }
+        let fails =
+            |this: &mut Self, piece: &Case| this.run(piece).err().filter(|f| f.kind == kind);
+        let span = self
+            .narrow(0..self.model().graph.nodes.len(), &|this, piece| fails(this, piece).is_some());
+        let narrowed = self.piece(span).and_then(|piece| Some((fails(self, &piece)?, piece)));
+        let (failure, case) = narrowed.unwrap_or((failure, self.whole.case.clone()));
+        let trial = self.whole.with_case(case);
+        match finding::indict(self.judge, &trial, failure) {
+            Ok(failure) => self.accuse(trial, failure),
+            Err(gap) => {
+                let name = &self.judge.backend.description().name;
+                return Err(
+                    unsupported!("{name} cannot run {}: {}", label(&trial), gap.message).into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Shrinks a piece that fails, and makes a finding of it.
+    fn accuse(&mut self, trial: Trial, failure: Failure) {
+        let origin = Origin { property: label(&trial), seed: 0 };
+        let profile = self.judge.profile_for(&trial.settings);
+        let casebook = self.casebook.get_mut().expect("nothing panicked");
+        casebook.file(Suspect::new(origin, trial, failure, profile));
+        if let Some(suspect) = casebook.next_suspect() {
+            finding::investigate(self.judge, suspect, Duration::from_secs(10), &self.casebook);
+        }
+    }
+}
+
+/// What to call the nodes of a piece.
+fn label(trial: &Trial) -> String {
+    match &trial.case.model.graph.nodes[..] {
+        [] => "the model".into(),
+        [node] => node.label().into(),
+        [first, .., last] => format!("{} to {}", first.label(), last.label()),
+    }
+}

@@ -1,0 +1,103 @@
+//! Judging each node on the operands that the backend had.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use itertools::Itertools;
+use tensorproof_ir::{Graph, Model, Node, ValueInfo};
+use tensorproof_reference::{Interpreter, Profile};
+
+use super::Subject;
+use crate::backend::{self, Kind};
+use crate::parallel::{cores, in_parallel};
+use crate::report::{Outcome, Report};
+use crate::surgery::{Values, results};
+use crate::{Verdict, judge};
+
+/// How many nodes back a runtime may have carried more precision than it showed.
+const CARRY: usize = 3;
+
+pub(super) fn judge_each(subject: &mut Subject, report: &mut Report) {
+    let profile = subject.judge.profile_for(&subject.whole.settings);
+    let (model, values, next) = (subject.model(), &subject.values, AtomicUsize::new(0));
+    let work = |_| {
+        let positions = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        let positions =
+            positions.take_while(|&p| p < model.graph.nodes.len() && !backend::is_interrupted());
+        positions.map(|p| (p, verdict(model, values, &profile, &[p]))).collect_vec()
+    };
+    let verdicts = in_parallel(0..cores(), work).flatten().sorted_by_key(|(position, _)| *position);
+    for (position, verdict) in verdicts {
+        let outcome = match verdict {
+            Verdict::Passed(evidence) => Outcome::Passed(evidence),
+            Verdict::Undecided(_) => Outcome::SKIPPED,
+            Verdict::Failed(failure) => confirm(subject, &profile, position, failure),
+        };
+        let node = &subject.model().graph.nodes[position];
+        let dtype = results(node).next().map(|name| subject.values[name].dtype());
+        report.count(node.label().into(), dtype.map(|dtype| (node.op, dtype)), outcome);
+    }
+}
+
+/// A node that seems wrong is wrong if it is so alone, or if no account of its operands fits.
+fn confirm(
+    subject: &mut Subject,
+    profile: &Profile,
+    position: usize,
+    seen: backend::Failure,
+) -> Outcome {
+    let Some(alone) = subject.piece([position]).map(|piece| subject.whole.with_case(piece)) else {
+        return Outcome::SKIPPED;
+    };
+    let mut failure = match subject.judge.verdict(&alone) {
+        Verdict::Failed(failure) if failure.kind == Kind::Wrong => failure,
+        _ => {
+            let (model, mut cone) = (subject.model(), BTreeSet::from([position]));
+            for _ in 0..CARRY {
+                cone.extend(makers(&model.graph, &cone));
+                let positions = cone.iter().copied().collect_vec();
+                if let Verdict::Passed(evidence) =
+                    verdict(model, &subject.values, profile, &positions)
+                {
+                    return Outcome::Passed(evidence);
+                }
+            }
+            seen
+        }
+    };
+    // A piece lacks any result that nothing uses, so its outputs may be numbered otherwise.
+    let graph = &alone.case.model.graph;
+    failure.output =
+        failure.output.filter(|_| graph.outputs.len() == results(&graph.nodes[0]).count());
+    let outcome = Outcome::of(&failure);
+    subject.accuse(alone, failure);
+    outcome
+}
+
+/// The nodes that make the operands of those at `positions`.
+fn makers(graph: &Graph, positions: &BTreeSet<usize>) -> Vec<usize> {
+    let used = positions.iter().flat_map(|&position| graph.nodes[position].uses()).collect_vec();
+    graph
+        .nodes
+        .iter()
+        .positions(|node| results(node).any(|name| used.contains(&name.as_str())))
+        .collect()
+}
+
+/// Judges the backend's results of the last node at `positions`, from its values before them all.
+fn verdict(model: &Model, values: &Values, profile: &Profile, positions: &[usize]) -> Verdict {
+    let nodes: Vec<&Node> =
+        positions.iter().map(|&position| &model.graph.nodes[position]).collect();
+    let mut interpreter = Interpreter::new(model.opset, profile);
+    for name in nodes.iter().flat_map(|node| node.uses()) {
+        interpreter.insert(name, values[name].clone());
+    }
+    if let Err(error) = nodes.iter().try_for_each(|node| interpreter.eval(node)) {
+        return Verdict::Undecided(error);
+    }
+    let names = || nodes.last().into_iter().flat_map(|node| results(node));
+    let graph = Graph { outputs: names().map(ValueInfo::untyped).collect(), ..Graph::default() };
+    let expected = [names().filter_map(|name| interpreter.allowed(name)).collect()];
+    let actual = [names().map(|name| values[name].clone()).collect()];
+    judge::compare(&graph, &expected, &actual).map_or_else(Verdict::Failed, Verdict::Passed)
+}

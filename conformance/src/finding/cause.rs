@@ -1,0 +1,124 @@
+//! When two failures are the same fault.
+//!
+//! Shrinking strips a case of whatever it fails without. The ops, attributes and hazards that are
+//! left are the conditions of the fault, and any case that meets them all is put down to it.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tensorproof_ir::schema::Presence;
+use tensorproof_ir::{DType, Op, Tensor};
+
+use crate::backend::{Failure, Kind};
+use crate::surgery::{has_non_finite_value, leaves};
+use crate::{Case, Law, Trial};
+
+/// The ops of a case, and what is unusual about it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Conditions {
+    ops: BTreeSet<String>,
+    traits: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Cause {
+    kind: Kind,
+    #[serde(flatten)]
+    pub(super) conditions: Conditions,
+    /// The words of the backend's error, if it had its own. They name the check that failed.
+    wording: Option<String>,
+}
+
+impl Conditions {
+    pub(super) fn of(case: &Case) -> Conditions {
+        let graph = &case.model.graph;
+        let mut all = Conditions::default();
+        let tensors = case.runs.iter().flat_map(|run| leaves(graph, run)).collect_vec();
+        let mut dtypes = graph.outputs.iter().filter_map(|output| output.dtype).collect_vec();
+        // Indices and truth values come out of ops on any type.
+        dtypes.retain(|dtype| dtype.is_float());
+        for node in graph.all_nodes().into_iter().filter(|node| node.op != Op::Constant) {
+            all.ops.insert(node.op.to_string());
+            let schema = node.op.schema(case.model.opset);
+            for name in node.attributes.keys() {
+                let attribute = schema.and_then(|schema| schema.attribute(name));
+                if attribute.is_some_and(|attribute| attribute.presence == Presence::Optional) {
+                    let choice = node.string(name).filter(|_| node.op != Op::Einsum);
+                    all.traits.insert(format!("{}.{}", node.op, choice.unwrap_or(name)));
+                }
+            }
+            let first = tensors.iter().find(|(name, _)| node.inputs.first() == Some(name));
+            dtypes.extend(first.map(|(_, tensor)| tensor.dtype()));
+            dtypes.extend(node.dtype("to").ok().flatten());
+        }
+        let any = |test: fn(&Tensor) -> bool| tensors.iter().any(|(_, tensor)| test(tensor));
+        let hazards = [
+            ("empty", any(|tensor| tensor.count() == 0)),
+            ("large", any(|tensor| tensor.count() > 64)),
+            ("nonfinite", any(has_non_finite_value)),
+            ("rerun", case.runs.len() > 1),
+        ];
+        let hazards = hazards.into_iter().filter_map(|(name, holds)| holds.then_some(name));
+        all.traits.extend(hazards.chain(dtypes.into_iter().filter_map(family)).map(String::from));
+        all
+    }
+
+    /// Whether `other` meets each of these conditions.
+    pub(super) fn hold_in(&self, other: &Conditions) -> bool {
+        self.ops.is_subset(&other.ops) && self.traits.is_subset(&other.traits)
+    }
+
+    pub(super) fn has_one_op(&self) -> bool {
+        self.ops.len() == 1
+    }
+
+    pub(super) fn ops_are_in(&self, other: &Conditions) -> bool {
+        self.ops.is_subset(&other.ops)
+    }
+}
+
+impl Cause {
+    pub(super) fn of(trial: &Trial, failure: &Failure) -> Cause {
+        let mut conditions = Conditions::of(&trial.case);
+        if trial.law == Law::Refused {
+            conditions.traits = ["invalid".into()].into();
+        }
+        let is_ours = ["the process", "no answer", "it returned", "it accepted"];
+        let is_ours = is_ours.iter().any(|start| failure.message.starts_with(start));
+        // Names, sizes and addresses differ from case to case, and have digits or quotes in them.
+        let words =
+            failure.message.split_whitespace().map(|word| word.trim_matches([',', '.', ':']));
+        let mut words =
+            words.filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
+        let wording = (failure.output.is_none() && !is_ours).then(|| words.join(" "));
+        let wording = wording.filter(|wording| wording.matches(' ').count() >= 3);
+        Cause { kind: failure.kind, conditions, wording }
+    }
+
+    /// Whether a failure like `other` needs no explanation beyond this one.
+    pub(super) fn explains(&self, other: &Cause) -> bool {
+        let same_words = self.wording.is_some() && self.wording == other.wording;
+        self.kind == other.kind && (same_words || self.conditions.hold_in(&other.conditions))
+    }
+
+    /// A name that is safe for a folder, and the same whichever case showed the fault.
+    pub(super) fn name(&self) -> String {
+        let Conditions { ops, traits } = &self.conditions;
+        let traits = traits.iter().filter_map(|name| name.rsplit('.').next()).unique().take(4);
+        let words = ops.iter().map(String::as_str).take(4).chain(traits);
+        let name = format!("{}-{}", self.kind, words.format("-")).to_lowercase();
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect()
+    }
+}
+
+/// Types that runtimes tend to send down one path.
+fn family(dtype: DType) -> Option<&'static str> {
+    match dtype {
+        DType::F32 | DType::Bool => None,
+        DType::F64 => Some("f64"),
+        DType::F16 | DType::BF16 => Some("half"),
+        _ if dtype.is_float() => Some("float8"),
+        _ => Some("integer"),
+    }
+}

@@ -1,0 +1,188 @@
+//! Running one failure to ground: confirm it, shrink it, and find the settings that matter.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tensorproof_reference::AllowedTensor;
+
+use super::cause::Cause;
+use super::grounds::{fault, unoptimised};
+use super::{Casebook, Exhibit, Finding, Origin, Suspect};
+use crate::backend::{Failure, Kind, Knob, Limit};
+use crate::shrink::Shrinker;
+use crate::surgery::Traced;
+use crate::{Case, Judge, Trial, Verdict};
+
+/// How many times slower than the reference a runtime may be. One that loops over elements in
+/// Python is a few hundred times slower.
+const SLOWNESS: u32 = 2000;
+
+/// A failing trial, which each step replaces by a simpler one that fails in the same way.
+struct Inquiry<'a> {
+    judge: &'a mut Judge,
+    trial: Trial,
+    failure: Failure,
+}
+
+/// Looks into `suspect`, shrinking for about `allowance`, and enters the result in `casebook`.
+pub(crate) fn investigate(
+    judge: &mut Judge,
+    Suspect { origin, trial, failure, .. }: Suspect,
+    allowance: Duration,
+    casebook: &Mutex<Casebook>,
+) {
+    let casebook = || casebook.lock().expect("no worker panicked");
+    let usual = judge.limit;
+    let mut inquiry = Inquiry { judge, trial, failure };
+    let finding = if inquiry.failure.kind == Kind::TimedOut && !inquiry.confirm_hang() {
+        None
+    } else {
+        inquiry.pursue(origin, allowance, &|cause, origin| casebook().settles(cause, origin))
+    };
+    judge.limit = usual;
+    if let Some(finding) = finding {
+        casebook().record(finding);
+    }
+}
+
+impl Inquiry<'_> {
+    /// Tells a hang from a slow case or a busy machine, by waiting far longer than the work needs.
+    fn confirm_hang(&mut self) -> bool {
+        let started = Instant::now();
+        drop(self.judge.allowed(&self.trial));
+        let work = started.elapsed() * SLOWNESS;
+        let Limit { timeout, deadline } = self.judge.limit;
+        self.judge.limit.timeout = timeout * 2 + work;
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let fits = work < timeout * 15 && left.is_none_or(|left| self.judge.limit.timeout < left);
+        let hangs = fits && self.adopt(self.trial.clone());
+        // From here on the hang is a fact, and a short wait lets more steps be tried.
+        self.judge.limit.timeout = timeout / 4 + work / 4;
+        hangs
+    }
+
+    fn pursue(
+        mut self,
+        origin: Origin,
+        allowance: Duration,
+        is_known: &dyn Fn(&Cause, &Origin) -> bool,
+    ) -> Option<Finding> {
+        let kind = self.failure.kind;
+        let repeats = kind == Kind::TimedOut || self.adopt(self.trial.clone());
+        let mut remarks = Vec::new();
+        if repeats {
+            // Each step that succeeds with a crash costs a restart.
+            let allowance = if kind == Kind::Crashed { allowance * 2 } else { allowance };
+            let own = Instant::now() + allowance;
+            let last =
+                self.judge.limit.deadline.map_or(own, |end| end - Duration::from_millis(100));
+            let limit = Limit { deadline: Some(own.min(last)), ..self.judge.limit };
+            self.shrink(limit, Shrinker::isolate);
+            if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
+                return None;
+            }
+            self.restore_defaults();
+            self.shrink(limit, Shrinker::finish);
+            if limit.has_expired() {
+                remarks.push("Time ran out before it was fully shrunk.".into());
+            }
+            self.restore_defaults();
+        } else if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
+            return None;
+        } else if self.judge.limit.has_expired() {
+            remarks.push("Time ran out before it could be shrunk.".into());
+        } else if kind == Kind::Refused {
+            return None;
+        } else {
+            remarks.push(
+                "It did not happen again, so it depends on chance or on what ran before.".into(),
+            );
+        }
+        let needs_optimisation = repeats.then(|| self.blame(&mut remarks)).flatten();
+        let profile = self.judge.profile_for(&self.trial.settings);
+        let finding = Finding::new(origin, Exhibit::new(self.trial, self.failure, profile));
+        Some(Finding { needs_optimisation, remarks, ..finding })
+    }
+
+    /// Moves on to `trial` if it fails in the same way.
+    fn adopt(&mut self, trial: Trial) -> bool {
+        let Some(failure) = fault(self.judge, &trial, self.failure.kind) else { return false };
+        let is_alike = self.failure.output.is_some() == failure.output.is_some();
+        if is_alike {
+            (self.trial, self.failure) = (trial, failure);
+        }
+        is_alike
+    }
+
+    fn shrink(&mut self, limit: Limit, run: fn(Shrinker)) {
+        let Some(traced) = Traced::new(self.trial.case.clone()) else { return };
+        // A runtime may trap where the specification leaves the result open, as on dividing by 0.
+        let must_be_defined = self.failure.output.is_none() && self.is_defined(&self.trial);
+        let mut still_fails = |case: &Case| {
+            let trial = self.trial.with_case(case.clone());
+            (!must_be_defined || self.is_defined(&trial)) && self.adopt(trial)
+        };
+        run(Shrinker::new(traced, &mut still_fails, limit));
+    }
+
+    fn is_defined(&self, trial: &Trial) -> bool {
+        let is_tight = |allowed: &AllowedTensor| allowed.coverage().vacuous == 0;
+        self.judge.allowed(trial).is_ok_and(|expected| expected.iter().flatten().all(is_tight))
+    }
+
+    /// Drops each setting that the failure does not need.
+    fn restore_defaults(&mut self) {
+        for name in self.trial.settings.clone().keys() {
+            let mut settings = self.trial.settings.clone();
+            settings.remove(name);
+            self.adopt(self.trial.with_settings(settings));
+        }
+    }
+
+    /// Remarks on the settings that bring the failure on or make it go away, and says whether
+    /// turning optimisation off does.
+    fn blame(&mut self, remarks: &mut Vec<String>) -> Option<bool> {
+        let needed = self.trial.settings.iter().map(|(name, value)| format!("{name}={value}"));
+        let needed: Vec<String> = needed.collect();
+        if !needed.is_empty() {
+            remarks.push(format!("It appears with {}.", needed.join(" and ")));
+        }
+        let plain = unoptimised(self.judge, &self.trial);
+        let needs_optimisation =
+            plain.and_then(|plain| self.passes(&self.trial.with_settings(plain)));
+        match needs_optimisation {
+            Some(true) => remarks.push("It goes away with optimisation off.".into()),
+            Some(false) => remarks.push("It stays with optimisation off.".into()),
+            None if self.trial.case.model.graph.nodes.len() > 1 && remarks.is_empty() => {
+                remarks.push("No node fails alone.".into());
+            }
+            None => {}
+        }
+        let knobs = self.judge.backend.description().knobs.clone();
+        let cures: Vec<String> = knobs.iter().filter_map(|knob| self.cure(knob)).collect();
+        if !cures.is_empty() {
+            remarks.push(format!("It goes away with {}.", cures.join(", or ")));
+        }
+        needs_optimisation
+    }
+
+    /// The least step towards a knob's plainest value that makes the trial pass.
+    fn cure(&mut self, knob: &Knob) -> Option<String> {
+        let current = self.trial.settings.get(&knob.name).unwrap_or(&knob.default);
+        let position = knob.values.iter().position(|value| value == current)?;
+        let plainer = knob.values.get(usize::from(knob.name == Knob::OPTIMISATION)..position)?;
+        plainer.iter().rev().find_map(|value| {
+            let trial = self.trial.with_settings(knob.set(&self.trial.settings, value));
+            self.passes(&trial)?.then(|| format!("{}={value}", knob.name))
+        })
+    }
+
+    /// Whether `trial` passes, unless the backend has no answer either way.
+    fn passes(&mut self, trial: &Trial) -> Option<bool> {
+        match self.judge.verdict(trial) {
+            Verdict::Passed(_) => Some(true),
+            Verdict::Failed(failure) if failure.kind == self.failure.kind => Some(false),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! From a failing case to a bug report.
+//!
+//! A failure that is the backend's fault (`grounds`) waits in the `casebook`, is shrunk and
+//! tried under other settings (`inquiry`), is merged with others of its `cause`, and is written
+//! out as a `folder`.
+
+mod casebook;
+mod cause;
+mod folder;
+mod grounds;
+mod inquiry;
+mod script;
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tensorproof_reference::{AllowedTensor, Profile};
+
+pub(crate) use self::casebook::{Casebook, Suspect, merge};
+use self::cause::Cause;
+pub(crate) use self::grounds::indict;
+pub(crate) use self::inquiry::investigate;
+use crate::backend::{Failure, Kind, Settings};
+use crate::surgery::leaves;
+use crate::{Trial, text};
+
+/// Where a case came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The property that generated it, or the node of a user's model that it was cut around.
+    pub property: String,
+    /// The seed that it was generated from.
+    pub seed: u64,
+}
+
+/// One fault of a backend, shown by the smallest case that was found for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// The kind, the ops and the conditions that matter, such as `wrong-conv-dilations`.
+    pub name: String,
+    /// How the backend failed.
+    pub kind: Kind,
+    /// What went wrong.
+    pub message: String,
+    /// The case that was shrunk to this one.
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// The settings under which it fails, where they are not the defaults.
+    pub settings: Settings,
+    /// Whether it goes away with optimisation off, if the backend has such a setting.
+    pub needs_optimisation: Option<bool>,
+    /// What else was learnt about when it happens.
+    pub remarks: Vec<String>,
+    /// The graph and its inputs, as text.
+    pub case: String,
+    /// The graph's nodes.
+    pub nodes: Vec<Sketch>,
+    /// The elements in the largest input or constant.
+    pub largest_tensor: usize,
+    /// The allowed values of the output at fault.
+    pub expected: Option<String>,
+    /// What the backend returned for that output.
+    pub actual: Option<String>,
+    /// The failing cases that were put down to this fault.
+    pub hits: u64,
+    /// The properties that those cases came from.
+    pub properties: BTreeSet<String>,
+    /// A command that finds it again.
+    pub command: String,
+    /// If it was [expected](crate::report::Expectations), the reason that was given.
+    pub known: Option<String>,
+    cause: Cause,
+    /// The case itself, unless this finding was read from a report.
+    #[serde(skip)]
+    pub exhibit: Option<Exhibit>,
+}
+
+/// Enough of a node to draw it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sketch {
+    /// The op.
+    pub op: String,
+    /// The node's name, which may be empty.
+    pub name: String,
+    /// The values that it reads.
+    pub inputs: Vec<String>,
+    /// The values that it makes.
+    pub outputs: Vec<String>,
+}
+
+/// The material of a [`Finding`].
+#[derive(Clone, Debug)]
+pub struct Exhibit {
+    /// What was run.
+    pub trial: Trial,
+    /// How it failed.
+    pub failure: Failure,
+    /// What it was held to.
+    pub profile: Profile,
+    /// The allowed values of the output at fault.
+    allowed: Option<AllowedTensor>,
+}
+
+impl Exhibit {
+    pub(crate) fn new(trial: Trial, failure: Failure, profile: Profile) -> Exhibit {
+        let allowed = failure.output.as_ref().and_then(|bad| {
+            let (model, inputs) = (&trial.case.model, &trial.case.runs[bad.run]);
+            tensorproof_reference::allowed(model, inputs, &profile)
+                .ok()?
+                .into_iter()
+                .nth(bad.position)
+        });
+        Exhibit { trial, failure, profile, allowed }
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(origin: Origin, exhibit: Exhibit) -> Finding {
+        let Exhibit { trial, failure, allowed, .. } = &exhibit;
+        let (graph, cause) = (&trial.case.model.graph, Cause::of(trial, failure));
+        let tensors = trial.case.runs.iter().flat_map(|run| leaves(graph, run));
+        let sketch = |node: &tensorproof_ir::Node| Sketch {
+            op: node.op.to_string(),
+            name: node.name.clone(),
+            inputs: node.uses().map(String::from).collect(),
+            outputs: node.outputs.clone(),
+        };
+        Finding {
+            name: cause.name(),
+            kind: failure.kind,
+            message: failure.message.clone(),
+            settings: trial.settings.clone(),
+            needs_optimisation: None,
+            remarks: Vec::new(),
+            case: text::case(&trial.case),
+            nodes: graph.nodes.iter().map(sketch).collect(),
+            largest_tensor: tensors.map(|(_, tensor)| tensor.count()).max().unwrap_or(0),
+            expected: allowed.as_ref().map(text::allowed),
+            actual: failure.output.as_ref().map(|bad| text::tensor(&bad.actual)),
+            hits: 1,
+            properties: [origin.property.clone()].into(),
+            command: String::new(),
+            known: None,
+            origin,
+            cause,
+            exhibit: Some(exhibit),
+        }
+    }
+
+    /// Whether a search for a smaller case would be wasted.
+    fn is_small(&self) -> bool {
+        self.nodes.len() <= 2 && self.largest_tensor <= 8
+    }
+}
+
+/// Prints the whole story, without the name.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n\n{}\n", self.message, self.case)?;
+        if let Some((expected, actual)) = self.expected.as_ref().zip(self.actual.as_ref()) {
+            writeln!(f, "expected {expected}\nactual   {actual}\n")?;
+        }
+        self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))?;
+        write!(f, "Reproduce: {}", self.command)
+    }
+}

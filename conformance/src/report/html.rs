@@ -1,0 +1,82 @@
+//! Reports as one page with no script, which loads nothing else.
+
+use askama::Template;
+use itertools::Itertools;
+use tensorproof_ir::DType;
+
+use super::drawing::{BLOCK_HEIGHT, Drawing};
+use super::{Errors, Report, Tally};
+
+/// The page for one report, or for several side by side.
+pub fn page(reports: &[Report]) -> String {
+    let ops = reports.iter().flat_map(|report| report.grid.keys()).sorted().dedup().collect();
+    let is_used = |dtype: &String| {
+        reports.iter().flat_map(|report| report.grid.values()).any(|row| row.contains_key(dtype))
+    };
+    let dtypes = DType::ALL.iter().rev().map(DType::to_string).filter(is_used).collect();
+    Page { reports, ops, dtypes }.render().expect("formatting cannot fail")
+}
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Page<'a> {
+    reports: &'a [Report],
+    ops: Vec<&'a String>,
+    dtypes: Vec<String>,
+}
+
+/// One square of the grid.
+struct Square {
+    class: &'static str,
+    /// So that colour is not the only sign.
+    mark: &'static str,
+    summary: String,
+}
+
+/// One bin of the plot of errors.
+struct Dot {
+    x: usize,
+    radius: f64,
+    is_beyond: bool,
+    count: u64,
+}
+
+impl Page<'_> {
+    /// Where the plot's first bin starts, and the width of each.
+    const PLOT_LEFT: usize = 170;
+    const BIN_WIDTH: usize = 16;
+
+    fn square(&self, report: &Report, op: &str, dtype: &str) -> Square {
+        let Some(tally) = report.grid.get(op).and_then(|row| row.get(dtype)) else {
+            return Square { class: "none", mark: "", summary: String::new() };
+        };
+        let (class, mark) = match tally {
+            _ if tally.wrong > 0 => ("wrong", "×"),
+            _ if tally.crashed + tally.timed_out > 0 => ("crashed", "!"),
+            _ if tally.refused > 0 => ("refused", "?"),
+            _ if tally.passed() > 0 => ("passed", ""),
+            _ => ("unsupported", "–"),
+        };
+        let counts =
+            tally.columns().into_iter().zip(Tally::HEADINGS).filter(|(count, _)| *count > 0);
+        let counts =
+            counts.format_with(", ", |(count, name), f| f(&format_args!("{count} {name}")));
+        Square { class, mark, summary: format!("{}: {op} {dtype}: {counts}", report.backend) }
+    }
+
+    /// Where an error of `2^octave` times the bound lies on the plot.
+    fn plot_x(&self, octave: i32) -> usize {
+        Self::PLOT_LEFT + (octave - Errors::OCTAVES.start) as usize * Self::BIN_WIDTH
+    }
+
+    fn dots(&self, errors: &Errors) -> Vec<Dot> {
+        let total: f64 = errors.0.iter().map(|&count| count as f64).sum();
+        let dot = |(octave, count): (i32, u64)| Dot {
+            x: self.plot_x(octave) + Self::BIN_WIDTH / 2,
+            radius: 1.5 + 5.0 * (count as f64 / total).sqrt(),
+            is_beyond: octave >= 0,
+            count,
+        };
+        Errors::OCTAVES.zip(errors.0).filter(|(_, count)| *count > 0).map(dot).collect()
+    }
+}

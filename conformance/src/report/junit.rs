@@ -1,0 +1,40 @@
+//! A report as JUnit XML, with a test for each property.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::{Report, Tally};
+
+pub(super) fn write(report: &Report) -> String {
+    let mut suite = TestSuite::new(report.runtime());
+    for (property, tally) in &report.properties {
+        let mut test = TestCase::new(property, status(report, property, tally));
+        test.set_classname(&report.backend).set_assertions(tally.cases as usize);
+        suite.add_test_case(test);
+    }
+    let mut junit = quick_junit::Report::new("tensorproof");
+    junit.set_time(Duration::try_from_secs_f64(report.seconds).unwrap_or_default());
+    junit.add_test_suite(suite).to_string().expect("writing to a string cannot fail")
+}
+
+fn status(report: &Report, property: &str, tally: &Tally) -> TestCaseStatus {
+    let findings = report.findings.iter().filter(|finding| finding.properties.contains(property));
+    let (known, new): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.known.is_some());
+    let (mut status, message) = if !new.is_empty() {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+        status.set_type(new[0].kind.to_string()).set_description(new.iter().join("\n\n"));
+        (status, new.iter().map(|finding| &finding.name).join(", "))
+    } else if !known.is_empty() {
+        let reasons = known.iter().filter_map(|finding| finding.known.as_ref()).join("; ");
+        (TestCaseStatus::skipped(), format!("known to fail: {reasons}"))
+    } else if tally.passed() == 0 {
+        let gap = report.gaps.get(property).map(|gap| gap.message.clone());
+        (TestCaseStatus::skipped(), gap.unwrap_or("no case passed a real check".into()))
+    } else {
+        return TestCaseStatus::success();
+    };
+    status.set_message(message);
+    status
+}

@@ -1,0 +1,189 @@
+//! What a campaign found, and the files that say so.
+
+mod drawing;
+mod expect;
+mod html;
+mod junit;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tensorproof_ir::{DType, Error, Op, Result, file, require};
+
+pub use self::expect::Expectations;
+pub use self::html::page;
+pub(crate) use self::tally::Outcome;
+pub use self::tally::{Errors, Tally};
+use crate::backend::{Description, Failure, Spec};
+use crate::finding::{self, Finding, Origin};
+
+/// The results of a campaign, or of several shards of one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    /// The runtime's name.
+    pub backend: String,
+    /// The runtime's version.
+    pub version: String,
+    /// The campaign's seed.
+    pub seed: u64,
+    /// How long it took.
+    pub seconds: f64,
+    /// Whether it was stopped early.
+    pub interrupted: bool,
+    /// The verdicts over all properties.
+    #[serde(flatten)]
+    pub total: Tally,
+    /// The faults, one for each cause.
+    pub findings: Vec<Finding>,
+    /// The known failures that did not occur.
+    pub now_passing: Vec<String>,
+    /// The verdicts of each property.
+    pub properties: BTreeMap<String, Tally>,
+    /// The verdicts of cases with one node, by op and then by element type.
+    pub grid: BTreeMap<String, BTreeMap<String, Tally>>,
+    /// How near those cases came to their bounds, by op.
+    pub errors: BTreeMap<String, Errors>,
+    /// For each property, one case that the backend declined without being at fault.
+    pub gaps: BTreeMap<String, Note>,
+    /// For each property, one case on which tensorproof itself went wrong.
+    pub defects: BTreeMap<String, Note>,
+}
+
+/// Something that happened to a case, short of a finding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Note {
+    /// The case's seed.
+    pub seed: u64,
+    /// What happened.
+    pub message: String,
+}
+
+impl Report {
+    /// The name of the file that [`Report::read`] looks for in a folder.
+    const FILE: &str = "report.json";
+
+    pub(crate) fn new(backend: &Description, seed: u64) -> Report {
+        let (backend, version) = (backend.name.clone(), backend.version.clone());
+        Report { backend, version, seed, ..Report::default() }
+    }
+
+    /// The runtime's name and version.
+    pub fn runtime(&self) -> String {
+        format!("{} {}", self.backend, self.version).trim().into()
+    }
+
+    /// The findings that were not [expected](Expectations).
+    pub fn new_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.known.is_none())
+    }
+
+    pub(crate) fn count(
+        &mut self,
+        property: String,
+        subject: Option<(Op, DType)>,
+        outcome: Outcome,
+    ) {
+        let tally = Tally::of(outcome);
+        self.total += tally;
+        *self.properties.entry(property).or_default() += tally;
+        if let Some((op, dtype)) = subject {
+            *self.grid.entry(op.to_string()).or_default().entry(dtype.to_string()).or_default() +=
+                tally;
+            if let Some(error) = outcome.error() {
+                self.errors.entry(op.to_string()).or_default().add(error);
+            }
+        }
+    }
+
+    pub(crate) fn note_gap(&mut self, Origin { property, seed }: Origin, failure: Failure) {
+        self.gaps.entry(property).or_insert_with(|| Note { seed, message: failure.to_string() });
+    }
+
+    pub(crate) fn note_defect(&mut self, Origin { property, seed }: Origin, message: String) {
+        self.defects.entry(property).or_insert(Note { seed, message });
+    }
+
+    /// Adds the results of a part that ran beside this one.
+    pub(crate) fn absorb(&mut self, other: Report) {
+        self.seconds = self.seconds.max(other.seconds);
+        self.interrupted |= other.interrupted;
+        self.total += other.total;
+        add_all(&mut self.properties, other.properties);
+        for (op, row) in other.grid {
+            add_all(self.grid.entry(op).or_default(), row);
+        }
+        add_all(&mut self.errors, other.errors);
+        self.gaps.extend(other.gaps);
+        self.defects.extend(other.defects);
+        self.now_passing.retain(|pattern| other.now_passing.contains(pattern));
+        self.findings = finding::merge(self.findings.drain(..).chain(other.findings).collect());
+    }
+
+    /// Reads a report from its JSON file, or from the folder that it was saved in.
+    pub fn read(path: &Path) -> Result<Report> {
+        let malformed = |reason: String| Error::Malformed { format: "report", reason };
+        file::read(folder_of(path).map_or(path.into(), |_| path.join(Self::FILE)), |bytes| {
+            let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
+            let report: Report =
+                serde_json::from_str(&json).map_err(|e| malformed(e.to_string()))?;
+            // Names become paths.
+            let is_plain =
+                |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+            match report.findings.iter().find(|finding| !is_plain(&finding.name)) {
+                Some(finding) => {
+                    Err(malformed(format!("{:?} is not a finding's name", finding.name)))
+                }
+                None => Ok(report),
+            }
+        })
+    }
+
+    /// Joins the saved reports of a campaign's shards, and copies their findings' folders to `out`.
+    pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Report> {
+        let shards: Vec<Report> = paths.iter().map(|path| Report::read(path)).try_collect()?;
+        let runtimes = shards.iter().map(Report::runtime).unique().collect_vec();
+        require!(
+            runtimes.len() == 1,
+            "shards must be of one runtime, not {}",
+            runtimes.join(" and ")
+        );
+        let mut merged = shards[0].clone();
+        shards[1..].iter().for_each(|shard| merged.absorb(shard.clone()));
+        for finding in &merged.findings {
+            let has_it =
+                |shard: &Report| shard.findings.iter().any(|other| other.case == finding.case);
+            let path = &paths[shards.iter().position(has_it).expect("it came from a shard")];
+            finding.copy(folder_of(path).or(path.parent()).unwrap_or(path), out)?;
+        }
+        Ok(merged)
+    }
+
+    /// Writes a folder for each finding under `out/findings`.
+    pub fn save_findings(&self, out: &Path, backend: &Spec) -> Result<()> {
+        self.findings.iter().try_for_each(|finding| finding.save(out, backend, &self.runtime()))
+    }
+
+    /// Writes `report.json`, `report.html` and `junit.xml` in `out`.
+    pub fn save(&self, out: &Path) -> Result<()> {
+        fs::create_dir_all(out).map_err(|error| Error::from(error).in_file(out))?;
+        let json = serde_json::to_vec_pretty(self).expect("a report has only text for keys");
+        file::write(out.join(Self::FILE), json)?;
+        file::write(out.join("report.html"), page(std::slice::from_ref(self)))?;
+        file::write(out.join("junit.xml"), junit::write(self))
+    }
+}
+
+fn folder_of(path: &Path) -> Option<&Path> {
+    path.is_dir().then_some(path)
+}
+
+fn add_all<T: Default + std::ops::AddAssign>(
+    sums: &mut BTreeMap<String, T>,
+    more: BTreeMap<String, T>,
+) {
+    more.into_iter().for_each(|(key, value)| *sums.entry(key).or_default() += value);
+}

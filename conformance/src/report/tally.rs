@@ -1,0 +1,148 @@
+//! Counts of verdicts.
+
+use std::ops::{AddAssign, Range};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Evidence;
+use crate::backend::{Failure, Kind};
+
+/// A verdict, with no more detail than is counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Passed(Evidence),
+    /// With the error as a multiple of its bound, if that is how it failed.
+    Failed(Kind, Option<f64>),
+}
+
+impl Outcome {
+    pub(crate) const SKIPPED: Outcome = Outcome::Failed(Kind::Skipped, None);
+
+    pub(crate) fn of(failure: &Failure) -> Outcome {
+        Outcome::Failed(failure.kind, failure.output.as_ref().map(|bad| bad.excess))
+    }
+
+    pub(super) fn error(self) -> Option<f64> {
+        match self {
+            Outcome::Passed(evidence) => evidence.error.map(|error| error.min(0.99)),
+            Outcome::Failed(_, excess) => {
+                excess.filter(|excess| excess.is_finite() && *excess >= 1.0)
+            }
+        }
+    }
+}
+
+/// How many cases had each verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// All of the below.
+    pub cases: u64,
+    /// Passes in which each element had one allowed value.
+    pub exact: u64,
+    /// Passes within derived bounds.
+    pub bounded: u64,
+    /// Cases that prove little, as most of their elements could have been nearly anything.
+    pub vacuous: u64,
+    /// Answers that are not allowed.
+    pub wrong: u64,
+    /// Crashes, panics and breaches of the protocol.
+    pub crashed: u64,
+    /// Cases that were given up as too slow.
+    pub timed_out: u64,
+    /// Errors from the backend.
+    pub refused: u64,
+    /// Cases that need what the backend says it lacks.
+    pub unsupported: u64,
+    /// Cases with no verdict, because the reference could not decide or time ran out.
+    pub skipped: u64,
+}
+
+impl Tally {
+    /// The heading of each of the [`columns`](Self::columns).
+    pub const HEADINGS: [&str; 10] = [
+        "cases",
+        "exact",
+        "bounded",
+        "vacuous",
+        "wrong",
+        "crashed",
+        "timed out",
+        "refused",
+        "unsupported",
+        "skipped",
+    ];
+
+    pub(super) fn of(outcome: Outcome) -> Tally {
+        let mut tally = Tally { cases: 1, ..Tally::default() };
+        *match outcome {
+            Outcome::Passed(Evidence { coverage, .. }) => match coverage {
+                _ if coverage.vacuous > coverage.exact + coverage.bounded => &mut tally.vacuous,
+                _ if coverage.vacuous + coverage.bounded > 0 => &mut tally.bounded,
+                _ => &mut tally.exact,
+            },
+            Outcome::Failed(Kind::Wrong, _) => &mut tally.wrong,
+            Outcome::Failed(Kind::Crashed, _) => &mut tally.crashed,
+            Outcome::Failed(Kind::TimedOut, _) => &mut tally.timed_out,
+            Outcome::Failed(Kind::Refused, _) => &mut tally.refused,
+            Outcome::Failed(Kind::Unsupported, _) => &mut tally.unsupported,
+            Outcome::Failed(Kind::Skipped, _) => &mut tally.skipped,
+        } = 1;
+        tally
+    }
+
+    /// The cases that passed a real check.
+    pub fn passed(&self) -> u64 {
+        self.exact + self.bounded
+    }
+
+    /// The counts, in the order of the fields.
+    pub fn columns(mut self) -> [u64; 10] {
+        self.fields().map(|count| *count)
+    }
+
+    fn fields(&mut self) -> [&mut u64; 10] {
+        let Tally {
+            cases,
+            exact,
+            bounded,
+            vacuous,
+            wrong,
+            crashed,
+            timed_out,
+            refused,
+            unsupported,
+            skipped,
+        } = self;
+        [cases, exact, bounded, vacuous, wrong, crashed, timed_out, refused, unsupported, skipped]
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Tally) {
+        for (sum, count) in self.fields().into_iter().zip(other.columns()) {
+            *sum = sum.saturating_add(count);
+        }
+    }
+}
+
+/// A histogram of errors as multiples of their bounds, with a bin for each of [`Errors::OCTAVES`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Errors(pub [u64; 20]);
+
+impl Errors {
+    /// The power of two at which each bin starts. The bins at the ends take all that lies beyond.
+    pub const OCTAVES: Range<i32> = -12..8;
+
+    pub(super) fn add(&mut self, error: f64) {
+        let bin = (error.log2().floor() - f64::from(Self::OCTAVES.start)) as usize;
+        self.0[bin.min(self.0.len() - 1)] += 1;
+    }
+}
+
+impl AddAssign for Errors {
+    fn add_assign(&mut self, other: Errors) {
+        for (sum, count) in self.0.iter_mut().zip(other.0) {
+            *sum = sum.saturating_add(count);
+        }
+    }
+}

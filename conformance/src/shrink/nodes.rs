@@ -1,0 +1,116 @@
+//! Edits to the structure of a case: its runs, nodes and outputs.
+
+use itertools::Itertools;
+use tensorproof_ir::{Node, Op, ValueInfo};
+
+use super::Edit;
+use crate::Case;
+use crate::surgery::{Traced, is_fixed, results};
+
+/// Keeps one run, or drops one.
+pub(super) fn runs(traced: &Traced) -> Vec<Edit<'_>> {
+    let count = traced.case.runs.len();
+    let only = (0..count).map(|run| vec![run]);
+    let all_but = (0..count).rev().map(|run| (0..count).filter(|&other| other != run).collect());
+    let keep = |kept: Vec<usize>| -> Edit {
+        Box::new(move |case| {
+            case.runs = kept.iter().map(|&run| case.runs[run].clone()).collect();
+            Some(())
+        })
+    };
+    only.chain(all_but).filter(|kept| (1..count).contains(&kept.len())).map(keep).collect()
+}
+
+/// Keeps some of the nodes: one, then two neighbours, then either half, then all but one.
+pub(super) fn cuts(traced: &Traced) -> Vec<Edit<'_>> {
+    let nodes = &traced.graph().nodes;
+    let all = || 0..nodes.len();
+    let feeds = |&[a, b]: &[usize; 2]| {
+        nodes[b].uses().any(|name| nodes[a].outputs.iter().any(|o| o == name))
+    };
+    let pieces = all()
+        .map(|node| vec![node])
+        .chain(all().array_combinations().filter(feeds).map(Vec::from))
+        .chain([all().take(nodes.len() / 2).collect(), all().skip(nodes.len() / 2).collect()])
+        .chain(all().map(|node| all().filter(|&other| other != node).collect()))
+        .filter(|piece| (1..nodes.len()).contains(&piece.len()))
+        .unique();
+    let mut edits: Vec<Edit> = Vec::new();
+    for (piece, freeze) in pieces.cartesian_product([false, true]) {
+        edits.push(Box::new(move |case| traced.piece(&piece, freeze).map(|new| *case = new)));
+    }
+    for position in 0..traced.graph().outputs.len() {
+        edits.push(Box::new(move |case| {
+            case.model.graph.outputs.remove(position);
+            Some(())
+        }));
+    }
+    for (position, node) in nodes.iter().enumerate().filter(|_| nodes.len() > 1) {
+        for operand in node.inputs.iter().filter(|name| !name.is_empty()).unique().take(3) {
+            edits.push(Box::new(move |case| bypass(case, position, operand)));
+        }
+        // An output that moves back to the operands cuts the node off without exposing others.
+        edits.push(Box::new(move |case| {
+            let outputs = &mut case.model.graph.outputs;
+            let output = outputs.iter().position(|output| node.outputs.contains(&output.name))?;
+            outputs[output] = ValueInfo::untyped(node.inputs.first()?);
+            is_well_formed(case).then_some(())
+        }));
+    }
+    edits
+}
+
+/// Makes the declarations and nodes that remain plainer.
+pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
+    let graph = traced.graph();
+    let mut edits: Vec<Edit> = Vec::new();
+    if !graph.inputs.iter().all(is_fixed) {
+        edits.push(Box::new(|case| {
+            case.model.graph.inputs.iter_mut().for_each(|input| input.shape = None);
+            Some(())
+        }));
+    }
+    for (position, node) in graph.nodes.iter().enumerate() {
+        for branch in node.subgraphs() {
+            edits.push(Box::new(move |case| {
+                let graph = &mut case.model.graph;
+                let copy = |(from, to): (&ValueInfo, &String)| identity(&from.name, to);
+                let copies = branch.outputs.iter().zip(results(node)).map(copy);
+                graph.nodes.splice(position..=position, branch.nodes.iter().cloned().chain(copies));
+                graph.constants.extend(branch.constants.clone());
+                Some(())
+            }));
+        }
+        // If a mere copy of the operand fails too, the fault lies in how values get in or out.
+        for operand in node.inputs.iter().take(2).filter(|_| node.op != Op::Identity) {
+            edits.push(Box::new(move |case| {
+                let copy = identity(operand, results(node).next()?);
+                case.model.graph.nodes[position] = Node { name: node.name.clone(), ..copy };
+                Some(())
+            }));
+        }
+    }
+    edits
+}
+
+fn identity(from: &str, to: &str) -> Node {
+    let (inputs, outputs) = (vec![from.into()], vec![to.into()]);
+    Node { name: String::new(), op: Op::Identity, inputs, outputs, attributes: [].into() }
+}
+
+/// Removes a node, and gives `operand` to the nodes that used its first result.
+fn bypass(case: &mut Case, position: usize, operand: &str) -> Option<()> {
+    let nodes = &mut case.model.graph.nodes;
+    let result = results(&nodes.remove(position)).next()?.clone();
+    let uses = nodes.iter_mut().flat_map(|node| &mut node.inputs).filter(|name| **name == result);
+    uses.for_each(|name| *name = operand.into());
+    Some(())
+}
+
+/// Whether the outputs are distinct results of nodes, as every runtime expects.
+fn is_well_formed(case: &Case) -> bool {
+    let graph = &case.model.graph;
+    let is_result = |name| graph.nodes.iter().flat_map(results).contains(name);
+    let names = || graph.outputs.iter().map(|output| &output.name);
+    names().all_unique() && names().all(is_result)
+}

@@ -1,0 +1,55 @@
+//! What a user asks of a backend, beyond its own defaults.
+
+use itertools::Itertools;
+use serde_json::Value;
+use tensorproof_ir::{Result, invalid, require};
+use tensorproof_reference::Profile;
+
+use crate::Judge;
+use crate::backend::{Backend, Settings};
+
+/// What a backend is held to.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// Values for its knobs, which are then not varied.
+    pub settings: Settings,
+    /// Changes to its [`Profile`]: the name of a field, and its value as JSON.
+    pub profile: Vec<(String, String)>,
+    /// Whether every refusal of a valid model is a finding.
+    pub strict: bool,
+}
+
+impl Terms {
+    /// A judge that holds `backend` to these terms, if they make sense for it.
+    pub fn judge(&self, backend: Box<dyn Backend>) -> Result<Judge> {
+        let description = backend.description();
+        for (name, value) in &self.settings {
+            let knob = description.knob(name).ok_or_else(|| {
+                let known = description.knobs.iter().map(|knob| &knob.name).join(", ");
+                invalid!("{} has no setting '{name}'; it has: [{known}]", description.name)
+            })?;
+            let values = knob.values.join(", ");
+            require!(knob.values.contains(value), "'{name}' is one of {values}, not '{value}'");
+        }
+        let profile = self.amend(description.profile)?;
+        let strict = self.strict || description.strict;
+        Ok(Judge { profile, strict, ..Judge::new(backend) })
+    }
+
+    fn amend(&self, mut profile: Profile) -> Result<Profile> {
+        for (name, value) in &self.profile {
+            let Ok(Value::Object(mut fields)) = serde_json::to_value(profile) else {
+                unreachable!("a profile is a struct of flags and numbers")
+            };
+            let known = fields.keys().join(", ");
+            let field = fields.get_mut(name);
+            let field =
+                field.ok_or_else(|| invalid!("a profile has no '{name}'; it has: {known}"))?;
+            *field = value.parse().unwrap_or_else(|_| value.as_str().into());
+            require!(field.as_f64().is_none_or(|n| n >= 0.0), "'{name}' cannot be negative");
+            profile = serde_json::from_value(fields.into())
+                .map_err(|error| invalid!("the profile's '{name}': {error}"))?;
+        }
+        Ok(profile)
+    }
+}
