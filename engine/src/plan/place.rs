@@ -101,6 +101,7 @@ fn one(
                 RowFunction::Normalize { centred: *centred, epsilon: f64::from_bits(*epsilon) };
             rows::plan(schedule, function, *axis..shape.len(), args[0])?
         }
+        other => return Err(tensorproof_ir::unsupported!("{other:?}")),
     })
 }
 
