@@ -1,6 +1,6 @@
 //! Activation functions, in forms that neither overflow nor cancel.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use strum::EnumString;
 use tensorproof_ir::DType;
@@ -91,7 +91,7 @@ pub(super) fn selu(x: Value, given: &Coefficients) -> Formula {
 
 pub(super) fn gelu(x: Value, given: &Coefficients) -> Formula {
     match given.approximation {
-        Approximation::None => x * 0.5 * (unary(Unary::Erf, x * FRAC_1_SQRT_2) + 1.0),
+        Approximation::None => unary(Unary::Gelu, x),
         // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
         Approximation::Tanh => {
             let slope = SQRT_2 * FRAC_2_SQRT_PI;
