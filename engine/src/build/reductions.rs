@@ -53,7 +53,7 @@ impl Builder<'_> {
 
     /// Each element combined with all those before it along `axis`.
     pub(crate) fn scan(&mut self, x: Value, scan: Scan, axis: usize) -> Built {
-        let x = self.widen(x)?;
+        let x = if scan == Scan::LogSumExp { self.cast(x, DType::F64)? } else { self.widen(x)? };
         self.push(Primitive::Scan { scan, axis }, &[x], self.dtype(x), &self.dims(x))
     }
 

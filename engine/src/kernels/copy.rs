@@ -273,7 +273,7 @@ fn transpose<'a, S: Lanes>(
 
 /// Fills `output` with the elements of `input` that lie `stride` apart from `start` on.
 #[inline]
-fn read_run<T: Copy>(input: &[T], start: usize, stride: isize, output: &mut [T]) {
+pub(super) fn read_run<T: Copy>(input: &[T], start: usize, stride: isize, output: &mut [T]) {
     let len = output.len();
     match stride {
         0 => output.fill(input[start]),

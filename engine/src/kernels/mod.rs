@@ -2,6 +2,8 @@
 
 pub(crate) mod copy;
 pub(crate) mod dense;
+pub(crate) mod index;
+pub(crate) mod lines;
 pub(crate) mod map;
 pub(crate) mod reduce;
 pub(crate) mod rows;

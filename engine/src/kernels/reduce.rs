@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use itertools::Itertools;
-use tensorproof_ir::{DType, OpError, unsupported};
+use tensorproof_ir::{OpError, unsupported};
 
 use super::copy;
 use crate::program::{Dims, Reduction};
@@ -28,7 +28,7 @@ pub(crate) fn plan(
     arg: &Placed,
     request: Request,
 ) -> Result<Placed, OpError> {
-    let function = function(reduction, arg.dtype)
+    let function = with_fold!(reduction, arg.dtype, Step::run)
         .ok_or_else(|| unsupported!("{reduction:?} of {}", arg.dtype))?;
     let order = arg.layout.order();
     let mut value = copy::arrange(schedule, arg, &order);
@@ -82,22 +82,28 @@ pub(crate) fn plan(
 
 type Function = fn(&Step, &Workers, &[u8], &mut [u8]);
 
-fn function(reduction: Reduction, dtype: DType) -> Option<Function> {
-    macro_rules! table {
-        ($($fold:ident: $($($dtype:ident)|+ => $type:ty),*;)*) => {
-            match (reduction, dtype) {
-                $($((Reduction::$fold, $(DType::$dtype)|+) => Some(Step::run::<$type, $fold>),)*)*
-                _ => None,
-            }
-        };
-    }
-    table! {
-        Sum: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
-        Product: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
-        Min: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
-        Max: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
-    }
+/// `with_fold!(reduction, dtype, function)` is `function::<T, F>` for that type and [`Fold`], if
+/// they go together.
+macro_rules! with_fold {
+    ($reduction:expr, $dtype:expr, $owner:ident::$function:ident) => {
+        with_fold! { @ $reduction, $dtype, $owner, $function,
+            Sum: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
+            Product: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
+            Min: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
+            Max: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
+        }
+    };
+    (@ $reduction:expr, $dtype:expr, $owner:ident, $function:ident,
+        $($fold:ident: $($($name:ident)|+ => $type:ty),*;)*) => {
+        match ($reduction, $dtype) {
+            $($(($crate::program::Reduction::$fold, $(tensorproof_ir::DType::$name)|+) => {
+                Some($owner::$function::<$type, $crate::kernels::reduce::$fold> as Function)
+            })*)*
+            _ => None,
+        }
+    };
 }
+pub(super) use with_fold;
 
 /// An associative way of combining elements.
 pub(super) trait Fold<T: Copy> {
@@ -109,9 +115,9 @@ pub(super) trait Fold<T: Copy> {
 }
 
 pub(super) struct Sum;
-struct Product;
-struct Min;
-struct Max;
+pub(super) struct Product;
+pub(super) struct Min;
+pub(super) struct Max;
 
 macro_rules! fold {
     ($fold:ident, [$($T:ident)*], $identity:expr, $(empty $empty:expr,)? |$a:ident, $b:ident| $combine:expr) => {

@@ -10,7 +10,7 @@ use tensorproof_ir::{OpError, Tensor};
 
 use super::Fault;
 use crate::kernels::rows::{self, RowFunction};
-use crate::kernels::{copy, dense, map, reduce, storage};
+use crate::kernels::{copy, dense, index, lines, map, reduce, storage};
 use crate::program::{Constant, Definition, Dims, Expression, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
@@ -101,7 +101,18 @@ fn one(
                 RowFunction::Normalize { centred: *centred, epsilon: f64::from_bits(*epsilon) };
             rows::plan(schedule, function, *axis..shape.len(), args[0])?
         }
-        other => return Err(tensorproof_ir::unsupported!("{other:?}")),
+        Primitive::Gather(axis) => index::gather(schedule, *axis, [args[0], args[1]], request),
+        Primitive::Scatter(reduction) => {
+            index::scatter(schedule, *reduction, [args[0], args[1], args[2]])?
+        }
+        Primitive::Locate { sizes, from_end } => {
+            index::locate(schedule, sizes, *from_end, args[0], request)
+        }
+        Primitive::CountTrue => index::count_true(schedule, args[0]),
+        Primitive::FindTrue => index::find_true(schedule, args[0], request),
+        Primitive::Scan { scan, axis } => lines::scan(schedule, *scan, *axis, args[0], request)?,
+        Primitive::Top { rank, axis } => lines::top(schedule, *rank, *axis, args[0], request)?,
+        Primitive::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
     })
 }
 

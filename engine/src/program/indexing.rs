@@ -13,7 +13,7 @@ pub(crate) enum Rank {
 pub(crate) enum Scan {
     Sum,
     Product,
-    /// Only for floats.
+    /// Only for `f64`.
     LogSumExp,
 }
 

@@ -97,7 +97,7 @@ pub(crate) enum Primitive {
         axis: usize,
     },
     /// Weighted sums along an axis of an `f32` or `f64` tensor. The other two arguments are each
-    /// result position's `[positions, taps]` sources, as `i64`, and weights.
+    /// result position's `[positions, taps]` sources, as `i64`, and weights. `taps` is even.
     Resample(usize),
 }
 
