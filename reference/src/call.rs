@@ -1,7 +1,7 @@
 //! What an op sees of its node, and how it makes results.
 
 use itertools::Itertools;
-use tensorproof_ir::{DType, Node, invalid, require};
+use tensorproof_ir::{DType, ErrorKind, Node, OpError, invalid, require};
 
 use crate::Result;
 use crate::budget::Budget;
@@ -109,6 +109,51 @@ impl<'a> Call<'a> {
         self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
     }
 
+    /// Refuses to work out a shape that ONNX leaves open, unless one usual answer will do.
+    pub(crate) fn open_shape(&self, question: &str) -> Result<()> {
+        let reason = format!("legal runtimes differ on the shape when {question}");
+        if self.math.rules.concrete {
+            Ok(())
+        } else {
+            Err(OpError { kind: ErrorKind::Undecided, reason })
+        }
+    }
+
+    /// The `usual` result, whose elements ONNX leaves open if `is_open`.
+    pub(crate) fn open_if(&self, is_open: bool, usual: Value) -> Result<Value> {
+        if !is_open || self.math.rules.concrete {
+            return Ok(usual);
+        }
+        Value::new(
+            usual.dtype(),
+            usual.shape(),
+            vec![self.math.of(usual.dtype()).anything(); usual.count()],
+        )
+    }
+
+    /// Refuses an input, if it is given, of any shape but `shape`.
+    pub(crate) fn expect_shape(&self, index: usize, shape: &[usize]) -> Result<()> {
+        let actual = self.optional(index).map_or(shape, Value::shape);
+        require!(actual == shape, "input {index} must have shape {shape:?}, not {actual:?}");
+        Ok(())
+    }
+
+    /// The dimensions of an input that must have rank `N`.
+    pub(crate) fn dimensions<const N: usize>(&self, index: usize) -> Result<[usize; N]> {
+        let shape = self.input(index)?.shape();
+        shape
+            .try_into()
+            .map_err(|_| invalid!("input {index} must have rank {N}, not {}", shape.len()))
+    }
+
+    /// The batch size, channel count and spatial dimensions of the first input.
+    pub(crate) fn image(&self) -> Result<(usize, usize, &'a [usize])> {
+        match self.input(0)?.shape() {
+            [batch, channels, spatial @ ..] => Ok((*batch, *channels, spatial)),
+            _ => Err(invalid!("the input must have a batch and a channel axis")),
+        }
+    }
+
     /// Computed elements as a result, which a runtime may or may not round to `dtype`.
     pub(crate) fn result(
         &self,
@@ -169,6 +214,13 @@ impl<'a> Call<'a> {
         f: &dyn Fn(&[Scalar]) -> Scalar,
     ) -> Result<Value> {
         self.zip(dtype, &self.all_inputs()?.iter().map(|value| self.read(value)).collect_vec(), f)
+    }
+
+    /// `source` with its axes put in `order`.
+    pub(crate) fn transpose(&self, source: &Value, order: &[usize]) -> Result<Value> {
+        let shape = order.iter().map(|&axis| source.shape()[axis]).collect_vec();
+        self.budget.spend(&shape, 1)?;
+        source.take(&shape, &shape::permuted_positions(source.shape(), order))
     }
 
     /// Rearranges `source`: `origin` gives, for each index of `shape`, a row-major position in it.

@@ -1,7 +1,7 @@
 //! Tensors of sets.
 
-use ndarray::{ArcArray, IxDyn};
-use tensorproof_ir::{DType, ErrorKind, OpError, Tensor, TensorType, invalid};
+use ndarray::{ArcArray, ArcArray1, IxDyn};
+use tensorproof_ir::{DType, ErrorKind, OpError, Tensor, TensorType, require};
 
 use crate::number::Scalar;
 use crate::{AllowedTensor, Result};
@@ -20,7 +20,7 @@ pub(crate) struct Value {
 enum Elements {
     /// Inputs and weights stay as bits, which are far smaller than sets.
     Bits(Tensor),
-    Sets(Array),
+    Sets(ArcArray1<Scalar>),
 }
 
 impl From<Tensor> for Value {
@@ -33,9 +33,26 @@ impl Value {
     /// Takes `scalars` in row-major order.
     pub(crate) fn new(dtype: DType, shape: &[usize], scalars: Vec<Scalar>) -> Result<Value> {
         let ty = TensorType::new(dtype, shape)?;
-        let array =
-            Array::from_shape_vec(shape, scalars).map_err(|_| invalid!("{ty} is not filled"))?;
-        Ok(Value { ty, elements: Elements::Sets(array) })
+        require!(scalars.len() == ty.count(), "{ty} cannot hold {} elements", scalars.len());
+        Ok(Value { ty, elements: Elements::Sets(scalars.into()) })
+    }
+
+    /// A scalar whose bits are all clear.
+    pub(crate) fn zero(dtype: DType) -> Result<Value> {
+        Ok(Tensor::from_bits(TensorType::new(dtype, [])?, [0])?.into())
+    }
+
+    /// The elements of all `parts`, which are of one type, in one vector.
+    pub(crate) fn join(dtype: DType, parts: &[&Value]) -> Result<Value> {
+        let shape = [parts.iter().map(|part| part.count()).sum()];
+        match parts.iter().map(|part| part.bits()).collect::<Option<Vec<_>>>() {
+            Some(tensors) => Ok(Tensor::from_bits(
+                TensorType::new(dtype, shape)?,
+                tensors.into_iter().flat_map(Tensor::bits),
+            )?
+            .into()),
+            None => Value::new(dtype, &shape, parts.iter().flat_map(|part| part.iter()).collect()),
+        }
     }
 
     pub(crate) fn ty(&self) -> &TensorType {
@@ -67,38 +84,33 @@ impl Value {
     }
 
     pub(crate) fn array(&self) -> Array {
-        match &self.elements {
-            Elements::Sets(array) => array.clone(),
-            Elements::Bits(tensor) => {
-                let scalars =
-                    tensor.bits().map(|bits| Scalar::decode(self.dtype(), bits)).collect();
-                Array::from_shape_vec(self.shape(), scalars).expect("a tensor fills its shape")
-            }
-        }
+        let flat = match &self.elements {
+            Elements::Sets(sets) => sets.clone(),
+            Elements::Bits(_) => self.iter().collect(),
+        };
+        flat.into_shape_with_order(self.shape()).expect("a value fills its shape")
     }
 
     /// The element at a row-major position.
     pub(crate) fn get(&self, position: usize) -> Scalar {
         match &self.elements {
-            Elements::Sets(array) => array.as_slice().expect("sets are kept row-major")[position],
+            Elements::Sets(sets) => sets[position],
             Elements::Bits(tensor) => Scalar::decode(self.dtype(), bits_at(tensor, position)),
         }
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> {
+        (0..self.count()).map(|position| self.get(position))
     }
 
     /// The same elements under another shape.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Value> {
         let ty = TensorType::new(self.dtype(), shape)?;
-        let misfit = || invalid!("{} cannot be reshaped to {shape:?}", self.ty);
-        let elements = match &self.elements {
-            _ if ty.count() != self.count() => return Err(misfit()),
-            Elements::Bits(tensor) => {
-                Elements::Bits(Tensor::from_bytes(ty.clone(), tensor.bytes().clone())?)
-            }
-            Elements::Sets(array) => {
-                Elements::Sets(array.clone().into_shape_with_order(shape).map_err(|_| misfit())?)
-            }
-        };
-        Ok(Value { ty, elements })
+        require!(ty.count() == self.count(), "{} cannot be reshaped to {shape:?}", self.ty);
+        Ok(match &self.elements {
+            Elements::Bits(tensor) => Tensor::from_bytes(ty, tensor.bytes().clone())?.into(),
+            sets => Value { ty, elements: sets.clone() },
+        })
     }
 
     /// The elements at these row-major positions, as a tensor of `shape`.
@@ -117,7 +129,13 @@ impl Value {
     /// The elements as integers, for use as sizes or indices.
     pub(crate) fn integers(&self) -> Result<Vec<i64>> {
         let clamped = |n: i128| n.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        self.decided(|scalar| scalar.int().only().filter(|_| !scalar.bounds().nan).map(clamped))
+        self.decided(|scalar| {
+            scalar
+                .int()
+                .only()
+                .filter(|_| scalar.bounds().is_finite() && !scalar.bounds().nan)
+                .map(clamped)
+        })
     }
 
     /// The elements as floats, for use in working out a shape.
@@ -126,8 +144,7 @@ impl Value {
     }
 
     fn decided<T>(&self, only: impl Fn(Scalar) -> Option<T>) -> Result<Vec<T>> {
-        let values: Option<Vec<T>> =
-            (0..self.count()).map(|position| only(self.get(position))).collect();
+        let values: Option<Vec<T>> = self.iter().map(only).collect();
         values.ok_or_else(|| OpError {
             kind: ErrorKind::Undecided,
             reason: format!("legal runtimes may differ on the {} that steers this op", self.ty),
@@ -138,7 +155,7 @@ impl Value {
         if let Some(tensor) = self.bits().filter(|_| signed_zeros) {
             return AllowedTensor::exactly(tensor);
         }
-        let elements = self.array().iter().map(|x| x.allowed(self.dtype(), signed_zeros)).collect();
+        let elements = self.iter().map(|x| x.allowed(self.dtype(), signed_zeros)).collect();
         AllowedTensor { ty: self.ty.clone(), elements }
     }
 

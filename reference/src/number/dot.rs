@@ -29,34 +29,35 @@ struct Factor {
 impl FromIterator<Scalar> for Row {
     fn from_iter<I: IntoIterator<Item = Scalar>>(scalars: I) -> Row {
         let scalars = scalars.into_iter();
-        let (factors, unbounded) = (Vec::with_capacity(scalars.size_hint().0), Vec::new());
-        let mut row = Row {
-            factors,
-            unbounded,
-            terms: Terms::NONE,
-            nonzero: 0,
-            nan: false,
-            integers: vec![],
-        };
-        scalars.for_each(|scalar| match scalar {
-            Scalar::Int(int) => row.integers.push(int),
-            Scalar::Real(Real { bounds, ideal: (lo, hi), terms }) if bounds.is_finite() => {
-                let radius = hi / 2.0 - lo / 2.0;
-                row.factors.push(Factor { centre: lo + radius, radius, mass: terms.mass });
-                row.terms = row.terms.plus(terms);
-                row.nonzero += usize::from(terms.mass > 0.0);
-                row.nan |= bounds.nan;
-            }
-            Scalar::Real(real) => {
-                row.unbounded.push((row.factors.len(), real.bounds));
-                row.factors.push(Factor::default());
-            }
-        });
+        let mut row = Row::with_capacity(scalars.size_hint().0);
+        scalars.for_each(|scalar| row.push(&scalar));
         row
     }
 }
 
 impl Row {
+    pub(crate) fn with_capacity(length: usize) -> Row {
+        let (factors, unbounded, integers) = (Vec::with_capacity(length), Vec::new(), Vec::new());
+        Row { factors, unbounded, terms: Terms::NONE, nonzero: 0, nan: false, integers }
+    }
+
+    pub(crate) fn push(&mut self, scalar: &Scalar) {
+        match *scalar {
+            Scalar::Int(int) => self.integers.push(int),
+            Scalar::Real(Real { bounds, ideal: (lo, hi), terms }) if bounds.is_finite() => {
+                let radius = if lo == hi { 0.0 } else { (hi / 2.0 - lo / 2.0).next_up() };
+                self.factors.push(Factor { centre: lo + radius, radius, mass: terms.mass });
+                self.terms = self.terms.plus(terms);
+                self.nonzero += usize::from(terms.mass > 0.0);
+                self.nan |= bounds.nan;
+            }
+            Scalar::Real(real) => {
+                self.unbounded.push((self.factors.len(), real.bounds));
+                self.factors.push(Factor::default());
+            }
+        }
+    }
+
     fn bounds_at(&self, position: usize) -> Interval {
         match self.unbounded.binary_search_by_key(&position, |entry| entry.0) {
             Ok(found) => self.unbounded[found].1,

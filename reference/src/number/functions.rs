@@ -1,13 +1,13 @@
 //! Transcendental functions, roots and powers.
 
-use std::f64::consts::FRAC_PI_2;
+use std::f64::consts::{FRAC_PI_2, LN_2};
 
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
 use super::real::Real;
 use super::scalar::Scalar;
-use crate::codec::Format;
+use crate::codec::{Format, exponent};
 
 /// A function that runtimes approximate.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,11 @@ fn wave(x: Interval, f: fn(f64) -> f64) -> Interval {
     x.map(f).widen(|_| bulge).within(-1.0, 1.0)
 }
 
+/// A cheap upper bound on `|ln(y)|`.
+fn log_magnitude(y: f64) -> f64 {
+    f64::from(exponent(y).abs() + 1) * LN_2
+}
+
 fn has_pole(x: Interval) -> bool {
     x.hi - x.lo > FRAC_PI_2 || libm::tan(x.lo) > libm::tan(x.hi)
 }
@@ -72,16 +77,16 @@ impl Math<'_> {
             return image.into();
         }
         // `exp(x)` is often `exp2(x * log2(e))`, and the product's error grows with `x`.
-        let argument_ulps = match function {
-            Exp | Expm1 | Sinh | Cosh => 1.0,
+        let argument_ulps = |y: f64| match function {
+            Exp => log_magnitude(y),
+            Expm1 | Sinh | Cosh => log_magnitude(1.0 + y),
             _ => 0.0,
         };
         let absolute_ulps = match function {
             Cos | Erf | Sigmoid | Sin | Softplus => self.rules.profile.absolute_ulps,
             _ => 0.0,
         };
-        let argument_ulps =
-            |y: f64| argument_ulps * if function == Exp { y.ln().abs() } else { y.ln_1p() };
+
         let bounds = self.approximated(image, argument_ulps, absolute_ulps);
         if function == Exp { bounds.within(0.0, f64::INFINITY) } else { bounds }.into()
     }
@@ -94,11 +99,9 @@ impl Math<'_> {
         argument_ulps: impl Fn(f64) -> f64,
         absolute_ulps: f64,
     ) -> Interval {
-        let profile = &self.rules.profile;
-        let is_narrow = self.working.precision < Format::F32.precision;
-        let ulps = if is_narrow { profile.narrow_function_ulps } else { profile.function_ulps };
+        let ulps = self.function_roundings() / 2.0;
         // The inside of a function runs in `f32` at least, and may give up on subnormal results.
-        let inner = if is_narrow { &Format::F32 } else { &self.working };
+        let inner = if self.is_narrow() { &Format::F32 } else { &self.working };
         let relative = ulps * 2.0 * self.working.unit() + 2.0 * f64::EPSILON;
         let absolute = (ulps * self.working.min_subnormal()).max(inner.min_normal())
             + absolute_ulps * 2.0 * inner.unit();
@@ -106,6 +109,16 @@ impl Math<'_> {
             let argument = if y > 0.0 { argument_ulps(y) * 2.0 * inner.unit() } else { 0.0 };
             (relative + argument) * y + absolute
         })
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.working.precision < Format::F32.precision
+    }
+
+    /// How many roundings' worth of error one transcendental function may have.
+    pub(crate) fn function_roundings(&self) -> f64 {
+        let profile = &self.rules.profile;
+        2.0 * if self.is_narrow() { profile.narrow_function_ulps } else { profile.function_ulps }
     }
 
     pub(crate) fn exp(&self, x: Scalar) -> Scalar {
@@ -152,7 +165,7 @@ impl Math<'_> {
         }
         // `exp(y * log(x))` errs as `exp` does, and repeated multiplication once for each factor.
         let factors = y.magnitude().min(64.0) / 2.0;
-        let mut power = self.approximated(image, |z| 2.0 * z.ln().abs() + factors, 0.0);
+        let mut power = self.approximated(image, |z| 2.0 * log_magnitude(z) + factors, 0.0);
         if image.lo >= 0.0 {
             power = power.within(if x.lo.is_sign_positive() { 0.0 } else { -0.0 }, f64::INFINITY);
         }

@@ -34,10 +34,6 @@ impl Interval {
         Interval { nan: self.nan || nan, ..self }
     }
 
-    pub(crate) fn without_nan(self) -> Interval {
-        Interval::new(self.lo, self.hi)
-    }
-
     pub(crate) fn has_numbers(self) -> bool {
         self.lo <= self.hi
     }

@@ -27,7 +27,7 @@ pub(crate) struct Math<'a> {
     /// The narrowest format in which a runtime may compute within the node.
     pub(super) working: Format,
     /// The relative error of one operation: the runtime's, and ours in `f64`.
-    pub(super) unit: f64,
+    pub(crate) unit: f64,
 }
 
 impl<'a> Math<'a> {
@@ -44,6 +44,11 @@ impl<'a> Math<'a> {
     /// For ops whose specification has narrow floats computed in `f32`.
     pub(crate) fn in_f32_or_wider(self) -> Self {
         self.working_in(if self.dtype == DType::F64 { Format::F64 } else { Format::F32 })
+    }
+
+    /// For ops that may round every step to the element type under any profile.
+    pub(crate) fn in_declared_type(self) -> Self {
+        self.working_in(self.declared)
     }
 
     fn working_in(self, format: Format) -> Self {
@@ -148,7 +153,7 @@ impl<'a> Math<'a> {
     }
 
     /// Values within `error` of `exact`, and then perhaps rounded.
-    pub(super) fn inexact(&self, exact: Interval, error: impl Fn(f64) -> f64) -> Interval {
+    pub(crate) fn inexact(&self, exact: Interval, error: impl Fn(f64) -> f64) -> Interval {
         if self.rules.concrete { exact } else { self.rounded(exact.widen(error)) }
     }
 

@@ -47,6 +47,19 @@ impl Scalar {
         Int::truth(may_hold, may_fail).into()
     }
 
+    /// The least and greatest place of a member in the order of its type. NaN comes last, and the
+    /// two zeros share a place.
+    pub(crate) fn places(self) -> (i128, i128) {
+        let place = |x: f64| i128::from(x.abs().to_bits()) * if x < 0.0 { -1 } else { 1 };
+        match self {
+            Scalar::Int(int) => (int.lo, int.hi),
+            Scalar::Real(real) if real.bounds.has_numbers() => {
+                (place(real.bounds.lo), place(real.bounds.hi))
+            }
+            Scalar::Real(_) => (i128::MAX, i128::MAX),
+        }
+    }
+
     /// The set turned over if need be, so that the wanted end is the top.
     pub(crate) fn towards(self, extreme: Extreme) -> Scalar {
         match (extreme, self) {

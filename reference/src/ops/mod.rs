@@ -1,12 +1,33 @@
 //! The ops, a file to each family.
 
 mod activation;
+mod attention;
 mod cast;
+mod convolution;
+mod creation;
+mod einsum;
 mod elementwise;
+mod indexing;
+mod layout;
+mod loss;
+mod movement;
+mod normalization;
+mod pooling;
+mod product;
+mod quantization;
+mod ranking;
+mod recurrent;
+mod reduction;
+mod resize;
+mod rotary;
+mod scatter;
+mod softmax;
+mod window;
 
-use tensorproof_ir::{Op, unsupported};
+use tensorproof_ir::{Op, invalid};
 
 use self::elementwise::{binary, bitwise, comparison, function, to_whole, unary};
+use self::reduction::reduce;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Extreme, Function, Scalar};
@@ -89,7 +110,104 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::BitCast => cast::bit_cast(call),
         Op::Cast | Op::CastLike => cast::cast(call),
 
-        op => Err(unsupported!("{op} in the reference")),
+        Op::ArgMax => ranking::arg_extreme(call, Extreme::Max),
+        Op::ArgMin => ranking::arg_extreme(call, Extreme::Min),
+        Op::CumProd | Op::CumSum => reduction::cumulative(call),
+        Op::LogCumSumExp => softmax::log_cum_sum_exp(call),
+        Op::ReduceL1 => reduce(call, |x| reduction::norm(m, x, 1)),
+        Op::ReduceL2 => reduce(call, |x| reduction::norm(m, x, 2)),
+        Op::ReduceLogSum => reduce(call, |x| reduction::log_sum(m, x)),
+        Op::ReduceLogSumExp => reduce(call, |x| softmax::log_sum_exp(m, x)),
+        Op::ReduceMax => reduce(call, |x| m.running_extreme(Extreme::Max, x.iter().copied())),
+        Op::ReduceMean => reduce(call, |x| m.mean(x.iter().copied())),
+        Op::ReduceMin => reduce(call, |x| m.running_extreme(Extreme::Min, x.iter().copied())),
+        Op::ReduceProd => reduce(call, |x| m.product(x.iter().copied())),
+        Op::ReduceSum => reduce(call, |x| m.sum(x.iter().copied())),
+        Op::ReduceSumSquare => reduce(call, |x| m.sum(x.iter().map(|&x| m.square(x)))),
+        Op::TopK => return ranking::top_k(call),
+
+        Op::Hardmax => softmax::along_axis(call, ranking::hardmax),
+        Op::LogSoftmax => softmax::along_axis(call, softmax::log_softmax),
+        Op::NegativeLogLikelihoodLoss => loss::negative_log_likelihood(call, &call.operand(0)?),
+        Op::Softmax => softmax::along_axis(call, softmax::softmax),
+        Op::SoftmaxCrossEntropyLoss => return loss::softmax_cross_entropy(call),
+
+        Op::BatchNormalization => return normalization::batch(call),
+        Op::GroupNormalization | Op::InstanceNormalization => normalization::group(call),
+        Op::LRN => normalization::local_response(call),
+        Op::LayerNormalization => return normalization::layer(call),
+        Op::LpNormalization => normalization::lp(call),
+        Op::MeanVarianceNormalization => normalization::mean_variance(call),
+        Op::RMSNormalization => normalization::root_mean_square(call),
+
+        Op::Attention => return attention::attention(call),
+        Op::Einsum => einsum::einsum(call),
+        Op::Gemm => product::gemm(call),
+        Op::GroupedMatMul => product::grouped_mat_mul(call),
+        Op::MatMul => product::mat_mul(call, call.input(0)?, call.input(1)?),
+        Op::RotaryEmbedding => rotary::rotary_embedding(call),
+
+        Op::GRU | Op::LSTM | Op::RNN => return recurrent::recurrent(call),
+
+        Op::AveragePool => pooling::average_pool(call),
+        Op::CausalConvWithState => return convolution::causal_conv_with_state(call),
+        Op::Conv => convolution::conv(call, call.input(0)?, call.input(1)?, call.optional(2)),
+        Op::ConvTranspose => convolution::conv_transpose(call),
+        Op::GlobalAveragePool => pooling::global(call, |x| m.mean(x.iter().copied())),
+        Op::GlobalLpPool => pooling::global_lp_pool(call),
+        Op::GlobalMaxPool => {
+            pooling::global(call, |x| m.running_extreme(Extreme::Max, x.iter().copied()))
+        }
+        Op::LpPool => pooling::lp_pool(call),
+        Op::MaxPool => return pooling::max_pool(call),
+        Op::MaxUnpool => pooling::max_unpool(call),
+        Op::Resize | Op::Upsample => resize::resize(call),
+
+        Op::CenterCropPad => movement::center_crop_pad(call),
+        Op::Concat => movement::concat(call, &call.all_inputs()?, call.axis(0)?),
+        Op::DepthToSpace => layout::depth_to_space(call),
+        Op::Dropout => return layout::dropout(call),
+        Op::Expand => movement::expand(call),
+        Op::Flatten => layout::flatten(call),
+        Op::Identity => call.input(0).cloned(),
+        Op::Pad => movement::pad(call),
+        Op::Reshape => layout::reshape(call),
+        Op::ReverseSequence => movement::reverse_sequence(call),
+        Op::Shape => layout::shape(call),
+        Op::Size => layout::size(call),
+        Op::Slice => movement::slice(call),
+        Op::SpaceToDepth => layout::space_to_depth(call),
+        Op::Split => return movement::split(call),
+        Op::Squeeze => layout::squeeze(call),
+        Op::Tile => movement::tile(call),
+        Op::Transpose => layout::transpose(call),
+        Op::Trilu => movement::trilu(call),
+        Op::Unsqueeze => layout::unsqueeze(call),
+
+        Op::Compress => indexing::compress(call),
+        Op::Gather => indexing::gather(call),
+        Op::GatherElements => indexing::gather_elements(call),
+        Op::GatherND => indexing::gather_nd(call),
+        Op::NonZero => indexing::non_zero(call),
+        Op::OneHot => indexing::one_hot(call),
+        Op::Scatter | Op::ScatterElements => scatter::scatter_elements(call),
+        Op::ScatterND => scatter::scatter_nd(call),
+        Op::TensorScatter => scatter::tensor_scatter(call),
+
+        Op::Constant => creation::constant(call),
+        Op::ConstantOfShape => creation::constant_of_shape(call),
+        Op::EyeLike => creation::eye_like(call),
+        Op::Range => creation::range(call),
+
+        Op::ConvInteger => quantization::conv_integer(call),
+        Op::DequantizeLinear => quantization::dequantize_linear(call),
+        Op::DynamicQuantizeLinear => return quantization::dynamic_quantize_linear(call),
+        Op::MatMulInteger => quantization::mat_mul_integer(call),
+        Op::QLinearConv => quantization::q_linear_conv(call),
+        Op::QLinearMatMul => quantization::q_linear_mat_mul(call),
+        Op::QuantizeLinear => quantization::quantize_linear(call),
+
+        Op::If => Err(invalid!("a branch needs the values around it")),
     };
     Ok(vec![output?])
 }

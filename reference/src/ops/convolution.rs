@@ -1,0 +1,155 @@
+//! Convolutions.
+
+use itertools::Itertools;
+use tensorproof_ir::require;
+
+use super::activation::Activation;
+use super::movement::concat;
+use super::product::rows;
+use super::window::{Axis, Window};
+use crate::Result;
+use crate::budget::STEPS_PER_ELEMENT;
+use crate::call::Call;
+use crate::number::Row;
+use crate::shape::{Lanes, elements, flatten, for_each_index};
+use crate::value::{Array, Value};
+
+fn group_count(call: &Call) -> Result<usize> {
+    if call.node.int("group").is_some() { call.positive("group") } else { Ok(1) }
+}
+
+fn check_ranks(x: &Value, w: &Value) -> Result<()> {
+    require!(
+        x.rank() >= 3 && w.rank() == x.rank(),
+        "the input and the weights must share a rank of 3 or more"
+    );
+    Ok(())
+}
+
+/// Conv, in the type of `x`.
+pub(super) fn conv(call: &Call, x: &Value, w: &Value, bias: Option<&Value>) -> Result<Value> {
+    check_ranks(x, w)?;
+    let window = Window::forward(call, &x.shape()[2..], Some(&w.shape()[2..]))?;
+    convolve(call, &window, group_count(call)?, x, w, bias)
+}
+
+pub(super) fn conv_transpose(call: &Call) -> Result<Value> {
+    let (x, w, groups) = (call.input(0)?, call.input(1)?, group_count(call)?);
+    check_ranks(x, w)?;
+    let (channels, maps, kernel) = (w.shape()[0], w.shape()[1], &w.shape()[2..]);
+    require!(channels.is_multiple_of(groups), "{channels} channels do not make {groups} groups");
+    let (window, is_open) = Window::transposed(call, &x.shape()[2..], Some(kernel))?;
+    let by_group = w.reshape(&[groups, channels / groups, maps, kernel.iter().product()])?;
+    let filters = call.transpose(&by_group, &[0, 2, 1, 3])?;
+    let filters = filters.reshape(&[&[groups * maps, channels / groups], kernel].concat())?;
+    call.open_if(is_open, convolve(call, &window, groups, x, &filters, call.optional(2))?)
+}
+
+/// The dot product of each filter with each window of its group's channels.
+fn convolve(
+    call: &Call,
+    window: &Window,
+    groups: usize,
+    x: &Value,
+    w: &Value,
+    bias: Option<&Value>,
+) -> Result<Value> {
+    let m = call.math.of(x.dtype());
+    let (batch, channels, maps, depth) = (x.shape()[0], x.shape()[1], w.shape()[0], w.shape()[1]);
+    require!(
+        depth.checked_mul(groups) == Some(channels),
+        "{channels} channels are not {groups} groups of {depth}"
+    );
+    require!(maps.is_multiple_of(groups), "{maps} filters do not make {groups} groups");
+    require!(bias.is_none_or(|bias| bias.shape() == [maps]), "the bias must have shape [{maps}]");
+    let spatial = window.output_shape()?;
+    let shape = [&[batch, maps], &spatial[..]].concat();
+    let (volume, plane): (usize, usize) =
+        (w.shape()[2..].iter().product(), x.shape()[2..].iter().product());
+    call.budget.reserve(&shape)?;
+    call.budget.spend(&shape, depth * volume)?;
+    call.budget
+        .spend(&[&[batch, groups, depth, volume], &spatial[..]].concat(), STEPS_PER_ELEMENT / 4)?;
+
+    let filters = rows(call, &w.reshape(&[maps, depth * volume])?, 1);
+    let (x, bias, zero) = (call.read(x), bias.map(|bias| call.read(bias)), m.zero());
+    let is_winograd = |axis: &Axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1);
+    let may_mix = m.rules.profile.fast_convolution && m.is_float() && window.axes.len() > 1;
+    let nearby = (may_mix && window.axes.iter().all(is_winograd)).then(|| nearby_magnitudes(&x));
+    let (inputs, positions, per_group): (_, usize, _) =
+        (elements(&x), spatial.iter().product(), maps / groups);
+    let mut scalars = vec![zero; shape.iter().product()];
+    for_each_index(&spatial, |index| {
+        let (taps, position) = (window.taps(index), flatten(index.iter().copied(), &spatial));
+        for (image, group) in (0..batch).cartesian_product(0..groups) {
+            let mut patch = Row::with_capacity(depth * volume);
+            for start in
+                (0..depth).map(|channel| (image * channels + group * depth + channel) * plane)
+            {
+                let tapped = taps.iter().map(|tap| tap.map_or(&zero, |tap| &inputs[start + tap]));
+                let Some(nearby) = &nearby else {
+                    tapped.for_each(|x| patch.push(x));
+                    continue;
+                };
+                let largest =
+                    taps.iter().flatten().map(|tap| nearby[start + tap]).fold(0.0, f64::max);
+                tapped.for_each(|&x| patch.push(&m.mixed_with(x, largest)));
+            }
+            for map in group * per_group..(group + 1) * per_group {
+                let sum = m.dot(&patch, &filters[map]);
+                scalars[(image * maps + map) * positions + position] =
+                    bias.as_ref().map_or(sum, |bias| m.add(sum, bias[[map]]));
+            }
+        }
+    });
+    call.result(m.dtype, &shape, scalars)
+}
+
+/// For each input, the largest finite magnitude that a Winograd tile may hold along with it.
+fn nearby_magnitudes(x: &Array) -> Vec<f64> {
+    /// The largest tile in use, that of F(6, 3), has eight inputs a side.
+    const REACH: usize = 7;
+    let magnitudes =
+        x.iter().map(|x| x.bounds().magnitude()).map(|m| if m.is_finite() { m } else { 0.0 });
+    (2..x.ndim()).fold(magnitudes.collect(), |before: Vec<f64>, axis| {
+        let mut after = before.clone();
+        for lane in Lanes::new(x.shape(), &[axis]).iter() {
+            for (i, &position) in lane.iter().enumerate() {
+                let around = &lane[i.saturating_sub(REACH)..lane.len().min(i + REACH + 1)];
+                after[position] = around.iter().map(|&other| before[other]).fold(0.0, f64::max);
+            }
+        }
+        after
+    })
+}
+
+pub(super) fn causal_conv_with_state(call: &Call) -> Result<Vec<Value>> {
+    let (m, x, w) = (&call.math, call.input(0)?, call.input(1)?);
+    let ([batch, channels, length], [_, _, kernel]) = (call.dimensions(0)?, call.dimensions(1)?);
+    let dilation = if call.node.int("dilation").is_some() { call.positive("dilation")? } else { 1 };
+    let is_activated =
+        call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
+    require!(kernel > 0, "the kernel is empty");
+    let state_shape = [batch, channels, (kernel - 1).saturating_mul(dilation)];
+    call.expect_shape(1, &[channels, 1, kernel])?;
+    call.expect_shape(3, &state_shape)?;
+    let zeros = call.rearrange(&Value::zero(m.dtype)?, &state_shape, |_| 0)?;
+    let history = concat(call, &[call.optional(3).unwrap_or(&zeros), x], 2)?;
+    let [input, output, kernel, dilation] =
+        [history.shape()[2], length, kernel, dilation].map(|n| n as i128);
+    let axis = Axis { input, output, kernel, stride: 1, dilation, pad_before: 0, pad_after: 0 };
+    let window = Window { axes: vec![axis], is_transposed: false };
+    let mut y = if channels == 0 {
+        x.clone()
+    } else {
+        convolve(call, &window, channels, &history, w, call.optional(2))?
+    };
+    if is_activated {
+        y =
+            call.zip(m.dtype, &[y.array()], &|z| Activation::Swish { alpha: 1.0 }.apply(m, z[0]))?;
+    }
+    let state = call.rearrange(&history, &state_shape, |i| {
+        flatten([i[0], i[1], length + i[2]], history.shape())
+    })?;
+    Ok(vec![y, state])
+}

@@ -1,0 +1,131 @@
+//! Pooling.
+
+use itertools::Itertools;
+use tensorproof_ir::{DType, require};
+
+use super::ranking::{Ties, any_index, winners};
+use super::reduction::{norm, reduce_axes};
+use super::scatter::overwrite;
+use super::window::Window;
+use crate::Result;
+use crate::budget::STEPS_PER_ELEMENT;
+use crate::call::Call;
+use crate::number::{Extreme, Scalar};
+use crate::shape::{self, elements, flatten, for_each_index};
+use crate::value::Value;
+
+/// What one window of one channel covers.
+struct Region<'a> {
+    /// The elements, without any padding.
+    values: &'a [Scalar],
+    /// Their positions within the channel.
+    positions: &'a [usize],
+    /// The row-major position of the channel's first element.
+    start: usize,
+    /// The number of elements, padding included.
+    padded_count: usize,
+}
+
+/// `f` of each window, where `None` marks an undefined result.
+fn pool(call: &Call, dtype: DType, f: &dyn Fn(&Region) -> Option<Scalar>) -> Result<Value> {
+    let ((batch, channels, input), x) = (call.image()?, call.operand(0)?);
+    let window = Window::forward(call, input, None)?;
+    let spatial = window.output_shape()?;
+    let shape = [&[batch, channels], &spatial[..]].concat();
+    call.budget.reserve(&shape)?;
+    call.budget.reserve(&window.kernel_shape())?;
+    call.budget.spend(&[&shape[..], &window.kernel_shape()].concat(), STEPS_PER_ELEMENT / 4)?;
+    let (inputs, plane, outputs): (_, usize, usize) =
+        (elements(&x), input.iter().product(), spatial.iter().product());
+    let mut scalars = vec![call.math.of(dtype).anything(); shape.iter().product()];
+    let mut values = Vec::new();
+    for_each_index(&spatial, |index| {
+        let positions = window.taps(index).into_iter().flatten().collect_vec();
+        let (padded_count, output) =
+            (window.padded_count(index), flatten(index.iter().copied(), &spatial));
+        for channel in 0..batch * channels {
+            let start = channel * plane;
+            values.clear();
+            values.extend(positions.iter().map(|position| inputs[start + position]));
+            if let Some(y) =
+                f(&Region { values: &values, positions: &positions, start, padded_count })
+            {
+                scalars[channel * outputs + output] = y;
+            }
+        }
+    });
+    call.result(dtype, &shape, scalars)
+}
+
+pub(super) fn average_pool(call: &Call) -> Result<Value> {
+    let (m, counts_padding) = (&call.math, call.flag("count_include_pad", false));
+    pool(call, m.dtype, &|region| {
+        let count = if counts_padding { region.padded_count } else { region.values.len() };
+        let mean = || m.div(m.sum(region.values.iter().copied()), m.constant(count as f64));
+        (count > 0).then(mean)
+    })
+}
+
+fn order(call: &Call) -> Result<usize> {
+    if call.node.int("p").is_some() { call.positive("p") } else { Ok(2) }
+}
+
+pub(super) fn lp_pool(call: &Call) -> Result<Value> {
+    let p = order(call)?;
+    pool(call, call.math.dtype, &|region| Some(norm(&call.math, region.values, p)))
+}
+
+pub(super) fn max_pool(call: &Call) -> Result<Vec<Value>> {
+    let (m, (_, _, spatial)) = (&call.math, call.image()?);
+    let greatest = |region: &Region| m.running_extreme(Extreme::Max, region.values.iter().copied());
+    let mut outputs =
+        vec![pool(call, m.dtype, &|region| (!region.values.is_empty()).then(|| greatest(region)))?];
+    let is_column_major = call.flag("storage_order", false);
+    let stored = |mut position: usize| match is_column_major {
+        false => position,
+        true => spatial.iter().rev().fold(0, |stored, size| {
+            let coordinate = position % size;
+            position /= size;
+            stored * size + coordinate
+        }),
+    };
+    if call.wants(1) {
+        outputs.push(pool(call, DType::I64, &|region| {
+            // A loop that skips NaN may never find a winner.
+            let is_open = !m.rules.concrete && region.values.iter().all(|x| x.bounds().nan);
+            let winners = winners(m, region.values, Extreme::Max, Ties::Any).into_iter();
+            any_index(winners.map(|tap| region.start + stored(region.positions[tap])))
+                .filter(|_| !is_open)
+        })?);
+    }
+    Ok(outputs)
+}
+
+pub(super) fn global(call: &Call, f: impl Fn(&[Scalar]) -> Scalar) -> Result<Value> {
+    let (_, _, spatial) = call.image()?;
+    reduce_axes(call, &(2..2 + spatial.len()).collect_vec(), true, &f)
+}
+
+pub(super) fn global_lp_pool(call: &Call) -> Result<Value> {
+    let p = order(call)?;
+    global(call, |x| norm(&call.math, x, p))
+}
+
+pub(super) fn max_unpool(call: &Call) -> Result<Value> {
+    let (x, (batch, channels, spatial)) = (call.input(0)?, call.image()?);
+    call.expect_shape(1, x.shape())?;
+    let inferred =
+        [vec![batch, channels], Window::transposed(call, spatial, None)?.0.output_shape()?]
+            .concat();
+    let shape = call
+        .list("output_shape", 2)?
+        .map_or(Ok(inferred), |sizes| shape::sizes("a size", &sizes))?;
+    require!(shape.len() == x.rank(), "'output_shape' must have {} entries", x.rank());
+    let zeros = call.rearrange(&Value::zero(x.dtype())?, &shape, |_| 0)?;
+    let targets = shape::sizes("an index", &call.input(1)?.integers()?)?;
+    require!(
+        targets.iter().all(|&target| target < zeros.count()),
+        "an index lies outside the output"
+    );
+    overwrite(call, &zeros, &targets, x)
+}

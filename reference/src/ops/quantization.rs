@@ -1,0 +1,196 @@
+//! Quantisation, and products of quantised tensors.
+
+use tensorproof_ir::{DType, require};
+
+use super::cast::conversion;
+use super::convolution::conv;
+use super::movement::remap;
+use super::product::mat_mul;
+use crate::Result;
+use crate::call::Call;
+use crate::codec::integer_range;
+use crate::number::{Conversion, Extreme, Int, Math, Scalar};
+use crate::shape::{self, broadcast};
+use crate::value::{Array, Value};
+
+/// A scale or a zero point, spread over the first input per tensor, per axis or per block.
+fn spread(call: &Call, parameter: &Value) -> Result<Array> {
+    let shape = call.input(0)?.shape();
+    let block = shape::size("'block_size'", call.int("block_size", 0))?;
+    if parameter.count() == 1 && parameter.rank() <= 1 {
+        return Ok(call.read(&parameter.reshape(&[])?));
+    }
+    require!(call.opset >= 13, "the scale must be a scalar before opset 13");
+    let axis = call.axis(1)?;
+    if block == 0 {
+        require!(
+            parameter.shape() == [shape[axis]],
+            "{} does not match axis {axis}",
+            parameter.ty()
+        );
+        return Ok(call.read(&along(parameter, shape.len() - axis - 1)?));
+    }
+    let mut blocks = shape.to_vec();
+    blocks[axis] = shape[axis].div_ceil(block);
+    require!(parameter.shape() == blocks, "blocks of {block} need a scale of shape {blocks:?}");
+    let source = |along, i| Some(if along == axis { i / block } else { i });
+    Ok(call.read(&remap(call, parameter, None, shape, source)?))
+}
+
+/// A vector turned to lie along the axis that has `trailing` axes after it.
+fn along(parameter: &Value, trailing: usize) -> Result<Value> {
+    match parameter.shape() {
+        [] | [1] => parameter.reshape(&[]),
+        [length] => parameter.reshape(&[vec![*length], vec![1; trailing]].concat()),
+        _ => Ok(parameter.clone()),
+    }
+}
+
+/// The input, its scale, and its zero point if that is given.
+fn linear_operands(call: &Call) -> Result<Vec<Array>> {
+    let scale = call.input(1)?;
+    let mut operands = vec![call.operand(0)?, spread(call, scale)?];
+    if let Some(zero_point) = call.optional(2) {
+        let fits =
+            zero_point.shape() == scale.shape() || (zero_point.count(), scale.count()) == (1, 1);
+        require!(fits, "the scale and the zero point differ in shape");
+        operands.push(spread(call, zero_point)?);
+    }
+    Ok(operands)
+}
+
+/// The type in which a scale of `dtype` is applied.
+fn precision(dtype: DType) -> DType {
+    if dtype.is_float() && dtype != DType::F8E8M0 { dtype } else { DType::F32 }
+}
+
+/// `x` as a runtime has it in the type of `m`, where the rounding decides what follows.
+fn held(m: &Math, x: Scalar) -> Scalar {
+    if m.rules.concrete { m.convert(x, Conversion::default()) } else { m.store(x) }
+}
+
+/// `saturate(round(x) + zero_point)` in the type of `target`.
+fn saturate(target: &Math, x: Scalar, zero_point: Option<Scalar>, how: Conversion) -> Scalar {
+    if target.is_float() {
+        let shifted = zero_point.map_or(x, |zero| target.of(DType::F32).add(x.settled(), zero));
+        return target.either_zero(target.convert(shifted, how));
+    }
+    let (x, (min, max)) = (x.bounds(), integer_range(target.dtype));
+    if x.nan {
+        return target.anything();
+    }
+    let zero = zero_point.map_or(Int::point(0), Scalar::int);
+    let end = |x: f64, zero: i128| (i128::from(x.round_ties_even() as i64) + zero).clamp(min, max);
+    Int::range(end(x.lo, zero.lo), end(x.hi, zero.hi)).into()
+}
+
+pub(super) fn quantize_linear(call: &Call) -> Result<Value> {
+    let (stated, implied) = (call.node.dtype("output_dtype")?, call.optional(2).map(Value::dtype));
+    require!(
+        stated.zip(implied).is_none_or(|(a, b)| a == b),
+        "'output_dtype' is not the type of the zero point"
+    );
+    let target = call.math.of(stated.or(implied).unwrap_or(DType::U8));
+    let m =
+        call.math.of(precision(call.node.dtype("precision")?.unwrap_or(call.input(1)?.dtype())));
+    let how = conversion(call)?;
+    call.zip(target.dtype, &linear_operands(call)?, &|x| {
+        let quotient = m.div(held(&m, x[0]), held(&m, x[1]));
+        saturate(&target, held(&m, quotient), x.get(2).copied(), how)
+    })
+}
+
+pub(super) fn dequantize_linear(call: &Call) -> Result<Value> {
+    let dtype = call.node.dtype("output_dtype")?.unwrap_or(precision(call.input(1)?.dtype()));
+    require!(dtype.is_float(), "'output_dtype' cannot be {dtype}");
+    let m = call.math.of(dtype);
+    call.zip(dtype, &linear_operands(call)?, &|x| {
+        let (value, scale) = (m.store(x[0]), m.store(x[1]));
+        match x.get(2).filter(|zero| zero.bounds().only() != Some(0.0)) {
+            Some(&zero) => m.either_zero(m.mul(m.sub(value, m.store(zero)), scale)),
+            None => m.mul(value, scale),
+        }
+    })
+}
+
+pub(super) fn dynamic_quantize_linear(call: &Call) -> Result<Vec<Value>> {
+    let (m, target, x) = (call.math.of(DType::F32), call.math.of(DType::U8), call.operand(0)?);
+    let [min, max] =
+        [Extreme::Min, Extreme::Max].map(|end| m.extreme(end, x.iter().copied().chain([m.zero()])));
+    let width = held(&m, m.sub(max, min));
+    let mut scale =
+        width.equals(m.zero()).select(|| m.one(), || held(&m, m.div(width, m.constant(255))));
+    if width.bounds().nan {
+        scale = m.either(scale, m.anything());
+    }
+    let quantize =
+        |x, zero| saturate(&target, held(&m, m.div(x, scale)), zero, Conversion::default());
+    let zero_point = quantize(m.neg(min), None);
+    Ok(vec![
+        call.map(DType::U8, &|x| quantize(x, Some(zero_point)))?,
+        call.result(DType::F32, &[], vec![scale])?,
+        call.result(DType::U8, &[], vec![zero_point])?,
+    ])
+}
+
+/// Input `index` less its zero point, in the type that its products are summed in. A vector of
+/// zero points lies along the axis that has `trailing` axes after it.
+fn centred(
+    call: &Call,
+    index: usize,
+    zero_index: usize,
+    trailing: usize,
+    dtype: DType,
+) -> Result<Value> {
+    let (m, x) = (call.math.of(dtype), call.operand(index)?);
+    let zero = call
+        .optional(zero_index)
+        .map_or_else(|| Value::zero(DType::I32), |zero| along(zero, trailing))?
+        .array();
+    broadcast(&zero, x.shape())?;
+    call.zip(dtype, &[x, zero], &|x| m.sub(x[0], x[1]).settled())
+}
+
+pub(super) fn mat_mul_integer(call: &Call) -> Result<Value> {
+    mat_mul(call, &centred(call, 0, 2, 1, DType::I32)?, &centred(call, 1, 3, 0, DType::I32)?)
+}
+
+pub(super) fn conv_integer(call: &Call) -> Result<Value> {
+    call.scalar(2)?;
+    let trailing = call.input(1)?.rank().saturating_sub(1);
+    conv(
+        call,
+        &centred(call, 0, 2, 0, DType::I32)?,
+        &centred(call, 1, 3, trailing, DType::I32)?,
+        None,
+    )
+}
+
+pub(super) fn q_linear_mat_mul(call: &Call) -> Result<Value> {
+    let is_float = call.math.is_float() || call.input(3)?.dtype().is_float();
+    let dtype = if is_float { DType::F32 } else { DType::I32 };
+    let sums = mat_mul(call, &centred(call, 0, 2, 1, dtype)?, &centred(call, 3, 5, 0, dtype)?)?;
+    requantize(call, &sums, along(call.input(1)?, 1)?, along(call.input(4)?, 0)?)
+}
+
+pub(super) fn q_linear_conv(call: &Call) -> Result<Value> {
+    [1, 2].into_iter().try_for_each(|index| call.scalar(index).map(drop))?;
+    let trailing = call.input(3)?.rank().saturating_sub(1);
+    let (x, w) = (centred(call, 0, 2, 0, DType::I32)?, centred(call, 3, 5, trailing, DType::I32)?);
+    let sums = conv(call, &x, &w, call.optional(8))?;
+    requantize(call, &sums, along(call.input(1)?, 0)?, along(call.input(4)?, trailing - 1)?)
+}
+
+/// Quantises `sums * first_scale * second_scale` with the scale and zero point in inputs 6 and 7.
+fn requantize(call: &Call, sums: &Value, first_scale: Value, second_scale: Value) -> Result<Value> {
+    let (scales, m) = (call.math.of(first_scale.dtype()), call.math.of(DType::F32));
+    let (target, how) = (call.math.of(call.input(7)?.dtype()), conversion(call)?);
+    let (scale, zero_point) = (along(call.input(6)?, 1)?, along(call.input(7)?, 1)?);
+    let operands =
+        [sums, &first_scale, &second_scale, &scale, &zero_point].map(|value| call.read(value));
+    operands.iter().try_for_each(|operand| broadcast(operand, sums.shape()).map(drop))?;
+    call.zip(target.dtype, &operands, &|x| {
+        let factor = scales.store(scales.div(scales.mul(x[1], x[2]), x[3]));
+        saturate(&target, m.mul(m.store(x[0]), factor), Some(x[4]), how)
+    })
+}

@@ -1,0 +1,98 @@
+//! Reductions and cumulative ops.
+
+use itertools::Itertools;
+use tensorproof_ir::Op;
+
+use super::elementwise::on_floats;
+use crate::Result;
+use crate::call::Call;
+use crate::number::{Interval, Math, Scalar};
+use crate::shape::{self, Lanes};
+use crate::value::Value;
+
+/// The `Reduce` ops, given what each makes of one lane.
+pub(super) fn reduce(call: &Call, f: impl Fn(&[Scalar]) -> Scalar) -> Result<Value> {
+    let rank = call.input(0)?.rank();
+    let given = call.list("axes", 1)?.unwrap_or_default();
+    let axes = match given.is_empty() && !call.flag("noop_with_empty_axes", false) {
+        true => (0..rank).collect(),
+        false => shape::axes(&given, rank)?,
+    };
+    reduce_axes(call, &axes, call.flag("keepdims", true), &f)
+}
+
+pub(super) fn reduce_axes(
+    call: &Call,
+    axes: &[usize],
+    keep: bool,
+    f: &dyn Fn(&[Scalar]) -> Scalar,
+) -> Result<Value> {
+    let x = call.operand(0)?;
+    call.result(
+        call.math.dtype,
+        &reduced_shape(x.shape(), axes, keep),
+        Lanes::new(x.shape(), axes).map(&x, f),
+    )
+}
+
+/// `shape` with `axes` set to 1 if they are kept, or else removed.
+pub(super) fn reduced_shape(shape: &[usize], axes: &[usize], keep: bool) -> Vec<usize> {
+    let reduced = |(axis, &size)| if axes.contains(&axis) { keep.then_some(1) } else { Some(size) };
+    shape.iter().enumerate().filter_map(reduced).collect()
+}
+
+/// `sum(|x|^p)^(1/p)`.
+pub(super) fn norm(m: &Math, x: &[Scalar], p: usize) -> Scalar {
+    if p == 1 {
+        return m.sum(x.iter().map(|&x| m.abs(x)));
+    }
+    if !m.is_float() {
+        // The squares may be summed in the integer type, and overflow there.
+        let squares = m.sum(x.iter().map(|&x| m.square(x)));
+        let float = |m: &Math| norm(m, &x.iter().map(|&x| m.store(x)).collect_vec(), p);
+        return m.either(on_floats(m, float), on_floats(m, |m| m.sqrt(m.store(squares))));
+    }
+    let root = if p == 2 {
+        m.blur(m.sqrt(m.sum(x.iter().map(|&x| m.square(x.settled())))), 0.0)
+    } else {
+        let powers = x.iter().map(|&x| m.pow(m.abs(x), (p as f64).into()));
+        let sum = m.sum(powers).bounds().within(0.0, f64::INFINITY);
+        // Runtimes round the exponent to `f32` even for `f64` data.
+        m.pow(sum.into(), m.constant(1.0 / p as f64))
+    };
+    if root.bounds().hi < f64::INFINITY {
+        return root;
+    }
+    // A runtime that scales its terms does not overflow.
+    let largest = x.iter().map(|x| x.bounds().abs().lo).fold(0.0, f64::max);
+    m.either(root, m.blur(Interval::new(largest, f64::INFINITY).into(), m.function_roundings()))
+}
+
+pub(super) fn log_sum(m: &Math, x: &[Scalar]) -> Scalar {
+    let sum = m.sum(x.iter().copied());
+    on_floats(m, |m| m.log(m.store(sum)))
+}
+
+/// CumSum and CumProd.
+pub(super) fn cumulative(call: &Call) -> Result<Value> {
+    let (m, x) = (&call.math, call.operand(0)?);
+    let axis = shape::axis(call.integer(1)?, x.ndim())?;
+    let (exclusive, reverse) = (call.flag("exclusive", false), call.flag("reverse", false));
+    let scan = |lane: &[Scalar]| {
+        let (mut total, mut product) = (m.total(), m.running_product());
+        let mut results = vec![m.zero(); lane.len()];
+        for step in 0..lane.len() {
+            let at = |step| if reverse { lane.len() - 1 - step } else { step };
+            let newest = step.checked_sub(exclusive.into()).map(|step| lane[at(step)]);
+            results[at(step)] = if call.node.op == Op::CumSum {
+                newest.into_iter().for_each(|x| total.push(x));
+                total.value()
+            } else {
+                newest.into_iter().for_each(|x| product.push(x));
+                product.value()
+            };
+        }
+        results
+    };
+    call.result(m.dtype, x.shape(), Lanes::new(x.shape(), &[axis]).transform(&x, scan))
+}

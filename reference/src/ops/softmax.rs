@@ -1,0 +1,128 @@
+//! Ops on sums of exponentials. Their results must be those of a formula that cannot overflow.
+
+use itertools::Itertools;
+
+use super::elementwise::on_floats;
+use crate::Result;
+use crate::call::Call;
+use crate::number::{Interval, Math, Scalar};
+use crate::shape::Lanes;
+use crate::value::Value;
+
+/// Softmax, LogSoftmax and Hardmax. Before opset 13 they take all axes from `axis` on as one.
+pub(super) fn along_axis(call: &Call, f: fn(&Math, &[Scalar]) -> Vec<Scalar>) -> Result<Value> {
+    let x = call.operand(0)?;
+    let axes =
+        if call.opset >= 13 { vec![call.axis(-1)?] } else { (call.axis(1)?..x.ndim()).collect() };
+    let scalars = Lanes::new(x.shape(), &axes).transform(&x, |lane| f(&call.math, lane));
+    call.result(call.math.dtype, x.shape(), scalars)
+}
+
+/// The result for a lane whose maximum is not a finite number, if it may be such a lane. The
+/// formula then gives NaN, and for infinities a runtime may give a `limit` instead.
+fn degenerate(m: &Math, lane: &[Scalar], limit: Interval) -> Option<Vec<Scalar>> {
+    let nan = Scalar::from(Interval::NAN);
+    let bounds = || lane.iter().map(|x| x.bounds());
+    if bounds().any(|x| !x.has_numbers()) {
+        return Some(vec![nan; lane.len()]);
+    }
+    let is_degenerate =
+        bounds().any(|x| x.hi == f64::INFINITY) || bounds().all(|x| x.lo == f64::NEG_INFINITY);
+    is_degenerate.then(|| vec![m.either(nan, limit.into()); lane.len()])
+}
+
+pub(super) fn softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
+    let shares = m.blur(Interval::new(0.0, 1.0).into(), m.function_roundings()).bounds();
+    if let Some(result) = degenerate(m, lane, shares) {
+        return result;
+    }
+    let max = lane.iter().map(|x| x.bounds().hi).fold(f64::NEG_INFINITY, f64::max);
+    let shifted = |x: &Scalar| m.blur(x.bounds().map(|x| x - max).into(), 1.0);
+    let exponentials = lane.iter().map(|x| m.exp(shifted(x))).collect_vec();
+    // A one-pass kernel rescales its sum by another exponential when it meets a new maximum.
+    let sum = m.blur(m.sum(exponentials.iter().copied()), 2.0 * m.function_roundings()).bounds();
+    if sum.lo <= 0.0 {
+        return vec![shares.or_nan(sum.nan).into(); lane.len()];
+    }
+    let share = |e: &Scalar| m.blur(e.bounds().corners(sum, |e, sum| e / sum).into(), 2.0);
+    exponentials.iter().map(|e| share(e).bounds().within(0.0, shares.hi).into()).collect()
+}
+
+pub(super) fn log_softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
+    if let Some(result) = degenerate(m, lane, Interval::NUMBERS) {
+        return result;
+    }
+    let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(x));
+    let (offset, roundings) = (total.value(m, 1.0), m.function_roundings());
+    lane.iter().map(|&x| m.blur(m.sub(x.settled(), offset), roundings)).collect()
+}
+
+/// `log(sum(exp(x)))` at the lower and at the upper ends of its operands, in which it is monotonic.
+#[derive(Clone, Copy)]
+struct LogSumExp {
+    /// The maximum so far, and the sum of exponentials relative to it.
+    ends: [(f64, f64); 2],
+    count: f64,
+    nan: bool,
+    surely_nan: bool,
+}
+
+impl LogSumExp {
+    const EMPTY: Self =
+        Self { ends: [(f64::NEG_INFINITY, 0.0); 2], count: 0.0, nan: false, surely_nan: false };
+
+    fn and(self, x: Scalar) -> Self {
+        let x = x.bounds();
+        let step = |(max, sum): (f64, f64), x: f64| match x {
+            _ if x == max => (max, sum + 1.0),
+            _ if x > max => (x, sum * libm::exp(max - x) + 1.0),
+            _ => (max, sum + libm::exp(x - max)),
+        };
+        Self {
+            ends: [step(self.ends[0], x.lo), step(self.ends[1], x.hi)],
+            count: self.count + 1.0,
+            nan: self.nan || x.nan,
+            surely_nan: self.surely_nan || !x.has_numbers(),
+        }
+    }
+
+    /// The result, of which a runtime may have rounded something as large `roundings` times.
+    fn value(&self, m: &Math, roundings: f64) -> Scalar {
+        if self.surely_nan {
+            return Interval::NAN.into();
+        }
+        let [lo, hi] = self.ends.map(|(max, sum)| max + libm::log(sum));
+        // The sum's relative error becomes the logarithm's absolute error.
+        let (function, log_count) = (m.function_roundings(), self.count.max(1.0).ln());
+        let absolute = 2.0 * self.count + (function + roundings) * (1.0 + log_count);
+        m.inexact(Interval::new(lo.min(hi), hi).or_nan(self.nan), |y| {
+            (absolute + roundings * y) * m.unit
+        })
+        .into()
+    }
+}
+
+pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
+    on_floats(m, |m| {
+        let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(m.store(x)));
+        let y = total.value(m, m.function_roundings());
+        // ONNX's function body takes the exponentials as they are, in `f64`.
+        let beyond_f64 =
+            |y: f64| if y.abs() > -f64::MIN_POSITIVE.ln() { y * f64::INFINITY } else { y };
+        m.either(y, y.bounds().map(beyond_f64).into())
+    })
+}
+
+pub(super) fn log_cum_sum_exp(call: &Call) -> Result<Value> {
+    let (m, x) = (call.math.in_f32_or_wider(), call.operand(0)?);
+    let scan = |lane: &[Scalar]| {
+        let mut total = LogSumExp::EMPTY;
+        let prefix = |&x: &Scalar| {
+            total = total.and(x);
+            // A scan may carry the logarithm itself, and so round it at every step.
+            total.value(&m, m.function_roundings() + total.count)
+        };
+        lane.iter().map(prefix).collect()
+    };
+    call.result(m.dtype, x.shape(), Lanes::new(x.shape(), &[call.axis(0)?]).transform(&x, scan))
+}
