@@ -13,7 +13,7 @@ pub struct Profile {
     pub flush_subnormals: bool,
     /// Within a node, floats narrower than `f32` must be computed and summed in `f32`.
     pub wide_accumulator: bool,
-    /// Convolutions of stride 1 may use Winograd's method.
+    /// Convolutions that are neither pointwise nor depthwise may use Winograd's method.
     pub fast_convolution: bool,
     /// A variance may be computed as `E[x²] - E[x]²`, as ONNX's own function bodies do.
     pub one_pass_variance: bool,

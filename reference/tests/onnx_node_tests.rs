@@ -9,6 +9,33 @@ use tensorproof_reference::{Mismatch, Profile, allowed, codec, run};
 /// The tests that must pass, of the 2,228 in onnx 1.24.
 const AT_LEAST: usize = 1850;
 
+/// Graphs of several `f16` nodes whose expected results come from the fused op. Those results are
+/// allowed, but rounding after every node, as `run` does, ends further from them than the tolerance.
+const NEED_WIDE_INTERMEDIATES: &[&str] = &[
+    "attention_4d_causal_fp16_expanded",
+    "logsoftmax_small_log_probability_float16_axis_-1_expanded",
+    "logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18",
+    "logsoftmax_small_log_probability_float16_axis_0_expanded",
+    "logsoftmax_small_log_probability_float16_axis_0_expanded_ver18",
+    "logsoftmax_small_log_probability_float16_axis_1_expanded",
+    "logsoftmax_small_log_probability_float16_axis_1_expanded_ver18",
+];
+
+/// Tests whose expected results are within the tolerance, but are not what their graphs compute.
+const ONLY_CLOSE: &[&str] = &[
+    // Written down to four digits.
+    "averagepool_2d_ceil_last_window_starts_on_pad",
+    // The graph negates a zero, and the expected result has +0.
+    "nllloss_NCd1d2d3_none_no_weight_negative_ii_expanded",
+    // The graphs compute in `f64` and round once, and the expected results were computed in `f32`.
+    "mish_expanded_ver29",
+    "selu_default_expanded_ver29",
+    "selu_example_expanded_ver29",
+    "selu_expanded_ver29",
+    "softplus_example_expanded_ver29",
+    "softplus_expanded_ver29",
+];
+
 fn tensors(folder: &Path, stem: &str) -> Result<Vec<Tensor>, Error> {
     let files = (0..).map_while(|index| fs::read(folder.join(format!("{stem}_{index}.pb"))).ok());
     files.map(|bytes| Ok(onnx::decode_tensor(bytes)?.1)).collect()
@@ -41,18 +68,22 @@ fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
     }
 }
 
-/// What is wrong with our answers to one test.
-fn faults(model: &Model, data: &Path) -> Result<Vec<String>, Error> {
+/// What is wrong with our answers to the test `name`.
+fn faults(name: &str, model: &Model, data: &Path) -> Result<Vec<String>, Error> {
     let (inputs, expected) = (tensors(data, "input")?, tensors(data, "output")?);
     let actual = run(model, &inputs)?;
     assert_eq!(actual.len(), expected.len());
-    let mut faults: Vec<_> =
-        actual.iter().zip(&expected).filter_map(|(a, e)| compare(a, e).err()).collect();
+    let is_listed =
+        |names: &[&str]| names.iter().any(|listed| name.strip_prefix("test_") == Some(listed));
+    let mut faults = Vec::new();
+    if !is_listed(NEED_WIDE_INTERMEDIATES) {
+        faults.extend(actual.iter().zip(&expected).filter_map(|(a, e)| compare(a, e).err()));
+    }
     let sets = match allowed(model, &inputs, &Profile::default()) {
         Err(error) if error.kind() == ErrorKind::Undecided => return Ok(faults),
         sets => sets?,
     };
-    for (whose, tensors) in [("ONNX's", &expected), ("our", &actual)] {
+    let mut check = |whose: &str, tensors: &[Tensor]| {
         for (set, tensor) in sets.iter().zip(tensors) {
             if let Err(Mismatch::Values { count, first, .. }) = set.check(tensor) {
                 let (dtype, first) = (tensor.dtype(), first[0]);
@@ -63,6 +94,10 @@ fn faults(model: &Model, data: &Path) -> Result<Vec<String>, Error> {
                 ));
             }
         }
+    };
+    check("our", &actual);
+    if !is_listed(ONLY_CLOSE) {
+        check("ONNX's", &expected);
     }
     Ok(faults)
 }
@@ -74,9 +109,9 @@ fn every_supported_node_test_passes() {
     let (mut passed, mut refused, mut failures) = (0, 0, Vec::new());
     for entry in fs::read_dir(root).unwrap() {
         let folder = entry.unwrap().path();
-        let name = folder.file_name().unwrap().display();
+        let name = folder.file_name().unwrap().to_string_lossy();
         let outcome = onnx::read(folder.join("model.onnx"))
-            .and_then(|model| faults(&model, &folder.join("test_data_set_0")));
+            .and_then(|model| faults(&name, &model, &folder.join("test_data_set_0")));
         match outcome {
             Ok(faults) if faults.is_empty() => passed += 1,
             Ok(faults) => failures.push(format!("{name}: {}", faults.join("; "))),

@@ -45,11 +45,7 @@ impl Math<'_> {
     fn to_integer(self, x: Interval) -> Scalar {
         let (min, max) = integer_range(self.dtype);
         let (lo, hi) = (x.lo as i128, x.hi as i128);
-        if !x.nan && min <= lo && hi <= max {
-            return Int::range(lo, hi).into();
-        }
-        let usual = if x.is_finite() { self.wrap(lo).into() } else { self.zero() };
-        self.either(usual, self.anything())
+        if !x.nan && min <= lo && hi <= max { Int::range(lo, hi).into() } else { self.anything() }
     }
 
     fn to_float(self, x: Scalar, how: Conversion) -> Scalar {

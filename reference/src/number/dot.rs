@@ -116,20 +116,20 @@ impl Math<'_> {
         sum
     }
 
-    /// An input of a Winograd convolution, whose transform mixes it with inputs up to `nearby`.
-    pub(crate) fn mixed_with(&self, x: Scalar, nearby: f64) -> Scalar {
-        /// The transforms of F(4x4, 3x3) amplify a rounding error by at most 860.
+    /// An operand of a Winograd convolution, whose transform mixes it with values up to `largest`.
+    pub(crate) fn transformed(&self, x: Scalar, largest: f64) -> Scalar {
+        /// The transforms of F(4x4, 3x3) amplify an error by at most 860. Each side bears half.
         const GROWTH: f64 = 1024.0;
         let real = x.real();
         if !real.bounds.is_finite() {
             return real.bounds.or_nan(true).into();
         }
-        if nearby * GROWTH > self.working.max {
+        let mass = largest.max(real.terms.mass).max(self.working.min_normal());
+        if mass * GROWTH > self.working.max {
             return self.anything();
         }
-        let mass = nearby.max(real.terms.mass);
         let terms =
             Terms { mass, quantum: Terms::INEXACT, positive: true, negative: true, ..real.terms };
-        Real { terms: terms.rounded_by(GROWTH * self.unit), ..real }.into()
+        Real { terms: terms.rounded_by(GROWTH / 2.0 * self.unit), ..real }.into()
     }
 }

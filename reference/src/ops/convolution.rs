@@ -11,8 +11,8 @@ use crate::Result;
 use crate::budget::STEPS_PER_ELEMENT;
 use crate::call::Call;
 use crate::number::Row;
-use crate::shape::{Lanes, elements, flatten, for_each_index};
-use crate::value::{Array, Value};
+use crate::shape::{flatten, for_each_index};
+use crate::value::Value;
 
 fn group_count(call: &Call) -> Result<usize> {
     if call.node.int("group").is_some() { call.positive("group") } else { Ok(1) }
@@ -71,29 +71,33 @@ fn convolve(
     call.budget
         .spend(&[&[batch, groups, depth, volume], &spatial[..]].concat(), STEPS_PER_ELEMENT / 4)?;
 
-    let filters = rows(call, &w.reshape(&[maps, depth * volume])?, 1);
-    let (x, bias, zero) = (call.read(x), bias.map(|bias| call.read(bias)), m.zero());
-    let is_winograd = |axis: &Axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1);
-    let may_mix = m.rules.profile.fast_convolution && m.is_float() && window.axes.len() > 1;
-    let nearby = (may_mix && window.axes.iter().all(is_winograd)).then(|| nearby_magnitudes(&x));
-    let (inputs, positions, per_group): (_, usize, _) =
-        (elements(&x), spatial.iter().product(), maps / groups);
-    let mut scalars = vec![zero; shape.iter().product()];
+    let (mut x, mut w) =
+        (x.iter().map(|x| m.read(x)).collect_vec(), w.reshape(&[maps, depth * volume])?);
+    let mut paddings = vec![m.zero(); batch * channels];
+    if m.rules.profile.fast_convolution && m.is_float() && volume > 1 && (groups == 1 || depth > 1)
+    {
+        for (channel, padding) in x.chunks_mut(plane.max(1)).zip(&mut paddings) {
+            let magnitudes = channel.iter().map(|x| x.bounds().magnitude());
+            let largest = magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max);
+            channel.iter_mut().chain([padding]).for_each(|x| *x = m.transformed(*x, largest));
+        }
+        w = Value::new(
+            m.dtype,
+            w.shape(),
+            w.iter().map(|w| m.transformed(m.read(w), 0.0)).collect(),
+        )?;
+    }
+    let (filters, bias) = (rows(call, &w, 1), bias.map(|bias| call.read(bias)));
+    let (positions, per_group): (usize, _) = (spatial.iter().product(), maps / groups);
+    let mut scalars = vec![m.zero(); shape.iter().product()];
     for_each_index(&spatial, |index| {
         let (taps, position) = (window.taps(index), flatten(index.iter().copied(), &spatial));
         for (image, group) in (0..batch).cartesian_product(0..groups) {
             let mut patch = Row::with_capacity(depth * volume);
-            for start in
-                (0..depth).map(|channel| (image * channels + group * depth + channel) * plane)
-            {
-                let tapped = taps.iter().map(|tap| tap.map_or(&zero, |tap| &inputs[start + tap]));
-                let Some(nearby) = &nearby else {
-                    tapped.for_each(|x| patch.push(x));
-                    continue;
-                };
-                let largest =
-                    taps.iter().flatten().map(|tap| nearby[start + tap]).fold(0.0, f64::max);
-                tapped.for_each(|&x| patch.push(&m.mixed_with(x, largest)));
+            for channel in (0..depth).map(|channel| image * channels + group * depth + channel) {
+                for tap in &taps {
+                    patch.push(tap.map_or(&paddings[channel], |tap| &x[channel * plane + tap]));
+                }
             }
             for map in group * per_group..(group + 1) * per_group {
                 let sum = m.dot(&patch, &filters[map]);
@@ -103,24 +107,6 @@ fn convolve(
         }
     });
     call.result(m.dtype, &shape, scalars)
-}
-
-/// For each input, the largest finite magnitude that a Winograd tile may hold along with it.
-fn nearby_magnitudes(x: &Array) -> Vec<f64> {
-    /// The largest tile in use, that of F(6, 3), has eight inputs a side.
-    const REACH: usize = 7;
-    let magnitudes =
-        x.iter().map(|x| x.bounds().magnitude()).map(|m| if m.is_finite() { m } else { 0.0 });
-    (2..x.ndim()).fold(magnitudes.collect(), |before: Vec<f64>, axis| {
-        let mut after = before.clone();
-        for lane in Lanes::new(x.shape(), &[axis]).iter() {
-            for (i, &position) in lane.iter().enumerate() {
-                let around = &lane[i.saturating_sub(REACH)..lane.len().min(i + REACH + 1)];
-                after[position] = around.iter().map(|&other| before[other]).fold(0.0, f64::max);
-            }
-        }
-        after
-    })
 }
 
 pub(super) fn causal_conv_with_state(call: &Call) -> Result<Vec<Value>> {

@@ -183,24 +183,23 @@ pub(super) fn pad(call: &Call) -> Result<Value> {
         )?,
         (None, None) => Value::zero(x.dtype())?,
     };
-    let (mut shape, mut befores, mut is_open) = (x.shape().to_vec(), vec![0; x.rank()], false);
+    let (mut shape, mut is_open) = (x.shape().to_vec(), false);
+    // For each axis: where the cropped input starts, its size, and the padding before it.
+    let mut layouts = shape.iter().map(|&size| (0, size as i128, 0)).collect_vec();
     for (i, &axis) in axes.iter().enumerate() {
         let (size, before, after) =
             (shape[axis] as i128, i128::from(given[i]), i128::from(given[axes.len() + i]));
-        let (least, most) = (before.min(after), before.max(after));
-        require!(
-            mode == Constant || size > 0 || most <= 0,
-            "the empty axis {axis} has nothing to pad with"
-        );
-        // ONNX does not say whether cropping or padding comes first, or how far a reflection goes.
-        is_open |= least < -size
-            || (mode != Constant && least < 0 && most > 0)
-            || (mode == Reflect && most >= size.max(1));
+        let (kept, most) = (size + before.min(0) + after.min(0), before.max(after));
+        require!(mode == Constant || kept > 0 || most <= 0, "axis {axis} has nothing to pad with");
+        // The text does not say that cropping comes first, or how far a reflection may go.
+        let reads_far_end = mode == Wrap || (mode == Reflect && most >= kept);
+        is_open |= kept < 0 || (reads_far_end && most > 0 && (kept < size || mode == Reflect));
         shape[axis] = shape::size("a padded size", size + before + after)?;
-        befores[axis] = before;
+        layouts[axis] = (-before.min(0), kept, before.max(0));
     }
     let y = remap(call, x, Some(&fill), &shape, |axis, i| {
-        let (at, size) = (i as i128 - befores[axis], x.shape()[axis] as i128);
+        let (start, size, before) = layouts[axis];
+        let at = i as i128 - before;
         let source = match mode {
             Constant => (0..size).contains(&at).then_some(at)?,
             Edge => at.clamp(0, size - 1),
@@ -210,7 +209,7 @@ pub(super) fn pad(call: &Call) -> Result<Value> {
                 phase.min(2 * size - 2 - phase)
             }
         };
-        Some(source as usize)
+        Some((start + source) as usize)
     })?;
     call.open_if(is_open, y)
 }

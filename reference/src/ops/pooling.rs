@@ -59,10 +59,19 @@ fn pool(call: &Call, dtype: DType, f: &dyn Fn(&Region) -> Option<Scalar>) -> Res
 
 pub(super) fn average_pool(call: &Call) -> Result<Value> {
     let (m, counts_padding) = (&call.math, call.flag("count_include_pad", false));
+    let volume: f64 =
+        call.node.ints("kernel_shape").into_iter().flatten().map(|&size| size as f64).product();
     pool(call, m.dtype, &|region| {
-        let count = if counts_padding { region.padded_count } else { region.values.len() };
-        let mean = || m.div(m.sum(region.values.iter().copied()), m.constant(count as f64));
-        (count > 0).then(mean)
+        let sum = m.sum(region.values.iter().copied());
+        let mean = |count: f64| m.div(sum, m.constant(count));
+        match region.padded_count as f64 {
+            _ if !counts_padding => {
+                (!region.values.is_empty()).then(|| mean(region.values.len() as f64))
+            }
+            count if count == volume => Some(mean(count)),
+            // ONNX's tests count what `ceil_mode` adds as padding, and PyTorch does not.
+            count => Some(m.either(mean(volume), mean(count))),
+        }
     })
 }
 
