@@ -19,6 +19,8 @@
 
 pub mod archive;
 mod build;
+pub mod conv;
+mod conv_params;
 pub mod formats;
 mod kernels;
 mod lower;
@@ -27,6 +29,7 @@ mod options;
 mod passes;
 mod plan;
 mod program;
+mod rearrange;
 mod runtime;
 mod schedule;
 mod session;

@@ -18,6 +18,15 @@ impl GraphBuilder {
         Self::default()
     }
 
+    /// Goes on from `graph`, making only names that it does not use.
+    pub fn extending(graph: Graph) -> Self {
+        let nested = graph.all_nodes().into_iter().flat_map(Node::subgraphs);
+        let names = nested.chain([&graph]).flat_map(Graph::definitions);
+        let underscores = names.map(|name| name.len() - name.trim_start_matches('_').len());
+        let prefix = "_".repeat(underscores.max().unwrap_or(0) + 1);
+        GraphBuilder { graph, prefix, names_made: 0 }
+    }
+
     /// Starts a subgraph, whose names cannot collide with this graph's.
     pub fn subgraph(&mut self) -> GraphBuilder {
         GraphBuilder { prefix: self.fresh_name("sub") + "_", ..Self::default() }

@@ -19,7 +19,7 @@ pub enum Domain {
 /// What a node computes, named as in its [`Domain`]. [`Op::schema`] gives its signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
-#[expect(missing_docs, reason = "ONNX's specification documents each op")]
+#[expect(missing_docs, reason = "ONNX's specification or docs/graphcore.md documents each op")]
 #[rustfmt::skip]
 pub enum Op {
     // Functions of one element.
@@ -64,6 +64,10 @@ pub enum Op {
     QLinearMatMul, QuantizeLinear,
     // Control flow.
     If,
+    // PopART's ops.
+    CastThenPow2Scale, L1, MultiConv, Pow2ScaleThenCast,
+    // What PopLibs computes and no domain spells.
+    Elementwise, GeneralConv, MaskedOneHot, ScaledCast, ScaledMatMul,
 }
 
 impl Op {

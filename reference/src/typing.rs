@@ -17,7 +17,7 @@ pub(crate) fn check(op: Op, schema: &Schema, dtypes: &[Option<DType>]) -> Result
         require!(is_taken, "input '{}' cannot be {dtype}", this.name);
         for (other_index, other_dtype) in given().take_while(|other| other.0 < index) {
             let other = parameter(other_index)?;
-            if other.type_variable == this.type_variable {
+            if other.is_tied_to(this) {
                 require!(
                     dtype == other_dtype,
                     "inputs '{}' and '{}' differ in type",

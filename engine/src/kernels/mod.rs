@@ -7,4 +7,5 @@ pub(crate) mod lines;
 pub(crate) mod map;
 pub(crate) mod reduce;
 pub(crate) mod rows;
+pub(crate) mod scale;
 pub(crate) mod storage;

@@ -11,6 +11,7 @@ mod convolution;
 mod create;
 mod einsum;
 mod gather;
+mod graphcore;
 mod loss;
 mod movement;
 mod normalization;
@@ -217,6 +218,15 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::QLinearConv => quantize::linear_conv(b, call),
         Op::QLinearMatMul => quantize::linear_matmul(b, call),
         Op::QuantizeLinear => quantize::quantize(b, call),
+
+        Op::CastThenPow2Scale | Op::Pow2ScaleThenCast => graphcore::float8::popart_cast(b, call),
+        Op::Elementwise => graphcore::elementwise::apply(b, call),
+        Op::GeneralConv => graphcore::convolution::general(b, call),
+        Op::L1 => graphcore::l1(b, call),
+        Op::MaskedOneHot => graphcore::masked_one_hot(b, call),
+        Op::MultiConv => return graphcore::convolution::multi(b, call),
+        Op::ScaledCast => graphcore::float8::scaled_cast(b, call),
+        Op::ScaledMatMul => graphcore::float8::scaled_matmul(b, call),
 
         Op::Constant | Op::If => Err(unsupported!("lowering it outside a session").into()),
     };

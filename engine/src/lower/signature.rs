@@ -16,12 +16,16 @@ pub(super) fn check_inputs(b: &Builder, call: &Call) -> Built<()> {
         let parameter = schema.input(position).ok_or_else(|| invalid!("too many inputs"))?;
         let Some(input) = call.optional(position) else {
             let name = parameter.name;
-            require!(parameter.presence == Presence::Optional, "input '{name}' is missing");
+            let is_bias = call.op == Op::MultiConv && position % 3 == 2;
+            require!(
+                parameter.presence == Presence::Optional || is_bias,
+                "input '{name}' is missing"
+            );
             continue;
         };
         let dtype = b.dtype(input);
         check_dtype(call, parameter, dtype)?;
-        match bound.iter().find(|(other, _)| other.type_variable == parameter.type_variable) {
+        match bound.iter().find(|(other, _)| other.is_tied_to(parameter)) {
             Some(&(other, expected)) => require!(
                 dtype == expected,
                 "'{}' is {expected} and '{}' is {dtype}, but they must have one type",

@@ -82,6 +82,7 @@ fn one(
         Primitive::Pool { pooling, windows } => {
             dense::pool(schedule, *pooling, windows, args[0], request)?
         }
+        Primitive::Scale(range) => crate::kernels::scale::plan(schedule, *range, args[0]),
         Primitive::Iota => storage::iota(schedule, request),
         Primitive::Pack | Primitive::Unpack => storage::repack(schedule, args[0], request),
         Primitive::Map(op) => {

@@ -6,6 +6,7 @@ mod constant;
 mod elementwise;
 mod indexing;
 mod primitive;
+mod scale;
 
 use std::hash::BuildHasher;
 use std::ops::Index;
@@ -21,6 +22,7 @@ pub(crate) use self::elementwise::{
 };
 pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
 pub(crate) use self::primitive::{Convolution, Pooling, Post, Primitive, Reduction, View, Window};
+pub(crate) use self::scale::Log2Scale;
 
 /// Sizes, or a list of axes.
 pub(crate) type Dims = SmallVec<[usize; 6]>;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Constant, Dims, Expression, Map, Rank, Scan};
+use super::{Constant, Dims, Expression, Log2Scale, Map, Rank, Scan};
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
 /// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. A
@@ -26,6 +26,8 @@ pub(crate) enum Primitive {
     Unpack,
     /// Packs a narrow type's elements into bytes.
     Pack,
+    /// Two to the power of an `i32` scalar, as an `f32`. An exponent out of range fails the run.
+    Scale(Log2Scale),
 
     /// One element-wise operation. Every argument has the result's shape.
     Map(Map),

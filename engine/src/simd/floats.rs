@@ -5,7 +5,8 @@ use bytemuck::Pod;
 use crate::simd::*;
 
 /// What a cast to float8 makes of a value that is too large for the format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Overflow {
     /// The largest finite value, from infinity too.
     #[default]

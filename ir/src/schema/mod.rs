@@ -7,7 +7,8 @@
 //! Softmax 13|input:T|output:T|axis?:int|T:bfloat16,double,float,float16
 //! ```
 //!
-//! `?` marks what is optional and `*` what may repeat.
+//! `?` marks what is optional and `*` what may repeat. Where a list of types stands in place of a
+//! variable, each operand may have any of them.
 
 use std::sync::OnceLock;
 
@@ -49,6 +50,13 @@ pub struct Parameter {
     pub type_variable: &'static str,
     /// The element types that the specification allows, as far as we have them.
     pub dtypes: Vec<DType>,
+}
+
+impl Parameter {
+    /// Whether operands for this parameter and for `other` must have one element type.
+    pub fn is_tied_to(&self, other: &Parameter) -> bool {
+        self.type_variable == other.type_variable && !self.type_variable.contains(',')
+    }
 }
 
 /// How many times a parameter or attribute appears.

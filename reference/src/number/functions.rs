@@ -13,8 +13,8 @@ use crate::codec::{Format, exponent};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[rustfmt::skip]
 pub(crate) enum Function {
-    Acos, Acosh, Asin, Asinh, Atan, Atanh, Cos, Cosh, Erf, Exp, Expm1, Log, Log1p, Sigmoid, Sin,
-    Sinh, Softplus, Tan, Tanh,
+    Acos, Acosh, Asin, Asinh, Atan, Atanh, Cbrt, Cos, Cosh, Erf, Exp, Exp2, Expm1, Log, Log1p,
+    Sigmoid, Sin, Sinh, Softplus, Tan, Tanh,
 }
 
 impl Function {
@@ -30,10 +30,12 @@ impl Function {
             Function::Asinh => x.map(libm::asinh),
             Function::Atan => x.map(libm::atan),
             Function::Atanh => on(-1.0, 1.0, libm::atanh),
+            Function::Cbrt => x.map(libm::cbrt),
             Function::Cos => wave(x, libm::cos),
             Function::Cosh => x.abs().map(libm::cosh),
             Function::Erf => x.map(libm::erf),
             Function::Exp => x.map(libm::exp),
+            Function::Exp2 => x.map(libm::exp2),
             Function::Expm1 => x.map(libm::expm1),
             Function::Log => on(-0.0, f64::INFINITY, libm::log),
             Function::Log1p => on(-1.0, f64::INFINITY, libm::log1p),
@@ -127,6 +129,11 @@ impl Math<'_> {
 
     pub(crate) fn log(&self, x: Scalar) -> Scalar {
         self.apply(Function::Log, x)
+    }
+
+    /// The angle of the point `(x, y)`.
+    pub(crate) fn atan2(&self, y: Scalar, x: Scalar) -> Scalar {
+        self.approximated(y.bounds().combine(x.bounds(), libm::atan2), |_| 0.0, 0.0).into()
     }
 
     /// A square root. An inexact one may be an ULP off, as when it is fused into `rsqrt`.

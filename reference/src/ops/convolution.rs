@@ -46,7 +46,7 @@ pub(super) fn conv_transpose(call: &Call) -> Result<Value> {
 }
 
 /// The dot product of each filter with each window of its group's channels.
-fn convolve(
+pub(super) fn convolve(
     call: &Call,
     window: &Window,
     groups: usize,

@@ -122,7 +122,11 @@ pub(super) fn modulo(call: &Call) -> Result<Value> {
 }
 
 /// The remainders of operands that are not known exactly.
-fn float_remainders(a: Interval, b: Interval, remainder: impl Fn(f64, f64) -> f64) -> Interval {
+pub(super) fn float_remainders(
+    a: Interval,
+    b: Interval,
+    remainder: impl Fn(f64, f64) -> f64,
+) -> Interval {
     if !a.is_finite() || !b.is_finite() || b.has_zero() {
         return Interval::ANYTHING;
     }

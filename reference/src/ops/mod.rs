@@ -7,6 +7,7 @@ mod convolution;
 mod creation;
 mod einsum;
 mod elementwise;
+mod graphcore;
 mod indexing;
 mod layout;
 mod loss;
@@ -206,6 +207,16 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::QLinearConv => quantization::q_linear_conv(call),
         Op::QLinearMatMul => quantization::q_linear_mat_mul(call),
         Op::QuantizeLinear => quantization::quantize_linear(call),
+
+        Op::CastThenPow2Scale | Op::Pow2ScaleThenCast | Op::ScaledCast => {
+            graphcore::float8::cast(call)
+        }
+        Op::Elementwise => graphcore::elementwise::apply(call),
+        Op::GeneralConv => graphcore::convolution::general(call),
+        Op::L1 => graphcore::l1(call),
+        Op::MaskedOneHot => graphcore::masked_one_hot(call),
+        Op::MultiConv => return graphcore::convolution::multi(call),
+        Op::ScaledMatMul => graphcore::float8::scaled_mat_mul(call),
 
         Op::If => Err(invalid!("a branch needs the values around it")),
     };

@@ -7,6 +7,8 @@ mod attention;
 mod cast;
 mod create;
 mod elementwise;
+mod general_conv;
+mod graphcore;
 mod index;
 mod movement;
 mod normalize;
@@ -160,6 +162,15 @@ pub(crate) fn generator(op: Op) -> Generator {
         DynamicQuantizeLinear => ("quantize", 3, quantize::dynamic),
         MatMulInteger | QLinearMatMul => ("quantize", 4, quantize::matmul),
         ConvInteger | QLinearConv => ("quantize", 4, quantize::conv),
+
+        CastThenPow2Scale | Pow2ScaleThenCast => ("graphcore", 2, graphcore::scaled_cast),
+        ScaledCast => ("graphcore", 5, graphcore::scaled_cast),
+        ScaledMatMul => ("graphcore", 3, graphcore::scaled_matmul),
+        Elementwise => ("graphcore", 16, graphcore::elementwise),
+        L1 => ("graphcore", 2, graphcore::l1),
+        MaskedOneHot => ("graphcore", 2, graphcore::masked_one_hot),
+        GeneralConv => ("graphcore", 14, general_conv::general),
+        MultiConv => ("graphcore", 5, general_conv::multi),
 
         If => ("control", 4, branch),
     };

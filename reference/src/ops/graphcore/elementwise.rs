@@ -1,0 +1,144 @@
+//! PopLibs' element-wise functions.
+
+use itertools::Itertools;
+use tensorproof_ir::{DType, Function, invalid, require};
+
+use crate::call::Call;
+use crate::number::{self, Int, Interval, Math, Rules, Scalar};
+use crate::ops::activation::Activation;
+use crate::ops::elementwise::float_remainders;
+use crate::value::Value;
+use crate::{Profile, Result};
+
+pub(in crate::ops) fn apply(call: &Call) -> Result<Value> {
+    use Function::*;
+    let name = call.node.string("function").unwrap_or_default();
+    let function: Function = name.parse().map_err(|_| invalid!("there is no function '{name}'"))?;
+    let (operands, dtype) = (call.all_inputs()?, call.math.dtype);
+    let mut expected = vec![dtype; function.arity()];
+    if function == Select {
+        expected[2] = DType::Bool;
+    }
+    let actual = operands.iter().map(|operand| operand.dtype()).collect_vec();
+    require!(actual == expected && function.takes(dtype), "{function} does not take {actual:?}");
+    let has_epsilon = matches!(function, VarianceToInvStdDev | InvStdDevToVariance);
+    require!(!has_epsilon || operands[1].count() == 1, "epsilon must be a single number");
+
+    // Unlike ONNX's ops, these say what overflow and NaN give.
+    let profile = Profile { wraps_integers: true, propagates_nan: true, ..call.math.rules.profile };
+    let rules = Rules { profile, ..*call.math.rules };
+    let m = Math::new(&rules, dtype);
+    if test(function, &[m.zero(); 2]).is_some() {
+        return call.zip_inputs(DType::Bool, &|x| test(function, x).unwrap_or(x[0]));
+    }
+    call.zip_inputs(dtype, &|x| match function {
+        Absolute => m.abs(x[0]),
+        Add => m.add(x[0], x[1]),
+        Clamp => m.min(m.max(x[0], x[1]), x[2]),
+        Divide => m.div(x[0], x[1]),
+        Maximum => m.max(x[0], x[1]),
+        Minimum => m.min(x[0], x[1]),
+        Multiply => m.mul(x[0], x[1]),
+        Negate => m.neg(x[0]),
+        Select => x[2].select(|| x[0], || x[1]),
+        Square => m.square(x[0]),
+        Subtract => m.sub(x[0], x[1]),
+        _ if m.is_float() => of_floats(&m, function, x[0], x[x.len() - 1]),
+        Power => x[1].less(m.zero()).select(|| m.zero(), || m.pow(x[0], x[1])),
+        _ => m.integer_op(x[0], x[x.len() - 1], |x, y| of_integers(&m, function, x, y)),
+    })
+}
+
+/// The result of a function that gives a bool from numbers, or nothing for any other.
+fn test(function: Function, operands: &[Scalar]) -> Option<Scalar> {
+    let (x, y) = (operands[0], operands[operands.len() - 1]);
+    let not = |truth: Scalar| truth.equals(Scalar::integer(0));
+    let (magnitude, infinity) = (Scalar::from(x.bounds().abs()), Scalar::from(f64::INFINITY));
+    Some(match function {
+        Function::Equal => x.equals(y),
+        Function::NotEqual => not(x.equals(y)),
+        Function::GreaterThan => y.less(x),
+        Function::GreaterThanEqual => y.at_most(x),
+        Function::LessThan => x.less(y),
+        Function::LessThanEqual => x.at_most(y),
+        Function::IsFinite => magnitude.less(infinity),
+        Function::IsInf => infinity.at_most(magnitude),
+        Function::IsNan => not(magnitude.at_most(infinity)),
+        _ => return None,
+    })
+}
+
+fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
+    use Function::*;
+    let exactly = |f: fn(f64) -> f64| x.bounds().map(f).into();
+    let approximately = |f| m.apply(f, x);
+    let inverse = |x| m.div(m.one(), x);
+    match function {
+        Asin => approximately(number::Function::Asin),
+        Atan2 => m.atan2(x, y),
+        Cbrt => approximately(number::Function::Cbrt),
+        Ceil => exactly(f64::ceil),
+        Cos => approximately(number::Function::Cos),
+        Erf => approximately(number::Function::Erf),
+        Exponent => m.exp(x),
+        Exponent2 => approximately(number::Function::Exp2),
+        ExponentMinusOne => approximately(number::Function::Expm1),
+        Floor => exactly(f64::floor),
+        GeluErf => Activation::Gelu { with_tanh: false }.apply(m, x),
+        InvStdDevToVariance => m.sub(inverse(m.square(x)), y),
+        Inverse => inverse(x),
+        Logarithm => m.log(x),
+        LogarithmOnePlus => approximately(number::Function::Log1p),
+        NearbyInt => exactly(f64::round_ties_even),
+        Power => m.pow(x, y),
+        Relu => Activation::Relu.apply(m, x),
+        Remainder => {
+            let (x, y) = (x.bounds(), y.bounds());
+            let is_known =
+                |x: Interval| x.only().is_some_and(|only| only.to_bits() == x.hi.to_bits());
+            match is_known(x) && is_known(y) {
+                true => m.blur(libm::fmod(x.lo, y.lo).into(), 0.0),
+                false => m.either_zero(float_remainders(x, y, libm::fmod).into()),
+            }
+        }
+        Round => exactly(f64::round),
+        Rsqrt => inverse(m.sqrt(x)),
+        Sigmoid => approximately(number::Function::Sigmoid),
+        Signum => {
+            let unless_positive = || x.less(m.zero()).select(|| m.neg(m.one()), || m.zero());
+            m.zero().less(x).select(|| m.one(), unless_positive)
+        }
+        Sin => approximately(number::Function::Sin),
+        Sqrt => m.sqrt(x),
+        Tan => approximately(number::Function::Tan),
+        Tanh => approximately(number::Function::Tanh),
+        Trunc => exactly(f64::trunc),
+        VarianceToInvStdDev => inverse(m.sqrt(m.add(x, y))),
+        _ => unreachable!("{function} takes no floats"),
+    }
+}
+
+/// Nothing stands for an undefined result.
+fn of_integers(m: &Math, function: Function, x: i128, y: i128) -> Option<Int> {
+    use Function::*;
+    let width = if m.dtype == DType::Bool { 1 } else { m.dtype.bits() as i128 };
+    let all_ones = (1 << width) - 1;
+    let (bits, count) = (x & all_ones, if (0..width).contains(&y) { y } else { width });
+    let result = match function {
+        BitwiseAnd | LogicalAnd => x & y,
+        BitwiseNot | LogicalNot => bits ^ all_ones,
+        BitwiseOr | LogicalOr => x | y,
+        BitwiseXnor => !(x ^ y) & all_ones,
+        BitwiseXor => x ^ y,
+        CountLeadingZeros => (0..width).rev().take_while(|bit| bits >> bit == 0).count() as i128,
+        Popcount => (0..width).map(|bit| bits >> bit & 1).sum(),
+        Remainder => x.checked_rem(y)?,
+        ShiftLeft => bits << count,
+        ShiftRight => bits >> count,
+        ShiftRightSignExtend => x >> count,
+        Signum => x.signum(),
+        Sqrt => x.checked_isqrt()?,
+        _ => unreachable!("{function} takes no integers"),
+    };
+    Some(m.wrap(result))
+}
