@@ -5,6 +5,7 @@
 //! instructions and runs many times slower.
 
 pub(crate) mod chain;
+pub(crate) mod dense;
 pub(crate) mod floats;
 mod lanes;
 pub(crate) mod math;

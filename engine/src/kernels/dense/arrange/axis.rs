@@ -1,0 +1,66 @@
+//! How a strided copy is described.
+
+use tensorproof_ir::DType;
+
+use crate::simd::Isa;
+use crate::simd::dense::Dense;
+
+/// One axis of a copy: its length, and its strides in the source and in the target.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Axis {
+    pub size: usize,
+    pub from: isize,
+    pub to: isize,
+}
+
+impl Axis {
+    pub(crate) const UNIT: Axis = Axis::run(1);
+
+    /// Neighbouring elements on both sides.
+    pub(crate) const fn run(size: usize) -> Axis {
+        Axis { size, from: 1, to: 1 }
+    }
+
+    /// Where step `index` lies in the source and in the target.
+    #[inline(always)]
+    pub(super) fn step<A, B>(self, index: usize, from: *const A, to: *mut B) -> (*const A, *mut B) {
+        let index = index as isize;
+        (from.wrapping_offset(index * self.from), to.wrapping_offset(index * self.to))
+    }
+}
+
+/// The types at the two ends of a copy. The target must hold every value of the source.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Conversion {
+    pub isa: Isa,
+    pub from: DType,
+    pub to: DType,
+}
+
+/// Writes each row from `read`, which is given an element of the source and a number of lanes.
+#[inline(always)]
+pub(super) unsafe fn fill_rows<S: Dense, T>(
+    simd: S,
+    from: *const T,
+    to: *mut f32,
+    [planes, rows, columns]: [Axis; 3],
+    read: impl Fn(*const T, usize) -> S::f32s,
+) {
+    for plane in 0..planes.size {
+        let (from, to) = planes.step(plane, from, to);
+        for row in 0..rows.size {
+            let (from, to) = rows.step(row, from, to);
+            // SAFETY: the vectors stay within the row, the last by overlapping the one before.
+            unsafe {
+                let Some(last) = columns.size.checked_sub(S::LANES) else {
+                    simd.write_first(read(from, columns.size), to, columns.size);
+                    continue;
+                };
+                for vector in 0..columns.size.div_ceil(S::LANES) {
+                    let (from, to) = columns.step(last.min(vector * S::LANES), from, to);
+                    simd.write(read(from, S::LANES), to);
+                }
+            }
+        }
+    }
+}

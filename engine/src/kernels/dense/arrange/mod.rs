@@ -1,0 +1,134 @@
+//! Puts operands in the form that a kernel reads fastest: while planning if they are constant,
+//! and otherwise in a step of their own.
+
+mod axis;
+mod convert;
+mod region;
+mod strips;
+mod transfer;
+
+use std::hash::Hash;
+
+use bytes::Bytes;
+use tensorproof_ir::{DType, OpError, Tensor, TensorType};
+
+pub(super) use self::axis::{Axis, Conversion};
+pub(super) use self::convert::read_floats;
+use self::region::Fill;
+pub(super) use self::region::{Region, Span};
+pub(super) use self::strips::{Strips, spread};
+use super::part::{Buffers, share};
+use super::window::{IDENTITY, Overlap};
+use crate::program::{Constant, Dims, fingerprint};
+use crate::runtime::{Buffer, Workers};
+use crate::schedule::{Kernel, Layout, Placed, Schedule, Slot, row_major_order, width};
+
+/// The `len` elements that a kernel makes of `source`. `key` must cover all else they depend on.
+pub(super) fn derive<K: Kernel>(
+    schedule: &mut Schedule,
+    source: &Placed,
+    (dtype, len): (DType, usize),
+    key: impl Hash,
+    kernel: impl FnOnce(&Schedule) -> K,
+) -> Result<Placed, OpError> {
+    TensorType::check_size(&[len])?;
+    let layout = Layout::row_major(&[len]);
+    let Some(bytes) = source.constant_bytes() else {
+        return Ok(schedule.emit(kernel(schedule), &[source], dtype, layout));
+    };
+    let identity = fingerprint((source, dtype, len, key));
+    let tensor = schedule.derived.get_or_make(identity, || {
+        let ty = TensorType::new(DType::U8, [len * width(dtype)])?;
+        let mut buffer = Buffer::zeroed(ty.byte_len())?;
+        kernel(schedule).run(schedule.workers, &[bytes], &mut buffer)?;
+        Ok::<_, OpError>(Tensor::from_bytes(ty, Bytes::from_owner(buffer))?)
+    })?;
+    Ok(Placed { slot: Slot::Constant(Constant { tensor, identity }), dtype, layout })
+}
+
+/// A buffer of `len` elements in which `regions` are written, with zeros for padding.
+pub(super) fn assemble(
+    schedule: &mut Schedule,
+    name: &'static str,
+    source: &Placed,
+    (dtype, len): (DType, usize),
+    regions: &[Region],
+) -> Result<Placed, OpError> {
+    /// A piece of this many elements stays in the cache between its padding and its copy.
+    const PIECE: usize = 16384;
+    const MOST_PIECES: usize = 4096;
+    derive(schedule, source, (dtype, len), regions, |schedule| {
+        let conversion = Conversion { isa: schedule.options.isa, from: source.dtype, to: dtype };
+        let per_task = schedule.items_per_task(len, 1);
+        let limit = per_task.min(PIECE).max(len / MOST_PIECES);
+        let mut pieces = Vec::new();
+        for region in regions.iter().filter(|region| region.count() > 0) {
+            region.clone().cut(limit, &mut |piece| pieces.push(piece.plan(conversion)));
+        }
+        let tasks = len.div_ceil(per_task).min(pieces.len());
+        Assemble { name, pieces, tasks, bytes: len * width(dtype) }
+    })
+}
+
+/// `value` as row-major `dtype`s, with zeros after each row up to a multiple of `multiple`.
+/// Any other axis that is broadcast stays so.
+pub(super) fn in_rows(
+    schedule: &mut Schedule,
+    value: &Placed,
+    dtype: DType,
+    multiple: usize,
+) -> Result<Placed, OpError> {
+    let (mut shape, last) = (value.layout.shape.clone(), value.shape().len() - 1);
+    shape[last] = shape[last].next_multiple_of(multiple);
+    let repeats = |axis: usize| axis < last && value.layout.strides[axis] == 0;
+    let block: Dims = (0..=last).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
+    let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); last + 1];
+    let strips = Strips::new(&value.layout, axes, &block, &row_major_order(last + 1), last)?;
+    let mut rows = in_strips(schedule, "pack rows", value, dtype, &strips)?;
+    rows.layout.shape = shape;
+    (0..last).filter(|&axis| repeats(axis)).for_each(|axis| rows.layout.strides[axis] = 0);
+    Ok(rows)
+}
+
+/// All of `strips`, filled from `value`.
+pub(super) fn in_strips(
+    schedule: &mut Schedule,
+    name: &'static str,
+    value: &Placed,
+    dtype: DType,
+    strips: &Strips,
+) -> Result<Placed, OpError> {
+    let (origin, shape) = (vec![0; value.shape().len()], &strips.layout.shape);
+    let regions: Vec<Region> = strips.regions(&origin, shape).collect();
+    let filled = assemble(schedule, name, value, (dtype, strips.len()), &regions)?;
+    Ok(filled.with_layout(strips.layout.clone()))
+}
+
+struct Assemble {
+    name: &'static str,
+    pieces: Vec<Fill>,
+    tasks: usize,
+    bytes: usize,
+}
+
+impl Kernel for Assemble {
+    fn name(&self) -> String {
+        self.name.into()
+    }
+
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        assert_eq!(output.len(), self.bytes);
+        let buffers = Buffers::new(inputs, output);
+        workers.for_each(self.tasks, |task| {
+            for piece in &self.pieces[share(self.pieces.len(), task, self.tasks)] {
+                // SAFETY: regions lie within their buffers, and each piece has one task.
+                unsafe { piece.run(buffers.input(0), buffers.output(), 0) };
+            }
+        });
+        Ok(())
+    }
+
+    fn needs_alignment(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,98 @@
+//! Boxes of a target tensor, each filled from a source and padded where the source ends.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::axis::{Axis, Conversion};
+use super::transfer::Transfer;
+
+/// One axis of a [`Region`].
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct Span {
+    pub size: usize,
+    /// The indices that have a source. The others are padding.
+    pub valid: Range<usize>,
+    pub from: isize,
+    pub to: usize,
+}
+
+impl Span {
+    pub(crate) fn whole(size: usize, from: isize, to: usize) -> Span {
+        Span { size, valid: 0..size, from, to }
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct Region {
+    pub spans: SmallVec<[Span; 6]>,
+    /// The source's position for the first valid element.
+    pub from: isize,
+    /// The target's position for the first element, valid or not.
+    pub to: usize,
+}
+
+impl Region {
+    pub(crate) fn count(&self) -> usize {
+        self.spans.iter().map(|span| span.size).product()
+    }
+
+    /// Halves the region until no piece has over `limit` elements, keeping runs long on both sides.
+    pub(super) fn cut(mut self, limit: usize, emit: &mut impl FnMut(Region)) {
+        let extent = |span: &Span| span.size * span.to.min(span.from.unsigned_abs().max(1));
+        let spans = self.spans.iter().enumerate().filter(|(_, span)| span.size > 1);
+        let longest = spans.max_by_key(|(_, span)| (extent(span), span.to)).map(|(axis, _)| axis);
+        let Some(axis) = longest.filter(|_| self.count() > limit) else { return emit(self) };
+        let Span { size, valid, from, to } = self.spans[axis].clone();
+        let middle = if size > 32 { (size / 2).next_multiple_of(16) } else { size / 2 };
+
+        let mut upper = self.clone();
+        upper.spans[axis].size = size - middle;
+        upper.spans[axis].valid =
+            valid.start.saturating_sub(middle)..valid.end.saturating_sub(middle);
+        upper.from += middle.min(valid.end).saturating_sub(valid.start) as isize * from;
+        upper.to += middle * to;
+        self.spans[axis].size = middle;
+        self.spans[axis].valid = valid.start.min(middle)..valid.end.min(middle);
+        self.cut(limit, emit);
+        upper.cut(limit, emit);
+    }
+
+    pub(crate) fn plan(&self, conversion: Conversion) -> Fill {
+        let spans = || self.spans.iter();
+        let pad = spans().any(|span| span.valid.len() < span.size).then(|| {
+            let axes = spans().map(|span| Axis { size: span.size, from: 0, to: span.to as isize });
+            Transfer::new(Conversion { from: conversion.to, ..conversion }, (0, self.to), axes)
+        });
+        let copy = spans().all(|span| !span.valid.is_empty()).then(|| {
+            let to = self.to + spans().map(|span| span.valid.start * span.to).sum::<usize>();
+            let axis = |span: &Span| Axis {
+                size: span.valid.len(),
+                from: span.from,
+                to: span.to as isize,
+            };
+            Transfer::new(conversion, (self.from, to), spans().map(axis))
+        });
+        Fill { pad, copy }
+    }
+}
+
+/// How a [`Region`] is written: padding all over, if it has any, and then the source's elements.
+pub(crate) struct Fill {
+    pad: Option<Transfer>,
+    copy: Option<Transfer>,
+}
+
+impl Fill {
+    /// `padding` is the bits of one element of the target.
+    ///
+    /// # Safety
+    /// The region must lie within both buffers, and nothing else may use that part of the target.
+    pub(crate) unsafe fn run(&self, source: *const u8, target: *mut u8, padding: u64) {
+        // SAFETY: padding reads one element, and both transfers stay within the region.
+        unsafe {
+            self.pad.iter().for_each(|pad| pad.run(padding.to_le_bytes().as_ptr(), target));
+            self.copy.iter().for_each(|copy| copy.run(source, target));
+        }
+    }
+}

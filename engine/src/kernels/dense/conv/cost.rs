@@ -1,0 +1,171 @@
+//! Chooses how to compute a convolution, from its shapes and layouts alone.
+//!
+//! Costs are cycles of one core that does 16 multiplications a cycle. They leave out the number of
+//! threads, because the choice decides the rounding.
+
+use std::iter::zip;
+
+use super::direct::{as_matrix, readable_in_place, with_one_last_axis};
+use super::problem::{CHANNEL, FIELD, IMAGE, Problem};
+use super::winograd::Tiling;
+use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
+use crate::kernels::dense::gemm::TILE_ROWS;
+use crate::kernels::dense::window::Overlap;
+use crate::simd::Isa;
+use crate::{Options, Pass};
+
+/// Per multiplication.
+const MULTIPLY: f64 = 1.0 / 16.0;
+/// Per element that is copied in order, and per element that is transposed.
+const COPY: f64 = 0.3;
+const TRANSPOSE: f64 = 0.5;
+/// Per element of an operand that is too large for the second-level cache.
+const STREAM: f64 = 0.5;
+/// Per element of a tile that Winograd's algorithm transforms.
+const TRANSFORM: f64 = 0.4;
+/// Per tile of sums, per matrix of a batch, and per run of Winograd's algorithm.
+const TILE: f64 = 30.0;
+const MATRIX: f64 = 150.0;
+const WINOGRAD: f64 = 8000.0;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Algorithm {
+    AcrossFilters,
+    /// The pixels of the axes from this one on form the columns.
+    AcrossPixels(usize),
+    Winograd(Tiling),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Choice {
+    pub algorithm: Algorithm,
+    pub cycles: f64,
+}
+
+/// The cheapest way to a result with its channels last.
+pub(super) fn channels_last(
+    problem: &Problem,
+    arithmetic: Arithmetic,
+    options: &Options,
+) -> Choice {
+    let direct = Choice {
+        algorithm: Algorithm::AcrossFilters,
+        cycles: across_filters(problem, arithmetic, options.isa),
+    };
+    let is_allowed = arithmetic == Arithmetic::F32 && options.uses(Pass::Winograd);
+    let tilings = Tiling::candidates(problem).filter(|_| is_allowed);
+    let choice = |tiling| Choice {
+        cycles: winograd(problem, &tiling, options.isa),
+        algorithm: Algorithm::Winograd(tiling),
+    };
+    tilings.map(choice).fold(direct, cheaper)
+}
+
+/// The cheapest way to the problem's own destination, which is planar.
+pub(super) fn planar(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> Option<Choice> {
+    let rank = problem.input.shape().len();
+    let can_merge = |merged: &usize| {
+        let strides =
+            |layout| with_one_last_axis(layout, *merged).map(|joined| joined.strides[*merged]);
+        arithmetic.group() == 1
+            && problem.destination.layouts().all(|layout| strides(layout).is_some())
+    };
+    let choice = |merged| Choice {
+        algorithm: Algorithm::AcrossPixels(merged),
+        cycles: across_pixels(problem, arithmetic, isa, merged),
+    };
+    (FIELD..rank).filter(can_merge).map(choice).reduce(cheaper)
+}
+
+/// What it costs to turn a result from one order to the other.
+pub(super) fn reordering(problem: &Problem) -> f64 {
+    TRANSPOSE * problem.destination.layout.count() as f64
+}
+
+fn cheaper(a: Choice, b: Choice) -> Choice {
+    if b.cycles < a.cycles { b } else { a }
+}
+
+/// One product, counting the lanes and rows that its tiles waste.
+fn product(isa: Isa, arithmetic: Arithmetic, rows: usize, depth: usize, columns: usize) -> f64 {
+    let vectors = (columns * arithmetic.words()).div_ceil(lanes(isa));
+    let (rows, vectors) = (rows.next_multiple_of(2) as f64, vectors as f64);
+    // A tile of few sums waits for each to finish. Wider vectors need fewer to keep busy.
+    let (sums, enough) = (rows.min(TILE_ROWS as f64) * vectors.min(4.0), 64.0 / lanes(isa) as f64);
+    let steps = depth.div_ceil(arithmetic.group()) as f64 * (enough / sums).max(1.0);
+    let tiles = (rows / TILE_ROWS as f64).ceil() * (vectors / 2.0).ceil();
+    MATRIX + tiles * TILE + rows * vectors * lanes(isa) as f64 * steps * MULTIPLY
+}
+
+fn pixels(problem: &Problem) -> usize {
+    problem.input.shape()[IMAGE] * problem.outputs().iter().product::<usize>()
+}
+
+/// Copying the input into strips, with those of the axes from `unrolled` on not overlapping.
+fn strips(problem: &Problem, unrolled: usize, is_planar: bool) -> f64 {
+    let along = |(axis, (window, &outputs))| {
+        let overlap =
+            if axis < unrolled { Overlap::of(window, outputs) } else { Overlap::none(window) };
+        overlap.period as f64 * overlap.strip_len(window, outputs) as f64
+    };
+    let field: f64 = zip(FIELD.., zip(&problem.windows, problem.outputs())).map(along).product();
+    let was_planar = problem.input.layout.strides[CHANNEL] != 1 || problem.channels() == 1;
+    let planes = problem.input.shape()[..FIELD].iter().product::<usize>() as f64;
+    planes * field * if was_planar == is_planar { COPY } else { TRANSPOSE }
+}
+
+/// Packing `elements` of weights, unless planning does it.
+fn packing(problem: &Problem, elements: f64) -> f64 {
+    if problem.weights.constant_bytes().is_some() { 0.0 } else { TRANSPOSE * elements }
+}
+
+fn across_filters(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> f64 {
+    let depth = problem.channels() * problem.taps();
+    let sums = product(isa, arithmetic, pixels(problem), depth, problem.filters());
+    let is_planar = problem.input.layout.strides[CHANNEL] != 1 && problem.taps() > 1;
+    let input = readable_in_place(problem, arithmetic)
+        .map_or_else(|| strips(problem, usize::MAX, is_planar), |_| 0.0);
+    let weights = problem.weights.layout.count() as f64;
+    streaming(sums * problem.groups() as f64, weights) + input + packing(problem, weights)
+}
+
+fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: usize) -> f64 {
+    let columns: usize = problem.destination.layout.shape[merged..].iter().product();
+    let matrices = (pixels(problem) / columns * problem.groups()) as f64;
+    let sums =
+        product(isa, arithmetic, problem.filters(), problem.channels() * problem.taps(), columns);
+    let input = match as_matrix(problem, merged) {
+        Some(layout) => COPY * layout.count() as f64,
+        None => strips(problem, merged + 1, true),
+    };
+    streaming(matrices * sums, problem.weights.layout.count() as f64) + input
+}
+
+fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
+    let (groups, points) = (problem.groups() as f64, tiling.points() as f64);
+    let (tiles, folds) = (tiling.tiles(), tiling.folds());
+    let [channels, filters] = [problem.channels(), problem.filters()]
+        .map(|count| count.next_multiple_of(lanes(isa)) as f64);
+    let depth = folds * problem.channels();
+    let sums = points * product(isa, Arithmetic::F32, tiles, depth, problem.filters());
+    let transforms = tiles as f64
+        * (folds as f64 * (points * channels * TRANSFORM + MATRIX)
+            + points * filters * TRANSFORM
+            + MATRIX);
+    let weights = groups * points * depth as f64 * filters;
+    let input = if super::winograd::reads_in_place(problem) {
+        0.0
+    } else {
+        TRANSPOSE * problem.input.layout.count() as f64
+    };
+    WINOGRAD
+        + streaming(groups * sums, weights)
+        + groups * transforms
+        + input
+        + 2.0 * packing(problem, weights)
+}
+
+/// Weights are fetched while sums are computed, though not quite for free.
+fn streaming(sums: f64, weights: f64) -> f64 {
+    sums.hypot(STREAM * weights)
+}

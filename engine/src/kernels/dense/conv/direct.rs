@@ -1,0 +1,182 @@
+//! Convolution as a product whose steps run through the channels and the taps of a window.
+
+use itertools::{Itertools, chain, iproduct};
+use tensorproof_ir::OpError;
+
+use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
+use crate::kernels::dense::arithmetic::Arithmetic;
+use crate::kernels::dense::arrange::{self, Strips};
+use crate::kernels::dense::gemm::{Product, Right};
+use crate::kernels::dense::part::Part;
+use crate::kernels::dense::window::Overlap;
+use crate::program::Dims;
+use crate::schedule::{Layout, Placed, Schedule, row_major_order};
+
+/// Pixels are rows and filters are columns, so the result has its channels last.
+pub(super) fn across_filters(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    arithmetic: Arithmetic,
+) -> Result<Part, OpError> {
+    let Problem { input, weights, destination, .. } = problem;
+    let (rank, group) = (input.shape().len(), arithmetic.group());
+    let (left, taps) = match readable_in_place(problem, arithmetic) {
+        Some(layout) => {
+            let axes = problem.windows.iter().zip(&input.layout.strides[FIELD..]);
+            let taps = offsets(
+                axes.map(|(window, stride)| (window.size, window.dilation as isize * stride)),
+            );
+            (input.with_layout(layout), taps)
+        }
+        None => {
+            // Neighbouring taps share cache lines in either order, so planes can stay planes.
+            let stays_planar =
+                input.layout.strides[CHANNEL] != 1 && group == 1 && problem.taps() > 1;
+            let order = if stays_planar {
+                row_major_order(rank)
+            } else {
+                chain!([IMAGE], FIELD..rank, [GROUP, CHANNEL]).collect()
+            };
+            in_strips(schedule, problem, arithmetic, &order, rank)?
+        }
+    };
+    let stride = left.layout.strides[CHANNEL] * group as isize;
+    let channels = 0..problem.channels().div_ceil(group) as isize;
+
+    let outer: Dims = chain!([GROUP, IMAGE], FIELD..rank).collect();
+    let weights =
+        weights.with_layout(weights.layout.permuted(&chain!([0], 2..rank, [1]).collect_vec()));
+    let rows = problem.outputs().iter().product::<usize>() * input.shape()[IMAGE];
+    let product = Product {
+        name: "conv across filters",
+        arithmetic,
+        left: left.with_layout(left.layout.permuted(&outer)),
+        left_steps: iproduct!(channels, &taps)
+            .map(|(channel, tap)| channel * stride + tap)
+            .collect(),
+        right: Right::packed(schedule, arithmetic, &weights, 1, rows)?,
+        destination: destination
+            .viewed(|layout| layout.permuted(&[&outer[..], &[CHANNEL]].concat())),
+    };
+    product.plan(schedule)
+}
+
+/// Where each output's first tap lies, if a product across filters can read the input as it is.
+pub(super) fn readable_in_place(problem: &Problem, arithmetic: Arithmetic) -> Option<Layout> {
+    let (input, group) = (&problem.input, arithmetic.group());
+    let is_readable = match input.layout.strides[CHANNEL] {
+        1 => problem.channels().is_multiple_of(group),
+        // Each step of a deep 1x1 convolution would read a cache line of its own.
+        _ => group == 1 && (problem.taps() > 1 || problem.channels() <= 32),
+    };
+    problem.unpadded().filter(|_| is_readable && arithmetic.operand(input.dtype) == input.dtype)
+}
+
+/// Filters are rows and pixels are columns, so the result is planar. The axes from `merged` on
+/// count as one, and the spatial axes before it belong to the batch.
+pub(super) fn across_pixels(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    arithmetic: Arithmetic,
+    merged: usize,
+) -> Result<Part, OpError> {
+    let Problem { weights, destination, .. } = problem;
+    let (rank, isa) = (weights.shape().len(), schedule.options.isa);
+    let batch: Dims = chain!([IMAGE, GROUP], FIELD..merged).collect();
+    let as_matrices = |layout: &Layout| {
+        let order = chain!(batch.iter().copied(), [CHANNEL], merged..rank).collect_vec();
+        with_one_last_axis(&layout.permuted(&order), batch.len() + 1)
+            .expect("the cost model checked")
+    };
+    let right = match as_matrix(problem, merged) {
+        Some(layout) => Right::matrix(
+            schedule,
+            arithmetic,
+            &problem.input.with_layout(as_matrices(&layout)),
+            problem.filters(),
+        )?,
+        None => {
+            let (strips, taps) =
+                in_strips(schedule, problem, arithmetic, &row_major_order(rank), merged + 1)?;
+            let channels =
+                offsets([(problem.channels(), strips.layout.strides[CHANNEL])].into_iter());
+            let steps = iproduct!(channels, &taps).map(|(channel, tap)| channel + tap).collect();
+            Right::rows(isa, arithmetic, strips.with_layout(strips.layout.permuted(&batch)), steps)
+        }
+    };
+
+    let dtype = arithmetic.operand(weights.dtype);
+    let weights = if dtype == weights.dtype {
+        weights.clone()
+    } else {
+        arrange::in_rows(schedule, weights, dtype, 1)?
+    };
+    let Layout { shape, strides, offset } = &weights.layout;
+    let destination = destination.viewed(as_matrices);
+    let left = Layout {
+        shape: destination.layout.shape[..=batch.len()].into(),
+        strides: chain!([0, strides[0]], (FIELD..merged).map(|_| 0), [strides[1]]).collect(),
+        offset: *offset,
+    };
+    let product = Product {
+        name: "conv across pixels",
+        arithmetic,
+        left: weights.with_layout(left),
+        left_steps: offsets(shape.iter().copied().zip(strides.iter().copied()).skip(CHANNEL)),
+        right,
+        destination,
+    };
+    product.plan(schedule)
+}
+
+/// The input as it lies, if the window is one element and the pixels from axis `merged` on are
+/// neighbours.
+pub(super) fn as_matrix(problem: &Problem, merged: usize) -> Option<Layout> {
+    let layout = problem.unpadded().filter(|_| problem.taps() == 1)?;
+    (with_one_last_axis(&layout, merged)?.strides[merged] == 1).then_some(layout)
+}
+
+/// Joins the axes from `merged` on, if strides can describe that.
+pub(super) fn with_one_last_axis(layout: &Layout, merged: usize) -> Option<Layout> {
+    let tail = layout.permuted(&(merged..layout.shape.len()).collect_vec());
+    let tail = tail.reshaped(&[tail.count()])?;
+    let mut joined = layout.permuted(&row_major_order(merged));
+    joined.shape.extend(tail.shape);
+    joined.strides.extend(tail.strides);
+    Some(joined)
+}
+
+/// The input in strips, and each tap's offset. From axis `unrolled` on each tap has its own strip,
+/// which leaves no gap between one line of pixels and the next.
+fn in_strips(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    arithmetic: Arithmetic,
+    order: &[usize],
+    unrolled: usize,
+) -> Result<(Placed, Vec<isize>), OpError> {
+    let input = &problem.input;
+    let mut block = problem.destination.layout.shape.clone();
+    block[CHANNEL] = problem.channels().next_multiple_of(arithmetic.group());
+    let axis = |(axis, window)| {
+        (
+            window,
+            if axis < unrolled {
+                Overlap::of(&window, block[axis])
+            } else {
+                Overlap::none(&window)
+            },
+        )
+    };
+    let axes = problem.all_windows().enumerate().map(axis).collect();
+    let strips = Strips::new(&input.layout, axes, &block, order, CHANNEL)?;
+    let dtype = arithmetic.operand(input.dtype);
+    Ok((arrange::in_strips(schedule, "pack windows", input, dtype, &strips)?, strips.taps()))
+}
+
+/// The row-major positions along axes that are each a size and a stride.
+fn offsets(axes: impl Iterator<Item = (usize, isize)>) -> Vec<isize> {
+    axes.fold(vec![0], |outer, (size, stride)| {
+        iproduct!(outer, 0..size as isize).map(|(base, index)| base + index * stride).collect()
+    })
+}

@@ -1,0 +1,86 @@
+//! Convolution by Winograd's minimal filtering.
+//!
+//! A task takes a few dozen tiles. It transforms their inputs, computes one matrix product for
+//! each point of a tile, and transforms the sums into outputs, all within its own scratch.
+//!
+//! The transforms mix neighbouring windows, so an infinity or NaN would spread, and finite data
+//! near the top of the range can overflow. Either leaves a sum that is not finite. If there is
+//! one, the convolution is done again directly.
+
+mod task;
+mod tiling;
+mod transforms;
+mod weights;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use itertools::{Itertools, chain};
+use tensorproof_ir::{DType, OpError};
+
+use self::task::Plan;
+pub(super) use self::tiling::Tiling;
+use super::direct;
+use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
+use crate::kernels::dense::arithmetic::Arithmetic;
+use crate::kernels::dense::arrange::{self, Strips};
+use crate::kernels::dense::part::{Buffers, Detour, Part};
+use crate::kernels::dense::window::{IDENTITY, Overlap};
+use crate::runtime::Workers;
+use crate::schedule::{Kernel, Schedule};
+
+/// Whether vectors of channels can be read from the input as it is.
+pub(super) fn reads_in_place(problem: &Problem) -> bool {
+    problem.input.dtype == DType::F32 && problem.input.layout.strides[CHANNEL] == 1
+}
+
+pub(super) fn plan(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    tiling: Tiling,
+) -> Result<Part, OpError> {
+    let mut problem = problem.clone();
+    problem.destination.align(schedule, CHANNEL);
+    if !reads_in_place(&problem) {
+        let (input, rank) = (&problem.input, problem.input.shape().len());
+        let order = chain!([IMAGE], FIELD..rank, [GROUP, CHANNEL]).collect_vec();
+        let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); rank];
+        let strips = Strips::new(&input.layout, axes, input.shape(), &order, CHANNEL)?;
+        problem.input = arrange::in_strips(schedule, "transpose", input, DType::F32, &strips)?;
+    }
+    let weights = weights::transform(schedule, &problem, &tiling)?;
+    let plan = Plan::new(schedule, &problem, tiling, &weights.layout);
+
+    let mut inputs = vec![weights];
+    let operands = problem.destination.epilogue.iter_mut().map(|step| &mut step.1);
+    for value in chain!([&mut problem.input], operands, [&mut problem.weights]) {
+        Detour::carry(value, &mut inputs);
+    }
+    let detour = Detour::new(schedule.options, move |schedule| {
+        direct::across_filters(schedule, &problem, Arithmetic::F32)
+    });
+    Ok(Part { kernel: Box::new(Winograd { plan, detour }), inputs })
+}
+
+struct Winograd {
+    plan: Plan,
+    detour: Detour,
+}
+
+impl Kernel for Winograd {
+    fn name(&self) -> String {
+        let [down, across] = self.plan.tiling.plane().map(|axis| axis.tile);
+        let folded = if self.plan.tiling.folds() > 1 { ", folded" } else { "" };
+        format!("winograd {down}x{across}{folded}")
+    }
+
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        let (buffers, is_finite) = (Buffers::new(inputs, output), AtomicBool::new(true));
+        workers.for_each(self.plan.split.tasks(), |task| {
+            // SAFETY: the buffers are those that were planned for, and each task runs once.
+            if is_finite.load(Ordering::Relaxed) && !unsafe { self.plan.run(&buffers, task) } {
+                is_finite.store(false, Ordering::Relaxed);
+            }
+        });
+        if is_finite.into_inner() { Ok(()) } else { self.detour.run(workers, inputs, output) }
+    }
+}

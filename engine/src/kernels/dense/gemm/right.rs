@@ -1,0 +1,179 @@
+//! The right factor of a product, whose columns lie along vectors.
+
+use itertools::Itertools;
+use smallvec::smallvec;
+use tensorproof_ir::{DType, OpError};
+
+use super::tile::panel_words;
+use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
+use crate::kernels::dense::arrange::{self, Region, Span};
+use crate::schedule::{Layout, Placed, Schedule, row_major_order};
+use crate::simd::Isa;
+
+/// With no more rows than this, a product is as slow as reading its right factor.
+pub(super) const FEW_ROWS: usize = 4;
+
+/// Distances are in elements of `value`.
+pub(crate) struct Right {
+    /// The first element of each matrix of the batch.
+    pub value: Placed,
+    /// From one panel to the next.
+    pub panel: isize,
+    pub column: isize,
+    pub depth: Depth,
+    /// How many columns tiles read where they lie. The rest are packed by each task.
+    pub in_place: usize,
+    /// Whether each panel is one run of memory.
+    pub is_packed: bool,
+}
+
+/// Where the steps of a sum lie.
+pub(crate) enum Depth {
+    Stride(isize),
+    /// Then every column must be in place.
+    Offsets(Vec<isize>),
+}
+
+/// The columns in a panel of a packed factor that has `columns` in all.
+pub(crate) fn panel_columns(isa: Isa, arithmetic: Arithmetic, columns: usize) -> usize {
+    let words = (columns * arithmetic.words()).next_multiple_of(lanes(isa)).min(panel_words(isa));
+    words / arithmetic.words()
+}
+
+impl Right {
+    /// A `[batch.., K, N]` matrix that each left factor of `rows` rows meets once.
+    pub(crate) fn matrix(
+        schedule: &mut Schedule,
+        arithmetic: Arithmetic,
+        value: &Placed,
+        rows: usize,
+    ) -> Result<Right, OpError> {
+        let (isa, batch_axes) = (schedule.options.isa, value.shape().len() - 2);
+        if value.constant_bytes().is_some() || arithmetic.group() > 1 {
+            return Right::packed(schedule, arithmetic, value, batch_axes, rows);
+        }
+        let [depth, columns] = [0, 1].map(|axis| value.shape()[batch_axes + axis]);
+        let [pitch, column] = [0, 1].map(|axis| value.layout.strides[batch_axes + axis]);
+        let is_small = depth * pitch.unsigned_abs() <= 8192;
+        let is_readable = if arithmetic.operand(value.dtype) == value.dtype {
+            rows <= 4 * FEW_ROWS || is_small
+        } else {
+            rows <= FEW_ROWS && matches!(value.dtype, DType::F16 | DType::BF16)
+        };
+        let (vector, panel) =
+            (lanes(isa) / arithmetic.words(), panel_words(isa) / arithmetic.words());
+        Ok(Right {
+            value: value.with_layout(value.layout.permuted(&row_major_order(batch_axes))),
+            panel: panel as isize * column,
+            column,
+            depth: Depth::Stride(pitch),
+            in_place: if column == 1 && is_readable { columns - columns % vector } else { 0 },
+            is_packed: false,
+        })
+    }
+
+    /// Rows at `offsets` from each element of `value`, which can be read up to a whole vector.
+    pub(crate) fn rows(
+        isa: Isa,
+        arithmetic: Arithmetic,
+        value: Placed,
+        offsets: Vec<isize>,
+    ) -> Right {
+        let (panel, depth) =
+            ((panel_words(isa) / arithmetic.words()) as isize, Depth::Offsets(offsets));
+        Right { value, panel, column: 1, depth, in_place: usize::MAX, is_packed: false }
+    }
+
+    /// Packs `[batch.., K, depth.., N]` into panels. Steps take groups of `K`, and run through the
+    /// other depth axes for each. Narrow floats stay narrow.
+    pub(crate) fn packed(
+        schedule: &mut Schedule,
+        arithmetic: Arithmetic,
+        value: &Placed,
+        batch_axes: usize,
+        rows: usize,
+    ) -> Result<Right, OpError> {
+        let (isa, group, last) =
+            (schedule.options.isa, arithmetic.group(), value.shape().len() - 1);
+        let value = &in_whole_groups(schedule, value, batch_axes, group)?;
+        let Layout { shape, strides, offset } = &value.layout;
+        let (columns, column) = (shape[last], strides[last]);
+        let width = panel_columns(isa, arithmetic, columns);
+
+        let spans = smallvec![
+            Span::whole(group, strides[batch_axes], 1),
+            Span::whole(width, column, group)
+        ];
+        let mut region = Region { spans, from: *offset as isize, to: 0 };
+        let mut len = width * group;
+        for axis in (batch_axes..last).rev() {
+            let taken = if axis == batch_axes { group } else { 1 };
+            region.spans.push(Span::whole(
+                shape[axis] / taken,
+                strides[axis] * taken as isize,
+                len,
+            ));
+            len *= shape[axis] / taken;
+        }
+        let panel = len;
+        len *= columns.div_ceil(width);
+        let mut batch = Layout::row_major(&shape[..batch_axes]);
+        for axis in (0..batch_axes).rev() {
+            let size = if strides[axis] == 0 { 1 } else { shape[axis] };
+            region.spans.push(Span::whole(size, strides[axis], len));
+            batch.strides[axis] = if size == 1 { 0 } else { len as isize };
+            len *= size;
+        }
+        let (whole, mut rest) = (columns / width, region.clone());
+        region.spans.push(Span::whole(whole, width as isize * column, panel));
+        rest.spans[1].valid.end = columns % width;
+        (rest.from, rest.to) = (rest.from + (whole * width) as isize * column, whole * panel);
+        let regions = [Some(region), (columns % width > 0).then_some(rest)].into_iter().flatten();
+
+        let is_narrow = arithmetic == Arithmetic::F32 && value.dtype != DType::F32;
+        let stored = if is_narrow { value.dtype } else { arithmetic.operand(value.dtype) };
+        let packed =
+            arrange::assemble(schedule, "pack", value, (stored, len), &regions.collect_vec())?;
+        let in_place = !is_narrow || rows <= FEW_ROWS && widens_in_registers(&packed);
+        Ok(Right {
+            value: packed.with_layout(batch),
+            panel: panel as isize,
+            column: 1,
+            depth: Depth::Stride((width * group) as isize),
+            in_place: if in_place { usize::MAX } else { 0 },
+            is_packed: true,
+        })
+    }
+}
+
+/// Pads `axis` with zeros to a multiple of `group`.
+fn in_whole_groups(
+    schedule: &mut Schedule,
+    value: &Placed,
+    axis: usize,
+    group: usize,
+) -> Result<Placed, OpError> {
+    if value.shape()[axis].is_multiple_of(group) {
+        return Ok(value.clone());
+    }
+    let mut swapped = row_major_order(value.shape().len());
+    swapped.swap(axis, value.shape().len() - 1);
+    let rows = value.with_layout(value.layout.permuted(&swapped));
+    let padded = arrange::in_rows(schedule, &rows, value.dtype, group)?;
+    Ok(padded.with_layout(padded.layout.permuted(&swapped)))
+}
+
+/// Whether a tile can read these narrow floats as they are.
+fn widens_in_registers(packed: &Placed) -> bool {
+    let lacks = |mask: u8, nan: u8| {
+        let has_nan =
+            |bytes: &[u8]| bytes.iter().fold(false, |found, code| found | (code & mask == nan));
+        packed.constant_bytes().is_some_and(|bytes| !has_nan(bytes))
+    };
+    match packed.dtype {
+        DType::F16 | DType::BF16 | DType::F8E5M2 => true,
+        DType::F8E4M3FN => lacks(0x7f, 0x7f),
+        DType::F8E4M3FNUZ => lacks(0xff, 0x80),
+        _ => false,
+    }
+}

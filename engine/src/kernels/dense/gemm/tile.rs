@@ -1,0 +1,323 @@
+//! The inner loop of every product: a tile of sums held in registers.
+//!
+//! Each step of a sum multiplies one word from each row of the left factor by a few vectors of
+//! the right. A table says where both lie, so the same loop serves a matrix with any strides and
+//! the windows of a convolution.
+
+use std::ops::Range;
+
+use tensorproof_ir::DType;
+
+use crate::kernels::dense::arithmetic::{self, Arithmetic, MultiplyAdd};
+use crate::kernels::dense::arrange::read_floats;
+use crate::kernels::dense::epilogue::{Spot, Term};
+use crate::simd::dense::{Dense, prefetch};
+use crate::simd::floats::{self, Format};
+use crate::simd::*;
+
+/// The rows of the tallest tile.
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// The vectors across a panel: as many as the registers hold for the tallest tile.
+const fn panel_vectors<S: Lanes>() -> usize {
+    S::REGISTERS / 8
+}
+
+/// The words across a panel, a band of the right factor's columns that is read as one.
+pub(crate) fn panel_words(isa: Isa) -> usize {
+    fn of<S: Lanes>(_: S) -> usize {
+        panel_vectors::<S>() * S::LANES
+    }
+    dispatch!(isa, simd => of(simd))
+}
+
+/// Where one step of a sum lies in each factor, in words or in narrow elements that widen to one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub left: i32,
+    pub right: i32,
+}
+
+/// Memory that later work will read, to be fetched a little at each step.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lookahead {
+    /// Bytes from each panel to the one to fetch.
+    distance: isize,
+    /// Bytes for each step of a tile.
+    pace: usize,
+}
+
+impl Lookahead {
+    /// Spreads the fetching of panels with `pitch` bytes a step over the tiles of `rows` rows.
+    pub(crate) fn new(distance: isize, pitch: usize, rows: usize) -> Lookahead {
+        Lookahead { distance, pace: pitch.div_ceil(rows.div_ceil(TILE_ROWS)).min(64) }
+    }
+
+    /// What is left to fetch after `rows` rows of `steps` steps.
+    #[inline(always)]
+    pub(crate) fn after(self, rows: usize, steps: usize) -> Lookahead {
+        let fetched = rows.div_ceil(TILE_ROWS) * steps * self.pace;
+        Lookahead { distance: self.distance + fetched as isize, ..self }
+    }
+}
+
+/// Some steps of the sums in a few rows and columns.
+pub(crate) struct Block<'a> {
+    pub steps: &'a [Step],
+    pub rows: usize,
+    /// The start of each row: of the left factor, then of the sums, then of each term's operand.
+    pub starts: &'a [*const f32],
+    /// In words.
+    pub columns: Range<usize>,
+    /// The right factor's first panel, and the bytes from each to the next.
+    pub right: *const u8,
+    pub panel: isize,
+    /// Whether the sums already hold those of earlier steps.
+    pub resumes: bool,
+    pub terms: &'a [Term],
+    pub lookahead: Lookahead,
+}
+
+impl Block<'_> {
+    /// `stored` is the type of the right factor, which only `f32` arithmetic can widen.
+    ///
+    /// # Safety
+    /// Every address that the block describes must be valid, those of the right factor up to a
+    /// whole number of vectors. Nothing else may use the sums.
+    pub(crate) unsafe fn multiply(&self, isa: Isa, arithmetic: Arithmetic, stored: DType) {
+        use arithmetic::*;
+        // SAFETY: the caller vouches for the block.
+        dispatch!(isa, simd => unsafe {
+            match (arithmetic, stored) {
+                (Arithmetic::F32, DType::F32) => self.cover::<_, F32, Words, true>(simd),
+                (Arithmetic::F32, DType::F16) => self.cover::<_, F32, floats::F16, false>(simd),
+                (Arithmetic::F32, DType::BF16) => self.cover::<_, F32, floats::BF16, false>(simd),
+                (Arithmetic::F32, DType::F8E5M2) => self.cover::<_, F32, Float8<8, 1>, false>(simd),
+                (Arithmetic::F32, DType::F8E4M3FN) => self.cover::<_, F32, Float8<7, 256>, false>(simd),
+                (Arithmetic::F32, _) => self.cover::<_, F32, Float8<7, 128>, false>(simd),
+                (Arithmetic::F64, _) => self.cover::<_, F64, Words, true>(simd),
+                (Arithmetic::I32, _) => self.cover::<_, I32, Words, false>(simd),
+                (Arithmetic::I64, _) => self.cover::<_, I64, Words, false>(simd),
+                (Arithmetic::I16Pairs, _) => self.cover::<_, I16Pairs, Words, true>(simd),
+                (Arithmetic::ByteQuads, _) => self.cover_by_dots::<_, ByteQuads>(simd),
+                (Arithmetic::Bf16Pairs, _) => self.cover_by_dots::<_, Bf16Pairs>(simd),
+            }
+        });
+    }
+
+    /// Only AVX-512 has these instructions. Tests run them anywhere, in emulation.
+    #[inline(always)]
+    unsafe fn cover_by_dots<S: Dense, A: MultiplyAdd>(&self, simd: S) {
+        if const { S::LANES == 16 || cfg!(test) } {
+            // SAFETY: the caller vouches for the block.
+            return unsafe { self.cover::<S, A, Words, true>(simd) };
+        }
+        unreachable!("planning chose instructions that the CPU lacks");
+    }
+
+    /// Covers the block with tiles. Unless `TALL`, they have at most two rows, which spares code.
+    #[inline(always)]
+    unsafe fn cover<S: Dense, A: MultiplyAdd, L: Load, const TALL: bool>(&self, simd: S) {
+        let vectors = self.columns.len().div_ceil(S::LANES);
+        let mut row = 0;
+        while row < self.rows {
+            let mut done = 0;
+            macro_rules! across {
+                ($rows:literal: $($width:literal)*) => {{
+                    $(if const { $rows <= 2 || $width <= panel_vectors::<S>() } && vectors - done >= $width {
+                        let end = vectors - (vectors - done) % $width;
+                        // SAFETY: these tiles lie within the block.
+                        unsafe { self.tiles::<S, A, L, $rows, $width>(simd, row, done..end) };
+                        done = end;
+                    })*
+                    $rows
+                }};
+            }
+            // A tile may have one row too many. Four and four rows beat six and two.
+            row += match self.rows - row {
+                5 | 6 | 9.. if TALL => across!(6: 4 2 1),
+                3.. if TALL => across!(4: 4 2 1),
+                left => {
+                    if left == 1 {
+                        across!(1: 8);
+                    }
+                    across!(2: 4 1)
+                }
+            };
+            debug_assert_eq!(done, vectors);
+        }
+    }
+
+    /// Computes tiles of `R` rows and `V` vectors, side by side.
+    #[inline(never)]
+    unsafe fn tiles<S: Dense, A: MultiplyAdd, L: Load, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        vectors: Range<usize>,
+    ) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let lookahead = self.lookahead.after(row, self.steps.len());
+                let mut first = vectors.start;
+                while first < vectors.end {
+                    let right = self.right.wrapping_offset(self.locate::<S, L>(first));
+                    // SAFETY: the caller vouches for the tile.
+                    unsafe {
+                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, lookahead);
+                        self.finish::<S, A, R, V>(
+                            simd,
+                            sums,
+                            row,
+                            self.columns.start + first * S::LANES,
+                        );
+                    }
+                    first += V;
+                }
+            },
+        );
+    }
+
+    /// The bytes from the start of a panel to a vector of it, or of a later one.
+    #[inline(always)]
+    fn locate<S: Lanes, L: Load>(&self, vector: usize) -> isize {
+        let (panel, within) = (vector / panel_vectors::<S>(), vector % panel_vectors::<S>());
+        panel as isize * self.panel + (within * S::LANES * L::BYTES) as isize
+    }
+
+    /// Where row `r` of the tile starts in an operand. A row past the last repeats that.
+    #[inline(always)]
+    unsafe fn start<const R: usize>(&self, operand: usize, row: usize, r: usize) -> *const f32 {
+        let row = if r + 1 == R { (row + r).min(self.rows - 1) } else { row + r };
+        // SAFETY: `starts` has `rows` entries for each operand.
+        unsafe { *self.starts.get_unchecked(operand * self.rows + row) }
+    }
+
+    #[inline(always)]
+    unsafe fn sum<S: Dense, A: MultiplyAdd, L: Load, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        right: *const u8,
+        lookahead: Lookahead,
+    ) -> [[S::f32s; V]; R] {
+        let zero = simd.splat(0.0);
+        let (mut sums, mut factors, mut left) = ([[zero; V]; R], [zero; V], [std::ptr::null(); R]);
+        let mut ahead = right.wrapping_offset(lookahead.distance);
+        // SAFETY: the caller vouches for every step of the tile.
+        unsafe {
+            for (r, start) in left.iter_mut().enumerate() {
+                *start = self.start::<R>(0, row, r);
+            }
+            for step in self.steps {
+                if R > 2 {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(lookahead.pace);
+                }
+                let right = right.wrapping_offset(step.right as isize * L::BYTES as isize);
+                for (v, factor) in factors.iter_mut().enumerate() {
+                    *factor = L::load(simd, right.wrapping_offset(self.locate::<S, L>(v)));
+                }
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    let word = A::splat(simd, left[r].wrapping_offset(step.left as isize));
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum = A::multiply_add(simd, *sum, word, factors[v]);
+                    }
+                }
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn finish<S: Dense, A: MultiplyAdd, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        mut sums: [[S::f32s; V]; R],
+        row: usize,
+        column: usize,
+    ) {
+        let last = (self.columns.end - column - (V - 1) * S::LANES).min(S::LANES);
+        // SAFETY: the spots are the tile's own elements of each operand.
+        unsafe {
+            let spot = |operand, r, v| Spot {
+                row: self.start::<R>(operand, row, r),
+                column: column + v * S::LANES,
+                lanes: if v + 1 == V { last } else { S::LANES },
+            };
+            if self.resumes {
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum = A::add::<S>(*sum, spot(1, r, v).read(simd));
+                    }
+                }
+            }
+            if A::SUMS_F32 {
+                for (index, term) in self.terms.iter().enumerate() {
+                    term.apply(
+                        simd,
+                        &mut sums,
+                        #[inline(always)]
+                        |r, v| spot(2 + index, r, v),
+                    );
+                }
+            }
+            for (r, sums) in sums.iter().enumerate() {
+                for (v, &sum) in sums.iter().enumerate() {
+                    spot(1, r, v).write(simd, sum);
+                }
+            }
+        }
+    }
+}
+
+/// How a vector of the right factor is read.
+trait Load {
+    /// The bytes that give one word.
+    const BYTES: usize;
+
+    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s;
+}
+
+struct Words;
+
+impl Load for Words {
+    const BYTES: usize = 4;
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
+        // SAFETY: the caller vouches for one vector.
+        unsafe { simd.read(from.cast()) }
+    }
+}
+
+impl<F: Format> Load for F {
+    const BYTES: usize = size_of::<F::Bits>();
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
+        // SAFETY: the caller vouches for one vector.
+        unsafe { read_floats::<S, F>(simd, from.cast(), S::LANES) }
+    }
+}
+
+/// A float8 whose bits, moved up by `SHIFT`, are an f16 that is `SCALE` times too small. That is
+/// not so for the NaN of E4M3, which planning rules out.
+struct Float8<const SHIFT: u32, const SCALE: u32>;
+
+impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
+    const BYTES: usize = 1;
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
+        let mut halves = [0; MAX_LANES];
+        for (lane, half) in halves.iter_mut().enumerate().take(S::LANES) {
+            // SAFETY: the caller vouches for one vector.
+            let code = unsafe { from.cast::<i8>().add(lane).read() };
+            *half = (code as u16) << SHIFT & (0x8000 | 0x7f << SHIFT);
+        }
+        let value = <floats::F16 as Format>::load(simd, &halves);
+        if SCALE == 1 { value } else { value * SCALE as f32 }
+    }
+}

@@ -1,0 +1,178 @@
+//! Matrix products.
+
+use tensorproof_ir::{DType, OpError};
+
+use super::arithmetic::Arithmetic;
+use super::epilogue::Destination;
+use super::gemm::{Product, Right};
+use super::part::{self, Detour, Part};
+use super::{arrange, dot};
+use crate::program::{Dims, Post};
+use crate::runtime::Workers;
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
+
+pub(crate) fn matmul(
+    schedule: &mut Schedule,
+    epilogue: &[Post],
+    args: &[&Placed],
+    request: Request,
+) -> Result<Placed, OpError> {
+    let Request { dtype, shape, order } = request;
+    let [m, n] = [shape.len() - 2, shape.len() - 1];
+    let innermost = |order: &Dims| order.iter().copied().rfind(|&axis| shape[axis] > 1);
+    let is_constant = args[1].constant_bytes().is_some();
+    let can_write = |axis: usize| axis == n || axis == m && !is_constant && shape[m] >= 16;
+    let order = order.filter(|order| innermost(order).is_some_and(can_write));
+    let layout =
+        order.map_or_else(|| Layout::row_major(shape), |order| Layout::dense(shape, order));
+
+    let destination = Destination::new(layout.clone(), epilogue, &args[2..]);
+    let mut problem = Problem { left: args[0].clone(), right: args[1].clone(), destination };
+    if shape[m] > 1 && layout.strides[m] == 1 {
+        problem = problem.transposed();
+    }
+    let types = [problem.left.dtype, problem.right.dtype];
+    let part = if let Some(part) =
+        dot::plan(schedule, dtype, &problem.left, &problem.right, &problem.destination)?
+    {
+        part
+    } else if schedule.options.isa.has_bf16_dot() && problem.suits_bf16() {
+        problem.plan_in_bf16(schedule)?
+    } else {
+        problem.plan(schedule, Arithmetic::fastest(schedule.options.isa, dtype, types)?)?
+    };
+    Ok(part::emit(schedule, vec![part], dtype, layout))
+}
+
+/// `[batch.., M, K]` times `[batch.., K, N]`.
+#[derive(Clone)]
+pub(super) struct Problem {
+    pub left: Placed,
+    pub right: Placed,
+    pub destination: Destination,
+}
+
+impl Problem {
+    /// The same sums, with rows and columns exchanged.
+    pub(super) fn transposed(&self) -> Problem {
+        let mut axes = row_major_order(self.left.shape().len());
+        axes.swap(self.left.shape().len() - 2, self.left.shape().len() - 1);
+        let transposed = |value: &Placed| value.with_layout(value.layout.permuted(&axes));
+        let destination = self.destination.viewed(|layout| layout.permuted(&axes));
+        Problem { left: transposed(&self.right), right: transposed(&self.left), destination }
+    }
+
+    /// The axes along which the right factor changes, and those that count as rows.
+    fn batch_and_rows(&self) -> (Dims, Dims) {
+        let m = self.left.shape().len() - 2;
+        (0..=m).partition(|&axis| axis < m && self.right.layout.strides[axis] != 0)
+    }
+
+    fn rows(&self) -> usize {
+        self.batch_and_rows().1.iter().map(|&axis| self.left.shape()[axis]).product()
+    }
+
+    pub(super) fn plan(
+        &self,
+        schedule: &mut Schedule,
+        arithmetic: Arithmetic,
+    ) -> Result<Part, OpError> {
+        let last = self.left.shape().len() - 1;
+        let (depth, stride, columns) =
+            (self.left.shape()[last], self.left.layout.strides[last], self.right.shape()[last]);
+        let (dtype, group) = (arithmetic.operand(self.left.dtype), arithmetic.group());
+        let is_readable =
+            dtype == self.left.dtype && (group == 1 || stride == 1 && depth.is_multiple_of(group));
+        // Then each step would read a cache line of its own, again for every panel.
+        let is_scattered = stride.abs() >= 16
+            && depth * stride.unsigned_abs() > 8192
+            && columns > 64
+            && self.rows() > 1;
+        let left = if is_readable && !is_scattered {
+            self.left.clone()
+        } else {
+            arrange::in_rows(schedule, &self.left, dtype, group)?
+        };
+        let stride = left.layout.strides[last] * group as isize;
+
+        let (batch, rows) = self.batch_and_rows();
+        let right = self.right.layout.permuted(&[&batch[..], &[last - 1, last]].concat());
+        let outer = [batch, rows].concat();
+        let product = Product {
+            name: "matmul",
+            arithmetic,
+            left: left.with_layout(left.layout.permuted(&outer)),
+            left_steps: (0..depth.div_ceil(group) as isize).map(|step| step * stride).collect(),
+            right: Right::matrix(
+                schedule,
+                arithmetic,
+                &self.right.with_layout(right),
+                self.rows(),
+            )?,
+            destination: self
+                .destination
+                .viewed(|layout| layout.permuted(&[&outer[..], &[last]].concat())),
+        };
+        product.plan(schedule)
+    }
+
+    /// Whether both factors are exact in bf16, and there are rows enough to repay packing pairs.
+    fn suits_bf16(&self) -> bool {
+        let fewest_rows = if self.right.constant_bytes().is_some() { 5 } else { 128 };
+        [&self.left, &self.right]
+            .iter()
+            .all(|value| value.dtype == DType::BF16 || value.dtype.is_float8())
+            && self.rows() >= fewest_rows
+    }
+
+    /// Uses the bf16 dot product, unless an element is so small that it might flush a sum.
+    pub(super) fn plan_in_bf16(&self, schedule: &mut Schedule) -> Result<Part, OpError> {
+        let factors =
+            [&self.left, &self.right].into_iter().filter(|value| value.dtype == DType::BF16);
+        let (constant, fed): (Vec<&Placed>, _) =
+            factors.partition(|value| value.constant_bytes().is_some());
+        if constant.iter().filter_map(|value| value.constant_bytes()).any(has_tiny_bf16) {
+            return self.plan(schedule, Arithmetic::F32);
+        }
+        let mut problem = self.clone();
+        problem.destination.align(schedule, self.left.shape().len() - 1);
+        let Part { kernel: fast, mut inputs } = problem.plan(schedule, Arithmetic::Bf16Pairs)?;
+        let watched = inputs.len()..inputs.len() + fed.len();
+        inputs.extend(fed.into_iter().cloned());
+        let operands = problem.destination.epilogue.iter_mut().map(|step| &mut step.1);
+        for value in operands.chain([&mut problem.left, &mut problem.right]) {
+            Detour::carry(value, &mut inputs);
+        }
+        let detour =
+            Detour::new(schedule.options, move |schedule| problem.plan(schedule, Arithmetic::F32));
+        Ok(Part { kernel: Box::new(UnlessTiny { fast, watched, detour }), inputs })
+    }
+}
+
+/// Whether some element is below 2^-55 but not zero. If none is, every product and so every sum
+/// is a multiple of 2^-124, and cannot be subnormal.
+fn has_tiny_bf16(bytes: &[u8]) -> bool {
+    const LEAST: u16 = (127 - 55) << 7;
+    let magnitudes = bytes.as_chunks().0.iter().map(|&bits| u16::from_le_bytes(bits) & 0x7fff);
+    magnitudes.fold(false, |found, magnitude| found | (magnitude.wrapping_sub(1) < LEAST - 1))
+}
+
+struct UnlessTiny {
+    fast: Box<dyn Kernel>,
+    /// The inputs that hold bf16s.
+    watched: std::ops::Range<usize>,
+    detour: Detour,
+}
+
+impl Kernel for UnlessTiny {
+    fn name(&self) -> String {
+        self.fast.name()
+    }
+
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        if inputs[self.watched.clone()].iter().copied().any(has_tiny_bf16) {
+            return self.detour.run(workers, inputs, output);
+        }
+        self.fast.run(workers, inputs, output)
+    }
+}

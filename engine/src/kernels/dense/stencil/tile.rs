@@ -1,0 +1,228 @@
+//! The inner loop of depthwise convolution and pooling: a tile of outputs held in registers.
+
+use crate::kernels::dense::arithmetic::{self, MultiplyAdd};
+use crate::kernels::dense::epilogue::{Spot, Term};
+use crate::simd::dense::Dense;
+use crate::simd::*;
+
+/// How the taps of a window make an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Combine {
+    Weighted,
+    WeightedIntegers,
+    Sum,
+    Max,
+}
+
+/// Up to three taps whose inputs lie one row apart, so that neighbouring rows share their loads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    pub input: isize,
+    pub len: usize,
+    pub weights: [usize; 3],
+}
+
+/// Where an operand's first element lies, and its strides between sheets and between rows.
+#[derive(Clone, Copy)]
+pub(super) struct Sheets {
+    pub start: *const f32,
+    pub sheet: isize,
+    pub row: isize,
+}
+
+impl Sheets {
+    #[inline(always)]
+    fn row(self, sheet: usize, row: usize) -> *const f32 {
+        self.start.wrapping_offset(sheet as isize * self.sheet + row as isize * self.row)
+    }
+}
+
+/// Sheets of rows of outputs, whose columns are neighbours in the input and in the result.
+pub(super) struct Stack<'a> {
+    pub sizes: [usize; 3],
+    pub runs: &'a [Run],
+    pub input: Sheets,
+    pub weights: Sheets,
+    /// Whether each column has its own weights. If not, each weight fills a vector.
+    pub weights_vary: bool,
+    /// The result, and each term's operand.
+    pub results: &'a [Sheets],
+    pub terms: &'a [Term],
+}
+
+impl Stack<'_> {
+    /// # Safety
+    /// Every address that the stack describes must be valid, those of the input and the weights
+    /// up to a whole number of vectors. Nothing else may use the result.
+    pub(super) unsafe fn compute(&self, isa: Isa, combine: Combine) {
+        // SAFETY: the caller vouches for the stack.
+        dispatch!(isa, simd => unsafe {
+            match combine {
+                Combine::Weighted => self.cover::<_, Weighted<arithmetic::F32>>(simd),
+                Combine::WeightedIntegers => self.cover::<_, Weighted<arithmetic::I32>>(simd),
+                Combine::Sum => self.cover::<_, Sum>(simd),
+                Combine::Max => self.cover::<_, Max>(simd),
+            }
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn cover<S: Dense, C: Accumulate>(&self, simd: S) {
+        let [sheets, rows, columns] = self.sizes;
+        let vectors = columns.div_ceil(S::LANES);
+        for sheet in 0..sheets {
+            // SAFETY: these tiles lie within the stack.
+            unsafe {
+                if rows < 4 {
+                    for row in 0..rows {
+                        self.tiles::<S, C, 1, 4>(simd, sheet, row, 0, vectors / 4);
+                        self.tiles::<S, C, 1, 1>(
+                            simd,
+                            sheet,
+                            row,
+                            vectors - vectors % 4,
+                            vectors % 4,
+                        );
+                    }
+                    continue;
+                }
+                // The last rows overlap those before them.
+                for row in (0..rows.div_ceil(4)).map(|tile| (4 * tile).min(rows - 4)) {
+                    self.tiles::<S, C, 4, 2>(simd, sheet, row, 0, vectors / 2);
+                    self.tiles::<S, C, 4, 1>(simd, sheet, row, vectors - 1, vectors % 2);
+                }
+            }
+        }
+    }
+
+    /// Computes `count` tiles of `R` rows and `V` vectors, side by side from vector `first` on.
+    #[inline(always)]
+    unsafe fn tiles<S: Dense, C: Accumulate, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        sheet: usize,
+        row: usize,
+        first: usize,
+        count: usize,
+    ) {
+        let (input, weights) = (self.input.row(sheet, row), self.weights.row(sheet, 0));
+        let across = if self.weights_vary { S::LANES } else { 0 };
+        for tile in 0..count {
+            let vector = first + tile * V;
+            let (column, weights) = (vector * S::LANES, weights.wrapping_add(vector * across));
+            let last = (self.sizes[2] - column - (V - 1) * S::LANES).min(S::LANES);
+            let spot = |operand: Sheets, r, v| Spot {
+                row: operand.row(sheet, row + r),
+                column: column + v * S::LANES,
+                lanes: if v + 1 == V { last } else { S::LANES },
+            };
+            let mut sums = [[simd.splat(C::START); V]; R];
+            // SAFETY: the caller vouches for the tiles.
+            unsafe {
+                for run in self.runs {
+                    let (input, sums) =
+                        (input.wrapping_add(column).wrapping_offset(run.input), &mut sums);
+                    match run.len {
+                        3 => self.add::<S, C, R, V, 3>(simd, sums, input, run, weights, across),
+                        2 => self.add::<S, C, R, V, 2>(simd, sums, input, run, weights, across),
+                        _ => self.add::<S, C, R, V, 1>(simd, sums, input, run, weights, across),
+                    }
+                }
+                if C::HAS_EPILOGUE {
+                    for (index, term) in self.terms.iter().enumerate() {
+                        let operand = self.results[1 + index];
+                        term.apply(
+                            simd,
+                            &mut sums,
+                            #[inline(always)]
+                            |r, v| spot(operand, r, v),
+                        );
+                    }
+                }
+                let result = self.results[0];
+                for (r, sums) in sums.iter().enumerate() {
+                    for (v, &sum) in sums.iter().enumerate() {
+                        spot(result, r, v).write(simd, sum);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds a run of `TAPS` taps to a tile.
+    #[inline(always)]
+    unsafe fn add<S: Dense, C: Accumulate, const R: usize, const V: usize, const TAPS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::f32s; V]; R],
+        input: *const f32,
+        run: &Run,
+        weights: *const f32,
+        across: usize,
+    ) {
+        for v in 0..V {
+            let mut factors = [simd.splat(0.0); TAPS];
+            // SAFETY: the caller vouches for the run's inputs and weights.
+            unsafe {
+                if C::HAS_WEIGHTS {
+                    for (tap, factor) in factors.iter_mut().enumerate() {
+                        *factor = simd.read(weights.wrapping_add(run.weights[tap] + v * across));
+                    }
+                }
+                for line in 0..R + TAPS - 1 {
+                    let x = simd.read(
+                        input
+                            .wrapping_offset(line as isize * self.input.row)
+                            .wrapping_add(v * S::LANES),
+                    );
+                    for (tap, &factor) in factors.iter().enumerate() {
+                        if let Some(sums) = sums.get_mut(line.wrapping_sub(tap)) {
+                            sums[v] = C::accumulate(simd, sums[v], x, factor);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A [`Combine`] as code.
+trait Accumulate {
+    const START: f32 = 0.0;
+    const HAS_WEIGHTS: bool = false;
+    const HAS_EPILOGUE: bool = false;
+
+    fn accumulate<S: Dense>(simd: S, sum: S::f32s, x: S::f32s, weight: S::f32s) -> S::f32s;
+}
+
+struct Weighted<A>(std::marker::PhantomData<A>);
+
+impl<A: MultiplyAdd> Accumulate for Weighted<A> {
+    const HAS_WEIGHTS: bool = true;
+    const HAS_EPILOGUE: bool = A::SUMS_F32;
+
+    #[inline(always)]
+    fn accumulate<S: Dense>(simd: S, sum: S::f32s, x: S::f32s, weight: S::f32s) -> S::f32s {
+        A::multiply_add(simd, sum, x, weight)
+    }
+}
+
+struct Sum;
+
+impl Accumulate for Sum {
+    #[inline(always)]
+    fn accumulate<S: Dense>(_: S, sum: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
+        sum + x
+    }
+}
+
+struct Max;
+
+impl Accumulate for Max {
+    const START: f32 = f32::NEG_INFINITY;
+
+    #[inline(always)]
+    fn accumulate<S: Dense>(_: S, greatest: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
+        maximum::<S>(greatest, x)
+    }
+}

@@ -1,0 +1,60 @@
+//! The geometry of sliding windows.
+
+use std::ops::Range;
+
+use crate::program::Window;
+
+/// The window that gives each element as it is.
+pub(super) const IDENTITY: Window =
+    Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 };
+
+pub(super) fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Tap `k + period` of output `p` reads the same element as tap `k` of output `p + shift`.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Overlap {
+    pub period: usize,
+    pub shift: usize,
+}
+
+impl Overlap {
+    /// The nearest overlap among `outputs` windows. Without one, the period is the whole window.
+    pub(super) fn of(window: &Window, outputs: usize) -> Overlap {
+        let common = gcd(window.stride, window.dilation);
+        let (period, shift) = (window.stride / common, window.dilation / common);
+        if period < window.size && shift <= outputs {
+            return Overlap { period, shift };
+        }
+        Overlap::none(window)
+    }
+
+    pub(super) fn none(window: &Window) -> Overlap {
+        Overlap { period: window.size.max(1), shift: 0 }
+    }
+
+    /// The elements that a strip needs for `outputs` outputs.
+    pub(super) fn strip_len(self, window: &Window, outputs: usize) -> usize {
+        outputs + window.size.saturating_sub(1) / self.period * self.shift
+    }
+}
+
+/// Drops a stride or dilation that is never used, and so might be too large to compute with.
+pub(super) fn normalized(window: Window, outputs: usize) -> Window {
+    Window {
+        stride: if outputs > 1 { window.stride } else { 1 },
+        dilation: if window.size > 1 { window.dilation } else { 1 },
+        ..window
+    }
+}
+
+/// Which of `count` positions, `step` apart from `first` on, lie on an axis of `size` elements.
+#[inline]
+pub(super) fn within(first: isize, step: usize, count: usize, size: usize) -> Range<usize> {
+    let reaching = |position: usize| {
+        let distance = (position as isize - first).max(0) as usize;
+        count.min(if step == 1 { distance } else { distance.div_ceil(step) })
+    };
+    reaching(0)..reaching(size)
+}
