@@ -1,0 +1,106 @@
+//! The command as a user runs it: exit statuses, messages and files.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tensorproof_engine::formats;
+use tensorproof_ir::{DType, GraphBuilder, Op, Tensor, onnx};
+
+/// The exit status, standard output and standard error of a command line run in `folder`.
+fn run(folder: impl AsRef<Path>, line: &str) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tensorproof"));
+    let output = command.args(line.split(' ')).current_dir(folder).output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), out, err)
+}
+
+fn run_json(folder: &TempDir, line: &str) -> Value {
+    let (status, out, err) = run(folder, &format!("{line} --json"));
+    assert_eq!(status, 0, "{out}{err}");
+    serde_json::from_str(&out).unwrap()
+}
+
+/// A folder with `model.onnx`, which negates its input `x`, and some inputs for it.
+fn workspace() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let mut graph = GraphBuilder::new();
+    let x = graph.dynamic_input("x", DType::F32, ["n".into()]);
+    let y = graph.node(Op::Neg, [x]).output_named("y");
+    graph.output(&y);
+    let model = onnx::encode(&graph.finish(21).unwrap());
+    fs::write(folder.path().join("model.onnx"), &model).unwrap();
+    fs::write(folder.path().join("cut.onnx"), &model[..model.len() / 2]).unwrap();
+    for (file, tensor) in [("good.npz", Tensor::vector([1f32, -2.5])), ("bad.npz", Tensor::scalar(1f32))] {
+        formats::write_tensors(folder.path().join(file), &[("x".into(), tensor)]).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn check_counts_cases_and_its_shards_merge() {
+    let folder = tempfile::tempdir().unwrap();
+    let (status, out, _) = run(&folder, "check --only arithmetic/Add --cases 9 --shard 1/3 --out a");
+    assert!(status == 0 && out.contains("arithmetic/Add") && out.contains("3 cases"), "{out}");
+    assert_eq!(run_json(&folder, "check --only arithmetic/Add --cases 9 --shard 2/3 --out b")["cases"], 3);
+    let merged = run_json(&folder, "merge a b/report.json --out both");
+    assert_eq!((&merged["cases"], &merged["findings"]), (&json!(6), &json!([])));
+    run_json(&folder, "report a both --output page.html");
+    assert!(["page.html", "both/junit.xml"].iter().all(|file| folder.path().join(file).is_file()));
+}
+
+#[test]
+fn a_finding_is_exit_status_1_unless_it_is_expected() {
+    let folder = tempfile::tempdir().unwrap();
+    // No runtime computes a sine with no error at all.
+    let line = "check --only */Sin --cases 50 --profile function_ulps=0 --profile absolute_ulps=0";
+    let (status, out, _) = run(&folder, line);
+    assert!(status == 1 && out.contains("Reproduce: tensorproof check --profile"), "{out}");
+    assert!(folder.path().join("tensorproof-out/findings/wrong-sin/model.onnx").is_file());
+    fs::write(folder.path().join("known.txt"), "wrong-sin* too strict\nconv/* fixed").unwrap();
+    let report = run_json(&folder, &format!("{line} --expect known.txt"));
+    assert_eq!(report["findings"][0]["known"], "too strict");
+    assert_eq!(report["now_passing"], json!(["conv/*"]));
+}
+
+#[test]
+fn a_model_is_run_timed_and_compared() {
+    let folder = workspace();
+    let outputs = run_json(&folder, "run model.onnx --input good.npz");
+    assert_eq!(outputs["outputs"][0]["values"], json!([-1.0, 2.5]));
+    run_json(&folder, "run model.onnx --input good.npz --output out.safetensors --threads 2");
+    let saved = formats::read_tensors(folder.path().join("out.safetensors")).unwrap();
+    assert_eq!(saved, [("y".into(), Tensor::vector([-1f32, 2.5]))]);
+    assert_eq!(run_json(&folder, "run model.onnx --random --dim n=5")["outputs"][0]["shape"], json!([5]));
+    assert_eq!(run_json(&folder, "bench model.onnx --time 0.01")["steps"].as_array().unwrap().len(), 1);
+    assert_eq!(run_json(&folder, "diff model.onnx")["exact"], 1);
+    assert!(run(&folder, "completions bash").1.contains("--shard"));
+}
+
+#[test]
+fn bad_input_is_exit_status_2_with_the_cause() {
+    let folder = workspace();
+    for (line, cause) in [
+        ("run cut.onnx", "cut.onnx"),
+        ("run absent.onnx", "absent.onnx"),
+        ("run model.onnx", "input 'x' is missing"),
+        ("run model.onnx --input bad.npz", "input 'x' must be f32[n]"),
+        ("diff model.onnx --input bad.npz", "input 'x' must be f32[n]"),
+        ("bench model.onnx --dim m=2", "no dimension named 'm'"),
+        ("check --only nothing/*", "no property matches"),
+        ("check --backend onnxrunner", "no backend is 'onnxrunner'"),
+        ("check --backend exec:./absent", "cannot start"),
+        ("check --set threads=many", "'threads' is one of"),
+        ("check --profile fast=true", "a profile has no 'fast'"),
+        ("check --time NaN", "--time"),
+        ("check --time 1 --cases 1", "cannot be used with"),
+        ("check --expect absent.txt", "absent.txt"),
+        ("check --out model.onnx", "model.onnx"),
+        ("merge model.onnx", "not a valid report"),
+    ] {
+        let (status, _, err) = run(&folder, line);
+        assert!(status == 2 && err.contains(cause), "{line}: {status}: {err}");
+    }
+}

@@ -1,0 +1,57 @@
+use std::fs;
+
+use tensorproof_conformance::backend::Spec;
+use tensorproof_conformance::report::Expectations;
+use tensorproof_conformance::vector::Vector;
+
+use super::*;
+
+#[test]
+fn known_failures_are_marked_however_the_list_was_saved() {
+    let list = "# known\nwrong-floor*  # rounds, é\n\n*/Ceil: was once broken\n";
+    let utf16 = format!("\u{feff}{list}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved = [list.into(), format!("\u{feff}{}", list.replace('\n', "\r\n")).into_bytes(), utf16];
+    let report = check(&campaign(&["*/Floor", "*/Ceil"], 20), floor_rounds);
+    let path = tempfile::NamedTempFile::new().unwrap();
+    for bytes in saved {
+        fs::write(&path, bytes).unwrap();
+        let mut report = report.clone();
+        Expectations::read(path.path()).unwrap().apply(&mut report);
+        assert_eq!(report.findings[0].known.as_deref(), Some("rounds, é"));
+        assert_eq!((report.new_findings().count(), &report.now_passing[..]), (0, &["*/Ceil".into()][..]));
+    }
+    fs::write(&path, "fine\n[unclosed").unwrap();
+    assert!(Expectations::read(path.path()).unwrap_err().to_string().contains("line 2"));
+}
+
+#[test]
+fn saved_shards_merge_into_one_report_with_its_folders() {
+    let root = tempfile::tempdir().unwrap();
+    let shards = ["1/2", "2/2"].map(|shard| {
+        let campaign = Campaign { shard: shard.parse().unwrap(), ..campaign(&["*/Floor", "*/Ceil"], 20) };
+        let (report, out) = (check(&campaign, floor_rounds), root.path().join(&shard[..1]));
+        report.save_findings(&out, &Spec::Engine).unwrap();
+        report.save(&out).unwrap();
+        out
+    });
+    let out = root.path().join("all");
+    let merged = Report::merge(&shards, &out).unwrap();
+    assert_eq!((names(&merged), merged.total.cases), (vec!["wrong-floor"], 40));
+    let folder = merged.findings[0].folder(&out);
+    let model = tensorproof_ir::onnx::read(folder.join("model.onnx")).unwrap();
+    let vector = Vector::read(folder.join("vector.json")).unwrap();
+    assert_eq!(vector.test.case().unwrap().model, model);
+
+    merged.save(&out).unwrap();
+    let junit = fs::read_to_string(out.join("junit.xml")).unwrap();
+    assert!(junit.contains(r#"tests="2""#) && junit.contains(r#"failures="1""#), "{junit}");
+}
+
+#[test]
+fn a_report_cannot_name_a_finding_outside_its_folder() {
+    let mut report = check(&campaign(&["*/Floor"], 20), floor_rounds);
+    report.findings[0].name = "../../elsewhere".into();
+    let out = tempfile::tempdir().unwrap();
+    report.save(out.path()).unwrap();
+    assert!(Report::read(out.path()).unwrap_err().to_string().contains("not a finding's name"));
+}
