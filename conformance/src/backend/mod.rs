@@ -203,6 +203,11 @@ impl Limit {
         is_interrupted() || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
+    /// The time until the deadline.
+    pub(crate) fn left(&self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+    }
+
     /// The next message, or `None` if its sender is gone.
     fn receive<T>(&self, messages: &Receiver<T>) -> Result<Option<T>, Failure> {
         const POLL: Duration = Duration::from_millis(20);

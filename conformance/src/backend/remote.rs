@@ -1,6 +1,7 @@
 //! A backend in a child process, which is started again whenever it dies.
 
 use std::process::Command;
+use std::time::Duration;
 
 use itertools::Itertools;
 use tensorproof_ir::limits::OPSETS;
@@ -11,31 +12,35 @@ use super::protocol::{self, Greeting};
 use super::{Backend, Description, Failure, Kind, Limit, Outputs, Settings};
 use crate::{Case, Target};
 
+/// Importing a runtime takes far longer than running a case.
+const STARTUP: Duration = Duration::from_secs(60);
+
 pub(super) struct Remote {
     pub(super) description: Description,
     /// The program, then its arguments.
     command: Vec<String>,
     child: Option<Child>,
+    /// A request that the backend is known to take, so that no case pays for lazy imports.
+    warm_up: Option<Vec<u8>>,
 }
 
 impl Remote {
     /// Starts `command`, and finds out which opsets it takes.
     pub(super) fn start(command: Vec<String>, limit: &Limit) -> Result<Remote, Failure> {
-        let limit = patient(limit);
-        let (child, Greeting { name, version, knobs }) = greet(&command, &limit)?;
+        let (child, Greeting { name, version, knobs }) = greet(&command, limit)?;
         let target = Target::standard(*OPSETS.end());
         let description = Description { knobs, ..Description::new(name, version, target) };
-        let mut remote = Remote { description, command, child: Some(child) };
+        let mut remote = Remote { description, command, child: Some(child), warm_up: None };
+        // The first model may load much of the runtime, but a hang must not use up the campaign.
+        let limit = Limit { timeout: (limit.left() / 5).min(STARTUP / 3), ..*limit };
         for op in [Op::Add, Op::MatMul] {
-            let outcomes = OPSETS.map(|opset| {
-                (opset, remote.run(&probe(op, opset), &Settings::new(), &limit).map_err(|f| f.kind))
-            });
             // A backend that dies or hangs on so little is left for the campaign to report.
-            let answers =
-                outcomes.take_while(|(_, outcome)| !outcome.as_ref().is_err_and(is_fatal));
-            let accepted = answers.filter_map(|(opset, outcome)| outcome.ok().map(|_| opset));
-            if let Some((oldest, newest)) = accepted.minmax().into_option() {
+            let takes = |&opset: &u32| {
+                remote.child.is_some() && remote.run(&probe(op, opset), &Settings::new(), &limit).is_ok()
+            };
+            if let Some((oldest, newest)) = OPSETS.filter(takes).minmax().into_option() {
                 remote.description.target.opsets = oldest..=newest;
+                remote.warm_up = Some(protocol::request(&probe(op, newest), &Settings::new()));
                 break;
             }
         }
@@ -43,8 +48,11 @@ impl Remote {
     }
 
     fn restart(&self, limit: &Limit) -> Result<Child, Failure> {
-        let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
-        Ok(greet(&self.command, &patient(limit)).map_err(not_back)?.0)
+        let (mut child, _) = greet(&self.command, limit)?;
+        if let Some(request) = &self.warm_up {
+            child.ask(request.clone(), &Limit { timeout: STARTUP, ..*limit })?;
+        }
+        Ok(child)
     }
 }
 
@@ -54,22 +62,14 @@ impl Backend for Remote {
     }
 
     fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
-        let mut child = self.child.take().map_or_else(|| self.restart(limit), Ok)?;
+let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
+        let mut child = self.child.take().map_or_else(|| self.restart(limit).map_err(not_back), Ok)?;
         let outputs = child.ask(protocol::request(case, settings), limit)?.into_outputs();
-        if !outputs.as_ref().is_err_and(|failure| is_fatal(&failure.kind)) {
+        if !outputs.as_ref().is_err_and(|failure| failure.kind == Kind::Crashed) {
             self.child = Some(child);
         }
         outputs
     }
-}
-
-fn is_fatal(kind: &Kind) -> bool {
-    matches!(kind, Kind::Crashed | Kind::TimedOut | Kind::Skipped)
-}
-
-/// Importing a runtime takes far longer than running a case.
-fn patient(limit: &Limit) -> Limit {
-    Limit { timeout: limit.timeout.max(Limit::default().timeout), ..*limit }
 }
 
 fn greet(command: &[String], limit: &Limit) -> Result<(Child, Greeting), Failure> {
@@ -81,7 +81,7 @@ fn greet(command: &[String], limit: &Limit) -> Result<(Child, Greeting), Failure
     }
     let unrunnable = |error| Failure::new(Kind::Crashed, format!("{}: {error}", command[0]));
     let mut child = Child::spawn(process).map_err(unrunnable)?;
-    let greeting = child.listen(limit)?.into_greeting()?;
+    let greeting = child.listen(&Limit { timeout: limit.timeout.max(STARTUP), ..*limit })?.into_greeting()?;
     Ok((child, greeting))
 }
 

@@ -23,6 +23,8 @@ struct Entry {
     next: u64,
     /// The turns that it has had, weighted. The lowest goes next.
     clock: f64,
+    /// Its latest turns in a row that yielded nothing worth running.
+    barren: u32,
 }
 
 /// The right to run one case of a property.
@@ -40,8 +42,7 @@ impl Schedule {
         let entry = |(position, property)| Entry {
             property,
             next: (shard.index + position) % shard.count,
-            clock: 0.0,
-        };
+            clock: 0.0, barren: 0 };
         let quota = if let Budget::Cases(count) = budget { Some(count) } else { None };
         let entries = (0..).zip(properties).map(entry).collect();
         Schedule { entries, seed, shard, quota, usual: 1e-3 }
@@ -64,17 +65,23 @@ impl Schedule {
         let waiting =
             waiting.filter(|(_, entry)| self.quota.is_none_or(|quota| entry.next < quota));
         let (position, entry) = waiting.min_by(|a, b| a.1.clock.total_cmp(&b.1.clock))?;
-        let seed = case_seed(self.seed, entry.next);
+        // Properties that share a seed tend to share shapes. Counted cases put up with that, so as
+        // not to depend on which other properties were selected.
+        let stream = if self.quota.is_some() { 0 } else { (position as u64) << 40 };
+        let seed = case_seed(self.seed, stream + entry.next);
         entry.next += self.shard.count;
         entry.clock += 1.0 / entry.property.weight as f64;
         Some(Turn { property: entry.property, seed, position })
     }
 
-    /// Charges a property for the time that its turn took.
-    pub(super) fn charge(&mut self, turn: Turn, time: Duration) {
+    /// Charges a property for the time that its turn took, and ever more for turns that it could
+    /// not fill, as generating cases that the backend lacks the ops for takes time too.
+    pub(super) fn charge(&mut self, turn: Turn, time: Duration, was_filled: bool) {
         // One stall, which may be the machine's doing, must not silence a property for good.
         let turns = (time.as_secs_f64() / self.usual).min(20.0);
         self.usual += (turns - 1.0) * self.usual / 200.0;
-        self.entries[turn.position].clock += turns / turn.property.weight as f64;
+let entry = &mut self.entries[turn.position];
+entry.barren = if was_filled { 0 } else { (entry.barren + 1).min(16) };
+entry.clock += (turns + f64::from(entry.barren.pow(2))) / turn.property.weight as f64;
     }
 }

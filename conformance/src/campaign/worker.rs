@@ -50,12 +50,14 @@ impl<'a> Worker<'a> {
             let Some(turn) = self.schedule().next() else { break };
             let started = Instant::now();
             let origin = |seed| Origin { property: turn.property.name.clone(), seed };
-            match self.choose(turn) {
+            let choice = self.choose(turn);
+            let was_filled = matches!(choice, Ok(Some(_)));
+            match choice {
                 Ok(Some(candidate)) => self.try_case(origin(candidate.seed), turn, candidate),
                 Ok(None) => {}
                 Err((seed, panic)) => self.report.note_defect(origin(seed), panic),
             }
-            self.schedule().charge(turn, started.elapsed());
+            self.schedule().charge(turn, started.elapsed(), was_filled);
         }
         self.report
     }
@@ -71,13 +73,8 @@ impl<'a> Worker<'a> {
     /// Shrinking gets a third of the time and all of the last eighth, so that no fault is missed
     /// because an earlier one was slow to shrink.
     fn may_shrink(&self) -> bool {
-        let (Budget::Time(time), Some(deadline)) =
-            (self.shared.campaign.budget, self.judge.limit.deadline)
-        else {
-            return true;
-        };
-        self.shrinking <= (self.generating + self.judging) / 2
-            || deadline.saturating_duration_since(Instant::now()) < time / 8
+        let Budget::Time(time) = self.shared.campaign.budget else { return true };
+        self.shrinking <= (self.generating + self.judging) / 2 || self.judge.limit.left() < time / 8
     }
 
     fn investigate(&mut self) -> bool {
@@ -110,7 +107,7 @@ impl<'a> Worker<'a> {
         let wanted = if can_afford && dice.chance(70) { 6 } else { 1 };
         let mut offers = Vec::new();
         for attempt in 0..CANDIDATES {
-            let candidate = generate(case_seed(turn.seed, attempt * attempt * 0x1_0001))?;
+            let candidate = generate(case_seed(turn.seed, attempt << 56))?;
             let appeal =
                 guide.support(&candidate.features) * self.casebook().appeal(&candidate.case);
             if turn.property.law == Law::Refused || dice.below(10_000) as f32 <= appeal * 1e4 {

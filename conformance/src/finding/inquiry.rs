@@ -11,7 +11,7 @@ use super::{Casebook, Exhibit, Finding, Origin, Suspect};
 use crate::backend::{Failure, Kind, Knob, Limit};
 use crate::shrink::Shrinker;
 use crate::surgery::Traced;
-use crate::{Case, Judge, Trial, Verdict};
+use crate::{Case, Judge, Law, Trial, Verdict};
 
 /// How many times slower than the reference a runtime may be. One that loops over elements in
 /// Python is a few hundred times slower.
@@ -51,13 +51,12 @@ impl Inquiry<'_> {
         let started = Instant::now();
         drop(self.judge.allowed(&self.trial));
         let work = started.elapsed() * SLOWNESS;
-        let Limit { timeout, deadline } = self.judge.limit;
-        self.judge.limit.timeout = timeout * 2 + work;
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let fits = work < timeout * 15 && left.is_none_or(|left| self.judge.limit.timeout < left);
-        let hangs = fits && self.adopt(self.trial.clone());
+        let Limit { timeout, .. } = self.judge.limit;
+        let wait = (timeout * 2 + work).min(self.judge.limit.left() / 5 * 4);
+        self.judge.limit.timeout = wait;
+        let hangs = work < timeout * 15 && wait >= timeout + work && self.adopt(self.trial.clone());
         // From here on the hang is a fact, and a short wait lets more steps be tried.
-        self.judge.limit.timeout = timeout / 4 + work / 4;
+        self.judge.limit.timeout = timeout / 8 + work / 8;
         hangs
     }
 
@@ -115,7 +114,9 @@ impl Inquiry<'_> {
     }
 
     fn shrink(&mut self, limit: Limit, run: fn(Shrinker)) {
-        let Some(traced) = Traced::new(self.trial.case.clone()) else { return };
+// The reference, which vets each step, can only keep a case valid.
+let is_valid = self.trial.law != Law::Refused;
+let Some(traced) = is_valid.then(|| Traced::new(self.trial.case.clone())).flatten() else { return };
         // A runtime may trap where the specification leaves the result open, as on dividing by 0.
         let must_be_defined = self.failure.output.is_none() && self.is_defined(&self.trial);
         let mut still_fails = |case: &Case| {
