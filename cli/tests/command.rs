@@ -33,7 +33,9 @@ fn workspace() -> TempDir {
     let model = onnx::encode(&graph.finish(21).unwrap());
     fs::write(folder.path().join("model.onnx"), &model).unwrap();
     fs::write(folder.path().join("cut.onnx"), &model[..model.len() / 2]).unwrap();
-    for (file, tensor) in [("good.npz", Tensor::vector([1f32, -2.5])), ("bad.npz", Tensor::scalar(1f32))] {
+    for (file, tensor) in
+        [("good.npz", Tensor::vector([1f32, -2.5])), ("bad.npz", Tensor::scalar(1f32))]
+    {
         formats::write_tensors(folder.path().join(file), &[("x".into(), tensor)]).unwrap();
     }
     folder
@@ -42,9 +44,13 @@ fn workspace() -> TempDir {
 #[test]
 fn check_counts_cases_and_its_shards_merge() {
     let folder = tempfile::tempdir().unwrap();
-    let (status, out, _) = run(&folder, "check --only arithmetic/Add --cases 9 --shard 1/3 --out a");
+    let (status, out, _) =
+        run(&folder, "check --only arithmetic/Add --cases 9 --shard 1/3 --out a");
     assert!(status == 0 && out.contains("arithmetic/Add") && out.contains("3 cases"), "{out}");
-    assert_eq!(run_json(&folder, "check --only arithmetic/Add --cases 9 --shard 2/3 --out b")["cases"], 3);
+    assert_eq!(
+        run_json(&folder, "check --only arithmetic/Add --cases 9 --shard 2/3 --out b")["cases"],
+        3
+    );
     let merged = run_json(&folder, "merge a b/report.json --out both");
     assert_eq!((&merged["cases"], &merged["findings"]), (&json!(6), &json!([])));
     run_json(&folder, "report a both --output page.html");
@@ -73,8 +79,14 @@ fn a_model_is_run_timed_and_compared() {
     run_json(&folder, "run model.onnx --input good.npz --output out.safetensors --threads 2");
     let saved = formats::read_tensors(folder.path().join("out.safetensors")).unwrap();
     assert_eq!(saved, [("y".into(), Tensor::vector([-1f32, 2.5]))]);
-    assert_eq!(run_json(&folder, "run model.onnx --random --dim n=5")["outputs"][0]["shape"], json!([5]));
-    assert_eq!(run_json(&folder, "bench model.onnx --time 0.01")["steps"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        run_json(&folder, "run model.onnx --random --dim n=5")["outputs"][0]["shape"],
+        json!([5])
+    );
+    assert_eq!(
+        run_json(&folder, "bench model.onnx --time 0.01")["steps"].as_array().unwrap().len(),
+        1
+    );
     assert_eq!(run_json(&folder, "diff model.onnx")["exact"], 1);
     assert!(run(&folder, "completions bash").1.contains("--shard"));
 }

@@ -78,7 +78,8 @@ fn serve(mischief: &str, log: &str) -> io::Result<()> {
         stdin.read_exact(&mut payload)?;
         let (model, data) = payload.split_at(request["model"].as_u64().unwrap() as usize);
         let model = onnx::decode(model.to_vec()).unwrap();
-        let mut dtypes = model.graph.inputs.iter().chain(&model.graph.outputs).map(|info| info.dtype);
+        let mut dtypes =
+            model.graph.inputs.iter().chain(&model.graph.outputs).map(|info| info.dtype);
         if dtypes.any(|dtype| dtype != Some(DType::F32)) {
             send(json!({ "error": "unsupported", "message": "only f32" }), &[])?;
             continue;

@@ -36,7 +36,8 @@ impl Remote {
         for op in [Op::Add, Op::MatMul] {
             // A backend that dies or hangs on so little is left for the campaign to report.
             let takes = |&opset: &u32| {
-                remote.child.is_some() && remote.run(&probe(op, opset), &Settings::new(), &limit).is_ok()
+                remote.child.is_some()
+                    && remote.run(&probe(op, opset), &Settings::new(), &limit).is_ok()
             };
             if let Some((oldest, newest)) = OPSETS.filter(takes).minmax().into_option() {
                 remote.description.target.opsets = oldest..=newest;
@@ -62,8 +63,9 @@ impl Backend for Remote {
     }
 
     fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
-let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
-        let mut child = self.child.take().map_or_else(|| self.restart(limit).map_err(not_back), Ok)?;
+        let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
+        let mut child =
+            self.child.take().map_or_else(|| self.restart(limit).map_err(not_back), Ok)?;
         let outputs = child.ask(protocol::request(case, settings), limit)?.into_outputs();
         if !outputs.as_ref().is_err_and(|failure| failure.kind == Kind::Crashed) {
             self.child = Some(child);
@@ -81,7 +83,8 @@ fn greet(command: &[String], limit: &Limit) -> Result<(Child, Greeting), Failure
     }
     let unrunnable = |error| Failure::new(Kind::Crashed, format!("{}: {error}", command[0]));
     let mut child = Child::spawn(process).map_err(unrunnable)?;
-    let greeting = child.listen(&Limit { timeout: limit.timeout.max(STARTUP), ..*limit })?.into_greeting()?;
+    let greeting =
+        child.listen(&Limit { timeout: limit.timeout.max(STARTUP), ..*limit })?.into_greeting()?;
     Ok((child, greeting))
 }
 

@@ -42,7 +42,9 @@ impl Schedule {
         let entry = |(position, property)| Entry {
             property,
             next: (shard.index + position) % shard.count,
-            clock: 0.0, barren: 0 };
+            clock: 0.0,
+            barren: 0,
+        };
         let quota = if let Budget::Cases(count) = budget { Some(count) } else { None };
         let entries = (0..).zip(properties).map(entry).collect();
         Schedule { entries, seed, shard, quota, usual: 1e-3 }
@@ -80,8 +82,8 @@ impl Schedule {
         // One stall, which may be the machine's doing, must not silence a property for good.
         let turns = (time.as_secs_f64() / self.usual).min(20.0);
         self.usual += (turns - 1.0) * self.usual / 200.0;
-let entry = &mut self.entries[turn.position];
-entry.barren = if was_filled { 0 } else { (entry.barren + 1).min(16) };
-entry.clock += (turns + f64::from(entry.barren.pow(2))) / turn.property.weight as f64;
+        let entry = &mut self.entries[turn.position];
+        entry.barren = if was_filled { 0 } else { (entry.barren + 1).min(16) };
+        entry.clock += (turns + f64::from(entry.barren.pow(2))) / turn.property.weight as f64;
     }
 }

@@ -114,9 +114,11 @@ impl Inquiry<'_> {
     }
 
     fn shrink(&mut self, limit: Limit, run: fn(Shrinker)) {
-// The reference, which vets each step, can only keep a case valid.
-let is_valid = self.trial.law != Law::Refused;
-let Some(traced) = is_valid.then(|| Traced::new(self.trial.case.clone())).flatten() else { return };
+        // The reference, which vets each step, can only keep a case valid.
+        let is_valid = self.trial.law != Law::Refused;
+        let Some(traced) = is_valid.then(|| Traced::new(self.trial.case.clone())).flatten() else {
+            return;
+        };
         // A runtime may trap where the specification leaves the result open, as on dividing by 0.
         let must_be_defined = self.failure.output.is_none() && self.is_defined(&self.trial);
         let mut still_fails = |case: &Case| {

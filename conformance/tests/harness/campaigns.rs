@@ -7,7 +7,8 @@ use super::*;
 #[test]
 fn a_fault_is_shrunk_and_its_command_finds_it_again() {
     let ignores_order: Fault = |model, _| {
-        nodes_of(model, Op::ArgMax).for_each(|node| drop(node.attributes.remove("select_last_index")));
+        nodes_of(model, Op::ArgMax)
+            .for_each(|node| drop(node.attributes.remove("select_last_index")));
         Ok(())
     };
     let report = check(&campaign(&["*/ArgMax"], 100), ignores_order);
@@ -39,7 +40,9 @@ fn two_faults_in_one_op_are_two_findings() {
 #[test]
 fn a_bad_fusion_shrinks_to_two_nodes_and_is_blamed_on_optimisation() {
     let report = check(&campaign(&["fuse"], 25), |model, settings| {
-        if let Some(relu) = position_after(model, Op::Conv, Op::Relu).filter(|_| settings.is_empty()) {
+        if let Some(relu) =
+            position_after(model, Op::Conv, Op::Relu).filter(|_| settings.is_empty())
+        {
             model.graph.nodes[relu].op = Op::Identity;
         }
         Ok(())
@@ -67,7 +70,9 @@ fn an_error_for_a_lacking_op_is_a_gap_unless_the_terms_are_strict() {
 #[test]
 fn an_error_is_a_finding_if_it_needs_optimisation_or_several_nodes() {
     let when_optimised: Fault = |model, settings| match settings.is_empty() {
-        true => lacks_floor(model, settings).map_err(|_| Failure::new(Kind::Unsupported, "no kernel")),
+        true => {
+            lacks_floor(model, settings).map_err(|_| Failure::new(Kind::Unsupported, "no kernel"))
+        }
         false => Ok(()),
     };
     assert_eq!(names(&check(&campaign(&["*/Floor"], 5), when_optimised)), ["refused-floor"]);

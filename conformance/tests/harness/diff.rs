@@ -12,7 +12,8 @@ fn network() -> Model {
     for layer in 0..12 {
         let weights = (0..256).map(|i| ((i * i + layer) % 23) as f32 / 27.0 - 0.37).collect();
         let weights = graph.constant(Tensor::new([16, 16], weights).unwrap());
-        let product = graph.node(Op::MatMul, [&x, &weights]).named(&format!("product{layer}")).output();
+        let product =
+            graph.node(Op::MatMul, [&x, &weights]).named(&format!("product{layer}")).output();
         let name = if layer == 7 { AWKWARD.into() } else { format!("tanh{layer}") };
         x = graph.node(Op::Tanh, [product]).named(&name).output();
     }
@@ -53,8 +54,11 @@ fn a_corrupted_node_is_named_and_its_name_stays_text() {
 #[test]
 fn a_fault_that_exposure_hides_is_found_with_fusions_intact() {
     let report = diff(|model, _| {
-        let Some(operand) = awkward_node(model).map(|node| node.inputs[0].clone()) else { return Ok(()) };
-        let is_exposed = model.graph.inputs.iter().chain(&model.graph.outputs).any(|v| v.name == operand);
+        let Some(operand) = awkward_node(model).map(|node| node.inputs[0].clone()) else {
+            return Ok(());
+        };
+        let is_exposed =
+            model.graph.inputs.iter().chain(&model.graph.outputs).any(|v| v.name == operand);
         if !is_exposed && position_after(model, Op::MatMul, Op::Tanh).is_some() {
             awkward_node(model).unwrap().op = Op::Atan;
         }

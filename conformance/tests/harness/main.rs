@@ -32,7 +32,11 @@ impl Backend for Planted {
         let mut model = case.model.clone();
         self.0(&mut model, settings)?;
         let run = |inputs: &Vec<_>| tensorproof_reference::run(&model, inputs);
-        case.runs.iter().map(run).collect::<Result<_, _>>().map_err(|error| refusal(&error.to_string()))
+        case.runs
+            .iter()
+            .map(run)
+            .collect::<Result<_, _>>()
+            .map_err(|error| refusal(&error.to_string()))
     }
 }
 

@@ -10,7 +10,8 @@ use super::*;
 fn known_failures_are_marked_however_the_list_was_saved() {
     let list = "# known\nwrong-floor*  # rounds, é\n\n*/Ceil: was once broken\n";
     let utf16 = format!("\u{feff}{list}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let saved = [list.into(), format!("\u{feff}{}", list.replace('\n', "\r\n")).into_bytes(), utf16];
+    let saved =
+        [list.into(), format!("\u{feff}{}", list.replace('\n', "\r\n")).into_bytes(), utf16];
     let report = check(&campaign(&["*/Floor", "*/Ceil"], 20), floor_rounds);
     let path = tempfile::NamedTempFile::new().unwrap();
     for bytes in saved {
@@ -18,7 +19,10 @@ fn known_failures_are_marked_however_the_list_was_saved() {
         let mut report = report.clone();
         Expectations::read(path.path()).unwrap().apply(&mut report);
         assert_eq!(report.findings[0].known.as_deref(), Some("rounds, é"));
-        assert_eq!((report.new_findings().count(), &report.now_passing[..]), (0, &["*/Ceil".into()][..]));
+        assert_eq!(
+            (report.new_findings().count(), &report.now_passing[..]),
+            (0, &["*/Ceil".into()][..])
+        );
     }
     fs::write(&path, "fine\n[unclosed").unwrap();
     assert!(Expectations::read(path.path()).unwrap_err().to_string().contains("line 2"));
@@ -28,7 +32,8 @@ fn known_failures_are_marked_however_the_list_was_saved() {
 fn saved_shards_merge_into_one_report_with_its_folders() {
     let root = tempfile::tempdir().unwrap();
     let shards = ["1/2", "2/2"].map(|shard| {
-        let campaign = Campaign { shard: shard.parse().unwrap(), ..campaign(&["*/Floor", "*/Ceil"], 20) };
+        let campaign =
+            Campaign { shard: shard.parse().unwrap(), ..campaign(&["*/Floor", "*/Ceil"], 20) };
         let (report, out) = (check(&campaign, floor_rounds), root.path().join(&shard[..1]));
         report.save_findings(&out, &Spec::Engine).unwrap();
         report.save(&out).unwrap();
