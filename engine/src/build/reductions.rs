@@ -47,7 +47,8 @@ impl Builder<'_> {
         epsilon: f64,
     ) -> Built {
         let x = self.widen(x)?;
-        let primitive = Primitive::Normalize { axis, centred, epsilon: epsilon.to_bits() };
+        let primitive =
+            Primitive::Normalize { axis, centred, epsilon: epsilon.to_bits(), epilogue: vec![] };
         self.push(primitive, &[x], self.dtype(x), &self.dims(x))
     }
 

@@ -23,13 +23,11 @@ const STRANDS: usize = 32;
 
 pub(crate) fn plan(
     schedule: &mut Schedule,
-    reduction: Reduction,
+    mut reduction: Reduction,
     axes: &[usize],
     arg: &Placed,
     request: Request,
 ) -> Result<Placed, OpError> {
-    let function = with_fold!(reduction, arg.dtype, Step::run)
-        .ok_or_else(|| unsupported!("{reduction:?} of {}", arg.dtype))?;
     let order = arg.layout.order();
     let mut value = copy::arrange(schedule, arg, &order);
     let in_memory =
@@ -52,6 +50,8 @@ pub(crate) fn plan(
             sizes[axis],
             sizes[axis + 1..].iter().product::<usize>(),
         );
+        let function = with_fold!(reduction, arg.dtype, Step::run)
+            .ok_or_else(|| unsupported!("{reduction:?} of {}", arg.dtype))?;
         let segments = length.div_ceil((SEGMENT / inner).max(FEWEST_ROWS)).max(1);
         let (segment, results) = (length.div_ceil(segments), outer * segments * inner);
         let mut task = schedule.items_per_task(results, segment.div_ceil(2));
@@ -73,6 +73,9 @@ pub(crate) fn plan(
             Layout::row_major(&[results]),
         );
         (sizes[axis], reduced[axis]) = (segments, segments > 1);
+        if matches!(reduction, Reduction::SumOfSquares | Reduction::SumOfMagnitudes) {
+            reduction = Reduction::Sum;
+        }
     }
     Ok(value.with_layout(Layout {
         offset: value.layout.offset,
@@ -88,6 +91,8 @@ macro_rules! with_fold {
     ($reduction:expr, $dtype:expr, $owner:ident::$function:ident) => {
         with_fold! { @ $reduction, $dtype, $owner, $function,
             Sum: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
+            SumOfSquares: F32 => f32;
+            SumOfMagnitudes: F32 => f32;
             Product: F32 => f32, F64 => f64, I32 | U32 => u32, I64 | U64 => u64;
             Min: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
             Max: F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64, U8 => u8;
@@ -112,43 +117,74 @@ pub(super) trait Fold<T: Copy> {
     const EMPTY: T = Self::IDENTITY;
 
     fn combine(a: T, b: T) -> T;
+
+    /// What an element contributes.
+    #[inline(always)]
+    fn term(x: T) -> T {
+        x
+    }
 }
 
 pub(super) struct Sum;
+pub(super) struct SumOfSquares;
+pub(super) struct SumOfMagnitudes;
 pub(super) struct Product;
 pub(super) struct Min;
 pub(super) struct Max;
 
+/// Implements [`Fold`] for each listed type, which the items call `T`.
 macro_rules! fold {
-    ($fold:ident, [$($T:ident)*], $identity:expr, $(empty $empty:expr,)? |$a:ident, $b:ident| $combine:expr) => {
-        fold!(@ $fold, [$($T)*], { $(const EMPTY: T = $empty;)? }, $identity, $a, $b, $combine);
-    };
-    (@ $fold:ident, [$($type:ident)*], $extra:tt, $identity:expr, $a:ident, $b:ident, $combine:expr) => {
-        $(fold!(@ $fold, $type, $extra, $identity, $a, $b, $combine);)*
-    };
-    (@ $fold:ident, $type:ident, { $($extra:tt)* }, $identity:expr, $a:ident, $b:ident, $combine:expr) => {
-        const _: () = {
+    ($fold:ident, [$($type:ident)*], $items:tt) => {
+        $(const _: () = {
             type T = $type;
-            impl Fold<T> for $fold {
-                const IDENTITY: T = $identity;
-                $($extra)*
+            impl Fold<T> for $fold $items
+        };)*
+    };
+    ($fold:ident, $types:tt, $identity:expr, |$a:ident, $b:ident| $combine:expr $(, $extra:item)*) => {
+        fold!($fold, $types, {
+            const IDENTITY: T = $identity;
+            $($extra)*
 
-                #[inline(always)]
-                fn combine($a: T, $b: T) -> T {
-                    $combine
-                }
+            #[inline(always)]
+            fn combine($a: T, $b: T) -> T {
+                $combine
             }
-        };
+        });
+    };
+}
+
+/// `value`, or NaN if `other` is. Setting bits keeps it off the slower path through a blend.
+macro_rules! or_nan {
+    ($value:expr, $other:ident) => {
+        T::from_bits($value.to_bits() | if $other.is_nan() { !0 } else { 0 })
     };
 }
 
 // Starting from +0 would turn a sum of negative zeros positive.
-fold!(Sum, [f32 f64], -0.0, empty 0.0, |a, b| a + b);
+fold!(Sum, [f32 f64], -0.0, |a, b| a + b, const EMPTY: T = 0.0;);
+fold!(
+    SumOfSquares,
+    [f32],
+    0.0,
+    |a, b| a + b,
+    fn term(x: T) -> T {
+        x * x
+    }
+);
+fold!(
+    SumOfMagnitudes,
+    [f32],
+    0.0,
+    |a, b| a + b,
+    fn term(x: T) -> T {
+        x.abs()
+    }
+);
 fold!(Sum, [u32 u64], 0, |a, b| a.wrapping_add(b));
 fold!(Product, [f32 f64], 1.0, |a, b| a * b);
 fold!(Product, [u32 u64], 1, |a, b| a.wrapping_mul(b));
-fold!(Min, [f32 f64], T::INFINITY, |a, b| if b.is_nan() | (b < a) { b } else { a });
-fold!(Max, [f32 f64], T::NEG_INFINITY, |a, b| if b.is_nan() | (b > a) { b } else { a });
+fold!(Min, [f32 f64], T::INFINITY, |a, b| or_nan!(if b < a { b } else { a }, b));
+fold!(Max, [f32 f64], T::NEG_INFINITY, |a, b| or_nan!(if b > a { b } else { a }, b));
 fold!(Min, [i32 u32 i64 u64 u8], T::MAX, |a, b| a.min(b));
 fold!(Max, [i32 u32 i64 u64 u8], T::MIN, |a, b| a.max(b));
 
@@ -209,7 +245,7 @@ impl Step {
         if inner == 1 && segments == 1 {
             for (result, row) in output.iter_mut().zip(input[first * length..].chunks_exact(length))
             {
-                *result = fold_row::<T, F>(row, |x| x);
+                *result = fold_row::<T, F>(row, F::term);
             }
             return;
         }
@@ -221,9 +257,9 @@ impl Step {
             let (results, rest) =
                 output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
             match inner {
-                1 => results[0] = fold_row::<T, F>(rows, |x| x),
+                1 => results[0] = fold_row::<T, F>(rows, F::term),
                 ..STRANDS => fold_narrow_columns::<T, F>(rows, results),
-                _ => fold_columns::<T, F>(rows, inner, column, results),
+                _ => fold_columns::<T, F>(rows, inner, column, results, F::term),
             }
             (first, output) = (first + results.len(), rest);
         }
@@ -280,6 +316,7 @@ fn fold_columns<T: Copy, F: Fold<T>>(
     stride: usize,
     column: usize,
     results: &mut [T],
+    term: impl Fn(T) -> T,
 ) {
     let len = results.len();
     results.fill(F::IDENTITY);
@@ -289,12 +326,15 @@ fn fold_columns<T: Copy, F: Fold<T>>(
         let (a, b, c, d) = (row(0), row(1), row(2), row(3));
         for (index, result) in results.iter_mut().enumerate() {
             let join = F::combine;
-            *result = join(*result, join(join(a[index], b[index]), join(c[index], d[index])));
+            *result = join(
+                *result,
+                join(join(term(a[index]), term(b[index])), join(term(c[index]), term(d[index]))),
+            );
         }
     }
     for row in fours.remainder().chunks(stride) {
         for (result, &x) in results.iter_mut().zip(&row[column..]) {
-            *result = F::combine(*result, x);
+            *result = F::combine(*result, term(x));
         }
     }
 }
@@ -303,11 +343,11 @@ fn fold_columns<T: Copy, F: Fold<T>>(
 #[inline(always)]
 fn fold_narrow_columns<T: Copy, F: Fold<T>>(matrix: &[T], results: &mut [T]) {
     let mut partial = [F::IDENTITY; 8 * STRANDS];
-    let (inner, mut matrix) = (results.len(), matrix);
+    let inner = results.len();
     let stride = (partial.len() / (8 * inner)) * 8 * inner;
-    if matrix.len() >= 2 * stride {
-        fold_columns::<T, F>(matrix, stride, 0, &mut partial[..stride]);
-        matrix = &partial[..stride];
+    if matrix.len() < 2 * stride {
+        return fold_columns::<T, F>(matrix, inner, 0, results, F::term);
     }
-    fold_columns::<T, F>(matrix, inner, 0, results);
+    fold_columns::<T, F>(matrix, stride, 0, &mut partial[..stride], F::term);
+    fold_columns::<T, F>(&partial[..stride], inner, 0, results, |x| x);
 }

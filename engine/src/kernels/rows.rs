@@ -1,15 +1,15 @@
 //! Softmax and normalisation: a few passes over each row while it is in the cache.
 
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, Div, Mul, Range, Sub};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::copy;
 use super::reduce::{Fold, Sum, fold_row};
-use crate::program::Dims;
+use crate::program::{Dims, Post};
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, Placed, Schedule};
+use crate::schedule::{Kernel, Layout, Placed, Schedule, coalesce};
 use crate::simd::math::{self, double};
 use crate::simd::*;
 
@@ -24,31 +24,69 @@ pub(crate) enum RowFunction {
 pub(crate) fn plan(
     schedule: &mut Schedule,
     function: RowFunction,
-    axes: std::ops::Range<usize>,
-    arg: &Placed,
+    axes: Range<usize>,
+    epilogue: &[Post],
+    args: &[&Placed],
 ) -> Result<Placed, OpError> {
-    if !matches!(arg.dtype, DType::F32 | DType::F64) {
-        return Err(unsupported!("{function:?} of {}", arg.dtype));
+    let (dtype, shape) = (args[0].dtype, args[0].shape());
+    if !matches!(dtype, DType::F32 | DType::F64) {
+        return Err(unsupported!("{function:?} of {dtype}"));
     }
-    let mut order: Dims = arg.layout.order();
+    let mut order: Dims = args[0].layout.order();
     order.sort_by_key(|axis| axes.contains(axis));
-    let arg = copy::arrange(schedule, arg, &order);
-    let length: usize = arg.shape()[axes].iter().product();
-    let task = length * schedule.items_per_task(arg.layout.count() / length, 4 * length);
-    let kernel = Rows {
-        isa: schedule.options.isa,
-        function,
-        dtype: arg.dtype,
-        offset: arg.layout.offset,
-        length,
-        task,
+    let (across, along) = order.split_at(order.len() - axes.len());
+    let stride_along = |arg: &Placed| match coalesce([arg.layout.permuted(along)])[0].strides[..] {
+        [stride @ (0 | 1)] => Some(stride),
+        _ => None,
     };
-    Ok(schedule.emit(kernel, &[&arg], arg.dtype, Layout::dense(arg.shape(), &order)))
+    let mut placed = vec![copy::arrange(schedule, args[0], &order)];
+    for &arg in &args[1..] {
+        placed.push(if stride_along(arg).is_some() {
+            arg.clone()
+        } else {
+            copy::arrange(schedule, arg, &order)
+        });
+    }
+    let post_step = |(&post, arg): (&Post, &Placed)| {
+        let [rows] = coalesce([arg.layout.permuted(across)]);
+        PostStep { post, rows, is_uniform: stride_along(arg) == Some(0) }
+    };
+    let epilogue = epilogue.iter().zip(&placed[1..]).map(post_step).collect();
+    let (layout, length) = (Layout::dense(shape, &order), shape[axes].iter().product::<usize>());
+    let task = length * schedule.items_per_task(layout.count() / length, 2 * length);
+    let (isa, offset) = (schedule.options.isa, placed[0].layout.offset);
+    let kernel = Rows { isa, function, epilogue, dtype, offset, length, task };
+    Ok(schedule.emit(kernel, &placed.iter().collect::<Vec<_>>(), dtype, layout))
+}
+
+struct PostStep {
+    post: Post,
+    /// Where the operand of each row starts.
+    rows: Layout,
+    /// Whether the operand is one number along a row.
+    is_uniform: bool,
+}
+
+impl PostStep {
+    #[inline(always)]
+    fn apply<T: Real>(&self, operand: &[T], row_number: usize, row: &mut [T]) {
+        let operand = &operand[self.rows.locate(row_number)..];
+        let first = operand[0];
+        match (self.post, self.is_uniform) {
+            (Post::Add, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x = *x + y),
+            (Post::Mul, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x = *x * y),
+            (Post::Add, true) => update(row, |x| x + first),
+            (Post::Mul, true) => update(row, |x| x * first),
+            (Post::AtLeast, _) => update(row, |x| if first > x { first } else { x }),
+            (Post::AtMost, _) => update(row, |x| if first < x { first } else { x }),
+        }
+    }
 }
 
 struct Rows {
     isa: Isa,
     function: RowFunction,
+    epilogue: Vec<PostStep>,
     dtype: DType,
     offset: usize,
     length: usize,
@@ -67,10 +105,8 @@ impl Kernel for Rows {
 
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
         match self.dtype {
-            DType::F32 => {
-                self.run_as::<f32>(workers, cast_slice(inputs[0]), cast_slice_mut(output))
-            }
-            _ => self.run_as::<f64>(workers, cast_slice(inputs[0]), cast_slice_mut(output)),
+            DType::F32 => self.run_as::<f32>(workers, inputs, cast_slice_mut(output)),
+            _ => self.run_as::<f64>(workers, inputs, cast_slice_mut(output)),
         }
         Ok(())
     }
@@ -80,24 +116,57 @@ impl Kernel for Rows {
 const BATCH: usize = 2048;
 
 impl Rows {
-    fn run_as<T: Real>(&self, workers: &Workers, input: &[T], output: &mut [T])
+    fn run_as<T: Real>(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [T])
     where
         Sum: Fold<T>,
     {
-        let length = self.length;
-        let batch = length * (BATCH / length).max(1);
+        let batch = self.length * (BATCH / self.length).max(1);
         workers.for_each_chunk(output, self.task, |first, output| {
             with_scratch(BATCH, |scratch| {
-                for (input, output) in input[self.offset + first..].chunks(batch).zip(output.chunks_mut(batch)) {
-                    let input = &input[..output.len()];
-                    dispatch!(self.isa, simd => match self.function {
-                        RowFunction::Softmax => softmax(simd, input, length, output, scratch),
-                        RowFunction::LogSoftmax => log_softmax(simd, input, length, output, scratch),
-                        RowFunction::Normalize { centred, epsilon } => normalize(input, length, centred, T::from(epsilon), output),
-                    })
+                for (first, output) in (first..).step_by(batch).zip(output.chunks_mut(batch)) {
+                    dispatch!(self.isa, simd => self.run_batch(simd, inputs, first, output, scratch));
                 }
             })
         });
+    }
+
+    #[inline(always)]
+    fn run_batch<S: Lanes, T: Real>(
+        &self,
+        simd: S,
+        inputs: &[&[u8]],
+        first: usize,
+        output: &mut [T],
+        scratch: &mut [T],
+    ) where
+        Sum: Fold<T>,
+    {
+        let (input, length) =
+            (&cast_slice(inputs[0])[self.offset + first..][..output.len()], self.length);
+        if let RowFunction::Normalize { centred, epsilon } = self.function {
+            normalize(input, length, centred, T::from(epsilon), output, scratch);
+        } else {
+            exponentials(simd, input, length, output, scratch);
+        }
+        for (number, (input, row)) in
+            (first / length..).zip(input.chunks_exact(length).zip(output.chunks_exact_mut(length)))
+        {
+            match self.function {
+                RowFunction::Softmax => {
+                    let scale = T::from(1.0) / sum(row, |x| x);
+                    update(row, |x| x * scale);
+                }
+                RowFunction::LogSoftmax => {
+                    let top = fold_row::<T, Greatest>(input, |x| x);
+                    let total = (sum(row, |x| x) / T::LIFT).ln();
+                    write(input, row, |x| x - top - total);
+                }
+                RowFunction::Normalize { .. } => {}
+            }
+            for (step, operand) in self.epilogue.iter().zip(&inputs[1..]) {
+                step.apply(cast_slice(operand), number, row);
+            }
+        }
     }
 }
 
@@ -110,66 +179,40 @@ fn exponentials<S: Lanes, T: Real>(
     output: &mut [T],
     scratch: &mut [T],
 ) {
-    if length > BATCH {
-        let top = fold_row::<T, Greatest>(input, |x| x);
-        for (input, output) in input.chunks(BATCH).zip(output.chunks_mut(BATCH)) {
-            write(input, scratch, |x| x - top);
-            T::exp_lifted(simd, scratch, output);
+    // A row longer than the scratch is alone in its batch.
+    let long_top = if length > BATCH { Some(fold_row::<T, Greatest>(input, |x| x)) } else { None };
+    for (input, output) in input.chunks(BATCH).zip(output.chunks_mut(BATCH)) {
+        for (row, shifted) in input.chunks(length).zip(scratch.chunks_mut(length)) {
+            let top = match long_top {
+                Some(top) => top,
+                None => fold_row::<T, Greatest>(row, |x| x),
+            };
+            write(row, shifted, |x| x - top);
         }
-        return;
+        T::exp_lifted(simd, scratch, output);
     }
-    for (row, shifted) in input.chunks_exact(length).zip(scratch.chunks_exact_mut(length)) {
-        let top = fold_row::<T, Greatest>(row, |x| x);
-        write(row, shifted, |x| x - top);
-    }
-    T::exp_lifted(simd, scratch, output);
 }
 
+/// Each pass takes every row before the next begins, so that one row's sum does not hold up the
+/// next row.
 #[inline(always)]
-fn softmax<S: Lanes, T: Real>(
-    simd: S,
+fn normalize<T: Real>(
     input: &[T],
     length: usize,
+    centred: bool,
+    epsilon: T,
     output: &mut [T],
-    scratch: &mut [T],
+    means: &mut [T],
 ) where
-    Sum: Fold<T>,
-{
-    exponentials(simd, input, length, output, scratch);
-    for row in output.chunks_exact_mut(length) {
-        let scale = T::from(1.0) / sum(row, |x| x);
-        for x in row {
-            *x = *x * scale;
-        }
-    }
-}
-
-#[inline(always)]
-fn log_softmax<S: Lanes, T: Real>(
-    simd: S,
-    input: &[T],
-    length: usize,
-    output: &mut [T],
-    scratch: &mut [T],
-) where
-    Sum: Fold<T>,
-{
-    exponentials(simd, input, length, output, scratch);
-    for (row, output) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
-        let (top, total) =
-            (fold_row::<T, Greatest>(row, |x| x), (sum(output, |x| x) / T::LIFT).ln());
-        write(row, output, |x| x - top - total);
-    }
-}
-
-#[inline(always)]
-fn normalize<T: Real>(input: &[T], length: usize, centred: bool, epsilon: T, output: &mut [T])
-where
     Sum: Fold<T>,
 {
     let count = T::from(length as f64);
-    for (row, output) in input.chunks_exact(length).zip(output.chunks_exact_mut(length)) {
-        let mean = if centred { sum(row, |x| x) / count } else { T::from(0.0) };
+    for (row, mean) in input.chunks_exact(length).zip(&mut *means) {
+        *mean = if centred { sum(row, |x| x) / count } else { T::from(0.0) };
+    }
+    for ((row, output), &mean) in
+        input.chunks_exact(length).zip(output.chunks_exact_mut(length)).zip(&*means)
+    {
         let variance = sum(row, |x| (x - mean) * (x - mean)) / count;
         let scale = T::from(1.0) / (variance + epsilon).sqrt();
         write(row, output, |x| (x - mean) * scale);
@@ -193,6 +236,13 @@ where
 fn write<T: Copy>(from: &[T], to: &mut [T], f: impl Fn(T) -> T) {
     for (result, &x) in to.iter_mut().zip(from) {
         *result = f(x);
+    }
+}
+
+#[inline(always)]
+fn update<T: Copy>(row: &mut [T], f: impl Fn(T) -> T) {
+    for x in row {
+        *x = f(*x);
     }
 }
 
@@ -229,7 +279,7 @@ trait Real:
 }
 
 macro_rules! real {
-    ($type:ident, $lift:expr, $ln:path, $exp:expr) => {
+    ($type:ident, $lift:expr, $exp:expr) => {
         impl Real for $type {
             const LOWEST: Self = $type::NEG_INFINITY;
             const LIFT: Self = $lift;
@@ -245,7 +295,7 @@ macro_rules! real {
             }
 
             fn ln(self) -> Self {
-                $ln(self)
+                $type::ln(self)
             }
 
             #[inline(always)]
@@ -262,5 +312,5 @@ macro_rules! real {
     };
 }
 
-real!(f32, math::LIFT, libm::logf, math::exp_lifted);
-real!(f64, 1.0, libm::log, double::exp::<S, { double::EXP_TERMS }>);
+real!(f32, math::LIFT, math::exp_lifted);
+real!(f64, 1.0, double::exp::<S, { double::EXP_TERMS }>);

@@ -1,4 +1,4 @@
-//! Moves biases, scales, residuals and clamps into the product or convolution before them.
+//! Moves biases, scales, residuals and clamps into the product or normalisation before them.
 
 use tensorproof_ir::DType;
 
@@ -33,8 +33,9 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
                 };
                 let mut fused =
                     Some(&program[product]).filter(|_| readers.of(product) == 1)?.clone();
-                let (Primitive::MatMul { epilogue } | Primitive::Conv { epilogue, .. }) =
-                    &mut fused.primitive
+                let (Primitive::MatMul { epilogue }
+                | Primitive::Conv { epilogue, .. }
+                | Primitive::Normalize { epilogue, .. }) = &mut fused.primitive
                 else {
                     return None;
                 };

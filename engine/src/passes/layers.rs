@@ -1,4 +1,4 @@
-//! Recognises normalisation and GELU where an exporter spelled them out.
+//! Recognises normalisation, GELU and Mish where an exporter spelled them out.
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -8,7 +8,11 @@ use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Va
 pub(super) fn fuse(program: &mut Program, _: &Readers) {
     for value in program.values() {
         let matcher = Matcher(program);
-        if let Some((primitive, x)) = matcher.normalization(value).or_else(|| matcher.gelu(value)) {
+        if let Some((primitive, x)) = matcher
+            .normalization(value)
+            .or_else(|| matcher.gelu(value))
+            .or_else(|| matcher.mish(value))
+        {
             program.redefine(value, primitive, &[x]);
         }
     }
@@ -38,7 +42,10 @@ impl Matcher<'_> {
         };
         let x = self.binary(Binary::Sub, d).filter(is_centring).map(|[x, _]| x);
         let epsilon = f64::from(epsilon).to_bits();
-        Some((Primitive::Normalize { axis, centred: x.is_some(), epsilon }, x.unwrap_or(d)))
+        Some((
+            Primitive::Normalize { axis, centred: x.is_some(), epsilon, epilogue: vec![] },
+            x.unwrap_or(d),
+        ))
     }
 
     /// `x * (1 + erf(x / sqrt(2))) * 0.5`, with the factors in any order.
@@ -52,6 +59,25 @@ impl Matcher<'_> {
             orders.into_iter().find(is_gelu).map(|[x, ..]| x)
         })?;
         Some((Primitive::Map(Map::Unary(Unary::Gelu)), x))
+    }
+
+    /// `x * tanh(softplus(x))`.
+    fn mish(&self, value: Value) -> Option<(Primitive, Value)> {
+        let is_mish =
+            |x, gate| self.softplus(self.unary(Unary::Tanh, gate)?).filter(|&inner| inner == x);
+        let x = self.either_way(Binary::Mul, value, is_mish)?;
+        Some((Primitive::Map(Map::Unary(Unary::Mish)), x))
+    }
+
+    /// `ln(e^x + 1)`, or `max(x, 0) + log1p(e^-|x|)`, as Softplus is lowered.
+    fn softplus(&self, value: Value) -> Option<Value> {
+        if let Some(sum) = self.unary(Unary::Log, value) {
+            return self.unary(Unary::Exp, self.with_number(Binary::Add, sum, 1.0)?);
+        }
+        let [ramp, rest] = self.binary(Binary::Add, value)?;
+        let nested = [Unary::Log1p, Unary::Exp, Unary::Neg, Unary::Abs];
+        let x = nested.into_iter().try_fold(rest, |value, op| self.unary(op, value))?;
+        self.with_number(Binary::Max, ramp, 0.0).filter(|&ramped| ramped == x)
     }
 
     /// `1 + erf(x / sqrt(2))`.

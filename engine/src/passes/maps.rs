@@ -1,12 +1,39 @@
 //! Joins element-wise operations into expressions that make one pass over memory.
 
 use rustc_hash::FxHashMap;
+use tensorproof_ir::DType;
 
 use super::Readers;
-use crate::program::{Expression, Primitive, Program, Term, Value};
+use crate::program::{
+    Binary, Definition, Expression, Map, Primitive, Program, Reduction, Term, Unary, Value,
+};
 
 /// Keeps an expression's inputs and temporaries within the first-level cache.
 const LARGEST: usize = 48;
+
+/// Lets a sum take the squares or magnitudes of its terms itself.
+pub(super) fn fuse_into_sums(program: &mut Program, _: &Readers) {
+    for value in program.values() {
+        let Definition {
+            primitive: Primitive::Reduce { reduction: Reduction::Sum, axes },
+            args,
+            dtype: DType::F32,
+            ..
+        } = &program[value]
+        else {
+            continue;
+        };
+        let terms = &program[args[0]];
+        let (reduction, x) = match (&terms.primitive, &terms.args[..]) {
+            (Primitive::Map(Map::Binary(Binary::Mul)), &[x, y]) if x == y => {
+                (Reduction::SumOfSquares, x)
+            }
+            (Primitive::Map(Map::Unary(Unary::Abs)), &[x]) => (Reduction::SumOfMagnitudes, x),
+            _ => continue,
+        };
+        program.redefine(value, Primitive::Reduce { reduction, axes: axes.clone() }, &[x]);
+    }
+}
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
     let mut absorbed = vec![false; program.len()];

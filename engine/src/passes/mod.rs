@@ -9,9 +9,10 @@ use crate::{Options, Pass};
 
 type Rewrite = fn(&mut Program, &Readers);
 
-const REWRITES: [(Pass, Rewrite); 3] = [
+const REWRITES: [(Pass, Rewrite); 4] = [
     (Pass::FuseLayers, layers::fuse),
     (Pass::FuseEpilogues, epilogues::fuse),
+    (Pass::FuseMaps, maps::fuse_into_sums),
     (Pass::FuseMaps, maps::fuse),
 ];
 

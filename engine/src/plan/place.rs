@@ -95,12 +95,12 @@ fn one(
         }
         Primitive::Softmax { axis, log } => {
             let function = if *log { RowFunction::LogSoftmax } else { RowFunction::Softmax };
-            rows::plan(schedule, function, *axis..axis + 1, args[0])?
+            rows::plan(schedule, function, *axis..axis + 1, &[], args)?
         }
-        Primitive::Normalize { axis, centred, epsilon } => {
+        Primitive::Normalize { axis, centred, epsilon, epilogue } => {
             let function =
                 RowFunction::Normalize { centred: *centred, epsilon: f64::from_bits(*epsilon) };
-            rows::plan(schedule, function, *axis..shape.len(), args[0])?
+            rows::plan(schedule, function, *axis..shape.len(), epilogue, args)?
         }
         Primitive::Gather(axis) => index::gather(schedule, *axis, [args[0], args[1]], request),
         Primitive::Scatter(reduction) => {

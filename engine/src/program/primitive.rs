@@ -51,6 +51,7 @@ pub(crate) enum Primitive {
         axis: usize,
         centred: bool,
         epsilon: u64,
+        epilogue: Vec<Post>,
     },
 
     /// `[batch.., M, K]` times `[batch.., K, N]`, summed in the result's type: `f32`, `f64` or an
@@ -117,6 +118,10 @@ pub(crate) struct View {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Reduction {
     Sum,
+    /// Of `f32`s, made by a pass.
+    SumOfSquares,
+    /// Of `f32`s, made by a pass.
+    SumOfMagnitudes,
     Product,
     Min,
     Max,
@@ -151,15 +156,15 @@ pub(crate) enum Pooling {
     ArgMax,
 }
 
-/// A step that an `f32` product applies to its finished sums before storing them. It rounds just
-/// as the separate operation would. Each step takes the next argument after the two operands: an
+/// A step that an `f32` primitive applies to its results before storing them. It rounds just
+/// as the separate operation would. Each step takes the next argument after the primitive's own: an
 /// `f32` tensor of the result's shape, often a broadcast one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Post {
     Add,
     Mul,
-    /// [`at_least`](crate::simd::at_least) a constant that is the same everywhere, and not NaN.
+    /// [`at_least`](crate::simd::Bounds::at_least) a constant that is the same everywhere, and not NaN.
     AtLeast,
-    /// [`at_most`](crate::simd::at_most) such a constant.
+    /// [`at_most`](crate::simd::Bounds::at_most) such a constant.
     AtMost,
 }

@@ -18,6 +18,9 @@ use super::SharedSlice;
 /// How long an idle helper stays awake.
 const PATIENCE: Duration = Duration::from_micros(500);
 
+/// How long it keeps its core. Yielding to another program would lose it for several steps.
+const BETWEEN_STEPS: Duration = Duration::from_micros(60);
+
 /// Teams that no run is using. They outlive sessions, which therefore cost no threads to create.
 static IDLE_TEAMS: Mutex<Vec<Team>> = Mutex::new(Vec::new());
 
@@ -185,8 +188,11 @@ impl Board {
         };
         let mut awake_since = None;
         while !spin_until(&mut is_posted) {
-            if awake_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-                thread::yield_now();
+            let waited = awake_since.get_or_insert_with(Instant::now).elapsed();
+            if waited < PATIENCE {
+                if waited > BETWEEN_STEPS {
+                    thread::yield_now();
+                }
                 continue;
             }
             let asleep = &self.shares[seat].0.asleep;

@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use super::floats::{BF16, F16, Format, Overflow};
+use super::floats::{BF16, F16, F32, Format, Overflow};
 use super::*;
 
 const VECTORS: usize = 8;
@@ -37,8 +37,8 @@ impl Register<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
 pub(crate) enum Opcode {
-    Load, LoadF16, LoadBF16, LoadBool,
-    Store, StoreF16, StoreBF16, StoreBool,
+    LoadF16, LoadBF16, LoadBool,
+    StoreF16, StoreBF16, StoreBool,
     Neg, Abs, Floor, Ceil, Trunc, RoundEven, Sqrt, Not, Square, RoundF16,
     Add, Sub, Mul, Div, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual, Greater, GreaterOrEqual,
     /// `x - a`.
@@ -62,26 +62,45 @@ impl Opcode {
         }
     }
 
+    fn operand_count(self) -> usize {
+        use Opcode::*;
+        match self {
+            Neg | Abs | Floor | Ceil | Trunc | RoundEven | Sqrt | Not | Square | RoundF16 => 0,
+            Select => 2,
+            _ => 1,
+        }
+    }
+
     pub(crate) fn loads(self) -> bool {
-        matches!(self, Opcode::Load | Opcode::LoadF16 | Opcode::LoadBF16 | Opcode::LoadBool)
+        matches!(self, Opcode::LoadF16 | Opcode::LoadBF16 | Opcode::LoadBool)
     }
 
     pub(crate) fn stores(self) -> bool {
-        matches!(self, Opcode::Store | Opcode::StoreF16 | Opcode::StoreBF16 | Opcode::StoreBool)
+        matches!(self, Opcode::StoreF16 | Opcode::StoreBF16 | Opcode::StoreBool)
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Instruction {
-    pub opcode: Opcode,
-    /// Numbers of registers.
-    pub operands: SmallVec<[usize; 2]>,
+/// Loading and storing `f32`s ride on an instruction, since a branch costs less than a jump.
+/// Each number is a position in [`Chain::operands`].
+struct Instruction {
+    load: Option<u16>,
+    opcode: Opcode,
+    operands: [u16; 2],
+    store: Option<u16>,
 }
 
-/// An instruction whose operands have been checked and turned into addresses.
-struct Bound {
-    opcode: Opcode,
-    operands: [Address; 2],
+/// A register that a chain uses, and what it asks of it.
+struct Operand {
+    register: usize,
+    width: usize,
+    written: bool,
+}
+
+/// A run of instructions.
+#[derive(Default)]
+pub(crate) struct Chain {
+    code: Vec<Instruction>,
+    operands: Vec<Operand>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,33 +110,63 @@ struct Address {
     moves: usize,
 }
 
-/// Runs `code` on `len` elements, rounded up to whole chunks, for which every register must have
-/// room.
-pub(crate) fn run(isa: Isa, code: &[Instruction], registers: &mut [Register], len: usize) {
-    let len = len.next_multiple_of(CHUNK);
-    // Each pointer is taken once, since borrowing a register again would invalidate it.
-    let raw = registers.iter_mut().map(|register| match register {
-        Register::Read(bytes) => (bytes.as_ptr().cast_mut(), bytes.len(), false, len),
-        Register::Uniform(bytes) => (bytes.as_ptr().cast_mut(), bytes.len(), false, CHUNK),
-        Register::Write(bytes) => (bytes.as_mut_ptr(), bytes.len(), true, len),
-        Register::Local(bytes) => (bytes.as_mut_ptr(), bytes.len(), true, CHUNK),
-    });
-    let raw: SmallVec<[_; 16]> = raw.collect();
-    static UNUSED: [f32; CHUNK] = [0.0; CHUNK];
-    let bind = |&Instruction { opcode, ref operands }: &Instruction| {
-        let mut addresses = [Address { start: UNUSED.as_ptr().cast_mut().cast(), moves: 0 }; 2];
-        assert!(!opcode.stores() || !operands.is_empty());
-        for (address, &operand) in addresses.iter_mut().zip(operands) {
-            let ((start, bytes, writable, used), width) = (raw[operand], opcode.operand_width());
-            assert!(bytes >= used * width && start.addr() & (width - 1) == 0);
-            assert!(writable || !opcode.stores());
-            *address = Address { start, moves: if used == len { usize::MAX } else { 0 } };
+impl Chain {
+    /// Adds an instruction on the registers `operands`. The accumulator is first loaded from
+    /// `load`, if given, and afterwards stored to `store`.
+    pub(crate) fn push(
+        &mut self,
+        load: Option<usize>,
+        opcode: Opcode,
+        operands: &[usize],
+        store: Option<usize>,
+    ) {
+        assert_eq!(operands.len(), opcode.operand_count());
+        let mut positions = [0; 2];
+        for (position, &register) in positions.iter_mut().zip(operands) {
+            *position = self.operand(register, opcode.operand_width(), opcode.stores());
         }
-        Bound { opcode, operands: addresses }
-    };
-    let code: SmallVec<[Bound; 24]> = code.iter().map(bind).collect();
-    // SAFETY: binding checked each operand's size, alignment and mutability.
-    dispatch!(isa, simd => unsafe { execute(simd, &code, len) });
+        let load = load.map(|register| self.operand(register, 4, false));
+        let store = store.map(|register| self.operand(register, 4, true));
+        self.code.push(Instruction { load, opcode, operands: positions, store });
+    }
+
+    fn operand(&mut self, register: usize, width: usize, written: bool) -> u16 {
+        let known = self.operands.iter().position(|operand| operand.register == register);
+        let position = known.unwrap_or_else(|| {
+            self.operands.push(Operand { register, width, written });
+            self.operands.len() - 1
+        });
+        let operand = &mut self.operands[position];
+        (operand.width, operand.written) = (operand.width.max(width), operand.written | written);
+        position.try_into().expect("an expression has few terms")
+    }
+
+    /// Runs on `len` elements, rounded up to whole chunks, for which every register must have room.
+    pub(crate) fn run(&self, isa: Isa, registers: &mut [Register], len: usize) {
+        let len = len.next_multiple_of(CHUNK);
+        let unset = Address { start: std::ptr::null_mut(), moves: 0 };
+        let mut addresses = SmallVec::<[Address; 16]>::from_elem(unset, self.operands.len());
+        for (address, &Operand { register, width, written }) in
+            addresses.iter_mut().zip(&self.operands)
+        {
+            let register = &mut registers[register];
+            let moves = matches!(register, Register::Read(_) | Register::Write(_));
+            assert!(register.bytes().len() >= width * if moves { len } else { CHUNK });
+            address.moves = if moves { usize::MAX } else { 0 };
+            address.start = match register {
+                Register::Write(bytes) | Register::Local(bytes) => bytes.as_mut_ptr(),
+                Register::Read(bytes) | Register::Uniform(bytes) => {
+                    assert!(!written);
+                    bytes.as_ptr().cast_mut()
+                }
+            };
+            assert!(address.start.addr() & (width - 1) == 0);
+        }
+        let (code, addresses) = (&self.code[..], &addresses[..]);
+        // SAFETY: `push` listed every operand, and each one's size, alignment and mutability has
+        // just been checked.
+        dispatch!(isa, simd => unsafe { execute(simd, code, addresses, len) });
+    }
 }
 
 impl Address {
@@ -155,13 +204,13 @@ impl Address {
 }
 
 /// # Safety
-/// Each operand must be aligned and hold `len` elements of its opcode's width, or one chunk if it
+/// Each operand must have an address that is aligned and holds `len` elements of its opcode's width, or one chunk if it
 /// does not move. Those that are stored to must be writable.
 #[inline(always)]
-unsafe fn execute<S: Lanes>(simd: S, code: &[Bound], len: usize) {
+unsafe fn execute<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Address], len: usize) {
     let mut accumulator = [simd.splat(0.0); VECTORS];
     for first in (0..len).step_by(VECTORS * S::LANES) {
-        for &Bound { opcode, operands: [x, y] } in code {
+        for &Instruction { load, opcode, operands: [x, y], store } in code {
             // Unrolled by hand: one loop that the compiler kept would put the accumulator in memory.
             macro_rules! each {
                 (|$a:pat_param, $v:pat_param| $body:expr) => { each!($a, $v, $body, 0 1 2 3 4 5 6 7) };
@@ -169,48 +218,59 @@ unsafe fn execute<S: Lanes>(simd: S, code: &[Bound], len: usize) {
                     accumulator = [$({ let ($a, $v) = (accumulator[$index], $index); $body }),*]
                 };
             }
-            macro_rules! read {
-                ($address:ident, $v:ident) => {
-                    // SAFETY: the caller's promise; the borrow ends with this vector's load.
-                    unsafe { $address.lanes::<S, _>(first, $v) }
+            macro_rules! address {
+                ($operand:expr) => {
+                    // SAFETY: the caller's promise.
+                    unsafe { *addresses.get_unchecked(usize::from($operand)) }
                 };
             }
-            macro_rules! written {
-                ($v:expr, $vectors:expr) => {
-                    // SAFETY: the caller's promise; the borrow ends with this vector's store.
-                    unsafe { x.lanes_mut::<S, _>(first, $v, $vectors) }
-                };
+            macro_rules! with_operand {
+                ($operand:expr, |$a:pat_param, $lanes:ident| $body:expr) => {{
+                    let address = address!($operand);
+                    each!(|$a, v| {
+                        // SAFETY: the caller's promise; the borrow ends with this vector's load.
+                        let $lanes = unsafe { address.lanes::<S, _>(first, v) };
+                        $body
+                    })
+                }};
             }
             macro_rules! binary {
                 (|$a:ident, $x:ident| $body:expr) => {
-                    each!(|$a, v| {
-                        let $x = simd.load(read!(x, v));
+                    with_operand!(x, |$a, lanes| {
+                        let $x = simd.load(lanes);
                         $body
                     })
                 };
             }
             macro_rules! store {
-                ($format:ty) => {
+                ($format:ty, $operand:expr) => {{
+                    let address = address!($operand);
                     each!(|a, v| {
-                        <$format>::store(simd, a, Overflow::NonFinite, written!(v, 1));
+                        // SAFETY: the caller's promise; the borrow ends with this vector's store.
+                        let lanes = unsafe { address.lanes_mut::<S, _>(first, v, 1) };
+                        <$format>::store(simd, a, Overflow::NonFinite, lanes);
                         a
                     })
-                };
+                }};
+            }
+            if let Some(source) = load {
+                with_operand!(source, |_, lanes| simd.load(lanes));
             }
             match opcode {
-                Opcode::Load => each!(|_, v| simd.load(read!(x, v))),
-                Opcode::LoadF16 => each!(|_, v| F16::load(simd, read!(x, v))),
-                Opcode::LoadBF16 => each!(|_, v| BF16::load(simd, read!(x, v))),
-                Opcode::LoadBool => each!(|_, v| truth::<S>(
-                    simd.load_u8(read!(x, v)).bitcast::<S::i32s>().simd_gt(0)
+                Opcode::LoadF16 => with_operand!(x, |_, lanes| F16::load(simd, lanes)),
+                Opcode::LoadBF16 => with_operand!(x, |_, lanes| BF16::load(simd, lanes)),
+                Opcode::LoadBool => with_operand!(x, |_, lanes| truth::<S>(
+                    simd.load_u8(lanes).bitcast::<S::i32s>().simd_gt(0)
                 )),
-                Opcode::Store => store!(floats::F32),
-                Opcode::StoreF16 => store!(F16),
-                Opcode::StoreBF16 => store!(BF16),
+                Opcode::StoreF16 => store!(F16, x),
+                Opcode::StoreBF16 => store!(BF16, x),
                 Opcode::StoreBool => {
-                    let [a, b, c, d, e, f, g, h] = accumulator;
-                    store_bools::<S>(a, b, c, d, written!(0, 4));
-                    store_bools::<S>(e, f, g, h, written!(4, 4));
+                    let ([a, b, c, d, e, f, g, h], address) = (accumulator, address!(x));
+                    // SAFETY: the caller's promise; the borrow ends with these stores.
+                    let bools = unsafe { address.lanes_mut::<S, u8>(first, 0, VECTORS) };
+                    let (low, high) = bools.split_at_mut(4 * S::LANES);
+                    store_bools::<S>(a, b, c, d, low);
+                    store_bools::<S>(e, f, g, h, high);
                 }
                 Opcode::Neg => each!(|a, _| -a),
                 Opcode::Abs => each!(|a, _| a.abs()),
@@ -232,10 +292,10 @@ unsafe fn execute<S: Lanes>(simd: S, code: &[Bound], len: usize) {
                 Opcode::Mul => binary!(|a, x| a * x),
                 Opcode::Div => binary!(|a, x| a / x),
                 Opcode::DivInto => binary!(|a, x| x / a),
-                Opcode::Min => binary!(|a, x| minimum::<S>(a, x)),
-                Opcode::Max => binary!(|a, x| maximum::<S>(a, x)),
-                Opcode::AtLeast => binary!(|a, x| at_least::<S>(a, x)),
-                Opcode::AtMost => binary!(|a, x| at_most::<S>(a, x)),
+                Opcode::Min => binary!(|a, x| a.minimum(x)),
+                Opcode::Max => binary!(|a, x| a.maximum(x)),
+                Opcode::AtLeast => binary!(|a, x| a.at_least(x)),
+                Opcode::AtMost => binary!(|a, x| a.at_most(x)),
                 Opcode::And => binary!(|a, x| S::f32s::from_bits(a.to_bits() & x.to_bits())),
                 Opcode::Or => binary!(|a, x| S::f32s::from_bits(a.to_bits() | x.to_bits())),
                 Opcode::Xor => binary!(|a, x| S::f32s::from_bits(a.to_bits() ^ x.to_bits())),
@@ -244,9 +304,18 @@ unsafe fn execute<S: Lanes>(simd: S, code: &[Bound], len: usize) {
                 Opcode::LessOrEqual => binary!(|a, x| truth::<S>(a.simd_le(x))),
                 Opcode::Greater => binary!(|a, x| truth::<S>(a.simd_gt(x))),
                 Opcode::GreaterOrEqual => binary!(|a, x| truth::<S>(a.simd_ge(x))),
-                Opcode::Select => each!(|a, v| {
-                    a.is_sign_negative().select(simd.load(read!(x, v)), simd.load(read!(y, v)))
-                }),
+                Opcode::Select => {
+                    let (yes, no) = (address!(x), address!(y));
+                    each!(|a, v| {
+                        // SAFETY: the caller's promise; the borrows end with this vector's loads.
+                        let (yes, no) =
+                            unsafe { (yes.lanes::<S, _>(first, v), no.lanes::<S, _>(first, v)) };
+                        a.is_sign_negative().select(simd.load(yes), simd.load(no))
+                    })
+                }
+            }
+            if let Some(target) = store {
+                store!(F32, target);
             }
         }
     }

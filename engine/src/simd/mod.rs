@@ -96,28 +96,59 @@ macro_rules! dispatch {
 }
 pub(crate) use dispatch;
 
-/// `x` where it is NaN or at least `floor`, else `floor`. One instruction on x86.
+/// Minima and maxima that keep NaN, which the CPU's own may lose.
+pub(crate) trait Bounds<S: Simd>: SimdFloat<S> {
+    /// `self` where it is NaN or at least `floor`, else `floor`.
+    #[inline(always)]
+    fn at_least(self, floor: impl SimdInto<Self, S>) -> Self {
+        let floor = floor.simd_into(self.token());
+        // x86's instruction gives its second operand on a tie or a NaN.
+        if cfg!(target_arch = "x86_64") {
+            floor.max(self)
+        } else {
+            floor.simd_gt(self).select(floor, self)
+        }
+    }
+
+    /// `self` where it is NaN or at most `ceiling`, else `ceiling`.
+    #[inline(always)]
+    fn at_most(self, ceiling: impl SimdInto<Self, S>) -> Self {
+        let ceiling = ceiling.simd_into(self.token());
+        if cfg!(target_arch = "x86_64") {
+            ceiling.min(self)
+        } else {
+            ceiling.simd_lt(self).select(ceiling, self)
+        }
+    }
+
+    /// The greater of each pair, and NaN where either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        other.is_nan().select(other, self.at_least(other))
+    }
+
+    /// The lesser of each pair, and NaN where either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        other.is_nan().select(other, self.at_most(other))
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S>> Bounds<S> for V {}
+
 #[inline(always)]
 pub(crate) fn at_least<S: Lanes>(x: S::f32s, floor: S::f32s) -> S::f32s {
-    floor.simd_gt(x).select(floor, x)
+    x.at_least(floor)
 }
 
-/// `x` where it is NaN or at most `ceiling`, else `ceiling`.
 #[inline(always)]
 pub(crate) fn at_most<S: Lanes>(x: S::f32s, ceiling: S::f32s) -> S::f32s {
-    ceiling.simd_lt(x).select(ceiling, x)
+    x.at_most(ceiling)
 }
 
-/// The greater of each pair, and NaN where either is.
 #[inline(always)]
 pub(crate) fn maximum<S: Lanes>(a: S::f32s, b: S::f32s) -> S::f32s {
-    b.is_nan().select(b, at_least::<S>(a, b))
-}
-
-/// The lesser of each pair, and NaN where either is.
-#[inline(always)]
-pub(crate) fn minimum<S: Lanes>(a: S::f32s, b: S::f32s) -> S::f32s {
-    b.is_nan().select(b, at_most::<S>(a, b))
+    a.maximum(b)
 }
 
 /// Transposes the square that the first [`Lanes::LANES`] vectors form.
@@ -141,20 +172,28 @@ pub(crate) fn map_vectors<S: Lanes, V: SimdBase<S, Element: Default>, const N: u
     f: impl Fn([V; N]) -> V,
 ) {
     let len = output.len();
+    // One loop serves short slices too, so that `f` is compiled once.
     let mut padded = [[V::Element::default(); MAX_LANES]; N];
-    let mut vectors = [V::splat(simd, V::Element::default()); N];
-    if len < V::LEN {
-        for ((vector, padded), operand) in vectors.iter_mut().zip(&mut padded).zip(operands) {
-            padded[..len].copy_from_slice(&operand[..len]);
-            *vector = V::from_slice(simd, &padded[..V::LEN]);
+    let mut padded_output = [V::Element::default(); MAX_LANES];
+    let is_short = len < V::LEN;
+    let mut sources = operands;
+    if is_short {
+        for (source, padded) in sources.iter_mut().zip(&mut padded) {
+            padded[..len].copy_from_slice(&source[..len]);
+            *source = padded;
         }
-        return output.copy_from_slice(&f(vectors).as_slice()[..len]);
     }
+    let target = if is_short { &mut padded_output[..V::LEN] } else { &mut *output };
+    let mut vectors = [V::splat(simd, V::Element::default()); N];
+    let (end, last) = (target.len(), target.len() - V::LEN);
     // The last vector overlaps the one before it.
-    for start in (0..len).step_by(V::LEN).map(|start| start.min(len - V::LEN)) {
-        for (vector, operand) in vectors.iter_mut().zip(operands) {
-            *vector = V::from_slice(simd, &operand[..len][start..][..V::LEN]);
+    for start in (0..end).step_by(V::LEN).map(|start| start.min(last)) {
+        for (vector, source) in vectors.iter_mut().zip(sources) {
+            *vector = V::from_slice(simd, &source[..end][start..][..V::LEN]);
         }
-        f(vectors).store_slice(&mut output[start..][..V::LEN]);
+        f(vectors).store_slice(&mut target[start..][..V::LEN]);
+    }
+    if is_short {
+        output.copy_from_slice(&padded_output[..len]);
     }
 }

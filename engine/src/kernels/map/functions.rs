@@ -60,7 +60,7 @@ fn single_unary(isa: Isa, op: Unary) -> Option<Call> {
         Sign: sign, RoundAway: round_away, Cbrt: cbrt, Exp: exp, Exp2: exp2, Expm1: expm1, Log: log,
         Log1p: log1p, Sigmoid: sigmoid, Sin: sin, Cos: cos, Tan: tan, Asin: asin, Acos: acos,
         Atan: atan, Sinh: sinh, Cosh: cosh, Tanh: tanh, Asinh: asinh, Acosh: acosh, Atanh: atanh,
-        Erf: erf, Gelu: gelu
+        Erf: erf, Gelu: gelu, Mish: mish
     }
 }
 
@@ -113,6 +113,7 @@ fn double_unary(isa: Isa, op: Unary) -> Option<Call> {
         Unary::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
         Unary::Atanh => libm::atanh,
         Unary::Erf => libm::erf,
+        Unary::Mish => |x| x * libm::tanh(libm::log1p(libm::exp(x))),
         Unary::Gelu => |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
         Unary::Not | Unary::LeadingZeros | Unary::PopCount => return None,
     };
@@ -184,6 +185,12 @@ fn integer_binary(isa: Isa, op: Binary, dtype: DType) -> Option<Call> {
         Binary::Max => by_type!(T => binary(isa, T::max)),
         Binary::Less => by_type!(T => binary(isa, |a: T, b| u8::from(a < b))),
         Binary::LessOrEqual => by_type!(T => binary(isa, |a: T, b| u8::from(a <= b))),
+        Binary::Div if width(dtype) <= 4 => {
+            by_type!(T => binary(isa, |a: T, b| quotient(a as f64, b as f64) as T))
+        }
+        Binary::Rem if width(dtype) <= 4 => by_type!(T => binary(isa, |a: T, b| {
+            if b == 0 { 0 } else { a.wrapping_sub(b.wrapping_mul(quotient(a as f64, b as f64) as T)) }
+        })),
         Binary::Div => {
             by_type!(T => scalar_binary(|a: T, b| if b == 0 { 0 } else { a.wrapping_div(b) }))
         }
@@ -193,6 +200,13 @@ fn integer_binary(isa: Isa, op: Binary, dtype: DType) -> Option<Call> {
         Binary::Pow => by_type!(T => scalar_binary(|a: T, b| power(a as i128, b as i128) as T)),
         Binary::Atan2 => return None,
     })
+}
+
+/// The low bits of a truncated quotient of 32-bit integers, which `f64` gets right and, unlike
+/// integer division, has vector instructions for.
+#[inline(always)]
+fn quotient(a: f64, b: f64) -> u32 {
+    if b == 0.0 { 0 } else { ((a / b).trunc() + double::ROUNDER).to_bits() as u32 }
 }
 
 /// The low 64 bits of a power.

@@ -45,9 +45,15 @@ pub(crate) fn plan(
     let layout = Layout::dense(request.shape, &order);
     let block = block_length(&feeds).min(layout.count().next_multiple_of(CHUNK));
     let blocks_per_task = schedule.items_per_task(layout.count().div_ceil(block), block * cost / 2);
+    let is_direct = |source: &Source| match source.content {
+        Content::Argument(arg) => feeds[arg].is_direct(source) && feeds[arg].row() >= 2 * BLOCK,
+        Content::Literal(_) => true,
+    };
+    let streams = routine.streams() && routine.sources.iter().all(is_direct);
     let kernel = MapKernel {
         terms: expression.terms.len() - args.len(),
         has_chain: routine.has_chain(),
+        streams,
         routine,
         feeds,
         width: width(request.dtype),
@@ -113,7 +119,7 @@ struct Feed {
 enum Staged {
     Nothing,
     Repeated { offset: usize },
-    Range { phase: usize },
+    Range { phase: usize, len: usize },
 }
 
 impl Feed {
@@ -127,6 +133,20 @@ impl Feed {
         self.layout.shape[self.layout.shape.len() - 1]
     }
 
+    fn stride(&self) -> isize {
+        self.layout.strides[self.layout.strides.len() - 1]
+    }
+
+    /// Whether a stretch of one row can be read without copying it.
+    fn is_direct(&self, source: &Source) -> bool {
+        self.stride() == 1 || self.stride() == 0 && !source.read_by_loop
+    }
+
+    /// The elements from `first` to the end of its row.
+    fn rest_of_row(&self, first: usize) -> usize {
+        self.row() - if first < self.row() { first } else { first % self.row() }
+    }
+
     /// The register for `block`: the input itself if it can be, else a copy in `staging`.
     #[inline]
     fn fetch<'a>(
@@ -138,8 +158,8 @@ impl Feed {
         staged: &mut Staged,
     ) -> Register<'a> {
         let Block { first, len, padded } = block;
-        let in_one_row = self.layout.shape.len() == 1 || first % self.row() + len <= self.row();
-        let stride = self.layout.strides[self.layout.strides.len() - 1];
+        let in_one_row = len <= self.rest_of_row(first);
+        let stride = self.stride();
         let offset = self.layout.locate(first);
         if in_one_row && stride == 1 && (offset + padded) * self.width <= input.len() {
             return Register::Read(&input[offset * self.width..][..padded * self.width]);
@@ -148,9 +168,8 @@ impl Feed {
         let wanted = if is_uniform {
             Staged::Repeated { offset }
         } else {
-            Staged::Range { phase: first % self.period }
+            Staged::Range { phase: first % self.period, len }
         };
-        // No block is longer than the one before it, so what was staged is long enough.
         if std::mem::replace(staged, wanted) != wanted {
             with_width!(self.width, T => {
                 let (input, staging) = (cast_slice::<u8, T>(input), cast_slice_mut::<u8, T>(staging));
@@ -177,6 +196,8 @@ struct MapKernel {
     feeds: Vec<Feed>,
     terms: usize,
     has_chain: bool,
+    /// Whether blocks run to the end of the operands' rows, which are long and need no staging.
+    streams: bool,
     /// The bytes in an element of the result.
     width: usize,
     /// The elements in a block, and in a task.
@@ -203,11 +224,20 @@ impl Kernel for MapKernel {
 }
 
 impl MapKernel {
+    fn next_block(&self, first: usize, end: usize) -> usize {
+        if !self.streams {
+            return self.block.min(end - first);
+        }
+        let direct =
+            self.feeds.iter().map(|feed| feed.rest_of_row(first)).fold(end - first, usize::min);
+        (direct - direct % CHUNK).max(CHUNK).min(end - first)
+    }
+
     fn run_task(
         &self,
         inputs: &[&[u8]],
         mut first: usize,
-        output: &mut [u8],
+        mut output: &mut [u8],
         scratch: &mut [u8],
         area: usize,
     ) {
@@ -219,8 +249,11 @@ impl MapKernel {
             }
         }
         let mut staged: SmallVec<[Staged; 8]> = smallvec::smallvec![Staged::Nothing; sources.len()];
-        for output in output.chunks_mut(self.block * self.width) {
-            let len = output.len() / self.width;
+        let end = first + output.len() / self.width;
+        while first < end {
+            let len = self.next_block(first, end);
+            let output =
+                output.split_off_mut(..len * self.width).expect("a block lies within its task");
             let block = Block {
                 first,
                 len,
@@ -228,7 +261,7 @@ impl MapKernel {
             };
             let (for_sources, rest) = scratch.split_at_mut(sources.len() * area);
             let (for_result, for_temporaries) = rest.split_at_mut(area);
-            let mut registers: SmallVec<[Register; 16]> = SmallVec::new();
+            let mut registers = SmallVec::<[Register; 12]>::new();
             for ((source, staging), staged) in
                 sources.iter().zip(for_sources.chunks_exact_mut(area)).zip(&mut staged)
             {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::call::Call;
 use super::select::{Id, Operation, Work};
 use crate::simd::Isa;
-use crate::simd::chain::{self, Instruction, Opcode, Register};
+use crate::simd::chain::{Chain, Opcode, Register};
 
 /// Registers are numbered: the sources, then the result, then the temporaries.
 pub(super) struct Routine {
@@ -30,7 +30,7 @@ pub(super) enum Content {
 }
 
 enum Stage {
-    Chain(Vec<Instruction>),
+    Chain(Chain),
     Loop { call: Call, operands: SmallVec<[usize; 3]>, result: usize, width: usize },
 }
 
@@ -105,21 +105,14 @@ impl Routine {
         target: Option<usize>,
     ) {
         if !matches!(self.stages.last(), Some(Stage::Chain(_))) {
-            self.stages.push(Stage::Chain(Vec::new()));
+            self.stages.push(Stage::Chain(Chain::default()));
         }
-        let Some(Stage::Chain(code)) = self.stages.last_mut() else { return };
-        let mut add = |opcode, operands: &[usize]| {
-            code.push(Instruction { opcode, operands: operands.into() })
-        };
-        if !continues && !opcode.loads() {
-            add(Opcode::Load, &operands[..1]);
-        }
-        if opcode.stores() {
-            return add(opcode, target.as_slice());
-        }
-        add(opcode, if opcode.loads() { operands } else { &operands[1..] });
-        if let Some(target) = target {
-            add(Opcode::Store, &[target]);
+        let Some(Stage::Chain(chain)) = self.stages.last_mut() else { return };
+        let load = (!continues).then_some(operands[0]);
+        match opcode {
+            _ if opcode.loads() => chain.push(None, opcode, operands, target),
+            _ if opcode.stores() => chain.push(load, opcode, target.as_slice(), None),
+            _ => chain.push(load, opcode, &operands[1..], target),
         }
     }
 
@@ -128,17 +121,27 @@ impl Routine {
         self.stages.iter().any(|stage| matches!(stage, Stage::Chain(_)))
     }
 
+    /// Whether nothing has to be held for a whole block, which may then be of any length.
+    pub(super) fn streams(&self) -> bool {
+        let is_held =
+            |source: &Source| source.read_by_loop && matches!(source.content, Content::Literal(_));
+        self.temporaries.iter().all(|&local| local) && !self.sources.iter().any(is_held)
+    }
+
     pub(super) fn run(&self, registers: &mut [Register], len: usize) {
         for stage in &self.stages {
             match stage {
-                Stage::Chain(code) => chain::run(self.isa, code, registers, len),
+                Stage::Chain(chain) => chain.run(self.isa, registers, len),
                 Stage::Loop { call, operands, result, width } => {
                     let mut target =
                         std::mem::replace(&mut registers[*result], Register::Read(&[]));
                     if let Register::Write(output) = &mut target {
-                        let operands: SmallVec<[&[u8]; 3]> =
-                            operands.iter().map(|&r| registers[r].bytes()).collect();
-                        call(&operands, &mut output[..len * width]);
+                        let operand = |position| {
+                            operands
+                                .get(position)
+                                .map_or(&[][..], |&r: &usize| registers[r].bytes())
+                        };
+                        call(&[operand(0), operand(1), operand(2)], &mut output[..len * width]);
                     }
                     registers[*result] = target;
                 }

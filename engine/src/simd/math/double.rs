@@ -2,8 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use super::polynomial;
-use crate::simd::*;
+use super::*;
 
 /// The terms that make [`exp`] accurate to an `f64`'s last place.
 pub(crate) const EXP_TERMS: usize = 13;
@@ -13,10 +12,10 @@ pub(crate) const LOG_TERMS: usize = 10;
 /// `ln(2)` in two parts. The first is short, so that its product with an exponent is exact.
 const LN_2_PARTS: [f64; 2] = [6.931_471_803_691_238e-1, 1.908_214_929_270_587_7e-10];
 /// Adding this rounds a small number to an integer, which it leaves in the low bits.
-pub(super) const ROUNDER: f64 = (3u64 << 51) as f64;
+pub(crate) const ROUNDER: f64 = (3u64 << 51) as f64;
 
 #[inline(always)]
-pub(crate) fn exp<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s {
+pub(crate) fn exp<S: Lanes, const TERMS: usize>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let inverse_factorials = const {
         let (mut series, mut term) = ([1.0; TERMS], 1);
         while term < TERMS {
@@ -25,9 +24,8 @@ pub(crate) fn exp<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s 
         }
         series
     };
-    let splat = |value| S::f64s::splat(simd, value);
-    let x = splat(-760.0).simd_gt(x).select(splat(-760.0), x);
-    let x = splat(720.0).simd_lt(x).select(splat(720.0), x);
+    let splat = |value| f64x8::splat(simd, value);
+    let x = x.at_least(-760.0).at_most(720.0);
     let rounder = splat(ROUNDER + 2046.0);
     let rounded = x.mul_add(splat(LOG2_E), rounder);
     let n = rounded - rounder;
@@ -35,12 +33,12 @@ pub(crate) fn exp<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s 
     // 2^n in two factors, so that the result can overflow or be subnormal.
     let half = (rounded.to_bits() >> 1) << 52;
     let (first, second) =
-        (S::f64s::from_bits(half), S::f64s::from_bits((rounded.to_bits() << 52) - half));
+        (f64x8::from_bits(half), f64x8::from_bits((rounded.to_bits() << 52) - half));
     (polynomial(simd, r, inverse_factorials) * r).mul_add(first, first) * second
 }
 
 #[inline(always)]
-pub(crate) fn log<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s {
+pub(crate) fn log<S: Lanes, const TERMS: usize>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let inverse_odds = const {
         let (mut series, mut term) = ([0.0; TERMS], 0);
         while term < TERMS {
@@ -49,14 +47,14 @@ pub(crate) fn log<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s 
         }
         series
     };
-    let splat = |value| S::f64s::splat(simd, value);
+    let splat = |value| f64x8::splat(simd, value);
     // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
     let is_small = x.simd_lt(f64::MIN_POSITIVE);
     let bits = is_small.select(x * (1u64 << 54) as f64, x).to_bits();
     let shifted = bits + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
     let bias = is_small.select(splat(ROUNDER + 1023.0 + 54.0), splat(ROUNDER + 1023.0));
-    let n = S::f64s::from_bits((shifted >> 52) | ROUNDER.to_bits()) - bias;
-    let f = S::f64s::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
+    let n = f64x8::from_bits((shifted >> 52) | ROUNDER.to_bits()) - bias;
+    let f = f64x8::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
     // ln(1 + f) = 2 atanh(s), whose first term is 2s = f - sf.
     let s = f / (f + 2.0);
     let rest = polynomial(simd, s * s, inverse_odds).mul_add(s * s, -f);
@@ -68,7 +66,7 @@ pub(crate) fn log<S: Lanes, const TERMS: usize>(simd: S, x: S::f64s) -> S::f64s 
 }
 
 #[inline(always)]
-pub(crate) fn sigmoid<S: Lanes>(simd: S, x: S::f64s) -> S::f64s {
+pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let small = exp::<S, EXP_TERMS>(simd, -x.abs());
-    x.simd_lt(0.0).select(small, S::f64s::splat(simd, 1.0)) / (small + 1.0)
+    x.simd_lt(0.0).select(small, f64x8::splat(simd, 1.0)) / (small + 1.0)
 }

@@ -2,8 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use super::{double, polynomial};
-use crate::simd::*;
+use super::*;
 
 /// `LN_2` in two parts. The first is short, so that its product with an exponent is exact.
 const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -12,7 +11,7 @@ const ROUNDER: f32 = (3 << 22) as f32;
 
 /// `(e^r - 1)` for `|r| <= ln(2) / 2`.
 #[inline(always)]
-fn expm1_near_zero<S: Lanes>(simd: S, r: S::f32s) -> S::f32s {
+fn expm1_near_zero<S: Lanes>(simd: S, r: f32x16<S>) -> f32x16<S> {
     let coefficients =
         [4.999_999_7e-1, 1.666_654_6e-1, 4.166_743_5e-2, 8.366_272e-3, 1.387_069_6e-3];
     polynomial(simd, r, coefficients).mul_add(r * r, r)
@@ -20,105 +19,100 @@ fn expm1_near_zero<S: Lanes>(simd: S, r: S::f32s) -> S::f32s {
 
 /// Splits `e^x` into `2^n * (1 + q)`. Returns `n + offset + 127` in the low bits, and `q`.
 #[inline(always)]
-fn split_exp<S: Lanes>(simd: S, x: S::f32s, offset: i32) -> (S::u32s, S::f32s) {
-    let rounder = simd.splat(ROUNDER + (127 + offset) as f32);
-    let rounded = x.mul_add(simd.splat(LOG2_E), rounder);
+fn split_exp<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> (u32x16<S>, f32x16<S>) {
+    let rounder = splat(simd, ROUNDER + (127 + offset) as f32);
+    let rounded = x.mul_add(splat(simd, LOG2_E), rounder);
     let n = rounded - rounder;
-    let r = n.mul_add(simd.splat(-LN_2_PARTS[1]), n.mul_add(simd.splat(-LN_2_PARTS[0]), x));
+    let r = n.mul_add(splat(simd, -LN_2_PARTS[1]), n.mul_add(splat(simd, -LN_2_PARTS[0]), x));
     (rounded.to_bits(), expm1_near_zero(simd, r))
 }
 
 /// `2^n * (1 + q)` from `n + 254` in the low bits: two factors, so that the result can overflow
 /// or be subnormal.
 #[inline(always)]
-fn scale_by_halves<S: Lanes>(exponents: S::u32s, q: S::f32s) -> S::f32s {
+fn scale_by_halves<S: Lanes>(exponents: u32x16<S>, q: f32x16<S>) -> f32x16<S> {
     let half = (exponents >> 1) << 23;
-    let (first, second) = (S::f32s::from_bits(half), S::f32s::from_bits((exponents << 23) - half));
+    let (first, second) = (f32x16::from_bits(half), f32x16::from_bits((exponents << 23) - half));
     q.mul_add(first, first) * second
-}
-
-#[inline(always)]
-fn clamp<S: Lanes>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
-    at_most::<S>(at_least::<S>(x, simd.splat(low)), simd.splat(high))
 }
 
 /// `e^x * 2^offset`, for a small offset.
 #[inline(always)]
-fn exp_scaled<S: Lanes>(simd: S, x: S::f32s, offset: i32) -> S::f32s {
-    let (exponents, q) = split_exp(simd, clamp(simd, x, -110.0, 100.0), 127 + offset);
-    scale_by_halves::<S>(exponents, q)
+fn exp_scaled<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> f32x16<S> {
+    let (exponents, q) = split_exp(simd, x.at_least(-110.0).at_most(100.0), 127 + offset);
+    scale_by_halves(exponents, q)
 }
 
 #[inline(always)]
-pub(crate) fn exp<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn exp<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     exp_scaled(simd, x, 0)
 }
 
 /// What [`exp_lifted`] multiplies by.
 pub(crate) const LIFT: f32 = (1u128 << 64) as f32;
 
-/// `e^x * LIFT` for `x <= 0`. That is never subnormal, and so cheaper than [`exp`].
+/// `e^x * LIFT` for `x <= 40`. That is never subnormal, and so cheaper than [`exp`].
 #[inline(always)]
-pub(crate) fn exp_lifted<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn exp_lifted<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     // At this floor the exponent field, and with it the result, is zero.
-    let (exponent, q) = split_exp(simd, at_least::<S>(x, simd.splat(-191.0 * LN_2)), 64);
-    let scale = S::f32s::from_bits(exponent << 23);
+    let (exponent, q) = split_exp(simd, x.at_least(-191.0 * LN_2), 64);
+    let scale = f32x16::from_bits(exponent << 23);
     q.mul_add(scale, scale)
 }
 
 #[inline(always)]
-pub(crate) fn exp2<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    let (x, rounder) = (clamp(simd, x, -160.0, 140.0), simd.splat(ROUNDER + 254.0));
+pub(crate) fn exp2<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let (x, rounder) = (x.at_least(-160.0).at_most(140.0), splat(simd, ROUNDER + 254.0));
     let rounded = x + rounder;
-    scale_by_halves::<S>(rounded.to_bits(), expm1_near_zero(simd, (x - (rounded - rounder)) * LN_2))
+    scale_by_halves(rounded.to_bits(), expm1_near_zero(simd, (x - (rounded - rounder)) * LN_2))
 }
 
 /// `e^x - 1` for `|x| < 80`.
 #[inline(always)]
-fn expm1_bounded<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+fn expm1_bounded<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let (exponent, q) = split_exp(simd, x, 0);
-    let scale = S::f32s::from_bits(exponent << 23);
+    let scale = f32x16::from_bits(exponent << 23);
     q.mul_add(scale, scale - 1.0)
 }
 
 #[inline(always)]
-pub(crate) fn expm1<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    let bounded = clamp(simd, x, -20.0, 60.0);
+pub(crate) fn expm1<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let bounded = x.at_least(-20.0).at_most(60.0);
     let result = expm1_bounded(simd, bounded).copysign(x);
     let large = x.simd_gt(60.0);
     if large.any_true() { large.select(exp(simd, x), result) } else { result }
 }
 
 #[inline(always)]
-pub(crate) fn sigmoid<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    let (small, one) = (exp_lifted(simd, -x.abs()), simd.splat(LIFT));
+pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let (small, one) = (exp_lifted(simd, -x.abs()), splat(simd, LIFT));
     x.simd_lt(0.0).select(small, one) / (small + one)
 }
 
 #[inline(always)]
-pub(crate) fn tanh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    let magnitude = at_most::<S>(x.abs(), simd.splat(10.0));
+pub(crate) fn tanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let magnitude = x.abs().at_most(10.0);
     let e = expm1_bounded(simd, magnitude + magnitude);
     (e / (e + 2.0)).copysign(x)
 }
 
 #[inline(always)]
-pub(crate) fn sinh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn sinh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let magnitude = x.abs();
-    let e = expm1_bounded(simd, at_most::<S>(magnitude, simd.splat(20.0)));
+    let e = expm1_bounded(simd, magnitude.at_most(20.0));
     let moderate = (e + e / (e + 1.0)) * 0.5;
     magnitude.simd_gt(20.0).select(exp_scaled(simd, magnitude, -1), moderate).copysign(x)
 }
 
 #[inline(always)]
-pub(crate) fn cosh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn cosh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let half = exp_scaled(simd, x.abs(), -1);
-    half + simd.splat(0.25) / half
+    half + splat(simd, 0.25) / half
 }
 
 /// `1 - e^(ln erfc)`, which keeps its relative accuracy near zero.
 #[inline(always)]
-pub(crate) fn erf<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn erf<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     const LN_ERFC_OVER_X: [f32; 8] = [
         -std::f32::consts::FRAC_2_SQRT_PI,
         -6.366_151_6e-1,
@@ -129,27 +123,27 @@ pub(crate) fn erf<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
         3.435_195_8e-4,
         -3.482_074e-5,
     ];
-    let magnitude = at_most::<S>(x.abs(), simd.splat(4.2));
+    let magnitude = x.abs().at_most(4.2);
     expm1_bounded(simd, magnitude * polynomial(simd, magnitude, LN_ERFC_OVER_X)).copysign(x)
 }
 
 #[inline(always)]
-pub(crate) fn log<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let is_ordinary = x.simd_ge(f32::MIN_POSITIVE) & x.simd_lt(f32::INFINITY);
     if is_ordinary.all_true() {
-        return log_normal(simd, x, simd.splat(0.0));
+        return log_normal(simd, x, splat(simd, 0.0));
     }
     let is_small = x.simd_lt(f32::MIN_POSITIVE);
     let lifted = is_small.select(x * LIFT, x);
-    let finite = log_normal(simd, lifted, is_small.select(simd.splat(-64.0), simd.splat(0.0)));
+    let finite = log_normal(simd, lifted, is_small.select(splat(simd, -64.0), splat(simd, 0.0)));
     let result = x.simd_lt(f32::INFINITY).select(finite, x);
-    let result = x.simd_eq(0.0).select(simd.splat(f32::NEG_INFINITY), result);
-    x.simd_lt(0.0).select(simd.splat(f32::NAN), result)
+    let result = x.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), result);
+    x.simd_lt(0.0).select(splat(simd, f32::NAN), result)
 }
 
 /// `ln(x * 2^offset)` for a positive normal `x`.
 #[inline(always)]
-fn log_normal<S: Lanes>(simd: S, x: S::f32s, offset: S::f32s) -> S::f32s {
+fn log_normal<S: Lanes>(simd: S, x: f32x16<S>, offset: f32x16<S>) -> f32x16<S> {
     const COEFFICIENTS: [f32; 8] = [
         -4.999_999e-1,
         3.333_394_8e-1,
@@ -162,18 +156,18 @@ fn log_normal<S: Lanes>(simd: S, x: S::f32s, offset: S::f32s) -> S::f32s {
     ];
     // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
     let shifted = x.to_bits() - FRAC_1_SQRT_2.to_bits();
-    let n = (shifted.bitcast::<S::i32s>() >> 23).to_float::<S::f32s>() + offset;
-    let f = S::f32s::from_bits((shifted & 0x007f_ffff) + FRAC_1_SQRT_2.to_bits()) - 1.0;
+    let n = (shifted.bitcast::<i32x16<S>>() >> 23).to_float::<f32x16<S>>() + offset;
+    let f = f32x16::from_bits((shifted & 0x007f_ffff) + FRAC_1_SQRT_2.to_bits()) - 1.0;
     let small_terms = polynomial(simd, f, COEFFICIENTS).mul_add(f * f, n * LN_2_PARTS[1]);
-    n.mul_add(simd.splat(LN_2_PARTS[0]), small_terms + f)
+    n.mul_add(splat(simd, LN_2_PARTS[0]), small_terms + f)
 }
 
 #[inline(always)]
-pub(crate) fn log1p<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log1p<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let sum = x + 1.0;
     // What rounding the sum lost, times the logarithm's slope. NaN at -1 and at infinity.
     let correction = (x - (sum - 1.0)) / sum;
-    (log(simd, sum) + correction.is_nan().select(simd.splat(0.0), correction)).copysign(x)
+    (log(simd, sum) + correction.is_nan().select(splat(simd, 0.0), correction)).copysign(x)
 }
 
 /// From here on `x + sqrt(x^2 +- 1)` rounds to `2x`, well before the square overflows.
@@ -181,58 +175,58 @@ const HUGE: f32 = (1 << 30) as f32;
 
 /// `log1p(excess)`, or `ln(2x)` where `x` is huge.
 #[inline(always)]
-fn log_of_area<S: Lanes>(simd: S, x: S::f32s, excess: S::f32s) -> S::f32s {
+fn log_of_area<S: Lanes>(simd: S, x: f32x16<S>, excess: f32x16<S>) -> f32x16<S> {
     let is_huge = x.simd_gt(HUGE);
-    log1p(simd, is_huge.select(x, excess)) + is_huge.select(simd.splat(LN_2), simd.splat(0.0))
+    log1p(simd, is_huge.select(x, excess)) + is_huge.select(splat(simd, LN_2), splat(simd, 0.0))
 }
 
 #[inline(always)]
-pub(crate) fn asinh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn asinh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let (magnitude, square) = (x.abs(), x * x);
     log_of_area(simd, magnitude, magnitude + square / ((square + 1.0).sqrt() + 1.0)).copysign(x)
 }
 
 #[inline(always)]
-pub(crate) fn acosh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn acosh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let above = x - 1.0;
     let result = log_of_area(simd, x, above + above.sqrt() * (x + 1.0).sqrt());
-    x.simd_lt(1.0).select(simd.splat(f32::NAN), result)
+    x.simd_lt(1.0).select(splat(simd, f32::NAN), result)
 }
 
 #[inline(always)]
-pub(crate) fn atanh<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn atanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let magnitude = x.abs();
-    (log1p(simd, (magnitude + magnitude) / (simd.splat(1.0) - magnitude)) * 0.5).copysign(x)
+    (log1p(simd, (magnitude + magnitude) / (splat(simd, 1.0) - magnitude)) * 0.5).copysign(x)
 }
 
 /// `e^(y ln x)` for `x >= 0`, in `f64` because the exponential magnifies the logarithm's error.
 #[inline(always)]
-fn power_of_magnitude<S: Lanes>(simd: S, x: S::f32s, y: (S::f64s, S::f64s)) -> S::f32s {
+fn power_of_magnitude<S: Lanes>(simd: S, x: f32x16<S>, y: (f64x8<S>, f64x8<S>)) -> f32x16<S> {
     let (low, high) = x.widen();
     let low = double::exp::<S, 9>(simd, y.0 * double::log::<S, 6>(simd, low));
     low.narrow(double::exp::<S, 9>(simd, y.1 * double::log::<S, 6>(simd, high)))
 }
 
 #[inline(always)]
-pub(crate) fn pow<S: Lanes>(simd: S, x: S::f32s, y: S::f32s) -> S::f32s {
+pub(crate) fn pow<S: Lanes>(simd: S, x: f32x16<S>, y: f32x16<S>) -> f32x16<S> {
     let is_one = y.simd_eq(0.0) | x.abs().simd_eq(1.0);
-    let magnitude = is_one.select(simd.splat(1.0), power_of_magnitude(simd, x.abs(), y.widen()));
+    let magnitude = is_one.select(splat(simd, 1.0), power_of_magnitude(simd, x.abs(), y.widen()));
     let is_whole = y.trunc().simd_eq(y);
     let is_odd = is_whole & !(y * 0.5).trunc().simd_eq(y * 0.5);
     let has_no_root = x.simd_lt(0.0) & x.simd_gt(f32::NEG_INFINITY) & !is_whole;
-    has_no_root.select(simd.splat(f32::NAN), is_odd.select(magnitude.copysign(x), magnitude))
+    has_no_root.select(splat(simd, f32::NAN), is_odd.select(magnitude.copysign(x), magnitude))
 }
 
 #[inline(always)]
-pub(crate) fn cbrt<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    let third = S::f64s::splat(simd, 1.0 / 3.0);
+pub(crate) fn cbrt<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let third = f64x8::splat(simd, 1.0 / 3.0);
     power_of_magnitude(simd, x.abs(), (third, third)).copysign(x)
 }
 
 /// `x * Phi(x)`. Far below zero its error is small beside `x`, as that of `1 + erf` is, but not
 /// beside the result.
 #[inline(always)]
-pub(crate) fn gelu<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn gelu<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     const LOG2_TAIL: [f32; 9] = [
         -1.0,
         -1.151_107_4,
@@ -246,11 +240,19 @@ pub(crate) fn gelu<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
     ];
     const EXP2: [f32; 6] =
         [1.0, 6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
-    let (magnitude, rounder) = (x.abs(), simd.splat(ROUNDER + 127.0));
+    let (magnitude, rounder) = (x.abs(), splat(simd, ROUNDER + 127.0));
     let exponent = polynomial(simd, magnitude, LOG2_TAIL);
     let rounded = exponent + rounder;
     let tail = polynomial(simd, exponent - (rounded - rounder), EXP2)
-        * S::f32s::from_bits(rounded.to_bits() << 23);
-    let shortfall = magnitude.simd_lt(6.0).select(magnitude * tail, simd.splat(0.0));
-    (at_least::<S>(x, simd.splat(0.0)) - shortfall).copysign(x)
+        * f32x16::from_bits(rounded.to_bits() << 23);
+    let shortfall = magnitude.simd_lt(6.0).select(magnitude * tail, splat(simd, 0.0));
+    (x.at_least(0.0) - shortfall).copysign(x)
+}
+
+/// `x * tanh(ln(1 + e^x))`, whose second factor is `n / (n + 2)` for `n = e^x * (e^x + 2)`.
+#[inline(always)]
+pub(crate) fn mish<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    let e = exp_lifted(simd, x.at_most(20.0)) * (1.0 / LIFT);
+    let n = e * (e + 2.0);
+    x * (n / (n + 2.0))
 }

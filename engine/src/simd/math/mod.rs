@@ -3,6 +3,9 @@
 //! Each `f32` function is within 4 units in the last place, with or without FMA, and treats
 //! zeros, subnormals, infinities and NaN as C does. Coefficients are minimax fits for the relative
 //! error of the function that uses them.
+//!
+//! Vectors have 16 lanes on every CPU. Where that is several registers, their long chains of
+//! dependent instructions interleave and hide each other's latency.
 
 mod circular;
 pub(crate) mod double;
@@ -10,9 +13,16 @@ mod exponential;
 #[cfg(test)]
 mod tests;
 
+use fearless_simd::{f32x16, f64x8, i32x16, u32x16, u64x8};
+
 pub(crate) use self::circular::*;
 pub(crate) use self::exponential::*;
 use super::*;
+
+#[inline(always)]
+fn splat<S: Lanes>(simd: S, value: f32) -> f32x16<S> {
+    f32x16::splat(simd, value)
+}
 
 /// `coefficients[0] + x * (coefficients[1] + x * ...)`.
 #[inline(always)]
@@ -30,30 +40,30 @@ fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
 
 /// `x`, negated where the sign bit of `sign` is set.
 #[inline(always)]
-fn times_sign<S: Lanes>(x: S::f32s, sign: S::u32s) -> S::f32s {
-    S::f32s::from_bits(x.to_bits() ^ (sign & 0x8000_0000))
+fn times_sign<S: Lanes>(x: f32x16<S>, sign: u32x16<S>) -> f32x16<S> {
+    f32x16::from_bits(x.to_bits() ^ (sign & 0x8000_0000))
 }
 
 #[inline(always)]
-pub(crate) fn sign<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
-    x.abs().simd_gt(0.0).select(simd.splat(1.0).copysign(x), x.abs())
+pub(crate) fn sign<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    x.abs().simd_gt(0.0).select(splat(simd, 1.0).copysign(x), x.abs())
 }
 
 #[inline(always)]
-pub(crate) fn round_away<S: Lanes>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn round_away<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     // Adding a whole half would carry the number just below it up too.
-    (x + simd.splat(0.5f32.next_down()).copysign(x)).trunc()
+    (x + splat(simd, 0.5f32.next_down()).copysign(x)).trunc()
 }
 
 /// C's `fmod`.
 #[inline(always)]
-pub(crate) fn remainder<S: Lanes>(simd: S, x: S::f32s, y: S::f32s) -> S::f32s {
+pub(crate) fn remainder<S: Lanes>(simd: S, x: f32x16<S>, y: f32x16<S>) -> f32x16<S> {
     // In `f64` a quotient this small truncates correctly, and its product with `y` is exact.
     let is_moderate = (x.abs() * (1.0 / (1 << 24) as f32)).simd_lt(y.abs()) & y.is_finite();
     if !is_moderate.all_true() {
-        return S::f32s::from_fn(simd, |lane| libm::fmodf(x[lane], y[lane]));
+        return f32x16::from_fn(simd, |lane| libm::fmodf(x[lane], y[lane]));
     }
     let ((x0, x1), (y0, y1)) = (x.widen(), y.widen());
-    let rest: S::f32s = (x0 - (x0 / y0).trunc() * y0).narrow(x1 - (x1 / y1).trunc() * y1);
+    let rest: f32x16<S> = (x0 - (x0 / y0).trunc() * y0).narrow(x1 - (x1 / y1).trunc() * y1);
     rest.copysign(x)
 }

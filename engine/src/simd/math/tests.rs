@@ -33,7 +33,7 @@ macro_rules! within_four_ulps {
         fn $name() {
             for (isa, x) in itertools::iproduct!(Isa::available(), samples().collect::<Vec<_>>()) {
                 let $x = f64::from(x);
-                assert_accurate(isa, x, dispatch!(isa, simd => super::$name(simd, simd.splat(x))[0]), $exact);
+                assert_accurate(isa, x, dispatch!(isa, simd => super::$name(simd, splat(simd, x))[0]), $exact);
             }
         }
     )*};
@@ -72,11 +72,12 @@ fn functions_of_two_arguments() {
     let values: Vec<f32> =
         values.into_iter().map(|x| if x.is_nan() { f32::NAN } else { x }).collect();
     for (isa, &a, &b) in itertools::iproduct!(Isa::available(), &values, &values) {
-        let power = dispatch!(isa, simd => super::pow(simd, simd.splat(a), simd.splat(b))[0]);
+        let power = dispatch!(isa, simd => super::pow(simd, splat(simd, a), splat(simd, b))[0]);
         assert_accurate(isa, ("pow", a, b), power, libm::pow(a.into(), b.into()));
-        let rest = dispatch!(isa, simd => super::remainder(simd, simd.splat(a), simd.splat(b))[0]);
+        let rest =
+            dispatch!(isa, simd => super::remainder(simd, splat(simd, a), splat(simd, b))[0]);
         assert_eq!(ulps(rest, libm::fmod(a.into(), b.into())), 0.0, "{isa}: {a} % {b}");
-        let angle = dispatch!(isa, simd => super::atan2(simd, simd.splat(a), simd.splat(b))[0]);
+        let angle = dispatch!(isa, simd => super::atan2(simd, splat(simd, a), splat(simd, b))[0]);
         assert_accurate(isa, ("atan2", a, b), angle, libm::atan2(a.into(), b.into()));
     }
 }
@@ -88,7 +89,7 @@ fn gelu_is_as_accurate_as_its_formula() {
         samples().filter(|x| x.is_normal()).collect::<Vec<_>>()
     ) {
         let (actual, x) =
-            (f64::from(dispatch!(isa, simd => super::gelu(simd, simd.splat(x))[0])), f64::from(x));
+            (f64::from(dispatch!(isa, simd => super::gelu(simd, splat(simd, x))[0])), f64::from(x));
         let exact = 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2);
         assert!(
             (actual - exact).abs() <= x.abs() * 2.0 * f64::from(f32::EPSILON),
