@@ -7,6 +7,9 @@ use super::formula::min;
 use super::{Builder, Built, resized};
 use crate::program::{Dims, Value};
 
+/// Padding an axis can treble the tiles. Past this many they are joined before the next.
+const MOST_TILES: usize = 9;
+
 /// What lies beyond a tensor's edges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -43,23 +46,49 @@ impl Builder<'_> {
             };
             return self.broadcast(fill, &shape);
         }
+        // Each tile spans the axes that are yet to be padded, so it can be padded by itself.
+        let origin = Dims::from_elem(0, shape.len());
+        let (mut tiles, mut grown) = (vec![(x, origin.clone())], self.dims(x));
         for (axis, pads) in pads.iter().enumerate().rev() {
-            x = self.pad_axis(x, axis, pads.map(|pad| pad.max(0) as usize), border)?;
+            let (pads @ [before, after], size) = (pads.map(|pad| pad.max(0) as usize), grown[axis]);
+            if before + after == 0 {
+                continue;
+            }
+            if tiles.len() > MOST_TILES {
+                tiles = vec![(self.mosaic(tiles, &grown)?, origin.clone())];
+            }
+            let sources = match border {
+                Border::Constant(fill) => vec![(self.broadcast(fill, &grown)?, origin.clone())],
+                _ => tiles.clone(),
+            };
+            tiles.iter_mut().for_each(|(_, corner)| corner[axis] = before);
+            for (source, corner) in sources {
+                let [front, back] = self.margins(source, axis, pads, border)?;
+                tiles.extend([(back, resized(&corner, axis, before + size)), (front, corner)]);
+            }
+            grown[axis] = shape[axis];
         }
-        Ok(x)
+        self.mosaic(tiles, &shape)
     }
 
-    /// Pads only `axis`, with copies of the scalar `fill`.
+    /// Pads only `axis`, with copies of `fill`.
     pub(crate) fn pad_with(&mut self, x: Value, axis: usize, pads: [usize; 2], fill: f64) -> Built {
         let fill = self.scalar(self.dtype(x), fill)?;
-        self.pad_axis(x, axis, pads, Border::Constant(fill))
+        let [front, back] = self.margins(x, axis, pads, Border::Constant(fill))?;
+        self.concat(&[front, x, back], axis)
     }
 
-    fn pad_axis(&mut self, x: Value, axis: usize, pads: [usize; 2], border: Border) -> Built {
+    /// What lies before and after `x` along `axis`.
+    fn margins(
+        &mut self,
+        x: Value,
+        axis: usize,
+        pads: [usize; 2],
+        border: Border,
+    ) -> Built<[Value; 2]> {
         let ([before, after], shape) = (pads, self.dims(x));
         let (size, widest) = (shape[axis], before.max(after));
-        let [front, back] = match border {
-            _ if widest == 0 => return Ok(x),
+        Ok(match border {
             Border::Constant(fill) => [
                 self.broadcast(fill, &resized(&shape, axis, before))?,
                 self.broadcast(fill, &resized(&shape, axis, after))?,
@@ -74,9 +103,12 @@ impl Builder<'_> {
             Border::Wrap if widest <= size => {
                 [self.slice(x, axis, size - before..size)?, self.slice(x, axis, 0..after)?]
             }
-            _ => return self.pad_periodically(x, axis, pads, border),
-        };
-        self.concat(&[front, x, back], axis)
+            _ => {
+                let all = self.pad_periodically(x, axis, pads, border)?;
+                let end = before + size;
+                [self.slice(all, axis, 0..before)?, self.slice(all, axis, end..end + after)?]
+            }
+        })
     }
 
     /// For a border that repeats `x` more than once.

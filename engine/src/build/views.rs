@@ -180,7 +180,7 @@ impl Builder<'_> {
 
     pub(crate) fn concat(&mut self, parts: &[Value], axis: usize) -> Built {
         let (dtype, first) = (self.dtype(parts[0]), self.shape(parts[0]));
-        let mut size = 0usize;
+        let (mut tiles, mut corner) = (Vec::new(), Dims::from_elem(0, first.len()));
         for &part in parts {
             let shape = self.shape(part);
             require!(
@@ -188,14 +188,20 @@ impl Builder<'_> {
                 "cannot join {first:?} and {shape:?} along axis {axis}"
             );
             require!(self.dtype(part) == dtype, "cannot join {dtype} and {}", self.dtype(part));
-            size = size.saturating_add(shape[axis]);
+            tiles.push((part, corner.clone()));
+            corner[axis] = corner[axis].saturating_add(shape[axis]);
         }
-        let filled: Vec<Value> =
-            parts.iter().copied().filter(|&part| self.shape(part)[axis] > 0).collect();
-        match filled[..] {
-            [] => Ok(parts[0]),
+        self.mosaic(tiles, &resized(first, axis, corner[axis]))
+    }
+
+    /// Puts each tile at its corner. The caller sees to it that they cover `shape` once.
+    pub(super) fn mosaic(&mut self, tiles: Vec<(Value, Dims)>, shape: &[usize]) -> Built {
+        let dtype = self.dtype(tiles[0].0);
+        let (parts, corners): (Vec<Value>, _) =
+            tiles.into_iter().filter(|&(part, _)| self.count(part) > 0).unzip();
+        match parts[..] {
             [only] => Ok(only),
-            _ => self.push(Primitive::Concat(axis), &filled, dtype, &resized(first, axis, size)),
+            _ => self.push(Primitive::Mosaic(corners), &parts, dtype, shape),
         }
     }
 

@@ -55,10 +55,10 @@ pub(crate) fn copy(schedule: &mut Schedule, value: &Placed, order: &[usize]) -> 
     assemble(schedule, &[(value, layout.clone())], value.dtype, layout, order)
 }
 
-pub(crate) fn concat(
+pub(crate) fn mosaic<'a>(
     schedule: &mut Schedule,
-    axis: usize,
-    parts: &[&Placed],
+    corners: &[Dims],
+    parts: &[&'a Placed],
     request: Request,
 ) -> Placed {
     let largest =
@@ -66,15 +66,12 @@ pub(crate) fn concat(
     let order =
         request.order.cloned().or(largest.map(|part| part.layout.order())).unwrap_or_default();
     let layout = Layout::dense(request.shape, &order);
-    let mut offset = 0;
-    let place = |&part: &&'_ Placed| {
-        let place = Layout { shape: part.shape().into(), strides: layout.strides.clone(), offset };
-        offset += part.shape()[axis] * layout.strides[axis] as usize;
-        place
+    let place = |(&part, corner): (&&'a Placed, &Dims)| {
+        let offset = corner.iter().zip(&layout.strides).map(|(at, &stride)| at * stride as usize);
+        let strides = layout.strides.clone();
+        (part, Layout { shape: part.shape().into(), strides, offset: offset.sum() })
     };
-    let places: Vec<Layout> = parts.iter().map(place).collect();
-    let parts: Vec<_> =
-        parts.iter().copied().zip(places).filter(|part| part.1.count() > 0).collect();
+    let parts: Vec<_> = parts.iter().zip(corners).map(place).collect();
     assemble(schedule, &parts, request.dtype, layout, &order)
 }
 

@@ -6,6 +6,7 @@ use tensorproof_ir::{DType, invalid};
 use super::call::Call;
 use super::movement::unchanged;
 use crate::Overflow;
+use crate::build::formula::{less, select};
 use crate::build::{Builder, Built};
 use crate::program::{ExponentRounding, Rounding};
 
@@ -17,7 +18,25 @@ pub(super) fn cast(b: &mut Builder, call: &Call) -> Built {
         None => target(call)?,
     };
     let rounding = rounding(call, dtype)?;
-    if dtype == b.dtype(x) { unchanged(b, x) } else { b.cast_with(x, dtype, rounding) }
+    if dtype == b.dtype(x) {
+        return unchanged(b, x);
+    }
+    // The specification leaves a float that is out of range open. ONNX's own tests expect zero.
+    if let Some([lowest, highest]) = packed_range(dtype).filter(|_| b.dtype(x).is_float()) {
+        let x = b.widen(x)?;
+        let fitted = b.compute(select(less(lowest - 1.0, x) & less(x, highest + 1.0), x, 0.0))?;
+        return b.cast(fitted, dtype);
+    }
+    b.cast_with(x, dtype, rounding)
+}
+
+/// The least and greatest values of an integer type narrower than a byte.
+pub(super) fn packed_range(dtype: DType) -> Option<[f64; 2]> {
+    (dtype.is_integer() && dtype.is_packed()).then(|| {
+        let levels = f64::from(1 << dtype.bits());
+        let lowest = if dtype.is_signed_integer() { -levels / 2.0 } else { 0.0 };
+        [lowest, lowest + levels - 1.0]
+    })
 }
 
 pub(super) fn bit_cast(b: &mut Builder, call: &Call) -> Built {

@@ -1,7 +1,8 @@
 //! Convolutions.
 
 use strum::EnumString;
-use tensorproof_ir::require;
+use tensorproof_ir::limits::MAX_ELEMENTS;
+use tensorproof_ir::{Error, require};
 
 use super::activation::{Coefficients, swish};
 use super::call::{Call, bounded};
@@ -49,6 +50,7 @@ pub(super) fn transposed(b: &mut Builder, call: &Call) -> Built {
             "'output_padding' {extra} must be below the stride or the dilation"
         );
         let full = axis.reach(axis.input) + extra as i128;
+        Error::check_limit("an axis spread out by its stride", full.unsigned_abs(), MAX_ELEMENTS)?;
         let same = auto_pad.is_same().then_some(axis.input as i128 * axis.stride as i128);
         let (before, size) = match wanted.as_ref().map(|field| field[index] as i128).or(same) {
             Some(size) => (auto_pad.split(full - size)[0], size),

@@ -1,6 +1,6 @@
 //! Pooling, and undoing it.
 
-use tensorproof_ir::require;
+use tensorproof_ir::{DType, require};
 
 use super::arithmetic::power;
 use super::call::{Call, shape_of};
@@ -28,8 +28,11 @@ fn taps(b: &mut Builder, axis: &Axis, steps: usize, counts_pads: bool) -> Built 
     let [before, after] = axis.pads;
     let end = before + axis.input;
     let (low, high) = if counts_pads { (0, end + after) } else { (before, end) };
-    if low == 0 && axis.reach(steps) <= high as i128 {
-        return b.full(tensorproof_ir::DType::I64, &[1], axis.kernel as f64);
+    // Under `ceil_mode` a window can overhang the padding. PyTorch leaves that part out; for the
+    // dilated windows that it lacks, ONNX's own tests count it.
+    let counts_overhang = counts_pads && axis.dilation > 1;
+    if counts_overhang || low == 0 && axis.reach(steps) <= high as i128 {
+        return b.full(DType::I64, &[1], axis.kernel as f64);
     }
     let starts = b.iota(steps)?;
     let taps_below = |bound: usize| {

@@ -26,15 +26,16 @@ pub(super) fn gemm(b: &mut Builder, call: &Call) -> Built {
     }
     let product = b.matmul(left, right)?;
     let (alpha, beta) = (call.real("alpha", 1.0), call.real("beta", 1.0));
-    // Integers stay exact unless a factor is one that their type may not hold.
-    let is_small_count = |factor: f64| f64::from(factor as u16) == factor;
+    // Integers stay exact if both factors are whole.
+    let is_whole = |factor: f64| f64::from(factor as i32) == factor;
     let dtype = match b.dtype(product) {
-        dtype if dtype.is_float() || is_small_count(alpha) && is_small_count(beta) => dtype,
+        dtype if dtype.is_float() || is_whole(alpha) && is_whole(beta) => dtype,
         _ => DType::F64,
     };
     let scaled = |b: &mut Builder, x: Value, factor: f64| match factor {
         1.0 => b.cast(x, dtype),
-        _ => b.compute(cast(x, dtype) * factor),
+        _ if dtype.is_float() => b.compute(cast(x, dtype) * factor),
+        _ => b.compute(x * factor as i64),
     };
     let mut y = scaled(b, product, alpha)?;
     if let Some(addend) = call.optional(2) {

@@ -3,7 +3,7 @@
 use tensorproof_ir::{DType, invalid, require};
 
 use super::call::{Call, scalar_of};
-use super::cast::rounding;
+use super::cast::{packed_range, rounding};
 use super::convolution::{add_bias, correlate};
 use crate::build::formula::{cast, clamp, equal, max, min, round_even, select};
 use crate::build::{Builder, Built, Formula, resized};
@@ -44,10 +44,8 @@ fn store(
         y = b.compute(y + cast(zero, b.dtype(y)))?;
     }
     // A cast saturates only to whole bytes.
-    if dtype.is_integer() && dtype.is_packed() {
-        let levels = f64::from(1 << dtype.bits());
-        let lowest = if dtype.is_signed_integer() { -levels / 2.0 } else { 0.0 };
-        y = b.compute(clamp(y, lowest, lowest + levels - 1.0))?;
+    if let Some([lowest, highest]) = packed_range(dtype) {
+        y = b.compute(clamp(y, lowest, highest))?;
     }
     b.cast_with(y, dtype, rounding(call, dtype)?)
 }

@@ -74,7 +74,7 @@ fn one(
             None => whole(copy::row_major(schedule, args[0]).slot),
         },
         Primitive::Copy => copy::copy(schedule, args[0], &args[0].layout.order()),
-        Primitive::Concat(axis) => copy::concat(schedule, *axis, args, request),
+        Primitive::Mosaic(corners) => copy::mosaic(schedule, corners, args, request),
         Primitive::MatMul { epilogue } => dense::matmul(schedule, epilogue, args, request)?,
         Primitive::Conv { convolution, epilogue } => {
             dense::conv(schedule, convolution, epilogue, args, request)?
@@ -129,7 +129,7 @@ fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
             let rank = program[arg].shape.len();
             let passed_on = match primitive {
                 Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
-                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Concat(_) => wish.clone(),
+                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
                 Primitive::View(view) => wish.as_ref().and_then(|order| {
                     let source =
                         |axis| view.moves.iter().find(|step| step.0 == axis).map(|step| step.1);

@@ -20,8 +20,9 @@ pub(crate) enum Primitive {
     View(View),
     /// The argument, in memory of its own.
     Copy,
-    /// The arguments one after another along an axis.
-    Concat(usize),
+    /// The arguments side by side, each with its first element at one of these corners. Together
+    /// they cover the result once.
+    Mosaic(Vec<Dims>),
     /// Spreads the bytes of a packed tensor to one element each.
     Unpack,
     /// Packs a narrow type's elements into bytes.

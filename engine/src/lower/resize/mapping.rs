@@ -51,7 +51,9 @@ impl Mapping {
 
     pub(super) fn scale_by(&mut self, scale: f64) {
         self.scale = [scale, 1.0];
-        self.output = (self.input as f64 * scale) as usize;
+        // Rounding to `f32` makes 10 times 0.7 be 7, as whoever wrote 0.7 meant.
+        let size = self.input as f64 * scale;
+        self.output = if size < f64::from(1 << 24) { size as f32 as usize } else { size as usize };
     }
 
     /// Scales by a ratio of sizes, rounding the result's size to the nearest.
@@ -67,7 +69,7 @@ impl Mapping {
     }
 
     pub(super) fn is_identity(&self) -> bool {
-        self.scale() == 1.0 && !self.crops() && self.transform != Transform::TfHalfPixelForNn
+        self.scale() == 1.0 && !self.crops()
     }
 
     pub(super) fn crops(&self) -> bool {

@@ -1,0 +1,176 @@
+//! What generated cases seldom reach: long lines, extreme arguments, and the wording of refusals.
+
+use itertools::Itertools;
+use rstest::rstest;
+use tensorproof_engine::{Isa, Options, Session};
+use tensorproof_ir::{Attribute, ErrorKind, GraphBuilder, Op, Result, Tensor};
+
+/// One node whose inputs are all fed.
+struct Case {
+    op: Op,
+    inputs: Vec<Tensor>,
+    attributes: Vec<(&'static str, Attribute)>,
+    outputs: usize,
+}
+
+fn case<const N: usize>(op: Op, inputs: [Tensor; N]) -> Case {
+    Case {
+        op,
+        inputs: inputs.into(),
+        attributes: Vec::new(),
+        outputs: 1 + usize::from(op == Op::TopK),
+    }
+}
+
+impl Case {
+    fn with(mut self, name: &'static str, value: impl Into<Attribute>) -> Case {
+        self.attributes.push((name, value.into()));
+        self
+    }
+
+    fn run(&self, options: &Options) -> Result<Vec<Tensor>> {
+        let mut graph = GraphBuilder::new();
+        let feed = |(at, input): (usize, &Tensor)| {
+            graph.input(&format!("x{at}"), input.dtype(), input.shape())
+        };
+        let inputs = self.inputs.iter().enumerate().map(feed).collect_vec();
+        let node = graph.node(self.op, inputs);
+        let node =
+            self.attributes.iter().fold(node, |node, (name, value)| node.with(name, value.clone()));
+        node.outputs(self.outputs).iter().for_each(|output| graph.output(output));
+        Session::new(graph.finish(24)?, options)?.run(&self.inputs)
+    }
+
+    /// The last output, which must not depend on the instructions or on how the work is split.
+    fn result(&self) -> Tensor {
+        let whole = self.run(&Options { threads: 1, ..Options::default() }).unwrap();
+        for isa in Isa::available() {
+            let split = Options { threads: 3, task_size: 1, isa, ..Options::default() };
+            assert_eq!(self.run(&split).unwrap(), whole, "{isa}");
+        }
+        whole.last().unwrap().clone()
+    }
+}
+
+/// Seeded numbers below `end`.
+fn numbers(count: usize, end: u64) -> impl Iterator<Item = i64> {
+    let next = |state: &u64| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1));
+    std::iter::successors(Some(count as u64), next)
+        .skip(1)
+        .take(count)
+        .map(move |state| ((state >> 33) % end) as i64)
+}
+
+fn matrix(rows: usize, columns: usize, end: u64) -> (Vec<f32>, Tensor) {
+    let values = numbers(rows * columns, end).map(|number| number as f32 - 3.0).collect_vec();
+    (values.clone(), Tensor::new([rows, columns], values).unwrap())
+}
+
+fn ints(values: &[i64]) -> Tensor {
+    Tensor::vector(values)
+}
+
+fn ones(shape: &[usize]) -> Tensor {
+    Tensor::new(shape, vec![1f32; shape.iter().product()]).unwrap()
+}
+
+#[rstest]
+fn top_k_is_a_stable_sort(
+    #[values(1, 2, 10, 32, 33, 200, 1001)] k: usize,
+    #[values(2, 40, 100_000)] distinct: u64,
+    #[values(true, false)] largest: bool,
+) {
+    let (values, x) = matrix(5, 1001, distinct);
+    let sign = if largest { -1 } else { 1 };
+    let sorted =
+        |row: &[f32]| (0..1001).sorted_by_key(|&at| sign * row[at as usize] as i64).take(k);
+    let expected: Vec<i64> = values.chunks(1001).flat_map(sorted).collect();
+    let positions = case(Op::TopK, [x, ints(&[k as i64])]).with("largest", largest).result();
+    assert_eq!(positions.as_slice::<i64>().unwrap(), expected);
+}
+
+#[test]
+fn arg_max_of_wide_columns_is_the_first_greatest() {
+    let (values, x) = matrix(37, 2500, 9);
+    let first =
+        |column| (0..37).min_by_key(|row| -values[row * 2500 + column] as i64).unwrap() as i64;
+    assert_eq!(
+        case(Op::ArgMax, [x]).result().as_slice::<i64>().unwrap(),
+        (0..2500).map(first).collect_vec()
+    );
+}
+
+#[rstest]
+fn non_zero_lists_coordinates_in_order(#[values(1, 7, 64, 333, 20_000)] columns: usize) {
+    let (values, x) = matrix(3, columns, 4);
+    let found = values.iter().positions(|&value| value != 0.0).collect_vec();
+    let coordinates =
+        found.iter().map(|at| at / columns).chain(found.iter().map(|at| at % columns));
+    let expected = coordinates.map(|at| at as i64).collect_vec();
+    assert_eq!(case(Op::NonZero, [x]).result().as_slice::<i64>().unwrap(), expected);
+}
+
+#[test]
+fn scattered_rows_that_repeat_are_all_added() {
+    let ((mut expected, x), (updates, update_rows)) = (matrix(50, 70, 9), matrix(120, 70, 9));
+    let rows = numbers(120, 100).map(|row| row - 50).collect_vec();
+    for (&row, update) in rows.iter().zip(updates.chunks(70)) {
+        let sums = &mut expected[row.rem_euclid(50) as usize * 70..];
+        sums.iter_mut().zip(update).for_each(|(sum, term)| *sum += term);
+    }
+    let inputs = [x, Tensor::new([120, 1], rows).unwrap(), update_rows];
+    let sums = case(Op::ScatterND, inputs).with("reduction", "add").result();
+    assert_eq!(sums.as_slice::<f32>().unwrap(), expected);
+}
+
+#[test]
+fn the_first_bad_index_is_reported_whichever_thread_meets_it() {
+    let indices = (0..4000).map(|at| if at < 1500 { 0 } else { at }).collect_vec();
+    let options = Options { threads: 4, task_size: 1, ..Options::default() };
+    let error = case(Op::Gather, [ones(&[9]), ints(&indices)]).run(&options).unwrap_err();
+    assert!(
+        error.to_string().contains("index 1500 is out of range for an axis of size 9"),
+        "{error}"
+    );
+}
+
+#[rstest]
+#[case(Op::Softplus, 200.0, 200.0)]
+#[case(Op::Softplus, -30.0, 9.357_623e-14)]
+#[case(Op::Mish, 1e30, 1e30)]
+#[case(Op::Mish, -30.0, -2.807_287e-12)]
+#[case(Op::Elu, -1e-10, -1e-10)]
+#[case(Op::Celu, -1e-10, -1e-10)]
+#[case(Op::ReduceLogSumExp, 1e30, 1e30)]
+#[case(Op::ReduceLogSumExp, -1e30, -1e30)]
+fn formulas_keep_relative_accuracy(#[case] op: Op, #[case] x: f32, #[case] expected: f32) {
+    let outputs = case(op, [Tensor::vector([x; 2])]).run(&Options::default()).unwrap();
+    let actual = outputs[0].as_slice::<f32>().unwrap()[0];
+    assert!((actual / expected - 1.0).abs() < 1e-6, "{actual}");
+}
+
+#[rstest]
+#[case(case(Op::Add, [ones(&[2, 3]), ones(&[4])]), "[2, 3] and [4] do not broadcast")]
+#[case(case(Op::Add, [ones(&[1]), ints(&[1])]), "'A' is f32 and 'B' is i64")]
+#[case(case(Op::Sub, [Tensor::scalar(true), Tensor::scalar(true)]), "cannot be bool")]
+#[case(case(Op::MatMul, [ones(&[2, 3]), ones(&[2, 3])]), "cannot multiply [2, 3] by [2, 3]")]
+#[case(case(Op::Reshape, [ones(&[2, 3]), ints(&[4, -1])]), "cannot reshape [2, 3] to [4, -1]")]
+#[case(case(Op::Softmax, [ones(&[2])]).with("axis", i64::MIN), "out of range for rank 1")]
+#[case(case(Op::Pad, [ones(&[2]), ints(&[i64::MIN, i64::MIN])]), "remove more than 2 positions")]
+#[case(case(Op::Einsum, [ones(&[2, 3])]).with("equation", "ii"), "size 3 where another has 2")]
+#[case(case(Op::Gelu, [ones(&[2])]).with("approximate", "fast"), "'approximate' cannot be 'fast'")]
+fn invalid_nodes_are_explained(#[case] case: Case, #[case] reason: &str) {
+    let error = case.run(&Options::default()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Invalid);
+    assert!(error.to_string().contains(reason), "{error}");
+}
+
+#[rstest]
+#[case(case(Op::Pad, [ones(&[2]), ints(&[i64::MAX, i64::MAX])]))]
+#[case(case(Op::Tile, [ones(&[1024, 2]), ints(&[1 << 35, 1])]))]
+#[case(case(Op::Range, [i64::MIN, i64::MAX, 1].map(Tensor::scalar)))]
+#[case(case(Op::MaxPool, [ones(&[1, 1, 4])]).with("kernel_shape", [2]).with("pads", [i64::MAX; 2]))]
+#[case(case(Op::Resize, [ones(&[2]), ones(&[0]), Tensor::vector([f32::MAX])]))]
+fn huge_results_are_refused_at_once(#[case] case: Case) {
+    assert_eq!(case.run(&Options::default()).unwrap_err().kind(), ErrorKind::TooLarge);
+}
