@@ -92,8 +92,9 @@ fn top_k_is_a_stable_sort(
 #[test]
 fn arg_max_of_wide_columns_is_the_first_greatest() {
     let (values, x) = matrix(37, 2500, 9);
-    let first =
-        |column| (0..37).min_by_key(|row| -values[row * 2500 + column] as i64).unwrap() as i64;
+    let first = |column: usize| {
+        (0..37usize).min_by_key(|row| -values[row * 2500 + column] as i64).unwrap() as i64
+    };
     assert_eq!(
         case(Op::ArgMax, [x]).result().as_slice::<i64>().unwrap(),
         (0..2500).map(first).collect_vec()

@@ -54,8 +54,8 @@ impl Mask {
         for groups in groups.chunks(u8::MAX.into()) {
             let mut counts = [0u8; LANES];
             dispatch!(self.isa, _ => for group in groups {
-                for (count, &byte) in counts.iter_mut().zip(group) {
-                    *count += byte.min(1);
+                for lane in 0..LANES {
+                    counts[lane] += u8::from(group[lane] != 0);
                 }
             });
             count += counts.into_iter().map(usize::from).sum::<usize>();

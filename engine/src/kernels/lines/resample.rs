@@ -79,15 +79,10 @@ fn blend<T: Real>(table: &Table<T>, slab: &[T], result: usize, row: &mut [T]) {
     let inner = row.len();
     for pair in 0..table.pairs {
         let ([a, b], [p, q]) = table.pair(result, pair);
-        let terms = row.iter_mut().zip(slab[a * inner..].iter().zip(&slab[b * inner..]));
-        if pair == 0 {
-            for (sum, (&x, &y)) in terms {
-                *sum = x * p + y * q;
-            }
-        } else {
-            for (sum, (&x, &y)) in terms {
-                *sum = *sum + (x * p + y * q);
-            }
+        let (x, y) = (&slab[a * inner..][..inner], &slab[b * inner..][..inner]);
+        for at in 0..inner {
+            let terms = x[at] * p + y[at] * q;
+            row[at] = if pair == 0 { terms } else { row[at] + terms };
         }
     }
 }

@@ -92,9 +92,12 @@ fn rows<T: Copy, F: Fold<T>, const N: usize>(input: &[T], output: &mut [T], leng
 fn columns<T: Copy, F: Fold<T>>(input: &[T], output: &mut [T], inner: usize) {
     let (mut previous, rest) = output.split_at_mut(inner);
     previous.copy_from_slice(&input[..inner]);
-    for (row, terms) in rest.chunks_exact_mut(inner).zip(input[inner..].chunks_exact(inner)) {
-        for ((result, &before), &term) in row.iter_mut().zip(&*previous).zip(terms) {
-            *result = F::combine(before, term);
+    let mut terms = input;
+    for row in rest.chunks_exact_mut(inner) {
+        terms = &terms[inner..];
+        let (before, terms) = (&previous[..row.len()], &terms[..row.len()]);
+        for at in 0..row.len() {
+            row[at] = F::combine(before[at], terms[at]);
         }
         previous = row;
     }

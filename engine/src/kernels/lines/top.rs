@@ -1,6 +1,7 @@
 //! The positions of the greatest or least elements.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
@@ -202,17 +203,16 @@ fn columns<T: Copy + PartialOrd, O: Order<T>>(
     while !output.is_empty() {
         let (slab, column) = (first / inner, first % inner);
         let (positions, rest) = output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
-        let mut rows = input[slab * length * inner + column..].chunks(inner).take(length).zip(0..);
-        let best = &mut best[..positions.len()];
-        if let Some((top, _)) = rows.next() {
-            best.copy_from_slice(&top[..best.len()]);
-        }
+        let (matrix, len) = (&input[slab * length * inner + column..], positions.len());
+        let best = &mut best[..len];
+        best.copy_from_slice(&matrix[..len]);
         positions.fill(0);
-        for (row, index) in rows {
-            for ((best, position), &x) in best.iter_mut().zip(&mut *positions).zip(row) {
-                let wins = O::precedes(x, *best);
-                *best = std::hint::select_unpredictable(wins, x, *best);
-                *position = (*position).max(index & -i64::from(wins));
+        for index in 1..length {
+            let row = &matrix[index * inner..][..len];
+            for at in 0..len {
+                let wins = O::precedes(row[at], best[at]);
+                best[at] = select_unpredictable(wins, row[at], best[at]);
+                positions[at] = select_unpredictable(wins, index as i64, positions[at]);
             }
         }
         (first, output) = (first + positions.len(), rest);
