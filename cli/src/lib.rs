@@ -34,6 +34,7 @@ Exit status: 0 if all is well, 1 on a finding, 2 on bad usage, bad input or a ba
 enum Status {
     Clean = 0,
     Findings = 1,
+    Trouble = TROUBLE as isize,
 }
 
 /// The exit status for bad usage, bad input or a backend that cannot start.

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use tensorproof_ir::{ErrorKind, Result, file, require};
 use tensorproof_reference::{AllowedTensor, Coverage, Profile};
 
@@ -49,7 +48,7 @@ pub struct Export {
 }
 
 /// What an [`Export`] wrote.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Exported {
     /// Each vector file or test folder.
     pub written: Vec<PathBuf>,
@@ -161,7 +160,7 @@ pub fn bad_archives(seed: u64) -> impl Iterator<Item = Vector> {
     (0..).map(move |index| {
         let seed = seed.wrapping_add(index);
         let fault = (seed % forgery::FAULTS as u64) as usize;
-        let (bytes, error, note) = forgery::bad_archive(fault, &mut Source::from_seed(seed));
+        let (bytes, error, note) = forgery::bad_archive(fault, &Source::from_seed(seed));
         Vector {
             note: Some(note.into()),
             ..Vector::new(BAD_ARCHIVES, seed, Test::BadArchive { bytes, error })

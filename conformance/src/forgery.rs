@@ -33,7 +33,7 @@ pub(crate) fn seal<'a>(records: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) 
 pub(crate) const FAULTS: usize = 9;
 
 /// An archive of one tensor with fault number `fault`: its bytes, the error, and what is wrong.
-pub(crate) fn bad_archive(fault: usize, source: &mut Source) -> (Vec<u8>, ErrorKind, &'static str) {
+pub(crate) fn bad_archive(fault: usize, source: &Source) -> (Vec<u8>, ErrorKind, &'static str) {
     let (dtype, count) = (source.pick(&[DType::U8, DType::F16, DType::F32]), source.size(2..=8));
     let data: Vec<u8> = (0..dtype.bytes_for(count)).map(|_| source.bits() as u8).collect();
     let describe = |dtype: &str, count: usize, log2_scale: i8| {

@@ -115,7 +115,7 @@ impl Replay {
                         && Test::results(case.clone(), *profile)
                             .is_ok_and(|test| test.expected() == Some(expected));
                     let adapted = is_rederived.then(|| self.allowed(case, &settings)).flatten();
-                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs)
+                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs).map(drop)
                 });
                 self.classify(outcome)
             }
@@ -133,7 +133,7 @@ impl Replay {
         let close: Expected = stored.iter().map(around).collect::<Result<_>>()?;
         let (graph, settings) = (&case.model.graph, self.settings.clone());
         let outcome = self.run(case, &settings).and_then(|outputs| {
-            compare(graph, &close, &outputs).or_else(|failure| {
+            compare(graph, &close, &outputs).map(drop).or_else(|failure| {
                 // A lone op may be undefined in places. Over several, a loose set is only ignorance.
                 let is_telling =
                     |set: &AllowedTensor| graph.nodes.len() == 1 || set.coverage().vacuous == 0;

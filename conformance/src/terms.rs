@@ -36,7 +36,8 @@ impl Terms {
         Ok(Judge { profile, strict, ..Judge::new(backend) })
     }
 
-    fn amend(&self, mut profile: Profile) -> Result<Profile> {
+    /// `profile`, with these changes.
+    pub fn amend(&self, mut profile: Profile) -> Result<Profile> {
         for (name, value) in &self.profile {
             let Ok(Value::Object(mut fields)) = serde_json::to_value(profile) else {
                 unreachable!("a profile is a struct of flags and numbers")

@@ -28,7 +28,7 @@ pub fn tensor(tensor: &Tensor) -> String {
 }
 
 /// An allowed tensor's type and its first elements.
-pub(crate) fn allowed(allowed: &AllowedTensor) -> String {
+pub fn allowed(allowed: &AllowedTensor) -> String {
     let elements = allowed.elements().iter().map(|each| each.describe(allowed.ty().dtype()));
     format!("{} {}", allowed.ty(), list(elements))
 }
@@ -39,7 +39,7 @@ fn list(elements: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 /// A case's graph and the inputs of its runs, a line each.
-pub(crate) fn case(Case { model, runs }: &Case) -> String {
+pub fn case(Case { model, runs }: &Case) -> String {
     let graph = &model.graph;
     let mut text = format!("opset {}\n", model.opset);
     let mut line = |line: String| writeln!(text, "{line}").expect("strings grow");

@@ -77,19 +77,26 @@ pub fn decode_model(bytes: impl Into<Bytes>) -> Result<Model> {
 /// Reads all that a file holds. It may be mapped, as [`Archive::open`] describes.
 pub fn read(path: impl AsRef<Path>) -> Result<Archive> {
     let path = path.as_ref();
-    let lone = |(name, tensor): (String, Tensor)| {
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        Ok(Archive {
-            blobs: vec![Blob::tensor(if name.is_empty() { &*stem } else { &name }, &tensor)?],
-        })
-    };
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     match Format::of(path)? {
-        Format::Tpa => Archive::open(path),
+        // Only by its path can a model find its external data.
         Format::Onnx => onnx_file::read(path),
-        Format::Safetensors => mapping::read(path, safetensors_file::decode),
-        Format::Npz => mapping::read(path, npz::decode),
-        Format::Npy => mapping::read(path, |bytes| lone((String::new(), npy::read(&bytes[..])?))),
-        Format::Pb => mapping::read(path, |bytes| lone(onnx::decode_tensor(bytes)?)),
+        format => mapping::read(path, |bytes| decode(format, bytes, &stem)),
+    }
+}
+
+/// Reads all that the bytes of a file hold. A lone tensor without a name is given `name`.
+pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
+    let lone = |(own, tensor): (String, Tensor)| {
+        Archive::from_tensors(&[(if own.is_empty() { name.into() } else { own }, tensor)])
+    };
+    match format {
+        Format::Tpa => Archive::from_bytes(bytes),
+        Format::Onnx => Archive::from_model(&onnx::decode(bytes.clone())?, onnx::decode_properties(bytes)?),
+        Format::Safetensors => safetensors_file::decode(bytes),
+        Format::Npz => npz::decode(bytes),
+        Format::Npy => lone((String::new(), npy::read(&bytes[..])?)),
+        Format::Pb => lone(onnx::decode_tensor(bytes)?),
     }
 }
 

@@ -1,0 +1,79 @@
+//! Chooses the stored vectors: a small case of each property, and more until every op and element
+//! type has appeared.
+
+use std::collections::HashSet;
+
+use tensorproof_conformance::export::{bad_archives, generate};
+use tensorproof_conformance::vector::{Test, Vector};
+use tensorproof_conformance::{Case, Law, Property, Target};
+use tensorproof_ir::{DType, Op, Tensor};
+use tensorproof_reference::Profile;
+
+/// Seeds that are looked at for each property.
+const SEEDS: u64 = 48;
+
+/// The elements of a case that is short enough to read, and of the largest that is stored.
+const READABLE: usize = 200;
+const LARGEST: usize = 6000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Feature {
+    Op(Op),
+    Result(DType),
+}
+
+pub(crate) fn all_features() -> impl Iterator<Item = Feature> {
+    let ops = Op::ALL.iter().map(|&op| Feature::Op(op));
+    ops.chain(DType::ALL.iter().map(|&dtype| Feature::Result(dtype)))
+}
+
+/// The ops that a vector runs, and the types of the results that it checks.
+pub(crate) fn features(vector: &Vector) -> Vec<Feature> {
+    let Test::Results { case, expected, .. } = &vector.test else { return Vec::new() };
+    let ops = case.model.graph.all_nodes().into_iter().map(|node| Feature::Op(node.op));
+    let checked = expected.iter().flatten().filter(|sets| sets.coverage().vacuous < sets.ty().count());
+    ops.chain(checked.map(|sets| Feature::Result(sets.ty().dtype()))).collect()
+}
+
+pub(crate) fn vectors() -> Vec<Vector> {
+    let mut chosen: Vec<Vector> = Vec::new();
+    let mut spares = Vec::new();
+    for property in Property::all() {
+        let mut candidates = candidates(property);
+        // The first of a telling size, or failing that the smallest.
+        candidates.sort_by_key(|vector| (outputs(vector) < 4, size(vector).max(READABLE)));
+        let mut candidates = candidates.into_iter();
+        chosen.extend(candidates.next());
+        spares.extend(candidates);
+    }
+    let mut covered: HashSet<Feature> = chosen.iter().flat_map(features).collect();
+    spares.sort_by_key(size);
+    chosen.extend(spares.into_iter().filter(|spare| {
+        let before = covered.len();
+        covered.extend(features(spare));
+        covered.len() > before
+    }));
+    chosen.extend(bad_archives(0).take(9));
+    chosen
+}
+
+fn candidates(property: &Property) -> Vec<Vector> {
+    let target = Target::default();
+    // The reference is asked only about cases that could be stored.
+    let is_small = |&seed: &u64| elements(&property.case(seed, &target)) <= LARGEST;
+    let vectors = (0..SEEDS).filter(is_small).filter_map(|seed| generate(property, seed, &target, Profile::default()));
+    let is_telling = |vector: &Vector| property.law == Law::Refused || outputs(vector) > 0;
+    vectors.filter(|vector| size(vector) <= LARGEST && is_telling(vector)).collect()
+}
+
+fn elements(case: &Case) -> usize {
+    case.runs.iter().flatten().chain(case.model.graph.constants.values()).map(Tensor::count).sum()
+}
+
+fn outputs(vector: &Vector) -> usize {
+    vector.test.expected().into_iter().flatten().flatten().map(|sets| sets.ty().count()).sum()
+}
+
+fn size(vector: &Vector) -> usize {
+    vector.test.case().map_or(0, elements) + outputs(vector)
+}
