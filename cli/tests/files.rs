@@ -51,7 +51,8 @@ fn vector() -> String {
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let file = |path: PathBuf| (path.strip_prefix(folder).unwrap().into(), fs::read(&path).unwrap());
+    let file =
+        |path: PathBuf| (path.strip_prefix(folder).unwrap().into(), fs::read(&path).unwrap());
     replay::discover(folder).unwrap().into_iter().map(file).collect()
 }
 
@@ -64,7 +65,10 @@ fn what_is_exported_replays_and_is_the_same_each_time() {
     }
     let files = contents(&desk.path("a"));
     assert_eq!(files, contents(&desk.path("b")));
-    assert!(desk.run("replay a", 0).starts_with(&format!("{} passed, 0 failed, 0 unsupported", files.len())));
+    assert!(
+        desk.run("replay a", 0)
+            .starts_with(&format!("{} passed, 0 failed, 0 unsupported", files.len()))
+    );
 
     assert!(desk.run(&format!("export --out c --format onnx {selection}"), 0).contains("Wrote 9"));
     assert_eq!(desk.run("replay c --json", 0).parse::<Value>().unwrap()["passed"], 9);
@@ -75,7 +79,12 @@ fn what_is_exported_replays_and_is_the_same_each_time() {
 fn a_vector_reads_the_same_however_it_was_saved() {
     let (text, sorted) = (vector(), vector().parse::<Value>().unwrap());
     let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let texts = [text.replace('\n', "\r\n"), format!("\u{feff}{text}"), format!("{sorted}"), format!("{sorted:#}")];
+    let texts = [
+        text.replace('\n', "\r\n"),
+        format!("\u{feff}{text}"),
+        format!("{sorted}"),
+        format!("{sorted:#}"),
+    ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         assert_eq!(Vector::from_json(&bytes).unwrap().to_json(), text);
     }
@@ -91,7 +100,11 @@ fn a_bad_edit_is_refused_by_its_field() {
         ("/test/results/model/graph/nodes/0/inputs/0", json!("z"), "input 'z' is not defined"),
         ("/test/results/model/graph/nodes/1/attributes/alpha/float", json!([]), "alpha.float"),
         ("/test/results/model/graph/constants/w/dtype", json!("f33"), "constants.w.dtype: 'f33'"),
-        ("/test/results/model/graph/constants/w/shape", json!([1u64 << 35]), "w: bits has 2 elements"),
+        (
+            "/test/results/model/graph/constants/w/shape",
+            json!([1u64 << 35]),
+            "w: bits has 2 elements",
+        ),
         ("/test/results/runs/0/inputs/0/bits/1", json!("2"), "inputs[0]: bits[1] is '2'"),
         ("/test/results/runs/0/inputs/0/decimal/1", json!("7"), "inputs[0]: decimal[1] is '7'"),
         ("/test/results/runs/0/inputs/0/shape", json!([1, 2]), "inputs[0]: 'x' is declared f32[2]"),
@@ -151,7 +164,13 @@ fn an_archived_model_is_described_and_runs() {
     formats::write_tensors(desk.path("x.npy"), &[("x".into(), runs[0][0].clone())]).unwrap();
     desk.run("convert m.onnx m.tpa", 0);
     let described = desk.run("inspect m.tpa --nodes --plan", 0);
-    for fact in ["tensor 'w': f32[2]", "input x: f32[2]", "2 nodes: 1 Add, 1 LeakyRelu", "alpha=0.5", "plan:"] {
+    for fact in [
+        "tensor 'w': f32[2]",
+        "input x: f32[2]",
+        "2 nodes: 1 Add, 1 LeakyRelu",
+        "alpha=0.5",
+        "plan:",
+    ] {
         assert!(described.contains(fact), "{described}");
     }
     assert_eq!(desk.run("inspect m.onnx --json", 0).parse::<Value>().unwrap()["ops"]["Add"], 1);

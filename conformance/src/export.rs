@@ -1,14 +1,16 @@
 //! Generated cases as files, for those who test without tensorproof.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use tensorproof_ir::{ErrorKind, Result, file, require};
+use itertools::Itertools;
+use tensorproof_ir::{ErrorKind, Result, Tensor, file, require};
 use tensorproof_reference::{AllowedTensor, Coverage, Profile};
 
 use crate::campaign::{self, case_seed};
 use crate::test_folder::{TestFolder, create_folder};
 use crate::vector::{Test, Vector};
-use crate::{Law, Property, Source, Target, forgery};
+use crate::{Case, Law, Property, Source, Target, forgery};
 
 /// The name under which bad archives are exported and selected, as if they were a property.
 const BAD_ARCHIVES: &str = "archive/refused";
@@ -43,6 +45,8 @@ pub struct Export {
     pub format: Format,
     /// The newest opset that a model may use.
     pub opset: u32,
+    /// Cases with more elements than this are taken only when a property has too few others.
+    pub max_elements: usize,
     /// The liberties that the allowed results make room for.
     pub profile: Profile,
 }
@@ -71,8 +75,14 @@ impl Export {
             // Most readers implement ONNX alone, so only a property that needs more goes beyond it.
             let target =
                 [standard, extended].into_iter().find(|target| property.applies_to(target));
-            let vectors = target.iter().flat_map(|target| {
-                seeds().filter_map(move |seed| generate(property, seed, target, self.profile))
+            // Some properties are about size, and have no small case.
+            let sizes = [0..=self.max_elements, self.max_elements.saturating_add(1)..=usize::MAX];
+            let attempts = target
+                .iter()
+                .cartesian_product(&sizes)
+                .flat_map(|attempt| seeds().map(move |seed| (attempt, seed)));
+            let vectors = attempts.filter_map(|((target, size), seed)| {
+                generate(property, seed, target, self.profile, size)
             });
             self.save(&property.name, vectors, folder, &mut exported)?;
         }
@@ -136,14 +146,17 @@ impl Export {
     }
 }
 
-/// The vector for one case of `property`, unless passing it would show little.
+/// The vector for one case of `property`, unless passing it would show little or the number of its
+/// [`elements`] lies outside `size`.
 pub fn generate(
     property: &Property,
     seed: u64,
     target: &Target,
     profile: Profile,
+    size: &RangeInclusive<usize>,
 ) -> Option<Vector> {
     let case = property.case(seed, target);
+    (given_elements(&case) <= *size.end()).then_some(())?;
     let test = match property.law {
         Law::Refused => Test::Refusal { case, error: ErrorKind::Invalid },
         _ => Test::results(case, profile).ok()?,
@@ -152,7 +165,17 @@ pub fn generate(
         let Coverage { exact, bounded, vacuous } = coverage(expected);
         (vacuous <= exact + bounded).then_some(())?;
     }
-    Some(Vector::new(&property.name, seed, test))
+    size.contains(&elements(&test)).then(|| Vector::new(&property.name, seed, test))
+}
+
+/// The elements of a test's inputs, constants and outputs.
+pub fn elements(test: &Test) -> usize {
+    let outputs = test.expected().into_iter().flatten().flatten().map(|sets| sets.ty().count());
+    test.case().map_or(0, given_elements) + outputs.sum::<usize>()
+}
+
+fn given_elements(case: &Case) -> usize {
+    case.runs.iter().flatten().chain(case.model.graph.constants.values()).map(Tensor::count).sum()
 }
 
 /// Archives that must be refused, with each kind of fault in turn.

@@ -115,7 +115,8 @@ impl Replay {
                         && Test::results(case.clone(), *profile)
                             .is_ok_and(|test| test.expected() == Some(expected));
                     let adapted = is_rederived.then(|| self.allowed(case, &settings)).flatten();
-                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs).map(drop)
+                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs)
+                        .map(drop)
                 });
                 self.classify(outcome)
             }

@@ -10,7 +10,6 @@ use tensorproof_conformance::Terms;
 use tensorproof_conformance::export::{Export, Format};
 use tensorproof_ir::limits::OPSETS;
 
-
 use crate::{Status, options, print};
 
 /// Write generated tests as JSON vectors or as ONNX test folders.
@@ -37,8 +36,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = *OPSETS.end())]
     #[arg(value_parser = clap::value_parser!(u32).range(i64::from(*OPSETS.start())..=i64::from(*OPSETS.end())))]
     opset: u32,
+    /// Prefer cases with at most this many elements in all their tensors.
+    #[arg(long, value_name = "N", default_value_t = 4096)]
+    max_elements: usize,
     /// Change what the arithmetic may do, such as flush_subnormals=true.
-    #[arg(long, value_name = "NAME=VALUE", value_parser = options::assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = options::assignment::<String>)]
     profile: Vec<(String, String)>,
 }
 
@@ -48,9 +50,10 @@ Examples:
   tensorproof export --out tests --format onnx --only 'conv/*' --cases 50 --opset 21";
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
-    let Args { out, only, seed, cases, format, opset, profile } = args;
+    let Args { out, only, seed, cases, format, opset, max_elements, profile } = args;
     let profile = Terms { profile, ..Terms::default() }.amend(Default::default())?;
-    let exported = Export { only, seed, cases: cases.get(), format, opset, profile }.write(&out)?;
+    let exported = Export { only, seed, cases: cases.get(), format, opset, max_elements, profile }
+        .write(&out)?;
     if json {
         let written: Vec<_> = exported.written.iter().map(|path| path.to_string_lossy()).collect();
         print::json(&json!({ "written": written, "left_out": exported.left_out }));

@@ -62,7 +62,11 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
             facts.add_list("plan", plan(model, &args.input)?);
         }
     }
-    if json { print::json(&facts.json) } else { facts.lines.iter().for_each(print::line) }
+    if json {
+        print::json(&facts.json)
+    } else {
+        facts.lines.iter().for_each(print::line)
+    }
     Ok(Status::Clean)
 }
 
@@ -86,37 +90,55 @@ fn describe_blobs(archive: &Archive, facts: &mut Facts) -> Result<()> {
     let lines: Vec<_> = archive.blobs.iter().map(describe_blob).try_collect()?;
     let bytes: usize = archive.blobs.iter().map(|blob| blob.data().len()).sum();
     let total = format!("{} tensors, {bytes} bytes of data in all", archive.tensors().count());
-    facts.add("blobs", archive.blobs.iter().map(fields).collect(), lines.into_iter().chain([total]));
+    facts.add(
+        "blobs",
+        archive.blobs.iter().map(fields).collect(),
+        lines.into_iter().chain([total]),
+    );
     Ok(())
 }
 
 fn describe_blob(blob: &Blob) -> Result<String> {
     Ok(match blob.content() {
         Content::Tensor { ty, log2_scale } => {
-            let scale = if *log2_scale == 0 { String::new() } else { format!(" times 2^{log2_scale}") };
+            let scale =
+                if *log2_scale == 0 { String::new() } else { format!(" times 2^{log2_scale}") };
             let is_short = ty.count() <= 16;
-            let shown = if is_short { text::tensor(&blob.to_scaled_tensor()?.0) } else { ty.to_string() };
+            let shown =
+                if is_short { text::tensor(&blob.to_scaled_tensor()?.0) } else { ty.to_string() };
             format!("{blob}: {shown}{scale}")
         }
         Content::Metadata { options, anchors } => {
             let options = options.iter().map(|(key, value)| format!("\n  {key} = {value}"));
-            let anchors = anchors.iter().map(|a| format!("\n  {} {}: {}", a.direction, a.name, a.ty));
+            let anchors =
+                anchors.iter().map(|a| format!("\n  {} {}: {}", a.direction, a.name, a.ty));
             format!("{blob}{}", options.chain(anchors).join(""))
         }
         Content::Feed { ty, batches } => format!("{blob}: {batches} batches of {ty}"),
-        Content::Graph { .. } | Content::Opaque { .. } => format!("{blob}: {} bytes", blob.data().len()),
+        Content::Graph { .. } | Content::Opaque { .. } => {
+            format!("{blob}: {} bytes", blob.data().len())
+        }
     })
 }
 
 fn describe_model(Model { graph, opset }: &Model, facts: &mut Facts) {
     facts.add("opset", json!(opset), [format!("opset {opset}")]);
-    for (key, role, values) in [("inputs", "input", &graph.inputs), ("outputs", "output", &graph.outputs)] {
-        let fields = |value: &ValueInfo| json!({ "name": value.name, "type": value.describe_type() });
-        let lines = values.iter().map(|value| format!("{role} {}: {}", value.name, value.describe_type()));
+    for (key, role, values) in
+        [("inputs", "input", &graph.inputs), ("outputs", "output", &graph.outputs)]
+    {
+        let fields =
+            |value: &ValueInfo| json!({ "name": value.name, "type": value.describe_type() });
+        let lines =
+            values.iter().map(|value| format!("{role} {}: {}", value.name, value.describe_type()));
         facts.add(key, values.iter().map(fields).collect(), lines);
     }
-    let (count, bytes) = (graph.constants.len(), graph.constants.values().map(|t| t.bytes().len()).sum::<usize>());
-    facts.add("weights", json!({ "tensors": count, "bytes": bytes }), [format!("{count} weights in {bytes} bytes")]);
+    let (count, bytes) =
+        (graph.constants.len(), graph.constants.values().map(|t| t.bytes().len()).sum::<usize>());
+    facts.add(
+        "weights",
+        json!({ "tensors": count, "bytes": bytes }),
+        [format!("{count} weights in {bytes} bytes")],
+    );
     let nodes = graph.all_nodes();
     let ops = nodes.iter().map(|node| node.op.name()).counts();
     let commonest = ops.iter().sorted_by_key(|&(op, &count)| (std::cmp::Reverse(count), op));
@@ -142,11 +164,16 @@ fn describe_vector(vector: &Vector, facts: &mut Facts) {
     match test {
         Test::Results { case, expected, .. } => {
             let outputs = expected.iter().flat_map(|run| case.model.graph.outputs.iter().zip(run));
-            lines.extend(outputs.map(|(output, sets)| format!("allowed {} = {}", output.name, text::allowed(sets))));
+            lines.extend(outputs.map(|(output, sets)| {
+                format!("allowed {} = {}", output.name, text::allowed(sets))
+            }));
         }
         Test::Refusal { error, .. } => lines.push(format!("it must be refused as {error}")),
         Test::BadArchive { bytes, error } => {
-            lines.push(format!("an archive of {} bytes, which must be refused as {error}", bytes.len()));
+            lines.push(format!(
+                "an archive of {} bytes, which must be refused as {error}",
+                bytes.len()
+            ));
         }
     }
     facts.add("vector", vector.to_json().parse().expect("a vector is JSON"), lines);

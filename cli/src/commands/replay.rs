@@ -61,17 +61,23 @@ impl Summary {
                 Outcome::Unsupported(reason) if verbose || *passed == 0 => {
                     print::line(format_args!("unsupported {path}: {reason}"));
                 }
-                Outcome::Unreadable(reason) => eprintln!("error: {}", reason.replace(char::is_control, " ")),
+                Outcome::Unreadable(reason) => {
+                    eprintln!("error: {}", reason.replace(char::is_control, " "))
+                }
                 _ => {}
             }
         }
-        let unreadable = if *unreadable > 0 { format!(", {unreadable} unreadable") } else { String::new() };
-        print::line(format_args!("{passed} passed, {failed} failed, {unsupported} unsupported{unreadable}"));
+        let unreadable =
+            if *unreadable > 0 { format!(", {unreadable} unreadable") } else { String::new() };
+        print::line(format_args!(
+            "{passed} passed, {failed} failed, {unsupported} unsupported{unreadable}"
+        ));
     }
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
-    let found: Vec<_> = args.paths.iter().map(|path| replay::discover(path)).collect::<Result<_, _>>()?;
+    let found: Vec<_> =
+        args.paths.iter().map(|path| replay::discover(path)).collect::<Result<_, _>>()?;
     let (tests, terms) = (found.concat(), args.backend.terms());
     let judge = terms.judge(args.backend.backend.start(&Limit::default())?)?;
     let mut replay = Replay { judge, settings: terms.settings };
@@ -79,7 +85,11 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     for path in tests.iter().progress_with(ProgressBar::new(tests.len() as u64)) {
         summary.add(Entry { path: path.display().to_string(), outcome: replay.path(path) });
     }
-    if json { print::json(&summary) } else { summary.print(args.verbose) }
+    if json {
+        print::json(&summary)
+    } else {
+        summary.print(args.verbose)
+    }
     Ok(match summary {
         Summary { unreadable: 1.., .. } => Status::Trouble,
         Summary { failed: 1.., .. } => Status::Findings,

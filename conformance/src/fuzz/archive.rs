@@ -19,12 +19,14 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
         [_, _, 0, 0, 0, 0, 0, 0, ..] => Format::Safetensors,
         _ => return check_archive(&forgery::seal(input.split(|&byte| byte == SEPARATOR).tuples())),
     };
-    formats::decode(format, input.to_vec().into(), "tensor").map_or(Ok(()), |archive| check_content(&archive))
+    formats::decode(format, input.to_vec().into(), "tensor")
+        .map_or(Ok(()), |archive| check_content(&archive))
 }
 
 fn check_archive(bytes: &[u8]) -> Result<()> {
-    let [from_memory, from_stream] = [Archive::from_bytes(bytes.to_vec()), Archive::from_stream(bytes)]
-        .map(|archive| archive.map_err(|error| error.to_string()));
+    let [from_memory, from_stream] =
+        [Archive::from_bytes(bytes.to_vec()), Archive::from_stream(bytes)]
+            .map(|archive| archive.map_err(|error| error.to_string()));
     require!(from_memory == from_stream, "the readers differ: {from_memory:?} and {from_stream:?}");
     from_memory.map_or(Ok(()), |archive| check_content(&archive))
 }

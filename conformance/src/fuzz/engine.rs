@@ -19,8 +19,10 @@ pub(super) fn with_judge<T>(work: impl FnOnce(&mut Judge) -> T) -> T {
 /// A value for each of the engine's options, mostly the default.
 pub(super) fn settings(source: &Source) -> Settings {
     with_judge(|judge| {
-        let varied = judge.backend.description().knobs.iter().filter(|knob| source.chance(knob.varied));
-        varied.fold(Settings::new(), |settings, knob| knob.set(&settings, &source.pick(&knob.values)))
+        let varied =
+            judge.backend.description().knobs.iter().filter(|knob| source.chance(knob.varied));
+        varied
+            .fold(Settings::new(), |settings, knob| knob.set(&settings, &source.pick(&knob.values)))
     })
 }
 
@@ -28,7 +30,8 @@ pub(super) fn settings(source: &Source) -> Settings {
 pub(super) fn uphold(trial: &Trial) -> Result<()> {
     match with_judge(|judge| judge.verdict(trial)) {
         Verdict::Failed(failure) if failure.kind != Kind::Unsupported => {
-            Err(invalid!("{failure}\nunder {:?}\n{}", trial.settings, text::case(&trial.case)).into())
+            Err(invalid!("{failure}\nunder {:?}\n{}", trial.settings, text::case(&trial.case))
+                .into())
         }
         _ => Ok(()),
     }

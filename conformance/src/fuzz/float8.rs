@@ -30,12 +30,17 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
     let trial = Trial { case, law: Law::Allowed, settings: engine::settings(&source) };
     engine::uphold(&trial)?;
 
-    if from.is_float() && matches!((from, to), (_, DType::F8E4M3FN | DType::F8E5M2) | (_, DType::F32)) {
+    if from.is_float()
+        && matches!((from, to), (_, DType::F8E4M3FN | DType::F8E5M2) | (_, DType::F32))
+    {
         let outputs = engine::with_judge(|judge| judge.run(&trial.case, &trial.settings));
         let outputs = outputs.map_err(|failure| invalid!("{failure}"))?;
         for (x, y) in trial.case.runs[0][0].bits().zip(outputs[0][0].bits()) {
             let expected = third_opinion(from, to, x, saturates).unwrap_or(y);
-            require!(y == expected, "{from} {x:#x} became {to} {y:#x}; the float8 crate says {expected:#x}");
+            require!(
+                y == expected,
+                "{from} {x:#x} became {to} {y:#x}; the float8 crate says {expected:#x}"
+            );
         }
     }
     Ok(())
@@ -49,8 +54,12 @@ fn third_opinion(from: DType, to: DType, bits: u64, saturates: bool) -> Option<u
     match (from, to) {
         (_, DType::F8E4M3FN) if fits(448.0) => Some(F8E4M3::from_f64(value).to_bits().into()),
         (_, DType::F8E5M2) if fits(57344.0) => Some(F8E5M2::from_f64(value).to_bits().into()),
-        (DType::F8E4M3FN, DType::F32) => Some(F8E4M3::from_bits(bits as u8).to_f32().to_bits().into()),
-        (DType::F8E5M2, DType::F32) => Some(F8E5M2::from_bits(bits as u8).to_f32().to_bits().into()),
+        (DType::F8E4M3FN, DType::F32) => {
+            Some(F8E4M3::from_bits(bits as u8).to_f32().to_bits().into())
+        }
+        (DType::F8E5M2, DType::F32) => {
+            Some(F8E5M2::from_bits(bits as u8).to_f32().to_bits().into())
+        }
         _ => None,
     }
 }

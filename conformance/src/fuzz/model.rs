@@ -18,8 +18,11 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
 
     let Some(types) = input_types(&model.graph) else { return Ok(()) };
     let is_small = types.iter().all(|ty| ty.count() <= MOST_ELEMENTS);
-    let inputs = is_small.then(|| types.iter().map(small_numbers).collect::<Result<Vec<_>>>()).transpose()?;
-    let verdict = inputs.as_ref().map(|inputs| reference::run(&model, inputs).map_err(|error| error.kind()));
+    let inputs = is_small
+        .then(|| types.iter().map(small_numbers).collect::<Result<Vec<_>>>())
+        .transpose()?;
+    let verdict =
+        inputs.as_ref().map(|inputs| reference::run(&model, inputs).map_err(|error| error.kind()));
     let law = match verdict {
         Some(Ok(_)) => Law::Allowed,
         Some(Err(ErrorKind::Invalid)) => Law::Refused,
@@ -36,12 +39,16 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
 /// The declared types, with 2 for each size that is left open.
 fn input_types(graph: &Graph) -> Option<Vec<TensorType>> {
     let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 2 };
-    let ty = |input: &ValueInfo| TensorType::new(input.dtype?, input.shape.iter().flatten().map(size).collect::<Vec<_>>()).ok();
+    let ty = |input: &ValueInfo| {
+        TensorType::new(input.dtype?, input.shape.iter().flatten().map(size).collect::<Vec<_>>())
+            .ok()
+    };
     graph.inputs.iter().map(ty).collect()
 }
 
 /// Integers are 0 or 1, so that most indices are valid.
 fn small_numbers(ty: &TensorType) -> Result<Tensor> {
-    let values: &[f64] = if ty.dtype().is_float() { &[1.0, -2.0, 0.5, 3.0, 0.0] } else { &[1.0, 0.0, 0.0] };
+    let values: &[f64] =
+        if ty.dtype().is_float() { &[1.0, -2.0, 0.5, 3.0, 0.0] } else { &[1.0, 0.0, 0.0] };
     codec::tensor(ty.dtype(), ty.shape(), values.iter().copied().cycle().take(ty.count()))
 }

@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use tensorproof_conformance::export::{bad_archives, generate};
+use tensorproof_conformance::export::{bad_archives, elements, generate};
 use tensorproof_conformance::vector::{Test, Vector};
-use tensorproof_conformance::{Case, Law, Property, Target};
-use tensorproof_ir::{DType, Op, Tensor};
+use tensorproof_conformance::{Law, Property, Target};
+use tensorproof_ir::{DType, Op};
 use tensorproof_reference::Profile;
 
 /// Seeds that are looked at for each property.
@@ -31,7 +31,8 @@ pub(crate) fn all_features() -> impl Iterator<Item = Feature> {
 pub(crate) fn features(vector: &Vector) -> Vec<Feature> {
     let Test::Results { case, expected, .. } = &vector.test else { return Vec::new() };
     let ops = case.model.graph.all_nodes().into_iter().map(|node| Feature::Op(node.op));
-    let checked = expected.iter().flatten().filter(|sets| sets.coverage().vacuous < sets.ty().count());
+    let checked =
+        expected.iter().flatten().filter(|sets| sets.coverage().vacuous < sets.ty().count());
     ops.chain(checked.map(|sets| Feature::Result(sets.ty().dtype()))).collect()
 }
 
@@ -58,16 +59,10 @@ pub(crate) fn vectors() -> Vec<Vector> {
 }
 
 fn candidates(property: &Property) -> Vec<Vector> {
-    let target = Target::default();
-    // The reference is asked only about cases that could be stored.
-    let is_small = |&seed: &u64| elements(&property.case(seed, &target)) <= LARGEST;
-    let vectors = (0..SEEDS).filter(is_small).filter_map(|seed| generate(property, seed, &target, Profile::default()));
+    let vector =
+        |seed| generate(property, seed, &Target::default(), Profile::default(), &(0..=LARGEST));
     let is_telling = |vector: &Vector| property.law == Law::Refused || outputs(vector) > 0;
-    vectors.filter(|vector| size(vector) <= LARGEST && is_telling(vector)).collect()
-}
-
-fn elements(case: &Case) -> usize {
-    case.runs.iter().flatten().chain(case.model.graph.constants.values()).map(Tensor::count).sum()
+    (0..SEEDS).filter_map(vector).filter(is_telling).collect()
 }
 
 fn outputs(vector: &Vector) -> usize {
@@ -75,5 +70,5 @@ fn outputs(vector: &Vector) -> usize {
 }
 
 fn size(vector: &Vector) -> usize {
-    vector.test.case().map_or(0, elements) + outputs(vector)
+    elements(&vector.test)
 }

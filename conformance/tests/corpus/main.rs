@@ -33,7 +33,9 @@ fn main() -> Result<std::process::ExitCode, Failed> {
         Trial::test("vectors_cover_every_op_and_type", vectors_cover_every_op_and_type),
         Trial::test("regenerate", regenerate).with_ignored_flag(true),
     ];
-    let name = |path: &Path| path.strip_prefix(corpus()).unwrap().iter().map(|part| part.display()).join("/");
+    let name = |path: &Path| {
+        path.strip_prefix(corpus()).unwrap().iter().map(|part| part.display()).join("/")
+    };
     for path in [stored("vectors"), stored("regressions")].concat() {
         trials.push(Trial::test(name(&path), move || engine_passes(&Vector::read(path)?)));
     }
@@ -62,8 +64,11 @@ fn engine_passes(vector: &Vector) -> Result<(), Failed> {
         }
     }
     let law = Property::named(&vector.property).map_or(Law::Allowed, |property| property.law);
-    if let (Test::Results { case, .. }, false) = (&vector.test, matches!(law, Law::Allowed | Law::Refused)) {
-        let trial = conformance::Trial { case: case.clone(), law, settings: vector.settings.clone() };
+    if let (Test::Results { case, .. }, false) =
+        (&vector.test, matches!(law, Law::Allowed | Law::Refused))
+    {
+        let trial =
+            conformance::Trial { case: case.clone(), law, settings: vector.settings.clone() };
         if let Verdict::Failed(failure) = replay.judge.verdict(&trial) {
             return Err(failure.into());
         }
@@ -76,7 +81,9 @@ fn fresh_files() -> Result<BTreeMap<PathBuf, String>, Failed> {
     let mut files = BTreeMap::from([(corpus().join(SCHEMA_FILE), Vector::schema())]);
     for vector in curate::vectors() {
         // Without the seed in its name, a file's history shows how its property's case changed.
-        let names = (1..).map(|n| if n == 1 { vector.property.clone() } else { format!("{}-{n}", vector.property) });
+        let names = (1..).map(|n| {
+            if n == 1 { vector.property.clone() } else { format!("{}-{n}", vector.property) }
+        });
         let mut paths = names.map(|name| corpus().join("vectors").join(name + ".json"));
         files.insert(paths.find(|path| !files.contains_key(path)).unwrap(), vector.to_json());
     }
@@ -112,7 +119,10 @@ fn vectors_cover_every_op_and_type() -> Result<(), Failed> {
 
 fn regenerate() -> Result<(), Failed> {
     let fresh = fresh_files()?;
-    stored("vectors").iter().filter(|path| !fresh.contains_key(*path)).try_for_each(fs::remove_file)?;
+    stored("vectors")
+        .iter()
+        .filter(|path| !fresh.contains_key(*path))
+        .try_for_each(fs::remove_file)?;
     for (path, text) in fresh {
         fs::create_dir_all(path.parent().unwrap())?;
         file::write(path, text)?;

@@ -92,7 +92,9 @@ pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
     };
     match format {
         Format::Tpa => Archive::from_bytes(bytes),
-        Format::Onnx => Archive::from_model(&onnx::decode(bytes.clone())?, onnx::decode_properties(bytes)?),
+        Format::Onnx => {
+            Archive::from_model(&onnx::decode(bytes.clone())?, onnx::decode_properties(bytes)?)
+        }
         Format::Safetensors => safetensors_file::decode(bytes),
         Format::Npz => npz::decode(bytes),
         Format::Npy => lone((String::new(), npy::read(&bytes[..])?)),
