@@ -230,6 +230,17 @@ impl Transfer {
                 return;
             }
         }
+        if (rows.to, columns.to, columns.from) == (1, height, 1) && height <= 4 {
+            // SAFETY: the tile's rows are woven together, so this is just its own elements.
+            let woven = unsafe { output.part(to(0, 0)..to(0, 0) + height * length) };
+            let strand = |row| &input[from(row, 0)..][..length];
+            return match height {
+                1 => woven.copy_from_slice(strand(0)),
+                2 => weave(isa, [0, 1].map(strand), woven),
+                3 => weave(isa, [0, 1, 2].map(strand), woven),
+                _ => weave(isa, [0, 1, 2, 3].map(strand), woven),
+            };
+        }
         for row in 0..height {
             if columns.to == 1 {
                 read_run(input, from(row, 0), columns.from, run(row, 0, length));
@@ -238,6 +249,17 @@ impl Transfer {
             }
         }
     }
+}
+
+/// Writes one element of each strand in turn.
+fn weave<T: Copy, const N: usize>(isa: Isa, strands: [&[T]; N], woven: &mut [T]) {
+    let groups = woven.as_chunks_mut::<N>().0;
+    dispatch!(isa, _ => {
+        let strands = strands.map(|strand| &strand[..groups.len()]);
+        for (index, group) in groups.iter_mut().enumerate() {
+            *group = std::array::from_fn(|strand| strands[strand][index]);
+        }
+    });
 }
 
 /// Transposes a tile in squares of whole vectors, unless it is too small for one.

@@ -1,7 +1,7 @@
 //! Sums, products and extremes along axes.
 //!
 //! Each step reduces the middle axis of `[outer, length, inner]`. The order of the operations
-//! depends on those sizes alone, not on threads or vector width.
+//! depends on those sizes alone, not on the threads.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use itertools::Itertools;
@@ -11,15 +11,16 @@ use super::copy;
 use crate::program::{Dims, Reduction};
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule};
-use crate::simd::{Isa, dispatch};
+use crate::simd::fold::fold_lanes;
+use crate::simd::*;
 
 /// Long axes are reduced in segments of about this many elements, and the segments' results by a
 /// further step. That lets threads share one sum, and keeps its rounding error small.
 const SEGMENT: usize = 16384;
 /// The fewest rows in a segment, so that its results are few beside its input.
 const FEWEST_ROWS: usize = 256;
-/// The independent running results along a row.
-const STRANDS: usize = 32;
+/// Fewer columns than this would leave vectors half empty.
+const NARROW: usize = 32;
 
 pub(crate) fn plan(
     schedule: &mut Schedule,
@@ -56,7 +57,7 @@ pub(crate) fn plan(
         let (segment, results) = (length.div_ceil(segments), outer * segments * inner);
         let mut task = schedule.items_per_task(results, segment.div_ceil(2));
         // Narrow columns are folded as whole rows, and a sliver of wide ones wastes cache lines.
-        task = task.next_multiple_of(if inner < STRANDS { inner } else { STRANDS });
+        task = task.next_multiple_of(if inner < NARROW { inner } else { NARROW });
         let step = Step {
             isa: schedule.options.isa,
             offset: value.layout.offset,
@@ -123,6 +124,12 @@ pub(super) trait Fold<T: Copy> {
     fn term(x: T) -> T {
         x
     }
+
+    /// Folds the first `len` elements of `row`.
+    #[inline(always)]
+    fn row<S: Lanes>(_: S, row: &[T], len: usize) -> T {
+        in_order::<T, Self>(&row[..len])
+    }
 }
 
 pub(super) struct Sum;
@@ -140,16 +147,43 @@ macro_rules! fold {
             impl Fold<T> for $fold $items
         };)*
     };
-    ($fold:ident, $types:tt, $identity:expr, |$a:ident, $b:ident| $combine:expr $(, $extra:item)*) => {
+    ($fold:ident, $types:tt, $identity:expr, |$a:ident, $b:ident| $combine:expr $(, $($extra:tt)*)?) => {
         fold!($fold, $types, {
             const IDENTITY: T = $identity;
-            $($extra)*
+            $($($extra)*)?
 
             #[inline(always)]
             fn combine($a: T, $b: T) -> T {
                 $combine
             }
         });
+    };
+}
+
+/// The [`Fold::term`] and [`Fold::row`] of a float fold, from its operations on vectors.
+macro_rules! on_vectors {
+    (|$x:ident| $term:expr, |$a:ident, $b:ident| $combine:expr, |$lanes:ident| $finish:expr) => {
+        #[inline(always)]
+        fn term($x: T) -> T {
+            $term
+        }
+
+        #[inline(always)]
+        fn row<S: Lanes>(simd: S, row: &[T], len: usize) -> T {
+            if len < 8 {
+                return in_order::<T, Self>(&row[..len]);
+            }
+            let $lanes = fold_lanes(
+                simd,
+                (row, len),
+                Self::IDENTITY,
+                #[inline(always)]
+                |$x| $term,
+                #[inline(always)]
+                |$a, $b| $combine,
+            );
+            $finish
+        }
     };
 }
 
@@ -161,32 +195,38 @@ macro_rules! or_nan {
 }
 
 // Starting from +0 would turn a sum of negative zeros positive.
-fold!(Sum, [f32 f64], -0.0, |a, b| a + b, const EMPTY: T = 0.0;);
-fold!(
-    SumOfSquares,
-    [f32],
-    0.0,
-    |a, b| a + b,
-    fn term(x: T) -> T {
-        x * x
-    }
-);
-fold!(
-    SumOfMagnitudes,
-    [f32],
-    0.0,
-    |a, b| a + b,
-    fn term(x: T) -> T {
-        x.abs()
-    }
-);
+fold! { Sum, [f32 f64], -0.0, |a, b| a + b,
+    const EMPTY: T = 0.0;
+    on_vectors!(|x| x, |a, b| a + b, |lanes| lanes.reduce_sum());
+}
+fold! { SumOfSquares, [f32], 0.0, |a, b| a + b,
+    on_vectors!(|x| x * x, |a, b| a + b, |lanes| lanes.reduce_sum());
+}
+fold! { SumOfMagnitudes, [f32], 0.0, |a, b| a + b,
+    on_vectors!(|x| x.abs(), |a, b| a + b, |lanes| lanes.reduce_sum());
+}
+fold! { Product, [f32 f64], 1.0, |a, b| a * b,
+    on_vectors!(|x| x, |a, b| a * b, |lanes| lanes.reduce_product());
+}
+fold! { Min, [f32 f64], T::INFINITY, |a, b| or_nan!(if b < a { b } else { a }, b),
+    on_vectors!(|x| x, |a, b| a.minimum(b), |lanes| if lanes.is_nan().any_true() { T::NAN } else { lanes.reduce_min() });
+}
+fold! { Max, [f32 f64], T::NEG_INFINITY, |a, b| or_nan!(if b > a { b } else { a }, b),
+    on_vectors!(|x| x, |a, b| a.maximum(b), |lanes| if lanes.is_nan().any_true() { T::NAN } else { lanes.reduce_max() });
+}
 fold!(Sum, [u32 u64], 0, |a, b| a.wrapping_add(b));
-fold!(Product, [f32 f64], 1.0, |a, b| a * b);
 fold!(Product, [u32 u64], 1, |a, b| a.wrapping_mul(b));
-fold!(Min, [f32 f64], T::INFINITY, |a, b| or_nan!(if b < a { b } else { a }, b));
-fold!(Max, [f32 f64], T::NEG_INFINITY, |a, b| or_nan!(if b > a { b } else { a }, b));
 fold!(Min, [i32 u32 i64 u64 u8], T::MAX, |a, b| a.min(b));
 fold!(Max, [i32 u32 i64 u64 u8], T::MIN, |a, b| a.max(b));
+
+#[inline(always)]
+fn in_order<T: Copy, F: Fold<T> + ?Sized>(row: &[T]) -> T {
+    let mut result = F::IDENTITY;
+    for &x in row {
+        result = F::combine(result, F::term(x));
+    }
+    result
+}
 
 struct Reduce {
     reduction: Reduction,
@@ -233,19 +273,24 @@ impl Step {
         workers.for_each_chunk(
             output,
             self.task,
-            |first, output| dispatch!(self.isa, _ => self.run_task::<T, F>(input, first, output)),
+            |first, output| dispatch!(self.isa, simd => self.run_task::<_, T, F>(simd, input, first, output)),
         );
     }
 
     #[inline(always)]
-    fn run_task<T: Copy, F: Fold<T>>(&self, input: &[T], mut first: usize, mut output: &mut [T]) {
+    fn run_task<S: Lanes, T: Copy, F: Fold<T>>(
+        &self,
+        simd: S,
+        input: &[T],
+        mut first: usize,
+        mut output: &mut [T],
+    ) {
         /// Keeps the running results in the first-level cache.
         const WIDEST: usize = 2048;
         let Step { length, inner, segment, segments, .. } = *self;
         if inner == 1 && segments == 1 {
-            for (result, row) in output.iter_mut().zip(input[first * length..].chunks_exact(length))
-            {
-                *result = fold_row::<T, F>(row, F::term);
+            for (number, result) in output.iter_mut().enumerate() {
+                *result = F::row(simd, &input[(first + number) * length..], length);
             }
             return;
         }
@@ -257,54 +302,12 @@ impl Step {
             let (results, rest) =
                 output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
             match inner {
-                1 => results[0] = fold_row::<T, F>(rows, F::term),
-                ..STRANDS => fold_narrow_columns::<T, F>(rows, results),
+                1 => results[0] = F::row(simd, rows, rows.len()),
+                ..NARROW => fold_narrow_columns::<T, F>(rows, results),
                 _ => fold_columns::<T, F>(rows, inner, column, results, F::term),
             }
             (first, output) = (first + results.len(), rest);
         }
-    }
-}
-
-/// Folds `term` of each element of `row`.
-#[inline(always)]
-pub(super) fn fold_row<T: Copy, F: Fold<T>>(row: &[T], term: impl Fn(T) -> T) -> T {
-    const NARROW: usize = STRANDS / 4;
-    let mut result = F::IDENTITY;
-    let (wide_groups, rest) = row.as_chunks::<STRANDS>();
-    let (narrow_groups, rest) = rest.as_chunks::<NARROW>();
-    if row.len() >= NARROW {
-        let mut narrow = [F::IDENTITY; NARROW];
-        if !wide_groups.is_empty() {
-            let mut wide = [F::IDENTITY; STRANDS];
-            for group in wide_groups {
-                absorb::<T, F, STRANDS>(&mut wide, group, &term);
-            }
-            for quarter in wide.as_chunks().0 {
-                absorb::<T, F, NARROW>(&mut narrow, quarter, |x| x);
-            }
-        }
-        for group in narrow_groups {
-            absorb::<T, F, NARROW>(&mut narrow, group, &term);
-        }
-        let [a, b, c, d, e, f, g, h] = narrow;
-        let join = F::combine;
-        result = join(join(join(a, e), join(c, g)), join(join(b, f), join(d, h)));
-    }
-    for &x in rest {
-        result = F::combine(result, term(x));
-    }
-    result
-}
-
-#[inline(always)]
-fn absorb<T: Copy, F: Fold<T>, const N: usize>(
-    strands: &mut [T; N],
-    group: &[T; N],
-    term: impl Fn(T) -> T,
-) {
-    for lane in 0..N {
-        strands[lane] = F::combine(strands[lane], term(group[lane]));
     }
 }
 
@@ -342,7 +345,7 @@ fn fold_columns<T: Copy, F: Fold<T>>(
 /// Folds all the columns of a matrix too narrow for vectors, by taking several rows as one.
 #[inline(always)]
 fn fold_narrow_columns<T: Copy, F: Fold<T>>(matrix: &[T], results: &mut [T]) {
-    let mut partial = [F::IDENTITY; 8 * STRANDS];
+    let mut partial = [F::IDENTITY; 8 * NARROW];
     let inner = results.len();
     let stride = (partial.len() / (8 * inner)) * 8 * inner;
     if matrix.len() < 2 * stride {

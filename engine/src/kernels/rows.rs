@@ -2,14 +2,14 @@
 
 use std::ops::{Add, Div, Mul, Range, Sub};
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::copy;
-use super::reduce::{Fold, Sum, fold_row};
 use crate::program::{Dims, Post};
 use crate::runtime::{Workers, with_scratch};
 use crate::schedule::{Kernel, Layout, Placed, Schedule, coalesce};
+use crate::simd::fold::{Float, fold_lanes};
 use crate::simd::math::{self, double};
 use crate::simd::*;
 
@@ -116,13 +116,10 @@ impl Kernel for Rows {
 const BATCH: usize = 2048;
 
 impl Rows {
-    fn run_as<T: Real>(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [T])
-    where
-        Sum: Fold<T>,
-    {
+    fn run_as<T: Real>(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [T]) {
         let batch = self.length * (BATCH / self.length).max(1);
         workers.for_each_chunk(output, self.task, |first, output| {
-            with_scratch(BATCH, |scratch| {
+            with_scratch(2 * BATCH, |scratch| {
                 for (first, output) in (first..).step_by(batch).zip(output.chunks_mut(batch)) {
                     dispatch!(self.isa, simd => self.run_batch(simd, inputs, first, output, scratch));
                 }
@@ -138,27 +135,27 @@ impl Rows {
         first: usize,
         output: &mut [T],
         scratch: &mut [T],
-    ) where
-        Sum: Fold<T>,
-    {
+    ) {
         let (input, length) =
             (&cast_slice(inputs[0])[self.offset + first..][..output.len()], self.length);
         if let RowFunction::Normalize { centred, epsilon } = self.function {
-            normalize(input, length, centred, T::from(epsilon), output, scratch);
+            normalize(simd, input, length, centred, T::of(epsilon), output, scratch);
         } else {
             exponentials(simd, input, length, output, scratch);
         }
-        for (number, (input, row)) in
-            (first / length..).zip(input.chunks_exact(length).zip(output.chunks_exact_mut(length)))
-        {
+        for (number, start) in (first / length..).zip((0..input.len()).step_by(length)) {
+            let total = match self.function {
+                RowFunction::Normalize { .. } => T::LIFT,
+                _ => sum(simd, &output[start..], length, |x| x),
+            };
+            let (input, row) = (&input[start..], &mut output[start..][..length]);
             match self.function {
                 RowFunction::Softmax => {
-                    let scale = T::from(1.0) / sum(row, |x| x);
+                    let scale = T::of(1.0) / total;
                     update(row, |x| x * scale);
                 }
                 RowFunction::LogSoftmax => {
-                    let top = fold_row::<T, Greatest>(input, |x| x);
-                    let total = (sum(row, |x| x) / T::LIFT).ln();
+                    let (top, total) = (scratch[BATCH + start / length], (total / T::LIFT).ln());
                     write(input, row, |x| x - top - total);
                 }
                 RowFunction::Normalize { .. } => {}
@@ -170,7 +167,8 @@ impl Rows {
     }
 }
 
-/// Writes `e^(x - the row's greatest)` times [`Real::LIFT`].
+/// Writes `e^(x - the row's greatest)` times [`Real::LIFT`], and leaves each row's greatest in the
+/// second half of `scratch`.
 #[inline(always)]
 fn exponentials<S: Lanes, T: Real>(
     simd: S,
@@ -179,55 +177,81 @@ fn exponentials<S: Lanes, T: Real>(
     output: &mut [T],
     scratch: &mut [T],
 ) {
-    // A row longer than the scratch is alone in its batch.
-    let long_top = if length > BATCH { Some(fold_row::<T, Greatest>(input, |x| x)) } else { None };
+    let (shifted, tops) = scratch.split_at_mut(BATCH);
+    for (top, start) in tops.iter_mut().zip((0..input.len()).step_by(length)) {
+        // A NaN may be skipped here, as it spreads to the whole row through the sum.
+        *top = fold_lanes(
+            simd,
+            (&input[start..], length),
+            T::LOWEST,
+            |x| x,
+            #[inline(always)]
+            |a, b| a.at_least(b),
+        )
+        .reduce_max();
+    }
+    // A row longer than a batch is alone in it.
     for (input, output) in input.chunks(BATCH).zip(output.chunks_mut(BATCH)) {
-        for (row, shifted) in input.chunks(length).zip(scratch.chunks_mut(length)) {
-            let top = match long_top {
-                Some(top) => top,
-                None => fold_row::<T, Greatest>(row, |x| x),
-            };
+        for ((row, shifted), &top) in
+            input.chunks(length).zip(shifted.chunks_mut(length)).zip(&*tops)
+        {
             write(row, shifted, |x| x - top);
         }
-        T::exp_lifted(simd, scratch, output);
+        T::exp_lifted(simd, shifted, output);
     }
 }
 
-/// Each pass takes every row before the next begins, so that one row's sum does not hold up the
-/// next row.
+/// The means come first, all together, so that one row's sums do not hold up the next row.
 #[inline(always)]
-fn normalize<T: Real>(
+fn normalize<S: Lanes, T: Real>(
+    simd: S,
     input: &[T],
     length: usize,
     centred: bool,
     epsilon: T,
     output: &mut [T],
     means: &mut [T],
-) where
-    Sum: Fold<T>,
-{
-    let count = T::from(length as f64);
-    for (row, mean) in input.chunks_exact(length).zip(&mut *means) {
-        *mean = if centred { sum(row, |x| x) / count } else { T::from(0.0) };
+) {
+    let (count, starts) = (T::of(length as f64), (0..input.len()).step_by(length));
+    for (mean, start) in means.iter_mut().zip(starts.clone()) {
+        *mean =
+            if centred { sum(simd, &input[start..], length, |x| x) / count } else { T::of(0.0) };
     }
-    for ((row, output), &mean) in
-        input.chunks_exact(length).zip(output.chunks_exact_mut(length)).zip(&*means)
-    {
-        let variance = sum(row, |x| (x - mean) * (x - mean)) / count;
-        let scale = T::from(1.0) / (variance + epsilon).sqrt();
-        write(row, output, |x| (x - mean) * scale);
+    for (&mean, start) in means.iter().zip(starts) {
+        let squares = sum(
+            simd,
+            &input[start..],
+            length,
+            #[inline(always)]
+            |x| (x - mean) * (x - mean),
+        );
+        let scale = T::of(1.0) / (squares / count + epsilon).sqrt();
+        write(&input[start..], &mut output[start..][..length], |x| (x - mean) * scale);
     }
 }
 
-/// Sums a long row in pieces, which keeps the rounding error small.
+/// Sums `term` of the first `length` elements, in pieces, which keeps the rounding error small.
 #[inline(always)]
-fn sum<T: Real>(row: &[T], term: impl Fn(T) -> T) -> T
-where
-    Sum: Fold<T>,
-{
-    let mut total = Sum::IDENTITY;
-    for piece in row.chunks(4 * BATCH) {
-        total = total + fold_row::<T, Sum>(piece, &term);
+fn sum<S: Lanes, T: Real>(
+    simd: S,
+    row: &[T],
+    length: usize,
+    term: impl Fn(T::Vector<S>) -> T::Vector<S> + Copy,
+) -> T {
+    const PIECE: usize = 8192;
+    let mut total = T::of(0.0);
+    for start in (0..length).step_by(PIECE) {
+        let piece = (&row[start..], PIECE.min(length - start));
+        total = total
+            + fold_lanes(
+                simd,
+                piece,
+                T::of(0.0),
+                term,
+                #[inline(always)]
+                |a, b| a + b,
+            )
+            .reduce_sum();
     }
     total
 }
@@ -246,20 +270,8 @@ fn update<T: Copy>(row: &mut [T], f: impl Fn(T) -> T) {
     }
 }
 
-/// A maximum that skips NaN, which spreads to the whole row through the sum anyway.
-struct Greatest;
-
-impl<T: Real> Fold<T> for Greatest {
-    const IDENTITY: T = T::LOWEST;
-
-    #[inline(always)]
-    fn combine(a: T, b: T) -> T {
-        if b > a { b } else { a }
-    }
-}
-
 trait Real:
-    Pod
+    Float
     + Send
     + Sync
     + PartialOrd
@@ -272,7 +284,7 @@ trait Real:
     /// The factor on the results of [`Real::exp_lifted`].
     const LIFT: Self;
 
-    fn from(x: f64) -> Self;
+    fn of(x: f64) -> Self;
     fn sqrt(self) -> Self;
     fn ln(self) -> Self;
     fn exp_lifted<S: Lanes>(simd: S, from: &[Self], to: &mut [Self]);
@@ -285,7 +297,7 @@ macro_rules! real {
             const LIFT: Self = $lift;
 
             #[inline(always)]
-            fn from(x: f64) -> Self {
+            fn of(x: f64) -> Self {
                 x as _
             }
 

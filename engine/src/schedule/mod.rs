@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError};
 
 pub(crate) use self::derived::Derived;
-pub(crate) use self::layout::{Layout, Strides, coalesce, row_major_order};
+pub(crate) use self::layout::{Layout, coalesce, row_major_order};
 use crate::Options;
 use crate::program::{Constant, Dims};
 use crate::runtime::Workers;

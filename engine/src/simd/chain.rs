@@ -4,6 +4,8 @@
 //! a run costs about what compiled code would, with one predictable jump per instruction on top.
 //! It holds `f32`s, or masks of all ones or zeros for bools.
 
+use std::ptr::NonNull;
+
 use smallvec::SmallVec;
 
 use super::floats::{BF16, F16, F32, Format, Overflow};
@@ -105,7 +107,7 @@ pub(crate) struct Chain {
 
 #[derive(Clone, Copy)]
 struct Address {
-    start: *mut u8,
+    start: NonNull<u8>,
     /// All ones if the operand moves on with each chunk, else zero.
     moves: usize,
 }
@@ -144,7 +146,7 @@ impl Chain {
     /// Runs on `len` elements, rounded up to whole chunks, for which every register must have room.
     pub(crate) fn run(&self, isa: Isa, registers: &mut [Register], len: usize) {
         let len = len.next_multiple_of(CHUNK);
-        let unset = Address { start: std::ptr::null_mut(), moves: 0 };
+        let unset = Address { start: NonNull::dangling(), moves: 0 };
         let mut addresses = SmallVec::<[Address; 16]>::from_elem(unset, self.operands.len());
         for (address, &Operand { register, width, written }) in
             addresses.iter_mut().zip(&self.operands)
@@ -154,13 +156,13 @@ impl Chain {
             assert!(register.bytes().len() >= width * if moves { len } else { CHUNK });
             address.moves = if moves { usize::MAX } else { 0 };
             address.start = match register {
-                Register::Write(bytes) | Register::Local(bytes) => bytes.as_mut_ptr(),
+                Register::Write(bytes) | Register::Local(bytes) => NonNull::from_mut(*bytes).cast(),
                 Register::Read(bytes) | Register::Uniform(bytes) => {
                     assert!(!written);
-                    bytes.as_ptr().cast_mut()
+                    NonNull::from_ref(*bytes).cast()
                 }
             };
-            assert!(address.start.addr() & (width - 1) == 0);
+            assert!(address.start.addr().get() & (width - 1) == 0);
         }
         let (code, addresses) = (&self.code[..], &addresses[..]);
         // SAFETY: `push` listed every operand, and each one's size, alignment and mutability has
@@ -197,9 +199,12 @@ impl Address {
         }
     }
 
+    /// # Safety
+    /// As for [`Address::lanes`].
     #[inline(always)]
-    fn at<S: Lanes, T>(self, first: usize, vector: usize) -> *mut T {
-        self.start.cast::<T>().wrapping_add(first & self.moves).wrapping_add(vector * S::LANES)
+    unsafe fn at<S: Lanes, T>(self, first: usize, vector: usize) -> *mut T {
+        // SAFETY: the caller's promise.
+        unsafe { self.start.cast::<T>().add(first & self.moves).add(vector * S::LANES).as_ptr() }
     }
 }
 

@@ -7,6 +7,7 @@
 pub(crate) mod chain;
 pub(crate) mod dense;
 pub(crate) mod floats;
+pub(crate) mod fold;
 mod lanes;
 pub(crate) mod math;
 
@@ -124,17 +125,24 @@ pub(crate) trait Bounds<S: Simd>: SimdFloat<S> {
     /// The greater of each pair, and NaN where either is.
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {
-        other.is_nan().select(other, self.at_least(other))
+        or_nan(self.at_least(other), other)
     }
 
     /// The lesser of each pair, and NaN where either is.
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
-        other.is_nan().select(other, self.at_most(other))
+        or_nan(self.at_most(other), other)
     }
 }
 
 impl<S: Simd, V: SimdFloat<S>> Bounds<S> for V {}
+
+/// `value`, but all ones, which is a NaN, where `other` is NaN. That compiles to a plain OR.
+#[inline(always)]
+fn or_nan<S: Simd, V: SimdFloat<S>>(value: V, other: V) -> V {
+    let ones = V::from_bits(!V::splat(value.token(), V::Element::default()).to_bits());
+    other.is_nan().select(ones, value)
+}
 
 #[inline(always)]
 pub(crate) fn at_least<S: Lanes>(x: S::f32s, floor: S::f32s) -> S::f32s {

@@ -7,11 +7,11 @@ use bytemuck::{Pod, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::{Function, Lines, Work};
-use crate::kernels::reduce::{Fold, Max, Min, fold_row};
+use crate::kernels::reduce::{Fold, Max, Min};
 use crate::program::Rank;
 use crate::runtime::Workers;
 use crate::schedule::{Placed, Request, Schedule};
-use crate::simd::dispatch;
+use crate::simd::{Lanes, dispatch};
 
 /// Elements that are tested at once, without a branch for each.
 const GROUP: usize = 32;
@@ -100,9 +100,9 @@ fn run<T: Pod + PartialOrd + Send + Sync, O: Order<T>>(
         }
         let rows = input[first / results * length..].chunks_exact(length);
         let mut candidates = Vec::new();
-        dispatch!(lines.isa, _ => for (positions, row) in output.chunks_exact_mut(results).zip(rows) {
+        dispatch!(lines.isa, simd => for (positions, row) in output.chunks_exact_mut(results).zip(rows) {
             match positions {
-                [only] => *only = first_of::<T, O>(row) as i64,
+                [only] => *only = first_of::<_, T, O>(simd, row) as i64,
                 _ => select::<T, O>(row, positions, &mut candidates),
             }
         });
@@ -125,8 +125,8 @@ fn contenders<T: Copy + PartialOrd, O: Order<T>>(group: &[T], bar: T) -> u32 {
 }
 
 #[inline(always)]
-fn first_of<T: Copy + PartialOrd, O: Order<T>>(row: &[T]) -> usize {
-    let best = fold_row::<T, O>(row, |x| x);
+fn first_of<S: Lanes, T: Copy + PartialOrd, O: Order<T>>(simd: S, row: &[T]) -> usize {
+    let best = O::row(simd, row, row.len());
     for (index, group) in row.chunks(GROUP).enumerate() {
         let bits = contenders::<T, O>(group, best);
         if bits != 0 {
