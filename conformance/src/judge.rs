@@ -198,8 +198,8 @@ fn describe(name: &str, tensor: &Tensor, mismatch: &Mismatch) -> String {
             format!("{name} is {actual}, but must be {expected}")
         }
         Mismatch::Values { count, first, .. } => format!(
-            "{name}{:?} is {}, but must be {} ({count} of {} elements wrong)",
-            text::coordinates(first[0].index, tensor.shape()),
+            "{name}{} is {}, but must be {} ({count} of {} elements wrong)",
+            text::subscript(first[0].index, tensor.shape()),
             codec::describe(tensor.dtype(), first[0].actual),
             first[0].allowed.describe(tensor.dtype()),
             tensor.count(),

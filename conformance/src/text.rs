@@ -12,19 +12,22 @@ use crate::Case;
 /// The elements that are shown of one tensor.
 const SHOWN: usize = 48;
 
-/// The index along each axis of element number `flat`.
-pub(crate) fn coordinates(mut flat: usize, shape: &[usize]) -> Vec<usize> {
+/// Element number `flat` as `[1, 0]`, or nothing for a scalar.
+pub(crate) fn subscript(mut flat: usize, shape: &[usize]) -> String {
     let mut index = vec![0; shape.len()];
     for (place, &size) in index.iter_mut().zip(shape).rev() {
         (*place, flat) = (flat % size, flat / size);
     }
-    index
+    if shape.is_empty() { String::new() } else { format!("{index:?}") }
 }
 
 /// A tensor's type and its first elements.
 pub fn tensor(tensor: &Tensor) -> String {
-    let elements = tensor.bits().map(|bits| codec::describe(tensor.dtype(), bits));
-    format!("{} {}", tensor.ty(), list(elements))
+    format!("{} {}", tensor.ty(), elements(tensor))
+}
+
+fn elements(tensor: &Tensor) -> String {
+    list(tensor.bits().map(|bits| codec::describe(tensor.dtype(), bits)))
 }
 
 /// An allowed tensor's type and its first elements.
@@ -53,7 +56,10 @@ pub fn case(Case { model, runs }: &Case) -> String {
     for (name, constant) in &graph.constants {
         line(format!("const {name} = {}", tensor(constant)));
     }
-    graph.nodes.iter().for_each(|node| line(node.to_string()));
+    for node in &graph.nodes {
+        let value = node.tensor("value").map(|value| format!(" {}", elements(value)));
+        line(format!("{node}{}", value.unwrap_or_default()));
+    }
     text + &format!("output {}", graph.outputs.iter().map(|output| &output.name).format(", "))
 }
 

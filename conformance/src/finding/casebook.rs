@@ -126,22 +126,25 @@ impl Casebook {
         met.map(appeal).product()
     }
 
-    /// The findings, by name. A few failures that there was no time to shrink are among them,
-    /// if they have nothing to do with the rest.
+    /// The findings, by name. What there was no time to shrink is among them only if its ops are
+    /// not already at fault, as it is most likely more of the same.
     pub(crate) fn close(self) -> Vec<Finding> {
-        let mut findings = self.known.into_iter().map(|known| known.finding).collect_vec();
-        let limit = findings.len() + 3;
+        let known = self.known.into_iter().map(|known| known.finding);
+        let (mut findings, rough): (Vec<_>, Vec<_>) = known.partition(|finding| finding.is_shrunk);
         // A timeout is not a finding until it has been confirmed.
         let suspects = self.suspects.into_iter().filter(|s| s.failure.kind != Kind::TimedOut);
-        for Suspect { origin, trial, failure, profile, cause, .. } in
-            suspects.sorted_by_key(|s| s.size)
-        {
-            let is_akin =
-                |finding: &Finding| finding.cause.conditions.ops_are_in(&cause.conditions);
-            if findings.len() < limit && !findings.iter().any(is_akin) {
-                let mut finding = Finding::new(origin, Exhibit::new(trial, failure, profile));
-                finding.remarks.push("Time ran out before it could be shrunk.".into());
+        let suspects = suspects.sorted_by_key(|suspect| suspect.size).collect_vec();
+        let is_new =
+            |findings: &[Finding], cause: &Cause| !findings.iter().any(|f| f.cause.is_akin(cause));
+        for finding in rough.into_iter().sorted_by_key(|finding| finding.nodes.len()) {
+            if is_new(&findings, &finding.cause) {
                 findings.push(finding);
+            }
+        }
+        let most = findings.len() + 3;
+        for Suspect { origin, trial, failure, profile, cause, .. } in suspects {
+            if findings.len() < most && is_new(&findings, &cause) {
+                findings.push(Finding::new(origin, Exhibit::new(trial, failure, profile)));
             }
         }
         merge(findings)
@@ -171,14 +174,13 @@ impl Casebook {
     /// The lowest is the most worth looking into.
     fn rank(&self, Suspect { cause, size, .. }: &Suspect) -> (bool, bool, (usize, usize)) {
         let any = |test: &dyn Fn(&Cause) -> bool| self.known.iter().any(|k| test(&k.finding.cause));
-        let is_akin = any(&|known| known.conditions.ops_are_in(&cause.conditions));
-        (any(&|known| known.explains(cause)), is_akin, *size)
+        (any(&|known| known.explains(cause)), any(&|known| known.is_akin(cause)), *size)
     }
 }
 
 impl Known {
     fn wants_retry(&self) -> bool {
-        !self.finding.is_costly() && self.retries < if self.finding.is_small() { 1 } else { 3 }
+        !self.finding.is_costly() && !self.finding.is_small() && self.retries < 3
     }
 }
 
@@ -205,7 +207,7 @@ fn is_same(a: &Cause, b: &Cause) -> bool {
 fn unite(a: Finding, b: Finding) -> Finding {
     let rank = |finding: &Finding, other: &Finding| {
         let is_special = !finding.cause.conditions.hold_in(&other.cause.conditions);
-        (is_special, finding.nodes.len(), finding.largest_tensor)
+        (is_special, !finding.is_shrunk, finding.nodes.len(), finding.largest_tensor)
     };
     let (mut kept, other) = if rank(&a, &b) <= rank(&b, &a) { (a, b) } else { (b, a) };
     kept.hits += other.hits;

@@ -38,7 +38,15 @@ impl Conditions {
         let mut dtypes = graph.outputs.iter().filter_map(|output| output.dtype).collect_vec();
         // Indices and truth values come out of ops on any type.
         dtypes.retain(|dtype| dtype.is_float());
-        for node in graph.all_nodes().into_iter().filter(|node| node.op != Op::Constant) {
+        // A Constant node is just another way to spell an operand, unless there is nothing else.
+        let mut nodes = graph.all_nodes();
+        if nodes.iter().any(|node| node.op != Op::Constant) {
+            nodes.retain(|node| node.op != Op::Constant);
+        }
+        if nodes.is_empty() {
+            all.ops.insert("Nothing".into());
+        }
+        for node in nodes {
             all.ops.insert(node.op.to_string());
             let schema = node.op.schema(case.model.opset);
             for name in node.attributes.keys() {
@@ -72,10 +80,6 @@ impl Conditions {
     pub(super) fn has_one_op(&self) -> bool {
         self.ops.len() == 1
     }
-
-    pub(super) fn ops_are_in(&self, other: &Conditions) -> bool {
-        self.ops.is_subset(&other.ops)
-    }
 }
 
 impl Cause {
@@ -96,10 +100,22 @@ impl Cause {
         Cause { kind: failure.kind, conditions, wording }
     }
 
+    /// Lumps this with every other failure that would not repeat, as nothing tells them apart.
+    pub(super) fn mark_erratic(&mut self) {
+        let traits = ["erratic".into()].into();
+        self.conditions = Conditions { ops: BTreeSet::new(), traits };
+    }
+
     /// Whether a failure like `other` needs no explanation beyond this one.
     pub(super) fn explains(&self, other: &Cause) -> bool {
         let same_words = self.wording.is_some() && self.wording == other.wording;
         self.kind == other.kind && (same_words || self.conditions.hold_in(&other.conditions))
+    }
+
+    /// Whether `other` is of the same kind and has all of these ops.
+    pub(super) fn is_akin(&self, other: &Cause) -> bool {
+        let ops = &self.conditions.ops;
+        self.kind == other.kind && !ops.is_empty() && ops.is_subset(&other.conditions.ops)
     }
 
     /// A name that is safe for a folder, and the same whichever case showed the fault.

@@ -17,6 +17,9 @@ use crate::{Case, Judge, Law, Trial, Verdict};
 /// Python is a few hundred times slower.
 const SLOWNESS: u32 = 2000;
 
+/// What shrinking leaves of a campaign's time, for trying other settings.
+const BLAME_TIME: Duration = Duration::from_millis(100);
+
 /// A failing trial, which each step replaces by a simpler one that fails in the same way.
 struct Inquiry<'a> {
     judge: &'a mut Judge,
@@ -67,40 +70,43 @@ impl Inquiry<'_> {
         is_known: &dyn Fn(&Cause, &Origin) -> bool,
     ) -> Option<Finding> {
         let kind = self.failure.kind;
-        let repeats = kind == Kind::TimedOut || self.adopt(self.trial.clone());
-        let mut remarks = Vec::new();
-        if repeats {
-            // Each step that succeeds with a crash costs a restart.
-            let allowance = if kind == Kind::Crashed { allowance * 2 } else { allowance };
-            let own = Instant::now() + allowance;
-            let last =
-                self.judge.limit.deadline.map_or(own, |end| end - Duration::from_millis(100));
-            let limit = Limit { deadline: Some(own.min(last)), ..self.judge.limit };
-            self.shrink(limit, Shrinker::isolate);
-            if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
-                return None;
-            }
-            self.restore_defaults();
-            self.shrink(limit, Shrinker::finish);
-            if limit.has_expired() {
-                remarks.push("Time ran out before it was fully shrunk.".into());
-            }
-            self.restore_defaults();
-        } else if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
-            return None;
-        } else if self.judge.limit.has_expired() {
-            remarks.push("Time ran out before it could be shrunk.".into());
-        } else if kind == Kind::Refused {
-            return None;
-        } else {
-            remarks.push(
-                "It did not happen again, so it depends on chance or on what ran before.".into(),
-            );
+        if kind != Kind::TimedOut && !(0..3).any(|_| self.adopt(self.trial.clone())) {
+            return self.unconfirmed(origin);
         }
-        let needs_optimisation = repeats.then(|| self.blame(&mut remarks)).flatten();
+        // Each step that succeeds with a crash costs a restart.
+        let allowance = if kind == Kind::Crashed { allowance * 2 } else { allowance };
+        let allowance = allowance.min(self.judge.limit.left().saturating_sub(BLAME_TIME));
+        let limit = Limit { deadline: Some(Instant::now() + allowance), ..self.judge.limit };
+        self.shrink(limit, Shrinker::isolate);
+        if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
+            return None;
+        }
+        self.restore_defaults();
+        self.shrink(limit, Shrinker::finish);
+        let is_shrunk = !limit.has_expired();
+        self.restore_defaults();
+        let (needs_optimisation, remarks) = self.blame(is_shrunk);
+        Some(Finding { needs_optimisation, remarks, is_shrunk, ..self.into_finding(origin) })
+    }
+
+    /// What to make of a failure that was seen once but not again.
+    fn unconfirmed(self, origin: Origin) -> Option<Finding> {
+        if self.judge.limit.has_expired() {
+            return Some(self.into_finding(origin));
+        }
+        // An error may have been the machine's: a full disk, or no memory.
+        let mut finding =
+            (self.failure.kind != Kind::Refused).then(|| self.into_finding(origin))?;
+        finding.cause.mark_erratic();
+        finding.name = finding.cause.name();
+        let remark = "It did not happen again, so it depends on chance or on what ran before.";
+        finding.remarks.push(remark.into());
+        Some(finding)
+    }
+
+    fn into_finding(self, origin: Origin) -> Finding {
         let profile = self.judge.profile_for(&self.trial.settings);
-        let finding = Finding::new(origin, Exhibit::new(self.trial, self.failure, profile));
-        Some(Finding { needs_optimisation, remarks, ..finding })
+        Finding::new(origin, Exhibit::new(self.trial, self.failure, profile))
     }
 
     /// Moves on to `trial` if it fails in the same way.
@@ -142,9 +148,10 @@ impl Inquiry<'_> {
         }
     }
 
-    /// Remarks on the settings that bring the failure on or make it go away, and says whether
-    /// turning optimisation off does.
-    fn blame(&mut self, remarks: &mut Vec<String>) -> Option<bool> {
+    /// Whether turning optimisation off makes the failure go away, and remarks on each setting
+    /// that brings it on or cures it.
+    fn blame(&mut self, is_shrunk: bool) -> (Option<bool>, Vec<String>) {
+        let mut remarks = Vec::new();
         let needed = self.trial.settings.iter().map(|(name, value)| format!("{name}={value}"));
         let needed: Vec<String> = needed.collect();
         if !needed.is_empty() {
@@ -156,7 +163,7 @@ impl Inquiry<'_> {
         match needs_optimisation {
             Some(true) => remarks.push("It goes away with optimisation off.".into()),
             Some(false) => remarks.push("It stays with optimisation off.".into()),
-            None if self.trial.case.model.graph.nodes.len() > 1 && remarks.is_empty() => {
+            None if self.trial.case.model.graph.nodes.len() > 1 && is_shrunk => {
                 remarks.push("No node fails alone.".into());
             }
             None => {}
@@ -166,7 +173,7 @@ impl Inquiry<'_> {
         if !cures.is_empty() {
             remarks.push(format!("It goes away with {}.", cures.join(", or ")));
         }
-        needs_optimisation
+        (needs_optimisation, remarks)
     }
 
     /// The least step towards a knob's plainest value that makes the trial pass.

@@ -52,6 +52,8 @@ pub struct Finding {
     pub needs_optimisation: Option<bool>,
     /// What else was learnt about when it happens.
     pub remarks: Vec<String>,
+    /// Whether shrinking ran to its end.
+    pub is_shrunk: bool,
     /// The graph and its inputs, as text.
     pub case: String,
     /// The graph's nodes.
@@ -133,6 +135,7 @@ impl Finding {
             settings: trial.settings.clone(),
             needs_optimisation: None,
             remarks: Vec::new(),
+            is_shrunk: false,
             case: text::case(&trial.case),
             nodes: graph.nodes.iter().map(sketch).collect(),
             largest_tensor: tensors.map(|(_, tensor)| tensor.count()).max().unwrap_or(0),
@@ -162,6 +165,9 @@ impl fmt::Display for Finding {
             writeln!(f, "expected {expected}\nactual   {actual}\n")?;
         }
         self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))?;
+        if !self.is_shrunk {
+            writeln!(f, "It is not fully shrunk.")?;
+        }
         write!(f, "Reproduce: {}", self.command)
     }
 }

@@ -73,14 +73,13 @@ fn check_output(
         Mismatch::Values { first, .. } => {
             let (dtype, offender) = (actual.dtype(), first[0]);
             format!(
-                "value = actual[({},)].item()\n\
+                "value = actual{}.item()\n\
                  order = lambda number: (number, copysign(1, number))\n\
                  assert {}, f\"{{value}} should be {}\"\n",
-                text::coordinates(offender.index, actual.shape()).iter().format(", "),
+                text::subscript(offender.index, actual.shape()),
                 condition(offender.allowed, dtype),
                 offender.allowed.describe(dtype),
             )
-            .replace("[(,)]", "")
         }
     };
     format!(

@@ -57,6 +57,7 @@ fn simpler_values(value: &Attribute) -> Vec<Attribute> {
     match value {
         Attribute::Int(value) => simpler_integers(*value).map(Attribute::Int).collect(),
         Attribute::Float(value) if ![0.0, 1.0].contains(value) => vec![Attribute::Float(1.0)],
+        Attribute::String(value) if value == "SAME_LOWER" => vec!["SAME_UPPER".into()],
         Attribute::Ints(values) => {
             let with = |place: usize, value| {
                 let mut values = values.clone();

@@ -52,18 +52,21 @@ impl<'a> Shrinker<'a> {
 
     /// Shrinks everything.
     pub(crate) fn finish(mut shrinker: Shrinker) {
-        shrinker.settle(&[
+        let passes = [
+            shapes::crops,
             nodes::runs,
             nodes::cuts,
             attributes::omissions,
-            shapes::crops,
             attributes::simplifications,
             values::parameters,
             values::types,
             nodes::simplifications,
             shapes::ranks,
             values::data,
-        ]);
+        ];
+        // Data takes the most steps, and fewer once the tensors are small.
+        shrinker.settle(&passes[..passes.len() - 1]);
+        shrinker.settle(&passes);
     }
 
     fn settle(&mut self, passes: &[Pass]) {

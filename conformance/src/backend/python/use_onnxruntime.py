@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,9 @@ def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]]
     options.intra_op_num_threads = int(settings.get("threads", 1))
     options.log_severity_level = 4
     session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    ends = [*session.get_inputs(), *session.get_outputs()]
+    if not any(re.search(r"bfloat|float[48]|int[24]", end.type) for end in ends):
+        return lambda feeds: list(session.run(None, feeds))
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         values = {name: to_value(array) for name, array in feeds.items()}

@@ -2,9 +2,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+# The model converter sends telemetry as it is imported.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
-import numpy as np
 import openvino as ov
 
 VERSION = ov.__version__
@@ -14,10 +14,10 @@ RAW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
 
 def to_tensor(port: Any, array: Any) -> Any:
-    tensor = ov.Tensor(port.get_element_type(), array.shape)
-    if tensor.byte_size != array.nbytes:
+    if port.element_type.bitwidth != 8 * array.itemsize:
         raise NotImplementedError(f"inputs of {array.dtype}")
-    tensor.bytes_data[:] = np.frombuffer(array.tobytes(), np.uint8)
+    tensor = ov.Tensor(port.element_type, array.shape)
+    tensor.data[...] = array.view(tensor.data.dtype)
     return tensor
 
 
