@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use tensorproof_ir::{Error, TensorType};
+use tensorproof_ir::Error;
+use tensorproof_ir::limits::MAX_RANK;
 
 use crate::Result;
 
@@ -27,7 +28,7 @@ impl Budget {
 
     /// Accounts for a tensor of `shape`, before it is allocated.
     pub(crate) fn reserve(&self, shape: &[usize]) -> Result<()> {
-        TensorType::check_size(shape)?;
+        Error::check_limit("a tensor's rank", shape.len() as u128, MAX_RANK as u64)?;
         let limit = self.limit(TENSOR_ELEMENTS);
         Error::check_limit("the element count of a tensor in the reference", extent(shape), limit)?;
         self.spend(shape, STEPS_PER_ELEMENT)

@@ -219,7 +219,7 @@ impl<'a> Call<'a> {
     /// `source` with its axes put in `order`.
     pub(crate) fn transpose(&self, source: &Value, order: &[usize]) -> Result<Value> {
         let shape = order.iter().map(|&axis| source.shape()[axis]).collect_vec();
-        self.budget.spend(&shape, 1)?;
+        self.budget.reserve(&shape)?;
         source.take(&shape, &shape::permuted_positions(source.shape(), order))
     }
 

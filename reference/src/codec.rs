@@ -73,10 +73,16 @@ impl Format {
     }
 
     /// Rounds to nearest, ties to even. Overflow gives an infinity even if the format has none.
+    #[inline]
     pub(crate) fn round(&self, x: f64) -> f64 {
-        if self.precision == Format::F64.precision {
-            return x;
+        match self.precision {
+            53 => x,
+            24 => (x as f32).into(),
+            _ => self.round_narrow(x),
         }
+    }
+
+    fn round_narrow(&self, x: f64) -> f64 {
         // Adding a number whose last bit weighs one ULP makes the f64 adder do the rounding.
         let magnitude = if x.abs() > 2.0 * self.max { 2.0 * self.max } else { x.abs() };
         let weight = exponent(magnitude).clamp(self.min_exponent, 256) - self.precision + 1;
@@ -121,10 +127,17 @@ pub fn integer_range(dtype: DType) -> (i128, i128) {
 }
 
 /// The value of an element. Only integers beyond 2^53 are rounded.
+#[inline]
 pub fn decode(dtype: DType, bits: u64) -> f64 {
+    match dtype {
+        DType::F32 => f32::from_bits(bits as u32).into(),
+        DType::F64 => f64::from_bits(bits),
+        _ => decode_narrow(dtype, bits),
+    }
+}
+
+fn decode_narrow(dtype: DType, bits: u64) -> f64 {
     match (dtype, bits) {
-        (DType::F32, _) => f32::from_bits(bits as u32).into(),
-        (DType::F64, _) => f64::from_bits(bits),
         (DType::F8E8M0, 0xff) | (DType::F8E4M3FN, 0x7f | 0xff) => f64::NAN,
         (DType::F8E4M3FNUZ | DType::F8E5M2FNUZ, 0x80) => f64::NAN,
         (DType::F8E8M0, _) => power_of_two(bits as u8 as i32 - 127),
@@ -166,17 +179,25 @@ pub fn decode_integer(dtype: DType, bits: u64) -> i128 {
 ///
 /// Overflow gives an infinity, or else NaN, or else the largest value. Integer types truncate and
 /// clamp, and E8M0 takes `|x|` and has its smallest value for zero.
+#[inline]
 pub fn encode(dtype: DType, x: f64) -> u64 {
+    match dtype {
+        DType::F64 => x.to_bits(),
+        DType::F32 => (x as f32).to_bits().into(),
+        DType::Bool => (x != 0.0).into(),
+        _ => encode_narrow(dtype, x),
+    }
+}
+
+fn encode_narrow(dtype: DType, x: f64) -> u64 {
     let Some(format) = Format::of(dtype) else {
         let (min, max) = integer_range(dtype);
-        let n = if dtype == DType::Bool { (x != 0.0).into() } else { (x as i128).clamp(min, max) };
-        return encode_integer(dtype, n);
+        let whole = if x < 0.0 { i128::from(x as i64) } else { i128::from(x as u64) };
+        return encode_integer(dtype, whole.clamp(min, max));
     };
     let rounded = format.round(x);
     let sign = if rounded.is_sign_negative() { sign_bit(dtype) } else { 0 };
     match dtype {
-        DType::F64 => x.to_bits(),
-        DType::F32 => (rounded as f32).to_bits().into(),
         DType::F8E8M0 if rounded.is_finite() => (exponent(rounded) + 127).max(0) as u64,
         DType::F8E8M0 => 0xff,
         _ if rounded.is_finite() => sign | encode_magnitude(&format, rounded.abs()),
@@ -194,7 +215,7 @@ pub fn encode(dtype: DType, x: f64) -> u64 {
 /// Finite magnitudes are numbered in order, so each binade starts where the last one ended.
 fn encode_magnitude(format: &Format, magnitude: f64) -> u64 {
     let binades = (exponent(magnitude) - format.min_exponent).max(0) as u64;
-    (binades << (format.precision - 1)) + (magnitude / format.ulp(magnitude)) as u64
+    (binades << (format.precision - 1)) + u64::from((magnitude / format.ulp(magnitude)) as u32)
 }
 
 /// Like [`encode`], but overflow and infinities give the largest finite value.

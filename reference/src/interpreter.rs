@@ -14,8 +14,9 @@ use crate::{AllowedTensor, Profile, ops, typing};
 
 /// The results that a backend with this `profile` may give for each of the model's outputs.
 pub fn allowed(model: &Model, inputs: &[Tensor], profile: &Profile) -> Result<Vec<AllowedTensor>> {
-    let outputs = Interpreter::new(model.opset, profile).run_model(model, inputs)?;
-    Ok(outputs.iter().map(|value| value.allowed(profile.signed_zeros)).collect())
+    let mut interpreter = Interpreter::new(model.opset, profile);
+    let outputs = interpreter.run_model(model, inputs)?;
+    Ok(outputs.iter().map(|value| value.allowed(&interpreter.rules)).collect())
 }
 
 /// One result for each of the model's outputs: every node is computed in `f64` and then rounded.
@@ -65,7 +66,7 @@ impl Interpreter {
 
     /// What a backend may give for the value `name`.
     pub fn allowed(&self, name: &str) -> Option<AllowedTensor> {
-        Some(self.values.get(name)?.allowed(self.rules.profile.signed_zeros))
+        Some(self.values.get(name)?.allowed(&self.rules))
     }
 
     /// One tensor that is allowed for the value `name`.
@@ -136,7 +137,7 @@ impl Interpreter {
         outputs
     }
 
-    fn run_model(mut self, model: &Model, inputs: &[Tensor]) -> Result<Vec<Value>> {
+    fn run_model(&mut self, model: &Model, inputs: &[Tensor]) -> Result<Vec<Value>> {
         model.validate()?;
         let declared = &model.graph.inputs;
         if let Some(missing) = declared.get(inputs.len()) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
-    /// Arithmetic may read and write a subnormal as zero.
+    /// A subnormal of 16 bits or more may become zero at any step.
     pub flush_subnormals: bool,
     /// Within a node, floats narrower than `f32` must be computed and summed in `f32`.
     pub wide_accumulator: bool,
@@ -23,6 +23,8 @@ pub struct Profile {
     pub propagates_nan: bool,
     /// Integer overflow must wrap. Otherwise it may also saturate.
     pub wraps_integers: bool,
+    /// A cast to `bf16` must round to nearest. Otherwise it may also truncate.
+    pub rounds_bf16: bool,
     /// The relative error of a transcendental function in `f32` or `f64`, in ULPs of 1.
     pub function_ulps: f64,
     /// The same for a function computed in a narrower type.
@@ -41,6 +43,7 @@ impl Default for Profile {
             signed_zeros: true,
             propagates_nan: false,
             wraps_integers: false,
+            rounds_bf16: false,
             function_ulps: 8.0,
             narrow_function_ulps: 4.0,
             absolute_ulps: 4.0,

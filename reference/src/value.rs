@@ -3,7 +3,7 @@
 use ndarray::{ArcArray, ArcArray1, IxDyn};
 use tensorproof_ir::{DType, ErrorKind, OpError, Tensor, TensorType, require};
 
-use crate::number::Scalar;
+use crate::number::{Math, Rules, Scalar};
 use crate::{AllowedTensor, Result};
 
 /// Sets in row-major order, shared between clones.
@@ -151,11 +151,14 @@ impl Value {
         })
     }
 
-    pub(crate) fn allowed(&self, signed_zeros: bool) -> AllowedTensor {
-        if let Some(tensor) = self.bits().filter(|_| signed_zeros) {
+    /// What a backend may give for this value as an output.
+    pub(crate) fn allowed(&self, rules: &Rules) -> AllowedTensor {
+        let (math, signed_zeros) = (Math::new(rules, self.dtype()), rules.profile.signed_zeros);
+        if let Some(tensor) = self.bits().filter(|_| signed_zeros && !math.may_flush()) {
             return AllowedTensor::exactly(tensor);
         }
-        let elements = self.iter().map(|x| x.allowed(self.dtype(), signed_zeros)).collect();
+        let elements =
+            self.iter().map(|x| math.read(x).allowed(self.dtype(), signed_zeros)).collect();
         AllowedTensor { ty: self.ty.clone(), elements }
     }
 

@@ -58,8 +58,12 @@ impl Math<'_> {
         };
         let mut rounded = round_to(format);
         if matches!(self.dtype, DType::F16 | DType::BF16) && !self.rules.concrete {
-            // Hardware converts to these types from `f32` alone, and ONNX names no rounding.
+            // Hardware converts to these types from `f32` alone, and ONNX does not forbid that.
             rounded = rounded.hull(round_to(&Format::F32).map(|x| format.round(x)));
+        }
+        if self.dtype == DType::BF16 && !self.rules.profile.rounds_bf16 && !self.rules.concrete {
+            let upper_half = |x: f64| f32::from_bits((x as f32).to_bits() & 0xffff_0000).into();
+            rounded = rounded.hull(round_to(&Format::F32).map(upper_half));
         }
         if rounded.nan && !format.has_nan {
             return self.either((-0.0).into(), self.anything());

@@ -84,14 +84,18 @@ impl Math<'_> {
             return self.fitted(Int::range(lo, hi));
         }
         let (mut centre, mut radius, mut mass) = (0.0, 0.0, 0.0);
-        for (a, b) in a.factors.iter().zip(&b.factors) {
+        let (firsts, seconds) = (&a.factors[..], &b.factors[..a.factors.len()]);
+        for k in 0..firsts.len() {
+            let (a, b) = (&firsts[k], &seconds[k]);
             centre += a.centre * b.centre;
             radius += a.radius * b.mass + a.mass * b.radius;
             mass += a.mass * b.mass;
         }
         let roundings = a.nonzero.min(b.nonzero).saturating_sub(1) as f64;
         let own_error = if radius > 0.0 { f64::EPSILON } else { 0.0 };
-        let terms = Terms { mass, ..a.terms.times(b.terms) };
+        let mut terms = Terms { mass, ..a.terms.times(b.terms) };
+        // A kernel may apply a negative scale after the sum, so a sum of zeros has either sign.
+        terms.negative |= mass == 0.0;
         let ideal = Interval::point(centre).widen(|_| radius).or_nan(a.nan || b.nan);
         let finite = self.finish(ideal, terms.rounded_by(roundings * self.unit + own_error));
         self.finish_sum(finite, self.unbounded_products(a, b))

@@ -11,6 +11,7 @@ pub(crate) struct Interval {
 }
 
 /// `a <= b`, with -0 below +0.
+#[inline]
 fn precedes(a: f64, b: f64) -> bool {
     a < b || (a == b && a.is_sign_negative() >= b.is_sign_negative())
 }
@@ -26,6 +27,7 @@ impl Interval {
         Interval { lo, hi, nan: false }
     }
 
+    #[inline]
     pub(crate) fn point(x: f64) -> Interval {
         if x.is_nan() { Interval::NAN } else { Interval::new(x, x) }
     }
@@ -34,11 +36,13 @@ impl Interval {
         Interval { nan: self.nan || nan, ..self }
     }
 
+    #[inline]
     pub(crate) fn has_numbers(self) -> bool {
         self.lo <= self.hi
     }
 
     /// Whether there are numbers, and all of them are finite.
+    #[inline]
     pub(crate) fn is_finite(self) -> bool {
         self.lo.is_finite() && self.hi.is_finite()
     }
@@ -55,16 +59,19 @@ impl Interval {
         precedes(self.lo, x) && precedes(x, self.hi)
     }
 
+    #[inline]
     pub(crate) fn has_zero(self) -> bool {
         self.lo <= 0.0 && 0.0 <= self.hi
     }
 
     /// The largest absolute value.
+    #[inline]
     pub(crate) fn magnitude(self) -> f64 {
         if -self.lo > self.hi { -self.lo } else { self.hi.abs() }
     }
 
     /// The least interval that holds both.
+    #[inline]
     pub(crate) fn hull(self, other: Interval) -> Interval {
         Interval {
             lo: if precedes(self.lo, other.lo) { self.lo } else { other.lo },

@@ -128,7 +128,7 @@ impl<'a> Math<'a> {
 
     /// Whether [`Math::read`] can change anything.
     pub(crate) fn may_flush(&self) -> bool {
-        self.rules.profile.flush_subnormals
+        self.rules.profile.flush_subnormals && self.dtype.bits() >= 16
     }
 
     fn flushes(&self, x: Interval, format: &Format) -> bool {
@@ -163,11 +163,12 @@ impl<'a> Math<'a> {
     }
 
     fn rounded_to(&self, exact: Interval, format: &Format) -> Interval {
-        let mut all = exact;
-        if format.precision < Format::F32.precision {
-            all = all.hull(all.map(|x| Format::F32.round(x)));
-        }
-        all = all.hull(all.map(|x| format.round(x)));
+        let or_rounded = |x: Interval, format: &Format| {
+            x.hull(Interval::new(format.round(x.lo), format.round(x.hi)))
+        };
+        let is_narrow = format.precision < Format::F32.precision;
+        let mut all =
+            or_rounded(if is_narrow { or_rounded(exact, &Format::F32) } else { exact }, format);
         if self.flushes(all, format) || (!self.rules.profile.signed_zeros && all.has_zero()) {
             all = all.hull(Interval::ZEROS);
         }

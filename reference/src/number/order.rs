@@ -147,7 +147,12 @@ impl Math<'_> {
         let mut all_may_be_nan = true;
         let candidates = candidates.into_iter().inspect(|x| all_may_be_nan &= x.bounds().nan);
         let result = self.extreme(extreme, candidates);
-        if !all_may_be_nan || !result.bounds().nan || self.rules.profile.propagates_nan {
+        if all_may_be_nan { self.or_loser(extreme, result) } else { result }
+    }
+
+    /// Adds the losing values to a `result` that may be NaN, unless NaN must propagate.
+    pub(crate) fn or_loser(&self, extreme: Extreme, result: Scalar) -> Scalar {
+        if !result.bounds().nan || self.rules.profile.propagates_nan {
             return result;
         }
         self.either(result, self.loser(extreme).union(self.finite_loser(extreme)))

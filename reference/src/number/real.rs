@@ -45,6 +45,7 @@ impl Terms {
         Terms { mass: 0.0, slack: 0.0, quantum: Terms::ZERO, positive: false, negative: false };
 
     /// The terms of a sum. `slack` is that of the worst operand.
+    #[inline]
     pub(super) fn plus(self, other: Terms) -> Terms {
         Terms {
             mass: self.mass + other.mass,
@@ -69,12 +70,14 @@ impl Terms {
     }
 
     /// The terms after further roundings, whose errors total `slack`.
+    #[inline]
     pub(super) fn rounded_by(self, slack: f64) -> Terms {
         let before = f64::from(self.slack);
         Terms { slack: (before + slack + before * slack).min(1e30) as f32, ..self }
     }
 
     /// The certificate: every partial sum is a multiple of the quantum that `format` can hold.
+    #[inline]
     pub(super) fn are_exact_in(self, format: &Format, flushes: bool) -> bool {
         let least = format.min_exponent - if flushes { 0 } else { format.precision - 1 };
         let quantum = i32::from(self.quantum);
@@ -85,6 +88,7 @@ impl Terms {
 }
 
 /// The weight of the lowest set bit of a finite number.
+#[inline]
 fn quantum(x: f64) -> i16 {
     if x == 0.0 {
         return Terms::ZERO;
@@ -95,6 +99,7 @@ fn quantum(x: f64) -> i16 {
 
 impl Real {
     /// A value that no regrouping can see into.
+    #[inline]
     pub(super) fn leaf(bounds: Interval) -> Real {
         let is_point = bounds.lo == bounds.hi && bounds.lo.is_finite();
         let terms = Terms {

@@ -147,7 +147,7 @@ impl Scalar {
         let member = match bounds.only() {
             Some(only) => only,
             None if bounds.is_finite() => bounds.lo.midpoint(bounds.hi),
-            None => 0f64.clamp(bounds.lo, bounds.hi),
+            None => bounds.lo.max(0.0).min(bounds.hi),
         };
         encode(dtype, member)
     }

@@ -61,16 +61,15 @@ impl Activation {
     pub(super) fn apply(self, m: &Math, x: Scalar) -> Scalar {
         let x = x.settled();
         let negative = || x.less(m.zero());
-        let exp_minus_one = |x| m.sub(m.exp(x), m.one()).settled();
+
         let y = match self {
             Self::Celu { alpha } => {
-                let alpha = m.constant(alpha);
-                let curve = || m.mul(alpha, exp_minus_one(m.div(x, alpha)));
+                let curve = || scaled_exp_minus_one(m, alpha, m.div(x, m.constant(alpha)));
                 let formula = m.add(m.max(m.zero(), x), m.min(m.zero(), curve()));
                 m.either(formula, negative().select(curve, || x))
             }
             Self::Elu { alpha } => negative().select(|| scaled_exp_minus_one(m, alpha, x), || x),
-            Self::Gelu { with_tanh } => gated(m, x, gelu_gate(m, x, with_tanh)),
+            Self::Gelu { with_tanh } => gelu(m, x, with_tanh),
             Self::HardSigmoid { alpha, beta } => hard_sigmoid(m, x, alpha.into(), beta),
             Self::HardSwish => gated(m, x, hard_sigmoid(m, x, 1.0 / 6.0, 0.5)),
             Self::LeakyRelu { alpha } => leaky(m, x, m.constant(alpha)),
@@ -87,7 +86,7 @@ impl Activation {
                 let limit = x
                     .bounds()
                     .map(|x| if x.is_finite() { x / (1.0 + x.abs()) } else { x.signum() });
-                m.either(m.div(x, m.add(m.one(), m.abs(x))), limit.into())
+                m.either(m.blur(m.div(x, m.add(m.one(), m.abs(x))), 2.0), limit.into())
             }
             Self::Swish { alpha } => {
                 gated(m, x, m.apply(Function::Sigmoid, m.mul(m.constant(alpha), x)))
@@ -100,19 +99,21 @@ impl Activation {
     }
 }
 
-/// `alpha * exp(x) - alpha`, grouped either way.
+/// `alpha * exp(x) - alpha`, grouped either way or computed by `expm1`.
 fn scaled_exp_minus_one(m: &Math, alpha: f32, x: Scalar) -> Scalar {
-    m.mul(m.constant(alpha), m.sub(m.exp(x), m.one()))
+    m.blur(m.mul(m.constant(alpha), m.sub(m.exp(x), m.one())), m.function_roundings())
 }
 
-fn gelu_gate(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
+fn gelu(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
     let curve = if with_tanh {
         let cubic = m.add(x, m.mul(m.constant(0.044715), m.mul(x, m.square(x))));
         m.apply(Function::Tanh, m.mul(m.constant(FRAC_2_PI.sqrt()), cubic))
     } else {
         m.apply(Function::Erf, m.blur(m.mul(x, m.constant(FRAC_1_SQRT_2)), 2.0))
     };
-    m.mul(m.constant(0.5), m.add(m.one(), curve))
+    let (half, gate) = (m.constant(0.5), m.add(m.one(), curve));
+    // Halving last overflows a little sooner.
+    m.either(gated(m, x, m.mul(half, gate)), m.mul(m.mul(x, gate.settled()), half))
 }
 
 fn hard_sigmoid(m: &Math, x: Scalar, alpha: f64, beta: f32) -> Scalar {
@@ -120,9 +121,9 @@ fn hard_sigmoid(m: &Math, x: Scalar, alpha: f64, beta: f32) -> Scalar {
     m.max(m.zero(), m.min(m.one(), line))
 }
 
-/// `x * gate`. Where that is `inf * 0`, the function's limit is allowed as well.
+/// `x * gate`, which may be approximated as a whole. For `inf * 0` the limit is allowed too.
 fn gated(m: &Math, x: Scalar, gate: Scalar) -> Scalar {
-    let y = m.blur(m.mul(x, gate.settled()), 1.0);
+    let y = m.blur(m.mul(x, gate.settled()), m.function_roundings());
     let is_limit = x.bounds().has_numbers() && !x.bounds().is_finite() && gate.bounds().has_zero();
     if is_limit { m.either(y, m.zero()) } else { y }
 }

@@ -88,10 +88,11 @@ impl Bias {
             return hidden;
         }
         let Some(mask) = &self.mask else { return m.zero() };
-        let entry = mask.get(flatten(
-            index.iter().zip(mask.shape()).map(|(i, size)| i % (*size).max(1)),
-            mask.shape(),
-        ));
+        if mask.count() == 0 {
+            return hidden;
+        }
+        let entry = mask
+            .get(flatten(index.iter().zip(mask.shape()).map(|(i, size)| i % size), mask.shape()));
         let entry = if mask.dtype() == DType::Bool {
             entry.select(|| m.zero(), || hidden)
         } else {

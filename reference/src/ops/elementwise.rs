@@ -18,12 +18,14 @@ pub(super) fn comparison(call: &Call, f: impl Fn(Scalar, Scalar) -> Scalar) -> R
     call.zip_inputs(DType::Bool, &|x| f(x[0], x[1]))
 }
 
-/// A formula on floats. Integers are converted, and the result is truncated.
+/// A formula on floats. For integers ONNX does not say how its result is made whole.
 pub(super) fn on_floats(math: &Math, formula: impl FnOnce(&Math) -> Scalar) -> Scalar {
     if math.is_float() {
         return formula(math);
     }
-    math.convert(formula(&math.of(DType::F32)), Conversion::default())
+    let y = formula(&math.of(DType::F32)).bounds();
+    let whole = |y: Interval| math.convert(y.into(), Conversion::default());
+    math.either(whole(y), whole(y.map(f64::floor).hull(y.map(f64::round))))
 }
 
 pub(super) fn function(call: &Call, function: Function) -> Result<Value> {
@@ -63,8 +65,13 @@ pub(super) fn is_inf(call: &Call) -> Result<Value> {
     })
 }
 
-pub(super) fn extreme(call: &Call, extreme: Extreme) -> Result<Value> {
-    call.zip_inputs(call.math.dtype, &|x| call.math.extreme(extreme, x.iter().copied()))
+/// Max, Mean, Min and Sum, which broadcast only from opset 8.
+pub(super) fn variadic(call: &Call, f: impl Fn(&[Scalar]) -> Scalar) -> Result<Value> {
+    if call.opset < 8 {
+        let shape = call.input(0)?.shape();
+        (1..call.inputs.len()).try_for_each(|index| call.expect_shape(index, shape))?;
+    }
+    call.zip_inputs(call.math.dtype, &f)
 }
 
 /// `Min(max, Max(input, min))`.
@@ -73,8 +80,9 @@ pub(super) fn clip(call: &Call) -> Result<Value> {
     let limit = |name, index, extreme| -> Result<Scalar> {
         let given = call.scalar(index)?.or(call.node.float(name).map(|limit| math.constant(limit)));
         // The default is the largest finite value, which many take to mean no limit.
-        let none = math.loser(extreme);
-        Ok(given.unwrap_or_else(|| math.either(none, math.finite_loser(extreme))))
+        let is_attribute = call.opset < 11 && math.dtype == DType::F64;
+        let default = if is_attribute { math.of(DType::F32) } else { *math }.finite_loser(extreme);
+        Ok(given.unwrap_or_else(|| math.either(math.loser(extreme), default)))
     };
     let (min, max) = (limit("min", 1, Extreme::Max)?, limit("max", 2, Extreme::Min)?);
     unary(call, |x| math.min(max, math.max(x, min)))
@@ -161,7 +169,7 @@ pub(super) fn bit_shift(call: &Call) -> Result<Value> {
     })
 }
 
-/// Where, which moves data and so neither rounds nor flushes.
+/// Where.
 pub(super) fn select(call: &Call) -> Result<Value> {
     let operands = [call.input(0)?.array(), call.input(1)?.array(), call.input(2)?.array()];
     call.zip(call.input(1)?.dtype(), &operands, &|x| x[0].select(|| x[1], || x[2]))

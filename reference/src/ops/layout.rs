@@ -70,10 +70,11 @@ pub(super) fn unsqueeze(call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     // Exporters give a single axis as a scalar.
     let given = call.optional(1).map_or_else(|| call.required_list("axes", 1), Value::integers)?;
-    let mut shape = x.shape().to_vec();
-    for axis in shape::axes(&given, x.rank() + given.len())?.into_iter().sorted() {
-        shape.insert(axis, 1);
-    }
+    let mut shape = vec![1; x.rank() + given.len()];
+    call.budget.reserve(&shape)?;
+    let added = shape::axes(&given, shape.len())?;
+    let kept = (0..shape.len()).filter(|axis| !added.contains(axis));
+    kept.zip(x.shape()).for_each(|(axis, &size)| shape[axis] = size);
     x.reshape(&shape)
 }
 

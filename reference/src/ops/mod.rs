@@ -27,7 +27,7 @@ mod window;
 
 use tensorproof_ir::{Op, invalid};
 
-use self::elementwise::{binary, bitwise, comparison, function, to_whole, unary};
+use self::elementwise::{binary, bitwise, comparison, function, to_whole, unary, variadic};
 use self::reduction::reduce;
 use crate::Result;
 use crate::call::Call;
@@ -69,14 +69,14 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::Add => binary(call, |a, b| m.add(a, b)),
         Op::Clip => elementwise::clip(call),
         Op::Div => binary(call, |a, b| m.div(a, b)),
-        Op::Max => elementwise::extreme(call, Extreme::Max),
-        Op::Mean => call.zip_inputs(m.dtype, &|x| m.mean(x.iter().copied())),
-        Op::Min => elementwise::extreme(call, Extreme::Min),
+        Op::Max => variadic(call, |x| m.extreme(Extreme::Max, x.iter().copied())),
+        Op::Mean => variadic(call, |x| m.mean(x.iter().copied())),
+        Op::Min => variadic(call, |x| m.extreme(Extreme::Min, x.iter().copied())),
         Op::Mod => elementwise::modulo(call),
         Op::Mul => binary(call, |a, b| m.mul(a, b)),
         Op::Pow => binary(call, |a, b| m.pow(a, b)),
         Op::Sub => binary(call, |a, b| m.sub(a, b)),
-        Op::Sum => call.zip_inputs(m.dtype, &|x| m.sum(x.iter().copied())),
+        Op::Sum => variadic(call, |x| m.sum(x.iter().copied())),
 
         Op::And | Op::BitwiseAnd => bitwise(call, |a, b| a & b),
         Op::BitShift => elementwise::bit_shift(call),

@@ -101,7 +101,7 @@ pub(super) fn group(call: &Call) -> Result<Value> {
     (1..=2).try_for_each(|index| call.expect_shape(index, &[groups * parameters_per_group]))?;
     let x = call.input(0)?;
     let grouped = x.reshape(&[batch, groups, per_group, spatial.iter().product()])?;
-    call.budget.spend(grouped.shape(), 1)?;
+    call.budget.reserve(grouped.shape())?;
     let (normalized, ..) = normalize(call, &m, &call.read(&grouped), &[2, 3])?;
     scale_and_shift(call, normalized, Some(&[groups, parameters_per_group, 1]))?.reshape(x.shape())
 }
@@ -182,7 +182,8 @@ pub(super) fn lp(call: &Call) -> Result<Value> {
     let (m, x, p) = (&call.math, call.operand(0)?, call.int("p", 2));
     require!(p == 1 || p == 2, "'p' must be 1 or 2, not {p}");
     let scalars = Lanes::new(x.shape(), &[call.axis(-1)?]).transform(&x, |lane| {
-        let norm = norm(m, lane, p as usize);
+        // As in `norm`, the terms may have been scaled first.
+        let norm = norm(m, &lane.iter().map(|&x| m.blur(x, 2.0)).collect_vec(), p as usize);
         let share = |x| norm.equals(m.zero()).select(|| m.zero(), || m.div(x, norm));
         lane.iter().map(|&x| m.either_zero(share(x))).collect()
     });
@@ -193,7 +194,12 @@ pub(super) fn local_response(call: &Call) -> Result<Value> {
     let (m, x, size) = (&call.math, call.operand(0)?, call.positive("size")?);
     let (_, channels, _) = call.image()?;
     call.budget.spend(x.shape(), size.min(channels) * 4)?;
-    let weight = m.div(m.constant(call.float("alpha", 1e-4)), m.constant(size as f64));
+    // The attributes are `f32`, and so may be their quotient.
+    let weight = m.store(
+        m.of(DType::F32)
+            .div(f64::from(call.float("alpha", 1e-4)).into(), (size as f64).into())
+            .settled(),
+    );
     let (bias, beta) = (m.constant(call.float("bias", 1.0)), m.constant(call.float("beta", 0.75)));
     let scalars = Lanes::new(x.shape(), &[1]).transform(&x, |lane| {
         let squares = lane.iter().map(|&x| m.square(x.settled())).collect_vec();

@@ -24,6 +24,8 @@ struct Region<'a> {
     start: usize,
     /// The number of elements, padding included.
     padded_count: usize,
+    /// Whether the window reaches beyond the input.
+    is_padded: bool,
 }
 
 /// `f` of each window, where `None` marks an undefined result.
@@ -40,16 +42,22 @@ fn pool(call: &Call, dtype: DType, f: &dyn Fn(&Region) -> Option<Scalar>) -> Res
     let mut scalars = vec![call.math.of(dtype).anything(); shape.iter().product()];
     let mut values = Vec::new();
     for_each_index(&spatial, |index| {
-        let positions = window.taps(index).into_iter().flatten().collect_vec();
+        let taps = window.taps(index);
+        let (positions, is_padded) =
+            (taps.iter().flatten().copied().collect_vec(), taps.contains(&None));
         let (padded_count, output) =
             (window.padded_count(index), flatten(index.iter().copied(), &spatial));
         for channel in 0..batch * channels {
             let start = channel * plane;
             values.clear();
             values.extend(positions.iter().map(|position| inputs[start + position]));
-            if let Some(y) =
-                f(&Region { values: &values, positions: &positions, start, padded_count })
-            {
+            if let Some(y) = f(&Region {
+                values: &values,
+                positions: &positions,
+                start,
+                padded_count,
+                is_padded,
+            }) {
                 scalars[channel * outputs + output] = y;
             }
         }
@@ -81,12 +89,18 @@ fn order(call: &Call) -> Result<usize> {
 
 pub(super) fn lp_pool(call: &Call) -> Result<Value> {
     let p = order(call)?;
-    pool(call, call.math.dtype, &|region| Some(norm(&call.math, region.values, p)))
+    pool(call, call.math.dtype, &|region| {
+        (!region.values.is_empty()).then(|| norm(&call.math, region.values, p))
+    })
 }
 
 pub(super) fn max_pool(call: &Call) -> Result<Vec<Value>> {
     let (m, (_, _, spatial)) = (&call.math, call.image()?);
-    let greatest = |region: &Region| m.running_extreme(Extreme::Max, region.values.iter().copied());
+    let greatest = |region: &Region| {
+        // Padding may be a losing value, which a loop that forgets all before a NaN then keeps.
+        let y = m.running_extreme(Extreme::Max, region.values.iter().copied());
+        if region.is_padded { m.or_loser(Extreme::Max, y) } else { y }
+    };
     let mut outputs =
         vec![pool(call, m.dtype, &|region| (!region.values.is_empty()).then(|| greatest(region)))?];
     let is_column_major = call.flag("storage_order", false);

@@ -52,16 +52,16 @@ pub(super) fn norm(m: &Math, x: &[Scalar], p: usize) -> Scalar {
         let float = |m: &Math| norm(m, &x.iter().map(|&x| m.store(x)).collect_vec(), p);
         return m.either(on_floats(m, float), on_floats(m, |m| m.sqrt(m.store(squares))));
     }
+    // A runtime may divide the terms by the largest, so not even small integers stay exact.
+    let terms = x.iter().map(|&x| m.blur(m.abs(x), 2.0));
     let root = if p == 2 {
-        m.blur(m.sqrt(m.sum(x.iter().map(|&x| m.square(x.settled())))), 0.0)
+        m.blur(m.sqrt(m.sum(terms.map(|x| m.square(x)))), 2.0)
     } else {
-        let powers = x.iter().map(|&x| m.pow(m.abs(x), (p as f64).into()));
-        let sum = m.sum(powers).bounds().within(0.0, f64::INFINITY);
-        // Runtimes round the exponent to `f32` even for `f64` data.
-        m.pow(sum.into(), m.constant(1.0 / p as f64))
+        let sum = m.sum(terms.map(|x| m.pow(x, (p as f64).into())));
+        m.pow(sum.bounds().within(0.0, f64::INFINITY).into(), m.constant(1.0 / p as f64))
     };
     if root.bounds().hi < f64::INFINITY {
-        return root;
+        return m.either_zero(root);
     }
     // A runtime that scales its terms does not overflow.
     let largest = x.iter().map(|x| x.bounds().abs().lo).fold(0.0, f64::max);

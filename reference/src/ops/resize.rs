@@ -84,8 +84,7 @@ pub(super) fn resize(call: &Call) -> Result<Value> {
         let is_kept =
             axis.scale.0 == axis.scale.1 && axis.input == axis.output && axis.region == (0.0, 1.0);
         // Along a kept axis a neighbour's weight is zero, which still spreads NaN.
-        if is_kept && !has_unbounded && (transform != HalfPixelForNearest || mode == Mode::Nearest)
-        {
+        if is_kept && !has_unbounded && transform != HalfPixelForNearest {
             continue;
         }
         let sources = (0..axis.output).map(|i| axis.source(&geometry, transform, i)).collect_vec();
@@ -148,7 +147,7 @@ fn resized_axes(call: &Call, transform: Transform) -> Result<Vec<Axis>> {
         None => [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat(),
     };
     require!(regions.len() == 2 * axes.len(), "'roi' must have {} entries", 2 * axes.len());
-    require!(regions.iter().all(|end| end.is_finite()), "'roi' must be finite");
+    require!(regions.iter().all(|end| end.abs() < 1e9), "'roi' is far outside the input");
     let inputs = axes.iter().map(|&axis| shape[axis]).collect_vec();
     let targets = match (scales, given(3)) {
         (Some(scales), None) => from_scales(call, &inputs, &scales, &regions)?,
@@ -223,10 +222,13 @@ impl Axis {
         let [x, input, output, half, one] =
             [index as f64, self.input as f64, self.output as f64, 0.5, 1.0].map(Scalar::from);
         let (start, end) = (m.constant(self.region.0), m.constant(self.region.1));
-        let unscaled = |x| m.div(m.mul(x, self.scale.1.into()), self.scale.0.into());
+
         // The scale itself may have been rounded, unless it is a power of two.
         let scale = m.div(self.scale.0.into(), self.scale.1.into());
-        let unscaled = |x| if m.rules.concrete { unscaled(x) } else { m.div(x, scale) };
+        let unscaled = |x| match m.rules.concrete {
+            true => m.div(m.mul(x, self.scale.1.into()), self.scale.0.into()),
+            false => m.div(x, scale),
+        };
         let half_pixel = || m.sub(unscaled(m.add(x, half)), half);
         let (last, steps) = (m.sub(input, one).settled(), m.sub(output, one));
         let source = match transform {
@@ -245,7 +247,9 @@ impl Axis {
                 m.add(m.mul(start, last), m.div(m.mul(m.mul(x, m.sub(end, start)), last), steps))
             }
         };
-        source.bounds()
+        // The text defines the scale by the two sizes, so an axis that keeps its size may be copied.
+        let may_be_copied = self.input == self.output && self.region == (0.0, 1.0);
+        if may_be_copied { m.either(source, x) } else { source }.bounds()
     }
 
     fn clamp(&self, coordinate: f64) -> usize {
