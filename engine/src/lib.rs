@@ -40,3 +40,7 @@ pub use runtime::Buffer;
 pub use session::{CacheCounts, Output, Session, StepTime};
 pub use simd::Isa;
 pub use simd::floats::Overflow;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/engine.md")]
+struct Manual;

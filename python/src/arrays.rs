@@ -72,7 +72,7 @@ impl<'py> Input<'py> {
         let expected = declared.dtype.map(|dtype| descriptor(py, dtype)).transpose()?;
         let ready = value.cast::<PyUntypedArray>().ok().filter(|array| array.is_c_contiguous());
         let (array, dtype) = match (ready, expected, declared.dtype) {
-            (Some(array), Some(expected), Some(dtype)) if array.dtype().is(expected) => {
+            (Some(array), Some(expected), Some(dtype)) if array.dtype().is_equiv_to(expected) => {
                 (array.clone(), dtype)
             }
             _ => {

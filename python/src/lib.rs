@@ -3,6 +3,8 @@
 mod arrays;
 mod session;
 
+use std::ffi::OsString;
+
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use tensorproof_ir::{Error, ErrorKind};
@@ -24,8 +26,16 @@ fn raise(error: Error) -> PyErr {
     }
 }
 
+/// Runs the `tensorproof` command, and gives its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| tensorproof::main(args))
+}
+
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::main;
     #[pymodule_export]
     use super::session::{Session, ValueInfo};
 

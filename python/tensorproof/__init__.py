@@ -3,11 +3,12 @@
 import importlib
 from types import ModuleType
 
+from tensorproof._check import check
 from tensorproof._native import VERSION as __version__
 from tensorproof._native import Session, ValueInfo
 from tensorproof.errors import Error, InvalidError, UnsupportedError
 
-__all__ = ["Error", "InvalidError", "Session", "UnsupportedError", "ValueInfo", "__version__"]
+__all__ = ["Error", "InvalidError", "Session", "UnsupportedError", "ValueInfo", "__version__", "check"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 
 VERSION: str
 
+def main(args: Sequence[str]) -> int: ...
+
 @final
 class ValueInfo:
     @property

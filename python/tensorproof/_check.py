@@ -1,0 +1,40 @@
+"""`tensorproof check` as a function, for test suites."""
+
+import json
+import os
+import subprocess
+import sys
+from types import ModuleType
+from typing import Any
+
+from tensorproof.errors import Error
+
+
+def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any]:
+    """Runs a campaign and returns its report. Raises `AssertionError` if there is an unexpected finding.
+
+    `backend` is as for `--backend`, or a module with ONNX's backend interface. Each keyword is an option of the
+    command, such as `time=10`, `only=["conv", "pool"]` or `strict=True`.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    name = backend if isinstance(backend, str) else f"python:{backend.__name__}"
+    command = [sys.executable, "-m", "tensorproof", "check", "--json", f"--backend={name}", *_flags(options)]
+    # The backend runs in processes of its own, which must find what this one does.
+    environment = {"TENSORPROOF_PYTHON": sys.executable, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=environment)
+    if done.returncode not in (0, 1) or not done.stdout:
+        raise Error(done.stderr.strip() or f"the campaign ended with status {done.returncode}")
+    report: dict[str, Any] = json.loads(done.stdout)
+    if done.returncode == 1:
+        findings = (finding for finding in report["findings"] if finding["known"] is None)
+        raise AssertionError("\n\n".join("{name}: {message}\n{case}\n{command}".format_map(f) for f in findings))
+    return report
+
+
+def _flags(options: dict[str, Any]) -> list[str]:
+    flags = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is not None and value is not False:
+                flags.append(f"--{name}" if value is True else f"--{name}={value}")
+    return flags

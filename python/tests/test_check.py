@@ -1,0 +1,35 @@
+import importlib
+
+import pytest
+
+import tensorproof
+
+ABS_FOR_NEG = """
+import tensorproof.backend
+
+def prepare(model):
+    for node in model.graph.node:
+        if node.op_type == "Neg":
+            node.op_type = "Abs"
+    return tensorproof.backend.prepare(model)
+"""
+
+
+def test_a_sound_backend_gives_its_report(tmp_path):
+    report = tensorproof.check(tensorproof.backend, only=["*/Neg", "*/Abs"], cases=5, out=tmp_path)
+    assert (len(report["properties"]), report["findings"]) == (2, [])
+
+
+def test_a_finding_fails_the_test_unless_it_is_expected(tmp_path, monkeypatch):
+    (tmp_path / "abs_for_neg.py").write_text(ABS_FOR_NEG)
+    monkeypatch.syspath_prepend(tmp_path)
+    backend = importlib.import_module("abs_for_neg")
+    with pytest.raises(AssertionError, match="wrong-neg"):
+        tensorproof.check(backend, only="*/Neg", cases=5, out=tmp_path)
+    (tmp_path / "known.txt").write_text("wrong-* computes Abs\n")
+    assert tensorproof.check(backend, only="*/Neg", cases=5, out=tmp_path, expect=tmp_path / "known.txt")["findings"]
+
+
+def test_a_backend_that_cannot_start_is_an_error(tmp_path):
+    with pytest.raises(tensorproof.Error, match="no_such_module"):
+        tensorproof.check("python:no_such_module", out=tmp_path)
