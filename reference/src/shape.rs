@@ -72,6 +72,12 @@ pub(crate) fn sizes(what: &str, sizes: &[i64]) -> Result<Vec<usize>> {
     sizes.iter().map(|&given| size(what, given)).collect()
 }
 
+/// `shape` with `axes` set to 1 if they are kept, or else removed.
+pub(crate) fn reduced_shape(shape: &[usize], axes: &[usize], keep: bool) -> Vec<usize> {
+    let reduced = |(axis, &size)| if axes.contains(&axis) { keep.then_some(1) } else { Some(size) };
+    shape.iter().enumerate().filter_map(reduced).collect()
+}
+
 /// The row-major position of `index` in a tensor of `shape`.
 pub(crate) fn flatten(index: impl IntoIterator<Item = usize>, shape: &[usize]) -> usize {
     index.into_iter().zip(shape).fold(0, |position, (i, size)| position * size + i)

@@ -110,7 +110,7 @@ impl Sheet {
 #[case::invalid(Op::Sub, &[&[INF][..], &[INF]], "NaN")]
 #[case::power_of_two_divisor(Op::Div, &[&[7.0][..], &[4.0]], "1.75")]
 #[case::rounded_reciprocal(Op::Div, &[&[6.0][..], &[3.0]], "[1.9999999, 2.0000002]")]
-#[case::exact_root(Op::Sqrt, &[&[2.25][..]], "1.5")]
+#[case::root_of_negative_zero(Op::Sqrt, &[&[-0.0][..]], "-0.0")]
 #[case::ceil_keeps_the_sign(Op::Ceil, &[&[-0.5][..]], "-0.0")]
 #[case::round_to_even(Op::Round, &[&[2.5][..]], "2.0")]
 #[case::either_nan_rule(Op::Max, &[&[NAN][..], &[3.0]], "3.0 or NaN")]

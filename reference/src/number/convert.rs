@@ -42,6 +42,16 @@ impl Math<'_> {
         }
     }
 
+    /// A formula on floats. For integers ONNX does not say how its result is made whole.
+    pub(crate) fn on_floats(&self, formula: impl FnOnce(&Math) -> Scalar) -> Scalar {
+        if self.is_float() {
+            return formula(self);
+        }
+        let y = formula(&self.of(DType::F32)).bounds();
+        let whole = |y: Interval| self.convert(y.into(), Conversion::default());
+        self.either(whole(y), whole(y.map(f64::floor).hull(y.map(f64::round))))
+    }
+
     fn to_integer(self, x: Interval) -> Scalar {
         let (min, max) = integer_range(self.dtype);
         let (lo, hi) = (x.lo as i128, x.hi as i128);

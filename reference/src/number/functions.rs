@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_2, LN_2};
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
-use super::real::Real;
+
 use super::scalar::Scalar;
 use crate::codec::{Format, exponent};
 
@@ -136,15 +136,16 @@ impl Math<'_> {
         self.approximated(y.bounds().combine(x.bounds(), libm::atan2), |_| 0.0, 0.0).into()
     }
 
-    /// A square root. An inexact one may be an ULP off, as when it is fused into `rsqrt`.
+    /// A square root, which may be an estimate refined by Newton's method.
     pub(crate) fn sqrt(&self, x: Scalar) -> Scalar {
         let x = x.bounds();
         let root = x.within(-0.0, f64::INFINITY).or_nan(x.lo < 0.0).map(f64::sqrt);
-        let terms = Real::leaf(root).terms;
-        let is_exact = terms.times(terms).are_exact_in(&Format::F64, false)
-            && root.lo * root.lo == x.lo
-            && x.lo == x.hi;
-        self.blur(root.into(), if is_exact { 0.0 } else { 2.0 })
+        self.blur(root.into(), self.function_roundings() / 2.0)
+    }
+
+    /// `1 / x`, which may be such an estimate too.
+    pub(crate) fn reciprocal(&self, x: Scalar) -> Scalar {
+        self.blur(self.div(self.one(), x), self.function_roundings() / 2.0)
     }
 
     /// `base^exponent`, where the exponent may be of another type.
@@ -179,7 +180,7 @@ impl Math<'_> {
         // Runtimes rewrite these powers, which differ at zeros, infinities and under regrouping.
         match y.only() {
             Some(0.5) => self.either(power.into(), self.sqrt(base)),
-            Some(-0.5) => self.either(power.into(), self.div(self.one(), self.sqrt(base))),
+            Some(-0.5) => self.either(power.into(), self.reciprocal(self.sqrt(base))),
             Some(2.0) => self.either(power.into(), self.square(base)),
             _ => power.into(),
         }
@@ -195,9 +196,7 @@ impl Math<'_> {
                     .then(|| self.wrap(power))
             });
         };
-        let float = self.of(tensorproof_ir::DType::F32);
-        let power = float.pow(float.store(base), real.into());
-        self.convert(power, Default::default())
+        self.on_floats(|m| m.pow(m.store(base), real.into()))
     }
 }
 

@@ -4,7 +4,6 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tensorproof_ir::{Op, require, unsupported};
 
-use super::elementwise::on_floats;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Function, Interval, Math, Scalar};
@@ -135,7 +134,7 @@ fn leaky(m: &Math, x: Scalar, slope: Scalar) -> Scalar {
 fn shrink(m: &Math, x: Scalar, bias: f32, lambda: f32) -> Scalar {
     let shifted = |bias: f32| match bias.fract() == 0.0 {
         true => m.add(x, m.constant(bias)),
-        false => on_floats(m, |m| m.add(m.store(x), m.constant(bias))),
+        false => m.on_floats(|m| m.add(m.store(x), m.constant(bias))),
     };
     // The function body casts `lambd` to the element type, and the text does not.
     let threshold = |lambda: f32| m.either(f64::from(lambda).into(), m.constant(lambda));

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Conversion, Extreme, Function, Int, Interval, Math, Scalar};
+use crate::number::{Extreme, Function, Int, Interval, Scalar};
 use crate::value::Value;
 use tensorproof_ir::{DType, require};
 
@@ -18,18 +18,8 @@ pub(super) fn comparison(call: &Call, f: impl Fn(Scalar, Scalar) -> Scalar) -> R
     call.zip_inputs(DType::Bool, &|x| f(x[0], x[1]))
 }
 
-/// A formula on floats. For integers ONNX does not say how its result is made whole.
-pub(super) fn on_floats(math: &Math, formula: impl FnOnce(&Math) -> Scalar) -> Scalar {
-    if math.is_float() {
-        return formula(math);
-    }
-    let y = formula(&math.of(DType::F32)).bounds();
-    let whole = |y: Interval| math.convert(y.into(), Conversion::default());
-    math.either(whole(y), whole(y.map(f64::floor).hull(y.map(f64::round))))
-}
-
 pub(super) fn function(call: &Call, function: Function) -> Result<Value> {
-    unary(call, |x| on_floats(&call.math, |math| math.apply(function, x)))
+    unary(call, |x| call.math.on_floats(|math| math.apply(function, x)))
 }
 
 /// Ceil, Floor and Round, which are exact and monotonic.

@@ -63,7 +63,7 @@ pub(super) fn squeeze(call: &Call) -> Result<Value> {
         axes.iter().all(|&axis| x.shape()[axis] == 1),
         "not all of the axes {axes:?} have size 1"
     );
-    x.reshape(&super::reduction::reduced_shape(x.shape(), &axes, false))
+    x.reshape(&shape::reduced_shape(x.shape(), &axes, false))
 }
 
 pub(super) fn unsqueeze(call: &Call) -> Result<Value> {

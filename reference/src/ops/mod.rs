@@ -57,7 +57,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::Log => function(call, Function::Log),
         Op::Log1p => function(call, Function::Log1p),
         Op::Neg => unary(call, |x| m.neg(x)),
-        Op::Reciprocal => unary(call, |x| m.div(m.one(), x)),
+        Op::Reciprocal => unary(call, |x| m.reciprocal(x)),
         Op::Round => to_whole(call, f64::round_ties_even),
         Op::Sign => elementwise::sign(call),
         Op::Sin => function(call, Function::Sin),

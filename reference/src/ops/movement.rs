@@ -176,11 +176,9 @@ pub(super) fn pad(call: &Call) -> Result<Value> {
     require!(given.len() == 2 * axes.len(), "'pads' must have {} entries", 2 * axes.len());
     let fill = match (call.optional(2), call.node.float("value")) {
         (Some(fill), _) => fill.reshape(&[])?,
-        (None, Some(value)) => call.result(
-            x.dtype(),
-            &[],
-            vec![super::elementwise::on_floats(&call.math, |m| m.constant(value))],
-        )?,
+        (None, Some(value)) => {
+            call.result(x.dtype(), &[], vec![call.math.on_floats(|m| m.constant(value))])?
+        }
         (None, None) => Value::zero(x.dtype())?,
     };
     let (mut shape, mut is_open) = (x.shape().to_vec(), false);

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op, require, unsupported};
 
-use super::reduction::{norm, reduced_shape};
+use super::reduction::norm;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Math, Scalar};
@@ -25,10 +25,10 @@ fn moments(m: &Math, lane: &[Scalar]) -> (Scalar, Scalar) {
     (if mean.bounds().is_finite() { mean } else { m.either(mean, f64::NAN.into()) }, variance)
 }
 
-/// `1 / sqrt(variance + epsilon)`, which may come from an `rsqrt` that is a few ULPs off.
+/// `1 / sqrt(variance + epsilon)`.
 fn inverse_deviation(call: &Call, m: &Math, variance: Scalar) -> Scalar {
     let sum = m.add(variance, m.constant(call.float("epsilon", 1e-5)));
-    m.blur(m.div(m.one(), m.sqrt(sum)), 4.0)
+    m.reciprocal(m.sqrt(sum))
 }
 
 /// `(x - mean) * factor`, which may be multiplied out.
@@ -82,7 +82,7 @@ pub(super) fn layer(call: &Call) -> Result<Vec<Value>> {
     let axes = (call.axis(-1)?..x.ndim()).collect_vec();
     let (normalized, means, factors) = normalize(call, &stash, &x, &axes)?;
     let statistic =
-        |scalars| call.result(stash.dtype, &reduced_shape(x.shape(), &axes, true), scalars);
+        |scalars| call.result(stash.dtype, &shape::reduced_shape(x.shape(), &axes, true), scalars);
     Ok(vec![scale_and_shift(call, normalized, None)?, statistic(means)?, statistic(factors)?])
 }
 
@@ -172,7 +172,7 @@ pub(super) fn mean_variance(call: &Call) -> Result<Value> {
     let epsilon = m.constant(call.float("epsilon", 1e-9));
     let scalars = Lanes::new(x.shape(), &axes).transform(&x, |lane| {
         let (mean, variance) = moments(&m, lane);
-        let deviation = m.blur(m.add(m.sqrt(variance), epsilon), 4.0);
+        let deviation = m.add(m.sqrt(variance), epsilon);
         lane.iter().map(|&x| m.either_zero(m.div(m.sub(x, mean), deviation))).collect()
     });
     call.result(m.dtype, x.shape(), scalars)

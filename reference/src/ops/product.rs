@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use tensorproof_ir::require;
 
-use super::elementwise::on_floats;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Math, Row, Scalar};
@@ -79,7 +78,7 @@ pub(super) fn gemm(call: &Call) -> Result<Value> {
             return formula(m, product, addend);
         }
         // ONNX does not say when a fractional factor makes integers whole again.
-        let late = on_floats(m, |m| formula(m, m.store(product), addend.map(|c| m.store(c))));
+        let late = m.on_floats(|m| formula(m, m.store(product), addend.map(|c| m.store(c))));
         m.either(late, m.anything())
     };
     call.result(m.dtype, &shape, a_rows.iter().cartesian_product(&b_columns).map(element).collect())

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use tensorproof_ir::{DType, require};
 
-use super::reduction::reduced_shape;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Extreme, Int, Math, Scalar};
@@ -46,7 +45,7 @@ pub(super) fn arg_extreme(call: &Call, extreme: Extreme) -> Result<Value> {
     let ties = if call.flag("select_last_index", false) { Ties::Last } else { Ties::First };
     let indices =
         Lanes::new(x.shape(), &[axis]).map(&x, |lane| any_index(winners(m, lane, extreme, ties)));
-    let shape = reduced_shape(x.shape(), &[axis], call.flag("keepdims", true));
+    let shape = shape::reduced_shape(x.shape(), &[axis], call.flag("keepdims", true));
     Value::new(DType::I64, &shape, indices.into_iter().flatten().collect())
 }
 

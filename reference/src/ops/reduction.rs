@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use tensorproof_ir::Op;
 
-use super::elementwise::on_floats;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Interval, Math, Scalar};
@@ -30,15 +29,9 @@ pub(super) fn reduce_axes(
     let x = call.operand(0)?;
     call.result(
         call.math.dtype,
-        &reduced_shape(x.shape(), axes, keep),
+        &shape::reduced_shape(x.shape(), axes, keep),
         Lanes::new(x.shape(), axes).map(&x, f),
     )
-}
-
-/// `shape` with `axes` set to 1 if they are kept, or else removed.
-pub(super) fn reduced_shape(shape: &[usize], axes: &[usize], keep: bool) -> Vec<usize> {
-    let reduced = |(axis, &size)| if axes.contains(&axis) { keep.then_some(1) } else { Some(size) };
-    shape.iter().enumerate().filter_map(reduced).collect()
 }
 
 /// `sum(|x|^p)^(1/p)`.
@@ -50,12 +43,12 @@ pub(super) fn norm(m: &Math, x: &[Scalar], p: usize) -> Scalar {
         // The squares may be summed in the integer type, and overflow there.
         let squares = m.sum(x.iter().map(|&x| m.square(x)));
         let float = |m: &Math| norm(m, &x.iter().map(|&x| m.store(x)).collect_vec(), p);
-        return m.either(on_floats(m, float), on_floats(m, |m| m.sqrt(m.store(squares))));
+        return m.either(m.on_floats(float), m.on_floats(|m| m.sqrt(m.store(squares))));
     }
     // A runtime may divide the terms by the largest, so not even small integers stay exact.
     let terms = x.iter().map(|&x| m.blur(m.abs(x), 2.0));
     let root = if p == 2 {
-        m.blur(m.sqrt(m.sum(terms.map(|x| m.square(x)))), 2.0)
+        m.sqrt(m.sum(terms.map(|x| m.square(x))))
     } else {
         let sum = m.sum(terms.map(|x| m.pow(x, (p as f64).into())));
         m.pow(sum.bounds().within(0.0, f64::INFINITY).into(), m.constant(1.0 / p as f64))
@@ -70,7 +63,7 @@ pub(super) fn norm(m: &Math, x: &[Scalar], p: usize) -> Scalar {
 
 pub(super) fn log_sum(m: &Math, x: &[Scalar]) -> Scalar {
     let sum = m.sum(x.iter().copied());
-    on_floats(m, |m| m.log(m.store(sum)))
+    m.on_floats(|m| m.log(m.store(sum)))
 }
 
 /// CumSum and CumProd.

@@ -100,8 +100,7 @@ pub(super) fn resize(call: &Call) -> Result<Value> {
             outside.push((axis.axis, sources.iter().map(is_outside).collect_vec()));
         }
     }
-    let fill =
-        super::elementwise::on_floats(m, |m| m.constant(call.float("extrapolation_value", 0.0)));
+    let fill = m.on_floats(|m| m.constant(call.float("extrapolation_value", 0.0)));
     let mut values = y.iter();
     call.tabulate(m.dtype, y.shape(), |index| {
         let value = values.next().unwrap_or(fill);
@@ -118,14 +117,8 @@ fn to_integer(m: &Math, y: Interval) -> Scalar {
     let clamped = |y: f64| (y as i128).clamp(min, max);
     let usual = Scalar::integer(clamped(y.lo.round_ties_even()));
     let wraps = y.lo <= min as f64 - 1.0 || y.hi >= max as f64 + 1.0;
-    m.either(
-        usual,
-        if wraps {
-            m.anything()
-        } else {
-            Int::range(clamped(y.lo.floor()), clamped(y.hi.ceil())).into()
-        },
-    )
+    let around = Int::range(clamped(y.lo.floor()), clamped(y.hi.ceil()));
+    m.either(usual, if wraps || y.nan { m.anything() } else { around.into() })
 }
 
 fn resized_axes(call: &Call, transform: Transform) -> Result<Vec<Axis>> {
@@ -258,7 +251,8 @@ impl Axis {
 }
 
 fn nearest(call: &Call, x: &Value, axis: &Axis, sources: &[Interval]) -> Result<Vec<Vec<Scalar>>> {
-    let options: [(&str, fn(f64) -> f64); 4] = [
+    type Rounding = fn(f64) -> f64;
+    let options: [(&str, Rounding); 4] = [
         ("round_prefer_floor", |x| (x - 0.5).ceil()),
         ("round_prefer_ceil", |x| (x + 0.5).floor()),
         ("floor", f64::floor),

@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::elementwise::on_floats;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Interval, Math, Scalar};
@@ -103,7 +102,7 @@ impl LogSumExp {
 }
 
 pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
-    on_floats(m, |m| {
+    m.on_floats(|m| {
         let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(m.store(x)));
         let y = total.value(m, m.function_roundings());
         // ONNX's function body takes the exponentials as they are, in `f64`.
