@@ -167,7 +167,7 @@ fn an_archived_model_is_described_and_runs() {
     for fact in [
         "tensor 'w': f32[2]",
         "input x: f32[2]",
-        "2 nodes: 1 Add, 1 LeakyRelu",
+        "nodes: 2 (1 Add, 1 LeakyRelu)",
         "alpha=0.5",
         "plan:",
     ] {

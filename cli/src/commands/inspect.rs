@@ -56,7 +56,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     if let Some(model) = describe_file(&args.file, &mut facts)? {
         describe_model(&model, &mut facts);
         if args.nodes {
-            facts.add_list("nodes", model.graph.nodes.iter().map(ToString::to_string).collect());
+            facts.add_list("graph", model.graph.nodes.iter().map(ToString::to_string).collect());
         }
         if args.plan {
             facts.add_list("plan", plan(model, &args.input)?);
@@ -89,7 +89,7 @@ fn describe_blobs(archive: &Archive, facts: &mut Facts) -> Result<()> {
     let fields = |blob: &Blob| json!({ "name": blob.name(), "bytes": blob.data().len(), "content": blob.content() });
     let lines: Vec<_> = archive.blobs.iter().map(describe_blob).try_collect()?;
     let bytes: usize = archive.blobs.iter().map(|blob| blob.data().len()).sum();
-    let total = format!("{} tensors, {bytes} bytes of data in all", archive.tensors().count());
+    let total = format!("tensors: {}; data: {bytes} bytes", archive.tensors().count());
     facts.add(
         "blobs",
         archive.blobs.iter().map(fields).collect(),
@@ -137,13 +137,13 @@ fn describe_model(Model { graph, opset }: &Model, facts: &mut Facts) {
     facts.add(
         "weights",
         json!({ "tensors": count, "bytes": bytes }),
-        [format!("{count} weights in {bytes} bytes")],
+        [format!("weights: {count} ({bytes} bytes)")],
     );
     let nodes = graph.all_nodes();
     let ops = nodes.iter().map(|node| node.op.name()).counts();
     let commonest = ops.iter().sorted_by_key(|&(op, &count)| (std::cmp::Reverse(count), op));
     let listed = commonest.map(|(op, count)| format!("{count} {op}")).join(", ");
-    facts.add("ops", json!(ops), [format!("{} nodes: {listed}", nodes.len())]);
+    facts.add("ops", json!(ops), [format!("nodes: {} ({listed})", nodes.len())]);
 }
 
 fn plan(model: Model, inputs: &[PathBuf]) -> Result<Vec<String>> {

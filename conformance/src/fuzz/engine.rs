@@ -2,10 +2,14 @@
 
 use std::cell::RefCell;
 
-use tensorproof_ir::{Result, invalid};
+use tensorproof_engine::{Options, Session};
+use tensorproof_ir::{Model, Result, TensorType, invalid};
 
 use crate::backend::{Kind, Limit, Settings, Spec};
 use crate::{Judge, Source, Trial, Verdict, text};
+
+/// A case with a larger tensor is only planned, as the reference would take too long over it.
+pub(super) const MOST_ELEMENTS: usize = 1 << 13;
 
 thread_local! {
     static JUDGE: RefCell<Judge> =
@@ -28,11 +32,25 @@ pub(super) fn settings(source: &Source) -> Settings {
 
 /// Fails if the trial's law is broken. Lacking something is no fault, if the engine says so.
 pub(super) fn uphold(trial: &Trial) -> Result<()> {
+    uphold_unless(trial, Kind::Unsupported)
+}
+
+/// As [`uphold`], with one more kind of failure excused.
+pub(super) fn uphold_unless(trial: &Trial, excused: Kind) -> Result<()> {
     match with_judge(|judge| judge.verdict(trial)) {
-        Verdict::Failed(failure) if failure.kind != Kind::Unsupported => {
-            Err(invalid!("{failure}\nunder {:?}\n{}", trial.settings, text::case(&trial.case))
-                .into())
+        Verdict::Failed(failure) if ![Kind::Unsupported, excused].contains(&failure.kind) => {
+            let case = text::case(&trial.case);
+            Err(invalid!("{failure}\nunder {:?}\n{case}", trial.settings).into())
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn session(model: Model) -> Result<Session> {
+    Session::new(model, &Options { threads: 1, ..Options::default() })
+}
+
+/// Plans what is too large to run. Any answer will do, if it comes without a panic.
+pub(super) fn plan(model: Model, inputs: &[TensorType]) {
+    let _ = session(model).and_then(|session| session.steps(inputs));
 }

@@ -17,22 +17,29 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
     let (narrow, other) = (source.pick(&float8s), source.pick(DType::ALL));
     let (from, to) = if source.chance(30) { (narrow, other) } else { (other, narrow) };
     // The cast of an infinity changed at opset 24, and the last of the types came with 25.
-    let opset = source.pick(&[25, 23]);
+    let is_new = matches!(other, DType::F8E8M0 | DType::U2 | DType::I2);
+    let opset = if source.chance(50) && !is_new { 23 } else { 25 };
+    let is_scalable = !other.is_packed() && other != DType::F8E8M0;
+    let log2_scale = source.sometimes(30, || source.int(-32..=31) as i32).filter(|_| is_scalable);
     let saturates = source.chance(50);
 
     let ty = TensorType::new(from, [elements.len() * 8 / from.bits()])?;
     let x = Tensor::from_bytes(ty.clone(), elements[..ty.byte_len()].to_vec())?;
     let mut graph = GraphBuilder::new();
     let name = graph.input("x", from, ty.shape());
-    let y = graph.node(Op::Cast, [name]).with("to", to).with("saturate", saturates).output();
+    let cast = match log2_scale.map(|scale| graph.constant(Tensor::scalar(scale))) {
+        None => graph.node(Op::Cast, [name]).with("saturate", saturates),
+        Some(scale) => graph
+            .node(Op::ScaledCast, [name, scale])
+            .with("overflow", source.pick(&["saturate", "saturate-finite", "non-finite"])),
+    };
+    let y = cast.with("to", to).output();
     graph.output(&y);
     let case = Case { model: graph.finish(opset)?, runs: vec![vec![x]] };
     let trial = Trial { case, law: Law::Allowed, settings: engine::settings(&source) };
     engine::uphold(&trial)?;
 
-    if from.is_float()
-        && matches!((from, to), (_, DType::F8E4M3FN | DType::F8E5M2) | (_, DType::F32))
-    {
+    if from.is_float() && log2_scale.is_none() {
         let outputs = engine::with_judge(|judge| judge.run(&trial.case, &trial.settings));
         let outputs = outputs.map_err(|failure| invalid!("{failure}"))?;
         for (x, y) in trial.case.runs[0][0].bits().zip(outputs[0][0].bits()) {

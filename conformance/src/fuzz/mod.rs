@@ -2,6 +2,7 @@
 //! stable compiler; `fuzz/` only feeds them.
 
 mod archive;
+mod convolution;
 mod engine;
 mod float8;
 mod graph;
@@ -19,6 +20,8 @@ pub enum FuzzTarget {
     Archive,
     /// Casts to and from float8: the engine, the reference and the `float8` crate agree.
     Float8,
+    /// General convolutions: the engine and the reference agree on validity and on the result.
+    Convolution,
     /// ONNX files: what imports survives being written, and the engine and the reference agree.
     Onnx,
     /// Generated graphs under any of the engine's options: each property's law holds.
@@ -36,6 +39,7 @@ impl FuzzTarget {
         match self {
             FuzzTarget::Archive => archive::check(input),
             FuzzTarget::Float8 => float8::check(input),
+            FuzzTarget::Convolution => convolution::check(input),
             FuzzTarget::Onnx => model::check(input),
             FuzzTarget::Graph => graph::check(input),
             FuzzTarget::Vector => vector::check(input),

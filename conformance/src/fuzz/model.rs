@@ -1,14 +1,16 @@
 //! ONNX files, from import to a run.
 
-use tensorproof_engine::{Options, Session};
-use tensorproof_ir::{Dim, ErrorKind, Graph, Result, Tensor, TensorType, ValueInfo, onnx, require};
-use tensorproof_reference::{self as reference, codec};
+use itertools::Itertools;
+use tensorproof_ir::schema::Parameter;
+use tensorproof_ir::{
+    Dim, ErrorKind, Graph, Model, Node, Op, Result, Tensor, TensorType, ValueInfo,
+};
+use tensorproof_ir::{onnx, require};
+use tensorproof_reference::{Interpreter, codec};
 
-use super::engine;
+use super::engine::{self, MOST_ELEMENTS};
+use crate::backend::Kind;
 use crate::{Case, Law, Trial};
-
-/// Larger inputs are only planned for.
-const MOST_ELEMENTS: usize = 1 << 12;
 
 pub(super) fn check(input: &[u8]) -> Result<()> {
     let Ok(model) = onnx::decode(input.to_vec()) else { return Ok(()) };
@@ -17,23 +19,83 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
     require!(onnx::encode(&onnx::decode(encoded.clone())?) == encoded, "writing changes {model:?}");
 
     let Some(types) = input_types(&model.graph) else { return Ok(()) };
-    let is_small = types.iter().all(|ty| ty.count() <= MOST_ELEMENTS);
-    let inputs = is_small
-        .then(|| types.iter().map(small_numbers).collect::<Result<Vec<_>>>())
-        .transpose()?;
-    let verdict =
-        inputs.as_ref().map(|inputs| reference::run(&model, inputs).map_err(|error| error.kind()));
-    let law = match verdict {
-        Some(Ok(_)) => Law::Allowed,
-        Some(Err(ErrorKind::Invalid)) => Law::Refused,
-        // Nothing is known of the results, but planning must still end, and without a panic.
-        _ => {
-            let options = Options { threads: 1, ..Options::default() };
-            let _ = Session::new(model, &options).and_then(|session| session.steps(&types));
-            return Ok(());
-        }
+    let are_small = types.iter().all(|ty| ty.count() <= MOST_ELEMENTS);
+    let inputs = are_small.then(|| types.iter().map(small_numbers).try_collect()).transpose()?;
+    let Some(inputs) = inputs.filter(|inputs: &Vec<_>| !grows_large(&model, inputs)) else {
+        engine::plan(model, &types);
+        return Ok(());
     };
-    engine::uphold(&Trial { law, ..Trial::of(Case { model, runs: inputs.into_iter().collect() }) })
+    let standing = has_only_listed_types(&model, &inputs).map_err(|error| error.kind());
+    let trial = Trial::of(Case { model, runs: vec![inputs] });
+    match standing {
+        Ok(true) => engine::uphold(&trial),
+        // Each side takes some types that ONNX does not list, and neither has to.
+        Ok(false) => engine::uphold_unless(&trial, Kind::Refused),
+        Err(ErrorKind::Invalid) if is_all_live(&trial.case.model.graph) => {
+            engine::uphold(&Trial { law: Law::Refused, ..trial })
+        }
+        Err(_) => {
+            engine::plan(trial.case.model, &types);
+            Ok(())
+        }
+    }
+}
+
+/// Whether a node gives a large tensor. The engine answers from shapes, mostly without running.
+fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
+    let mut probe = model.clone();
+    probe.graph.outputs.clear();
+    for name in
+        model.graph.nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty())
+    {
+        let shape = format!("shape of {name}");
+        probe.graph.outputs.push(ValueInfo::untyped(&shape));
+        let (inputs, outputs) = (vec![name.clone()], vec![shape]);
+        probe.graph.nodes.push(Node {
+            name: String::new(),
+            op: Op::Shape,
+            inputs,
+            outputs,
+            attributes: [].into(),
+        });
+    }
+    let extent =
+        |shape: &Tensor| shape.bits().fold(1u64, |extent, size| extent.saturating_mul(size.max(1)));
+    let shapes = engine::session(probe).and_then(|session| session.run(inputs));
+    shapes.is_ok_and(|shapes| shapes.iter().any(|shape| extent(shape) > MOST_ELEMENTS as u64))
+}
+
+/// Runs the reference, and tells whether each node kept to the types of its signature.
+fn has_only_listed_types(model: &Model, inputs: &[Tensor]) -> Result<bool> {
+    let (graph, mut reference) = (&model.graph, Interpreter::concrete(model.opset));
+    let fed = graph.inputs.iter().map(|input| &input.name).zip(inputs);
+    fed.chain(&graph.constants).for_each(|(name, tensor)| reference.insert(name, tensor.clone()));
+    graph.nodes.iter().try_for_each(|node| reference.eval(node))?;
+    let is_listed = |name: &str, parameter: Option<&Parameter>| {
+        reference
+            .ty(name)
+            .zip(parameter)
+            .is_none_or(|(ty, listed)| listed.dtypes.contains(&ty.dtype()))
+    };
+    // The types inside a subgraph cannot be seen from here.
+    Ok(graph.nodes.iter().all(|node| {
+        node.op.schema(model.opset).is_some_and(|schema| {
+            node.subgraphs().next().is_none()
+                && node.inputs.iter().enumerate().all(|(i, name)| is_listed(name, schema.input(i)))
+                && node
+                    .outputs
+                    .iter()
+                    .enumerate()
+                    .all(|(i, name)| is_listed(name, schema.output(i)))
+        })
+    }))
+}
+
+/// Whether every node's result is used. A fault in a node that never runs may go unnoticed.
+fn is_all_live(graph: &Graph) -> bool {
+    let outputs = graph.outputs.iter().map(|output| output.name.as_str());
+    let used = graph.nodes.iter().flat_map(Node::uses).chain(outputs).collect_vec();
+    graph.nodes.iter().all(|node| node.outputs.iter().any(|name| used.contains(&name.as_str())))
 }
 
 /// The declared types, with 2 for each size that is left open.
