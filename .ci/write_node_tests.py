@@ -9,6 +9,10 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 
+def as_proto(value: object, name: str) -> onnx.TensorProto:
+    return value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(value), name)
+
+
 def write(root: Path) -> None:
     for case in load_model_tests(kind="node"):
         assert case.model and case.data_sets
@@ -19,8 +23,7 @@ def write(root: Path) -> None:
             for role, values, declared in [("input", inputs, graph.input), ("output", outputs, graph.output)]:
                 for position, (value, info) in enumerate(zip(values, declared, strict=False)):
                     if info.type.HasField("tensor_type"):
-                        is_proto = isinstance(value, onnx.TensorProto)
-                        tensor = value if is_proto else onnx.numpy_helper.from_array(np.asarray(value), info.name)
+                        tensor = as_proto(value, info.name)
                         (folder / f"{role}_{position}.pb").write_bytes(tensor.SerializeToString())
         onnx.save(case.model, root / case.name / "model.onnx")
 

@@ -21,7 +21,9 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
     command = [sys.executable, "-m", "tensorproof", "check", "--json", f"--backend={name}", *_flags(options)]
     # The backend runs in processes of its own, which must find what this one does.
     environment = {"TENSORPROOF_PYTHON": sys.executable, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=environment)
+    done = subprocess.run(
+        command, check=False, capture_output=True, encoding="utf-8", errors="replace", env=environment
+    )
     if done.returncode not in (0, 1) or not done.stdout:
         raise Error(done.stderr.strip() or f"the campaign ended with status {done.returncode}")
     report: dict[str, Any] = json.loads(done.stdout)

@@ -1,27 +1,28 @@
 """Prints `onnx.txt`, the signatures of ONNX's standard ops, from the installed onnx package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx.defs import OpSchema
 
 OLDEST_OPSET = 7
-SUFFIXES = {"Single": "", "Optional": "?", "Variadic": "*"}
+Option = OpSchema.FormalParameterOption
+SUFFIXES = {Option.Single: "", Option.Optional: "?", Option.Variadic: "*"}
 
 
-def parameters(formals: list[OpSchema.FormalParameter]) -> str:
-    return " ".join(f"{p.name}{SUFFIXES[p.option.name]}:{p.type_str}" for p in formals)
+def parameters(formals: Sequence[OpSchema.FormalParameter]) -> str:
+    return " ".join(f"{p.name}{SUFFIXES[p.option]}:{p.type_str}" for p in formals)
 
 
 def attributes(schema: OpSchema) -> str:
     return " ".join(
-        f"{name}{'' if attribute.required else '?'}:{attribute.type.name.lower()}"
+        f"{name}{'' if attribute.required else '?'}:{str(attribute.type).removeprefix('AttrType.').lower()}"
         for name, attribute in sorted(schema.attributes.items())
     )
 
 
 def constraints(schema: OpSchema) -> str:
-    def tensors(types: list[str]) -> str:
+    def tensors(types: Sequence[str]) -> str:
         return ",".join(t[len("tensor(") : -1] for t in sorted(types) if t.startswith("tensor("))
 
     return " ".join(f"{c.type_param_str}:{tensors(c.allowed_type_strs)}" for c in schema.type_constraints)
