@@ -3,6 +3,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 VERSION: str
 
@@ -25,7 +26,7 @@ class Session:
         *,
         isa: str | None = None,
         disable: Sequence[str] = (),
-    ) -> Session: ...
+    ) -> Self: ...
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]: ...
     def get_inputs(self) -> list[ValueInfo]: ...
     def get_outputs(self) -> list[ValueInfo]: ...
