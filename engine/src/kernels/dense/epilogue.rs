@@ -55,6 +55,7 @@ impl Destination {
         let term = |(post, operand): &(Post, Placed)| Term {
             post: *post,
             varies: operand.layout.strides.last() == Some(&1),
+            streams: !operand.layout.is_broadcast(),
         };
         self.epilogue.iter().map(term).collect()
     }
@@ -66,6 +67,8 @@ pub(super) struct Term {
     post: Post,
     /// Whether the operand differs from column to column.
     varies: bool,
+    /// Whether each of its elements is read only once, and so is unlikely to be in the cache.
+    pub streams: bool,
 }
 
 /// The part of an operand that meets one vector of sums.
@@ -113,6 +116,34 @@ impl Term {
                 }
             }
         }
+    }
+}
+
+/// Writes a tile, whose vectors are all whole if the last of its first row is.
+///
+/// # Safety
+/// As for [`Term::apply`], and nothing else may use the spots.
+#[inline(always)]
+pub(super) unsafe fn store<S: Dense, const R: usize, const V: usize>(
+    simd: S,
+    sums: &[[S::f32s; V]; R],
+    spot: impl Fn(usize, usize) -> Spot,
+) {
+    macro_rules! each {
+        (|$spot:ident| $lanes:expr) => {
+            for (r, row) in sums.iter().enumerate() {
+                for (v, &sum) in row.iter().enumerate() {
+                    let $spot = spot(r, v);
+                    // SAFETY: the caller vouches for each spot.
+                    unsafe { Spot { lanes: $lanes, ..$spot }.write(simd, sum) };
+                }
+            }
+        };
+    }
+    if spot(0, V - 1).lanes == S::LANES {
+        each!(|at| S::LANES);
+    } else {
+        each!(|at| at.lanes);
     }
 }
 

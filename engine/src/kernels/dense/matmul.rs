@@ -4,7 +4,7 @@ use tensorproof_ir::{DType, OpError};
 
 use super::arithmetic::Arithmetic;
 use super::epilogue::Destination;
-use super::gemm::{Product, Right};
+use super::gemm::{Left, Product, Right};
 use super::part::{self, Detour, Part};
 use super::{arrange, dot};
 use crate::program::{Dims, Post};
@@ -107,7 +107,7 @@ impl Problem {
                 schedule,
                 arithmetic,
                 &self.right.with_layout(right),
-                self.rows(),
+                Left { rows: self.rows(), dtype: self.left.dtype },
             )?,
             destination: self
                 .destination

@@ -38,8 +38,9 @@ pub(crate) struct Conversion {
 }
 
 /// Writes each row from `read`, which is given an element of the source and a number of lanes.
+/// The source's columns are `STRIDE` apart.
 #[inline(always)]
-pub(super) unsafe fn fill_rows<S: Dense, T>(
+pub(super) unsafe fn fill_rows<S: Dense, T, const STRIDE: usize>(
     simd: S,
     from: *const T,
     to: *mut f32,
@@ -56,10 +57,12 @@ pub(super) unsafe fn fill_rows<S: Dense, T>(
                     simd.write_first(read(from, columns.size), to, columns.size);
                     continue;
                 };
-                for vector in 0..columns.size.div_ceil(S::LANES) {
-                    let (from, to) = columns.step(last.min(vector * S::LANES), from, to);
-                    simd.write(read(from, S::LANES), to);
+                let mut column = 0;
+                while column < last {
+                    simd.write(read(from.wrapping_add(column * STRIDE), S::LANES), to.add(column));
+                    column += S::LANES;
                 }
+                simd.write(read(from.wrapping_add(last * STRIDE), S::LANES), to.add(last));
             }
         }
     }

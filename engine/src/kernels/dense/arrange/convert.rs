@@ -22,7 +22,7 @@ pub(super) unsafe fn convert(types: Conversion, from: *const u8, to: *mut u8, ax
             (I8, I32) => each_element(from, to, axes, <i32 as From<i8>>::from),
             (I16, I32) => each_element(from, to, axes, <i32 as From<i16>>::from),
             (source, F32) => with_format!(source, F => dispatch!(isa, simd => {
-                fill_rows(simd, from.cast(), to.cast(), axes, #[inline(always)] |from, lanes| {
+                fill_rows::<_, _, 1>(simd, from.cast(), to.cast(), axes, #[inline(always)] |from, lanes| {
                     read_floats::<_, F>(simd, from, lanes)
                 });
             }), else unreachable!("{source} does not widen to f32")),

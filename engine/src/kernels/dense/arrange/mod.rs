@@ -3,13 +3,13 @@
 
 mod axis;
 mod convert;
+mod pages;
 mod region;
 mod strips;
 mod transfer;
 
 use std::hash::Hash;
 
-use bytes::Bytes;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
 pub(super) use self::axis::{Axis, Conversion};
@@ -20,7 +20,7 @@ pub(super) use self::strips::{Strips, spread};
 use super::part::{Buffers, share};
 use super::window::{IDENTITY, Overlap};
 use crate::program::{Constant, Dims, fingerprint};
-use crate::runtime::{Buffer, Workers};
+use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Schedule, Slot, row_major_order, width};
 
 /// The `len` elements that a kernel makes of `source`. `key` must cover all else they depend on.
@@ -39,9 +39,9 @@ pub(super) fn derive<K: Kernel>(
     let identity = fingerprint((source, dtype, len, key));
     let tensor = schedule.derived.get_or_make(identity, || {
         let ty = TensorType::new(DType::U8, [len * width(dtype)])?;
-        let mut buffer = Buffer::zeroed(ty.byte_len())?;
-        kernel(schedule).run(schedule.workers, &[bytes], &mut buffer)?;
-        Ok::<_, OpError>(Tensor::from_bytes(ty, Bytes::from_owner(buffer))?)
+        let fill = |output: &mut [u8]| kernel(schedule).run(schedule.workers, &[bytes], output);
+        let data = pages::filled(ty.byte_len(), fill)?;
+        Ok::<_, OpError>(Tensor::from_bytes(ty, data)?)
     })?;
     Ok(Placed { slot: Slot::Constant(Constant { tensor, identity }), dtype, layout })
 }

@@ -8,7 +8,7 @@ use super::axis::{Axis, Conversion};
 use super::transfer::Transfer;
 
 /// One axis of a [`Region`].
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub size: usize,
     /// The indices that have a source. The others are padding.
@@ -59,8 +59,15 @@ impl Region {
     }
 
     pub(crate) fn plan(&self, conversion: Conversion) -> Fill {
+        self.plan_over(conversion, None)
+    }
+
+    /// For a target in which `earlier` was the last to be written at this place, and whose padding
+    /// may therefore be there already.
+    pub(crate) fn plan_over(&self, conversion: Conversion, earlier: Option<&Region>) -> Fill {
         let spans = || self.spans.iter();
-        let pad = spans().any(|span| span.valid.len() < span.size).then(|| {
+        let is_padded = earlier.is_some_and(|earlier| earlier.spans == self.spans);
+        let pad = (!is_padded && spans().any(|span| span.valid.len() < span.size)).then(|| {
             let axes = spans().map(|span| Axis { size: span.size, from: 0, to: span.to as isize });
             Transfer::new(Conversion { from: conversion.to, ..conversion }, (0, self.to), axes)
         });

@@ -131,7 +131,23 @@ impl Transfer {
 }
 
 /// Moves elements of `width` bytes as they are.
-unsafe fn shuffle(isa: Isa, width: usize, from: *const u8, to: *mut u8, axes: [Axis; 3]) {
+unsafe fn shuffle(isa: Isa, mut width: usize, from: *const u8, to: *mut u8, mut axes: [Axis; 3]) {
+    // Rows of other elements often move as whole words.
+    let [planes, rows, columns] = axes;
+    let lengths = [planes, rows].map(|axis| if axis.size > 1 { axis.from | axis.to } else { 0 });
+    if width != 4
+        && (columns.from, columns.to) == (1, 1)
+        && (lengths[0] | lengths[1] | columns.size as isize) * width as isize % 4 == 0
+    {
+        let in_words = |axis: Axis| Axis {
+            size: axis.size,
+            from: axis.from * width as isize / 4,
+            to: axis.to * width as isize / 4,
+        };
+        (axes, width) =
+            ([in_words(planes), in_words(rows), Axis::run(columns.size * width / 4)], 4);
+    }
+
     // SAFETY: the caller vouches for the elements, and both routines touch no others.
     unsafe {
         let vectors = width == 4 && axes[2].to == 1;
@@ -182,7 +198,7 @@ unsafe fn shuffle_vectors<S: Dense>(
     // SAFETY: each closure reads just the elements for `lanes` columns.
     unsafe {
         match columns.from {
-            0 => fill_rows(
+            0 => fill_rows::<S, _, 0>(
                 simd,
                 from,
                 to,
@@ -190,7 +206,7 @@ unsafe fn shuffle_vectors<S: Dense>(
                 #[inline(always)]
                 |from, _| simd.read_splat(from),
             ),
-            1 => fill_rows(
+            1 => fill_rows::<S, _, 1>(
                 simd,
                 from,
                 to,
@@ -198,7 +214,7 @@ unsafe fn shuffle_vectors<S: Dense>(
                 #[inline(always)]
                 |from, lanes| simd.read_first(from, lanes),
             ),
-            2 => fill_rows(
+            2 => fill_rows::<S, _, 2>(
                 simd,
                 from,
                 to,

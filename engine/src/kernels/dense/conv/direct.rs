@@ -6,7 +6,7 @@ use tensorproof_ir::OpError;
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use crate::kernels::dense::arithmetic::Arithmetic;
 use crate::kernels::dense::arrange::{self, Strips};
-use crate::kernels::dense::gemm::{Product, Right};
+use crate::kernels::dense::gemm::{Left, Product, Right};
 use crate::kernels::dense::part::Part;
 use crate::kernels::dense::window::Overlap;
 use crate::program::Dims;
@@ -54,7 +54,7 @@ pub(super) fn across_filters(
         left_steps: iproduct!(channels, &taps)
             .map(|(channel, tap)| channel * stride + tap)
             .collect(),
-        right: Right::packed(schedule, arithmetic, &weights, 1, rows)?,
+        right: Right::packed(schedule, arithmetic, &weights, 1, Left { rows, dtype: input.dtype })?,
         destination: destination
             .viewed(|layout| layout.permuted(&[&outer[..], &[CHANNEL]].concat())),
     };
@@ -93,7 +93,7 @@ pub(super) fn across_pixels(
             schedule,
             arithmetic,
             &problem.input.with_layout(as_matrices(&layout)),
-            problem.filters(),
+            Left { rows: problem.filters(), dtype: weights.dtype },
         )?,
         None => {
             let (strips, taps) =

@@ -3,6 +3,8 @@
 //! The left factor is read where it lies, a word at a time. The right is read in panels of a few
 //! vectors' width. A block of panels stays in the second-level cache while all the rows pass by.
 
+mod load;
+mod lookahead;
 mod right;
 mod split;
 mod tile;
@@ -12,10 +14,11 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError, unsupported};
 
-use self::right::FEW_ROWS;
-pub(super) use self::right::{Depth, Right, panel_columns};
+pub(super) use self::lookahead::Lookahead;
+use self::right::{Depth, FEW_ROWS};
+pub(super) use self::right::{Left, Right, panel_columns};
 pub(super) use self::split::{Extent, Split, pieces};
-pub(super) use self::tile::{Block, Lookahead, Step, TILE_ROWS, panel_words};
+pub(super) use self::tile::{Block, Step, TILE_ROWS, panel_words};
 use super::arithmetic::Arithmetic;
 use super::arrange::{Axis, Conversion};
 use super::epilogue::{Destination, Term};
@@ -242,14 +245,9 @@ impl Task<'_> {
                         )
                     }
                 };
-                let lookahead = if gemm.is_packed {
-                    let next_panel =
-                        columns.len().div_ceil(gemm.panel.size) as isize * gemm.panel.from;
-                    let next = if is_last { next_panel } else { steps.end as isize * gemm.step };
-                    self.lookahead(next * bytes, scratch.is_some())
-                } else {
-                    Lookahead::default()
-                };
+                let beside = columns.len().div_ceil(gemm.panel.size) as isize * gemm.panel.from;
+                let next = if is_last { beside } else { steps.end as isize * gemm.step };
+                let lookahead = self.lookahead(source.wrapping_offset(next * bytes), steps.len());
                 let terms = if is_last { &gemm.terms[..] } else { &[] };
                 for rows in pieces(self.rows.clone(), BLOCK_ROWS, TILE_ROWS) {
                     self.find_starts(2 + terms.len(), &rows, &mut starts);
@@ -262,7 +260,7 @@ impl Task<'_> {
                         panel,
                         resumes: steps.start > 0,
                         terms,
-                        lookahead: lookahead.after(rows.start - self.rows.start, steps.len()),
+                        lookahead: lookahead.after((rows.start - self.rows.start) / TILE_ROWS),
                     };
                     // SAFETY: the block is a part of what the caller vouches for.
                     unsafe { block.multiply(gemm.isa, gemm.arithmetic, stored) };
@@ -274,11 +272,24 @@ impl Task<'_> {
         }
     }
 
-    fn lookahead(&self, distance: isize, is_widened: bool) -> Lookahead {
-        if is_widened {
-            return Lookahead::default();
+    /// Fetches the block of the right factor that starts at `next`.
+    fn lookahead(&self, next: *const u8, steps: usize) -> Lookahead {
+        let gemm = self.gemm;
+        let [panel, step] =
+            [gemm.panel.from, gemm.step].map(|stride| stride * width(gemm.stored) as isize);
+        if gemm.is_packed {
+            Lookahead::packed(
+                next,
+                panel,
+                step as usize,
+                steps,
+                self.rows.len().div_ceil(TILE_ROWS),
+            )
+        } else if gemm.column == 1 && step != 0 {
+            Lookahead::rows(next, panel, step)
+        } else {
+            Lookahead::NONE
         }
-        Lookahead::new(distance, self.gemm.step as usize * width(self.gemm.stored), self.rows.len())
     }
 
     /// Copies a block into panels of the type that is multiplied, and returns that type.

@@ -27,6 +27,15 @@ pub(crate) struct Right {
     pub is_packed: bool,
 }
 
+/// What a right factor is multiplied by.
+#[derive(Clone, Copy)]
+pub(crate) struct Left {
+    /// For each matrix of the batch.
+    pub rows: usize,
+    /// Before it is widened.
+    pub dtype: DType,
+}
+
 /// Where the steps of a sum lie.
 pub(crate) enum Depth {
     Stride(isize),
@@ -41,16 +50,17 @@ pub(crate) fn panel_columns(isa: Isa, arithmetic: Arithmetic, columns: usize) ->
 }
 
 impl Right {
-    /// A `[batch.., K, N]` matrix that each left factor of `rows` rows meets once.
+    /// A batch of matrices `[batch.., K, N]`.
     pub(crate) fn matrix(
         schedule: &mut Schedule,
         arithmetic: Arithmetic,
         value: &Placed,
-        rows: usize,
+        left: Left,
     ) -> Result<Right, OpError> {
+        let rows = left.rows;
         let (isa, batch_axes) = (schedule.options.isa, value.shape().len() - 2);
         if value.constant_bytes().is_some() || arithmetic.group() > 1 {
-            return Right::packed(schedule, arithmetic, value, batch_axes, rows);
+            return Right::packed(schedule, arithmetic, value, batch_axes, left);
         }
         let [depth, columns] = [0, 1].map(|axis| value.shape()[batch_axes + axis]);
         let [pitch, column] = [0, 1].map(|axis| value.layout.strides[batch_axes + axis]);
@@ -91,7 +101,7 @@ impl Right {
         arithmetic: Arithmetic,
         value: &Placed,
         batch_axes: usize,
-        rows: usize,
+        left: Left,
     ) -> Result<Right, OpError> {
         let (isa, group, last) =
             (schedule.options.isa, arithmetic.group(), value.shape().len() - 1);
@@ -130,11 +140,17 @@ impl Right {
         (rest.from, rest.to) = (rest.from + (whole * width) as isize * column, whole * panel);
         let regions = [Some(region), (columns % width > 0).then_some(rest)].into_iter().flatten();
 
-        let is_narrow = arithmetic == Arithmetic::F32 && value.dtype != DType::F32;
-        let stored = if is_narrow { value.dtype } else { arithmetic.operand(value.dtype) };
+        let is_streamed = left.rows <= FEW_ROWS;
+        let stored = match arithmetic {
+            Arithmetic::F32 if is_streamed && !widens_in_registers(value, left.dtype) => {
+                DType::BF16
+            }
+            Arithmetic::F32 => value.dtype,
+            _ => arithmetic.operand(value.dtype),
+        };
         let packed =
             arrange::assemble(schedule, "pack", value, (stored, len), &regions.collect_vec())?;
-        let in_place = !is_narrow || rows <= FEW_ROWS && widens_in_registers(&packed);
+        let in_place = is_streamed || stored == arithmetic.operand(stored);
         Ok(Right {
             value: packed.with_layout(batch),
             panel: panel as isize,
@@ -163,15 +179,17 @@ fn in_whole_groups(
     Ok(padded.with_layout(padded.layout.permuted(&swapped)))
 }
 
-/// Whether a tile can read these narrow floats as they are.
-fn widens_in_registers(packed: &Placed) -> bool {
+/// Whether a tile can read these floats as they are. It scales the left factor for E4M3, which
+/// must leave room for that.
+fn widens_in_registers(right: &Placed, left: DType) -> bool {
     let lacks = |mask: u8, nan: u8| {
         let has_nan =
             |bytes: &[u8]| bytes.iter().fold(false, |found, code| found | (code & mask == nan));
-        packed.constant_bytes().is_some_and(|bytes| !has_nan(bytes))
+        !matches!(left, DType::F32 | DType::BF16)
+            && right.constant_bytes().is_some_and(|bytes| !has_nan(bytes))
     };
-    match packed.dtype {
-        DType::F16 | DType::BF16 | DType::F8E5M2 => true,
+    match right.dtype {
+        DType::F32 | DType::F16 | DType::BF16 | DType::F8E5M2 => true,
         DType::F8E4M3FN => lacks(0x7f, 0x7f),
         DType::F8E4M3FNUZ => lacks(0xff, 0x80),
         _ => false,

@@ -8,11 +8,13 @@ use std::ops::Range;
 
 use tensorproof_ir::DType;
 
+use super::load::{Float8, Load, Words};
+use super::lookahead::Lookahead;
 use crate::kernels::dense::arithmetic::{self, Arithmetic, MultiplyAdd};
-use crate::kernels::dense::arrange::read_floats;
-use crate::kernels::dense::epilogue::{Spot, Term};
+
+use crate::kernels::dense::epilogue::{Spot, Term, store};
 use crate::simd::dense::{Dense, prefetch};
-use crate::simd::floats::{self, Format};
+use crate::simd::floats;
 use crate::simd::*;
 
 /// The rows of the tallest tile.
@@ -36,29 +38,6 @@ pub(crate) fn panel_words(isa: Isa) -> usize {
 pub(crate) struct Step {
     pub left: i32,
     pub right: i32,
-}
-
-/// Memory that later work will read, to be fetched a little at each step.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Lookahead {
-    /// Bytes from each panel to the one to fetch.
-    distance: isize,
-    /// Bytes for each step of a tile.
-    pace: usize,
-}
-
-impl Lookahead {
-    /// Spreads the fetching of panels with `pitch` bytes a step over the tiles of `rows` rows.
-    pub(crate) fn new(distance: isize, pitch: usize, rows: usize) -> Lookahead {
-        Lookahead { distance, pace: pitch.div_ceil(rows.div_ceil(TILE_ROWS)).min(64) }
-    }
-
-    /// What is left to fetch after `rows` rows of `steps` steps.
-    #[inline(always)]
-    pub(crate) fn after(self, rows: usize, steps: usize) -> Lookahead {
-        let fetched = rows.div_ceil(TILE_ROWS) * steps * self.pace;
-        Lookahead { distance: self.distance + fetched as isize, ..self }
-    }
 }
 
 /// Some steps of the sums in a few rows and columns.
@@ -159,21 +138,21 @@ impl Block<'_> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let lookahead = self.lookahead.after(row, self.steps.len());
+                let mut ahead = self.lookahead.after(row.div_ceil(TILE_ROWS));
+                let panels = (vectors.start / panel_vectors::<S>()) as isize;
+                ahead.start = ahead.start.wrapping_offset(panels * ahead.panel);
                 let mut first = vectors.start;
                 while first < vectors.end {
                     let right = self.right.wrapping_offset(self.locate::<S, L>(first));
+                    let column = self.columns.start + first * S::LANES;
                     // SAFETY: the caller vouches for the tile.
                     unsafe {
-                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, lookahead);
-                        self.finish::<S, A, R, V>(
-                            simd,
-                            sums,
-                            row,
-                            self.columns.start + first * S::LANES,
-                        );
+                        self.fetch_results::<S, R, V>(row, column);
+                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, ahead);
+                        self.finish::<S, A, R, V>(simd, sums, row, column);
                     }
                     first += V;
+                    ahead.start = ahead.start.wrapping_offset(ahead.panel);
                 }
             },
         );
@@ -194,17 +173,37 @@ impl Block<'_> {
         unsafe { *self.starts.get_unchecked(operand * self.rows + row) }
     }
 
+    /// Asks for the lines that [`Block::finish`] will use, so that they come while the tile is summed.
+    #[inline(always)]
+    unsafe fn fetch_results<S: Lanes, const R: usize, const V: usize>(
+        &self,
+        row: usize,
+        column: usize,
+    ) {
+        for operand in 1..2 + self.terms.len() {
+            if operand == 1 || self.terms[operand - 2].streams {
+                for r in 0..R {
+                    // SAFETY: the caller vouches for the rows.
+                    let start = unsafe { self.start::<R>(operand, row, r) }.wrapping_add(column);
+                    for line in 0..(V * S::LANES).div_ceil(16) {
+                        prefetch(start.wrapping_add(16 * line));
+                    }
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn sum<S: Dense, A: MultiplyAdd, L: Load, const R: usize, const V: usize>(
         &self,
         simd: S,
         row: usize,
         right: *const u8,
-        lookahead: Lookahead,
+        mut ahead: Lookahead,
     ) -> [[S::f32s; V]; R] {
         let zero = simd.splat(0.0);
         let (mut sums, mut factors, mut left) = ([[zero; V]; R], [zero; V], [std::ptr::null(); R]);
-        let mut ahead = right.wrapping_offset(lookahead.distance);
+
         // SAFETY: the caller vouches for every step of the tile.
         unsafe {
             for (r, start) in left.iter_mut().enumerate() {
@@ -212,15 +211,17 @@ impl Block<'_> {
             }
             for step in self.steps {
                 if R > 2 {
-                    prefetch(ahead);
-                    ahead = ahead.wrapping_add(lookahead.pace);
+                    prefetch(ahead.start);
+                    ahead.start = ahead.start.wrapping_offset(ahead.step);
                 }
                 let right = right.wrapping_offset(step.right as isize * L::BYTES as isize);
-                for (v, factor) in factors.iter_mut().enumerate() {
-                    *factor = L::load(simd, right.wrapping_offset(self.locate::<S, L>(v)));
+                for pair in 0..V.div_ceil(2) {
+                    let from = right.wrapping_offset(self.locate::<S, L>(2 * pair));
+                    L::load(simd, from, &mut factors[2 * pair..V.min(2 * pair + 2)]);
                 }
                 for (r, sums) in sums.iter_mut().enumerate() {
                     let word = A::splat(simd, left[r].wrapping_offset(step.left as isize));
+                    let word = if L::SCALE == 1.0 { word } else { word * L::SCALE };
                     for (v, sum) in sums.iter_mut().enumerate() {
                         *sum = A::multiply_add(simd, *sum, word, factors[v]);
                     }
@@ -263,61 +264,16 @@ impl Block<'_> {
                     );
                 }
             }
-            for (r, sums) in sums.iter().enumerate() {
-                for (v, &sum) in sums.iter().enumerate() {
-                    spot(1, r, v).write(simd, sum);
-                }
+            let mut starts = [std::ptr::null(); R];
+            for (r, start) in starts.iter_mut().enumerate() {
+                *start = self.start::<R>(1, row, r);
             }
+            store(
+                simd,
+                &sums,
+                #[inline(always)]
+                |r, v| Spot { row: starts[r], ..spot(1, 0, v) },
+            );
         }
-    }
-}
-
-/// How a vector of the right factor is read.
-trait Load {
-    /// The bytes that give one word.
-    const BYTES: usize;
-
-    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s;
-}
-
-struct Words;
-
-impl Load for Words {
-    const BYTES: usize = 4;
-
-    #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
-        // SAFETY: the caller vouches for one vector.
-        unsafe { simd.read(from.cast()) }
-    }
-}
-
-impl<F: Format> Load for F {
-    const BYTES: usize = size_of::<F::Bits>();
-
-    #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
-        // SAFETY: the caller vouches for one vector.
-        unsafe { read_floats::<S, F>(simd, from.cast(), S::LANES) }
-    }
-}
-
-/// A float8 whose bits, moved up by `SHIFT`, are an f16 that is `SCALE` times too small. That is
-/// not so for the NaN of E4M3, which planning rules out.
-struct Float8<const SHIFT: u32, const SCALE: u32>;
-
-impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
-    const BYTES: usize = 1;
-
-    #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8) -> S::f32s {
-        let mut halves = [0; MAX_LANES];
-        for (lane, half) in halves.iter_mut().enumerate().take(S::LANES) {
-            // SAFETY: the caller vouches for one vector.
-            let code = unsafe { from.cast::<i8>().add(lane).read() };
-            *half = (code as u16) << SHIFT & (0x8000 | 0x7f << SHIFT);
-        }
-        let value = <floats::F16 as Format>::load(simd, &halves);
-        if SCALE == 1 { value } else { value * SCALE as f32 }
     }
 }

@@ -264,9 +264,10 @@ impl Kernel for Slide {
         let buffers = Buffers::new(inputs, output);
         workers.for_each(self.tasks, |task| {
             with_scratch(self.strips.len(), |scratch: &mut [f32]| {
+                let mut written = Vec::new();
                 for block in share(self.blocks, task, self.tasks) {
                     // SAFETY: the scratch holds a block's strips, and each block has one task.
-                    unsafe { self.block(&buffers, block, scratch.as_mut_ptr()) };
+                    unsafe { self.block(&buffers, block, scratch.as_mut_ptr(), &mut written) };
                 }
             });
         });
@@ -275,7 +276,14 @@ impl Kernel for Slide {
 }
 
 impl Slide {
-    unsafe fn block(&self, buffers: &Buffers, mut block: usize, scratch: *mut f32) {
+    /// `written` are the regions that the scratch holds.
+    unsafe fn block(
+        &self,
+        buffers: &Buffers,
+        mut block: usize,
+        scratch: *mut f32,
+        written: &mut Vec<Region>,
+    ) {
         let rank = self.order.len();
         let (mut origin, mut shape) = (Dims::from_elem(0, rank), Dims::from_elem(0, rank));
         for (index, &axis) in self.order.iter().enumerate().rev() {
@@ -285,15 +293,14 @@ impl Slide {
             shape[axis] = size.min(whole - origin[axis]);
         }
         let padding = if self.combine == Combine::Max { f32::NEG_INFINITY } else { 0.0 };
-        for region in self.strips.regions(&origin, &shape) {
+        for (index, region) in self.strips.regions(&origin, &shape).enumerate() {
+            let fill = region.plan_over(self.types, written.get(index));
+            match written.get_mut(index) {
+                Some(earlier) => *earlier = region,
+                None => written.push(region),
+            }
             // SAFETY: the region lies within the input and the scratch.
-            unsafe {
-                region.plan(self.types).run(
-                    buffers.input(0),
-                    scratch.cast(),
-                    padding.to_bits().into(),
-                )
-            };
+            unsafe { fill.run(buffers.input(0), scratch.cast(), padding.to_bits().into()) };
         }
 
         let (outer, inner) = self.order.split_at(rank - 3);

@@ -1,7 +1,7 @@
 //! The inner loop of depthwise convolution and pooling: a tile of outputs held in registers.
 
 use crate::kernels::dense::arithmetic::{self, MultiplyAdd};
-use crate::kernels::dense::epilogue::{Spot, Term};
+use crate::kernels::dense::epilogue::{Spot, Term, store};
 use crate::simd::dense::Dense;
 use crate::simd::*;
 
@@ -140,11 +140,12 @@ impl Stack<'_> {
                     }
                 }
                 let result = self.results[0];
-                for (r, sums) in sums.iter().enumerate() {
-                    for (v, &sum) in sums.iter().enumerate() {
-                        spot(result, r, v).write(simd, sum);
-                    }
-                }
+                store(
+                    simd,
+                    &sums,
+                    #[inline(always)]
+                    |r, v| spot(result, r, v),
+                );
             }
         }
     }

@@ -11,7 +11,7 @@ use super::transforms::{self, MOST, on_tile, points, with_tile};
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
 use crate::kernels::dense::arrange::spread;
 use crate::kernels::dense::conv::problem::{CHANNEL, GROUP, Problem};
-use crate::kernels::dense::epilogue::{Spot, Term};
+use crate::kernels::dense::epilogue::{Spot, Term, store};
 use crate::kernels::dense::gemm::{
     BLOCK_DEPTH, Block, Extent, Lookahead, Split, Step, TILE_ROWS, panel_words, pieces,
 };
@@ -271,16 +271,23 @@ impl Unit<'_> {
             } else {
                 next_step * pitch as isize - (index * point) as isize
             };
+            let right = weights.wrapping_add(index * point);
             let block = Block {
                 steps: &plan.steps[..steps.len()],
                 rows,
                 starts: &starts,
                 columns: 0..self.filters.len().next_multiple_of(plan.lanes),
-                right: weights.wrapping_add(index * point).cast(),
+                right: right.cast(),
                 panel: 4 * panel as isize,
                 resumes: steps.start > 0,
                 terms: &[],
-                lookahead: Lookahead::new(4 * next, 4 * pitch, rows),
+                lookahead: Lookahead::packed(
+                    right.wrapping_offset(next).cast(),
+                    4 * panel as isize,
+                    4 * pitch,
+                    steps.len(),
+                    rows.div_ceil(TILE_ROWS),
+                ),
             };
             // SAFETY: the rows are scratch, and the panels are padded to whole vectors.
             unsafe { block.multiply(plan.isa, Arithmetic::F32, DType::F32) };
@@ -361,13 +368,22 @@ impl Unit<'_> {
                             |r, c| Spot { row: place[r][c], column: filter, lanes },
                         );
                     }
-                    // Going down, the true output at each place is the last to be written there.
-                    for r in (0..DOWN).rev() {
-                        for c in (0..ACROSS).rev() {
-                            Spot { row: places[0][r][c], column: filter, lanes }
-                                .write(simd, outputs[r][c]);
-                        }
+                    // Going backwards, the true output is the last to be written in its place.
+                    outputs.reverse();
+                    for row in &mut outputs {
+                        row.reverse();
                     }
+                    let place = &places[0];
+                    store(
+                        simd,
+                        &outputs,
+                        #[inline(always)]
+                        |r, c| Spot {
+                            row: place[DOWN - 1 - r][ACROSS - 1 - c],
+                            column: filter,
+                            lanes,
+                        },
+                    );
                 }
             }
         }

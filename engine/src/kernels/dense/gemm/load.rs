@@ -1,0 +1,65 @@
+//! How a tile reads vectors of the right factor, widening narrow floats in its registers.
+
+use crate::kernels::dense::arrange::read_floats;
+use crate::simd::dense::Dense;
+use crate::simd::floats::{F16, Format};
+use crate::simd::*;
+
+pub(super) trait Load {
+    /// The bytes that give one word.
+    const BYTES: usize;
+    /// How many times too small the words are. The left factor makes up for it.
+    const SCALE: f32 = 1.0;
+
+    /// Reads one or two vectors.
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]);
+}
+
+pub(super) struct Words;
+
+impl Load for Words {
+    const BYTES: usize = 4;
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for these vectors.
+            *vector = unsafe { simd.read(from.cast::<f32>().wrapping_add(index * S::LANES)) };
+        }
+    }
+}
+
+impl<F: Format> Load for F {
+    const BYTES: usize = size_of::<F::Bits>();
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            let from = from.cast::<F::Bits>().wrapping_add(index * S::LANES);
+            // SAFETY: the caller vouches for these vectors.
+            *vector = unsafe { read_floats::<S, F>(simd, from, S::LANES) };
+        }
+    }
+}
+
+/// A float8 whose bits, moved up by `SHIFT`, are an f16 that is `SCALE` times too small. That is
+/// not so for the NaN of E4M3, which planning rules out.
+pub(super) struct Float8<const SHIFT: u32, const SCALE: u32>;
+
+impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
+    const BYTES: usize = 1;
+    const SCALE: f32 = SCALE as f32;
+
+    #[inline(always)]
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
+        let mut halves = [0; 2 * MAX_LANES];
+        for (lane, half) in halves.iter_mut().enumerate().take(vectors.len() * S::LANES) {
+            // SAFETY: the caller vouches for these vectors.
+            let code = unsafe { from.cast::<i8>().wrapping_add(lane).read() };
+            *half = (code as u16) << SHIFT & (0x8000 | 0x7f << SHIFT);
+        }
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = <F16 as Format>::load(simd, &halves[index * S::LANES..]);
+        }
+    }
+}

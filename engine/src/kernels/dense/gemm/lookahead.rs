@@ -1,0 +1,58 @@
+//! Fetches the next block of a right factor while this one is multiplied, a line at each step.
+
+const LINE: usize = 64;
+
+/// Distances are in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookahead {
+    pub start: *const u8,
+    /// From one step of a tile to the next.
+    pub step: isize,
+    /// From one tile to the one beside it.
+    pub panel: isize,
+    /// From one band of tiles to the one below it, for as many bands as have anything to fetch.
+    band: isize,
+    bands: usize,
+}
+
+impl Lookahead {
+    pub(crate) const NONE: Lookahead =
+        Lookahead { start: &0, step: 0, panel: 0, band: 0, bands: 0 };
+
+    /// For panels that are each one run of `steps` times `pitch` bytes. The work is spread over
+    /// all `bands`, as memory may be slow.
+    pub(crate) fn packed(
+        start: *const u8,
+        panel: isize,
+        pitch: usize,
+        steps: usize,
+        bands: usize,
+    ) -> Lookahead {
+        let step = pitch.div_ceil(bands).min(LINE);
+        Lookahead { start, step: step as isize, panel, band: (step * steps) as isize, bands }
+    }
+
+    /// For rows that are `stride` apart, in which the panels lie side by side.
+    pub(crate) fn rows(start: *const u8, panel: isize, stride: isize) -> Lookahead {
+        Lookahead {
+            start,
+            step: stride,
+            panel,
+            band: LINE as isize,
+            bands: panel.unsigned_abs().div_ceil(LINE),
+        }
+    }
+
+    /// What is left after some bands.
+    #[inline(always)]
+    pub(crate) fn after(self, bands: usize) -> Lookahead {
+        if bands >= self.bands {
+            return Lookahead::NONE;
+        }
+        Lookahead {
+            start: self.start.wrapping_offset(bands as isize * self.band),
+            bands: self.bands - bands,
+            ..self
+        }
+    }
+}
