@@ -177,9 +177,34 @@ impl Side {
     }
 }
 
+/// The product of two inputs, each given with the number of its zero point.
+fn centred_product(
+    b: &mut Builder,
+    call: &Call,
+    [left, left_zero]: [usize; 2],
+    [right, right_zero]: [usize; 2],
+) -> Built {
+    let (bytes, right) = (call.input(left), Side::Columns.centred(b, call, right, right_zero)?);
+    // Bytes multiply faster than their differences, and constant weights have constant sums.
+    if let Some(zero) = call.optional(left_zero)
+        && [b.dtype(bytes), b.dtype(right)] == [DType::U8, DType::I8]
+        && b.is_constant(right)
+        && b.rank(bytes).min(b.rank(right)) >= 2
+    {
+        let (zero, sums) = (Side::Rows.align(b, zero, bytes)?, b.matmul(bytes, right)?);
+        let ones = b.full(DType::U8, &[1, b.shape(right)[b.rank(right) - 2]], 1.0)?;
+        let totals = b.matmul(ones, right)?;
+        return b.compute(sums - cast(zero, DType::I32) * totals);
+    }
+    let mut operands = [Side::Rows.centred(b, call, left, left_zero)?, right];
+    if operands.iter().any(|&operand| b.dtype(operand).is_float()) {
+        operands = [b.cast(operands[0], DType::F32)?, b.cast(operands[1], DType::F32)?];
+    }
+    b.matmul(operands[0], operands[1])
+}
+
 pub(super) fn matmul_integer(b: &mut Builder, call: &Call) -> Built {
-    let (left, right) = (Side::Rows.centred(b, call, 0, 2)?, Side::Columns.centred(b, call, 1, 3)?);
-    b.matmul(left, right)
+    centred_product(b, call, [0, 2], [1, 3])
 }
 
 pub(super) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
@@ -188,11 +213,7 @@ pub(super) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
-    let mut operands = [Side::Rows.centred(b, call, 0, 2)?, Side::Columns.centred(b, call, 3, 5)?];
-    if operands.iter().any(|&operand| b.dtype(operand).is_float()) {
-        operands = [b.cast(operands[0], DType::F32)?, b.cast(operands[1], DType::F32)?];
-    }
-    let sums = b.matmul(operands[0], operands[1])?;
+    let sums = centred_product(b, call, [0, 2], [3, 5])?;
     let mut scales = [
         Side::Rows.align(b, call.input(1), call.input(0))?,
         Side::Columns.align(b, call.input(4), call.input(3))?,
@@ -200,7 +221,7 @@ pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
     // Beside a vector the product lacks the axis that was summed, so the other's scale must too.
     for (side, summed) in [(0, 1), (1, 2)] {
         let rank = b.rank(scales[side]);
-        if b.rank(operands[1 - side]) == 1 && rank >= summed {
+        if b.rank(call.input([3, 0][side])) == 1 && rank >= summed {
             scales[side] = b.squeeze(scales[side], &[rank - summed])?;
         }
     }

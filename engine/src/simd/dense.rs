@@ -74,7 +74,8 @@ pub(crate) trait Dense: Lanes {
         sum + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
     }
 
-    /// Adds to each lane the products of the four `u8`s of `a` and the four `i8`s of `b`.
+    /// Adds to each lane the products of the four `u8`s of `a` and the four `i8`s of `b`. AVX2
+    /// saturates each pair's sum to 16 bits, so there `b` must lie within ±64.
     #[inline(always)]
     fn dot_u8_i8(self, mut sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
         for shift in [0, 8, 16, 24] {
@@ -94,11 +95,6 @@ pub(crate) trait Dense: Lanes {
 }
 
 impl Isa {
-    /// Whether [`Dense::dot_u8_i8`] is one instruction.
-    pub(crate) fn has_byte_dot(self) -> bool {
-        self == Isa::Avx512
-    }
-
     /// Whether [`Dense::dot_bf16`] is one instruction. AVX-512 must not call it otherwise.
     pub(crate) fn has_bf16_dot(self) -> bool {
         #[cfg(target_arch = "x86_64")]
@@ -182,6 +178,13 @@ mod x86 {
             // SAFETY: the token proves that the CPU has the instructions.
             unsafe { _mm256_add_epi32(sum.into(), _mm256_madd_epi16(a.into(), b.into())) }
                 .simd_into(self)
+        }
+
+        #[inline(always)]
+        fn dot_u8_i8(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+            // SAFETY: the token proves that the CPU has the instruction.
+            let pairs = unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(self);
+            self.dot_i16(sum, pairs, Self::i32s::splat(self, 0x0001_0001))
         }
     }
 

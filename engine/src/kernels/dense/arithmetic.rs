@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{DType, OpError, unsupported};
 
-use crate::schedule::width;
+use crate::schedule::{Placed, width};
 use crate::simd::dense::Dense;
 use crate::simd::*;
 
@@ -37,10 +37,17 @@ impl Arithmetic {
     pub(super) fn fastest(
         isa: Isa,
         sum: DType,
-        operands: [DType; 2],
+        left: &Placed,
+        right: &Placed,
     ) -> Result<Arithmetic, OpError> {
-        match (sum, operands) {
-            (DType::I32, [DType::U8, DType::I8]) if isa.has_byte_dot() => Ok(Arithmetic::ByteQuads),
+        let is_small = |bytes: &[u8]| {
+            bytes.iter().fold(true, |all, byte| all & (byte.wrapping_add(64) <= 128))
+        };
+        let has_quads = || {
+            isa == Isa::Avx512 || isa == Isa::Avx2 && right.constant_bytes().is_some_and(is_small)
+        };
+        match (sum, [left.dtype, right.dtype]) {
+            (DType::I32, [DType::U8, DType::I8]) if has_quads() => Ok(Arithmetic::ByteQuads),
             (DType::I32, [left, right]) if width(left).max(width(right)) <= 2 => {
                 Ok(Arithmetic::I16Pairs)
             }

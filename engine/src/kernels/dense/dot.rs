@@ -65,7 +65,10 @@ pub(super) fn plan(
         vectors: vectors.layout.permuted(&starts),
         results: destination.layouts().cloned().collect(),
         terms: destination
-            .viewed(|layout| Layout { strides: Default::default(), ..layout.clone() })
+            .viewed(|layout| Layout {
+                strides: layout.strides.iter().map(|_| 0).collect(),
+                ..layout.clone()
+            })
             .terms(),
         sizes: [count, rows, depth],
         groups,

@@ -31,7 +31,7 @@ pub(crate) fn matmul(
     if shape[m] > 1 && layout.strides[m] == 1 {
         problem = problem.transposed();
     }
-    let types = [problem.left.dtype, problem.right.dtype];
+
     let part = if let Some(part) =
         dot::plan(schedule, dtype, &problem.left, &problem.right, &problem.destination)?
     {
@@ -39,7 +39,10 @@ pub(crate) fn matmul(
     } else if schedule.options.isa.has_bf16_dot() && problem.suits_bf16() {
         problem.plan_in_bf16(schedule)?
     } else {
-        problem.plan(schedule, Arithmetic::fastest(schedule.options.isa, dtype, types)?)?
+        problem.plan(
+            schedule,
+            Arithmetic::fastest(schedule.options.isa, dtype, &problem.left, &problem.right)?,
+        )?
     };
     Ok(part::emit(schedule, vec![part], dtype, layout))
 }

@@ -12,7 +12,7 @@ mod pool;
 mod stencil;
 mod window;
 
-pub(crate) use self::conv::conv;
+pub(crate) use self::conv::{conv, conv_estimate};
 pub(crate) use self::matmul::matmul;
 pub(crate) use self::pool::pool;
 

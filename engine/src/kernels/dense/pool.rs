@@ -1,13 +1,13 @@
 //! Pooling.
 
 use bytemuck::Pod;
-use itertools::chain;
+
 use tensorproof_ir::{DType, OpError};
 
 use super::epilogue::Destination;
 use super::part;
 use super::stencil::{self, Combine, Stencil};
-use super::window::{normalized, within};
+use super::window::{channels_last, normalized, within};
 use crate::program::{Dims, Pooling, Window};
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, width};
@@ -44,7 +44,7 @@ pub(crate) fn pool(
     let layout = if is_planar {
         Layout::row_major(shape)
     } else {
-        Layout::dense(shape, &chain!([0], 2..shape.len(), [1]).collect::<Dims>())
+        Layout::dense(shape, &channels_last(shape.len()))
     };
     let stencil = Stencil {
         combine: if pooling == Pooling::Max { Combine::Max } else { Combine::Sum },

@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use crate::program::Window;
+use crate::program::{Dims, Window};
 
 /// The window that gives each element as it is.
 pub(super) const IDENTITY: Window =
     Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 };
+
+/// The order of the axes of `[N, C, field..]` in which the channels of a pixel are neighbours.
+pub(super) fn channels_last(rank: usize) -> Dims {
+    itertools::chain!([0], 2..rank, [1]).collect()
+}
 
 pub(super) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }

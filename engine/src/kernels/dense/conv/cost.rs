@@ -6,11 +6,13 @@
 use std::iter::zip;
 
 use super::direct::{as_matrix, readable_in_place, with_one_last_axis};
-use super::problem::{CHANNEL, FIELD, IMAGE, Problem};
+use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use super::winograd::Tiling;
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
 use crate::kernels::dense::gemm::TILE_ROWS;
+use crate::kernels::dense::stencil::Combine;
 use crate::kernels::dense::window::Overlap;
+use crate::schedule::Layout;
 use crate::simd::Isa;
 use crate::{Options, Pass};
 
@@ -34,6 +36,10 @@ pub(crate) enum Algorithm {
     /// The pixels of the axes from this one on form the columns.
     AcrossPixels(usize),
     Winograd(Tiling),
+    Depthwise {
+        combine: Combine,
+        is_planar: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -67,8 +73,7 @@ pub(super) fn planar(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> Opt
     let can_merge = |merged: &usize| {
         let strides =
             |layout| with_one_last_axis(layout, *merged).map(|joined| joined.strides[*merged]);
-        arithmetic.group() == 1
-            && problem.destination.layouts().all(|layout| strides(layout).is_some())
+        problem.destination.layouts().all(|layout| strides(layout).is_some())
     };
     let choice = |merged| Choice {
         algorithm: Algorithm::AcrossPixels(merged),
@@ -77,9 +82,23 @@ pub(super) fn planar(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> Opt
     (FIELD..rank).filter(can_merge).map(choice).reduce(cheaper)
 }
 
-/// What it costs to turn a result from one order to the other.
-pub(super) fn reordering(problem: &Problem) -> f64 {
-    TRANSPOSE * problem.destination.layout.count() as f64
+/// The stencil, unless the phase has no taps.
+pub(super) fn depthwise(problem: &Problem, combine: Combine, is_planar: bool, isa: Isa) -> Choice {
+    if problem.channels() == 0 {
+        let cycles = across_filters(problem, combine.arithmetic(), isa);
+        return Choice { algorithm: Algorithm::AcrossFilters, cycles };
+    }
+    // Each multiplication needs a load of its own, or nearly.
+    let sums = 2.0 * MULTIPLY * problem.taps() as f64 * problem.destination.layout.count() as f64;
+    Choice {
+        algorithm: Algorithm::Depthwise { combine, is_planar },
+        cycles: MATRIX + sums + strips(problem, usize::MAX, is_planar),
+    }
+}
+
+/// Giving a result the order that is wished for.
+pub(super) fn reordering(layout: &Layout, wish: &[usize]) -> f64 {
+    if layout.is_dense(wish) { 0.0 } else { MATRIX + TRANSPOSE * layout.count() as f64 }
 }
 
 fn cheaper(a: Choice, b: Choice) -> Choice {
@@ -109,7 +128,9 @@ fn strips(problem: &Problem, unrolled: usize, is_planar: bool) -> f64 {
         overlap.period as f64 * overlap.strip_len(window, outputs) as f64
     };
     let field: f64 = zip(FIELD.., zip(&problem.windows, problem.outputs())).map(along).product();
-    let was_planar = problem.input.layout.strides[CHANNEL] != 1 || problem.channels() == 1;
+    let was_planar = ![GROUP, CHANNEL]
+        .iter()
+        .any(|&axis| problem.input.layout.strides[axis] == 1 && problem.input.shape()[axis] > 1);
     let planes = problem.input.shape()[..FIELD].iter().product::<usize>() as f64;
     planes * field * if was_planar == is_planar { COPY } else { TRANSPOSE }
 }

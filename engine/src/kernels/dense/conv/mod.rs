@@ -6,18 +6,18 @@ mod problem;
 mod winograd;
 
 use itertools::chain;
-use tensorproof_ir::OpError;
+use tensorproof_ir::{DType, OpError};
 
 use self::cost::{Algorithm, Choice};
-use self::problem::{Problem, split};
+use self::problem::{CHANNEL, FIELD, Problem, split};
 use super::arithmetic::Arithmetic;
 use super::epilogue::Destination;
 use super::part::{self, Part};
 use super::stencil::{self, Combine, Stencil};
-use super::window::normalized;
+use super::window::{channels_last, normalized};
 use crate::Options;
 use crate::program::{Convolution, Dims, Post};
-use crate::schedule::{Layout, Placed, Request, Schedule, row_major_order};
+use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order};
 
 pub(crate) fn conv(
     schedule: &mut Schedule,
@@ -26,84 +26,111 @@ pub(crate) fn conv(
     args: &[&Placed],
     request: Request,
 ) -> Result<Placed, OpError> {
-    let Request { dtype, shape, order } = request;
-    let (options, groups) = (schedule.options, convolution.groups);
-    let windows = convolution.windows.iter().zip(&shape[2..]);
-    let windows: Vec<_> = windows.map(|(&window, &outputs)| normalized(window, outputs)).collect();
-    let is_transposed = windows.iter().any(|window| window.input_dilation > 1);
-    let problem = |layout: &Layout| Problem {
-        input: args[0].with_layout(split(&args[0].layout, 1, groups)),
-        weights: args[1].with_layout(split(&args[1].layout, 0, groups)),
-        windows: windows.clone(),
-        destination: Destination::new(layout.clone(), epilogue, &args[2..])
-            .viewed(|layout| split(layout, 1, groups)),
-    };
-    let channels_last: Dims = chain!([0], 2..shape.len(), [1]).collect();
-    let (planar, channels_last) = (Layout::row_major(shape), Layout::dense(shape, &channels_last));
-    let plain = Arithmetic::plain(dtype)?;
-
-    let is_depthwise = args[0].shape()[1] == groups && shape[1] == groups;
-    let combine = Combine::weighted(plain).filter(|_| is_depthwise && stencil::suits(&windows));
-    let fastest = Arithmetic::fastest(options.isa, dtype, [args[0].dtype, args[1].dtype])?;
-    let mut parts = Vec::new();
-    let layout = if let Some(combine) = combine {
-        let is_planar = !is_transposed && stencil::prefers_planes(options.isa, args[0], shape);
-        let layout = if is_planar { planar } else { channels_last };
-        for phase in problem(&layout).phases() {
-            parts.push(depthwise(schedule, &phase, combine, is_planar)?);
-        }
-        layout
-    } else {
-        let phases = problem(&channels_last).phases();
-        let choices: Vec<Choice> =
-            phases.iter().map(|phase| cost::channels_last(phase, fastest, options)).collect();
-        let mut whole = problem(&planar);
-        let wish =
-            order.map(|order| [&planar, &channels_last].map(|layout| layout.is_dense(order)));
-        let rival = (!is_transposed && whole.channels() * whole.taps() > 0)
-            .then(|| planar_if_cheaper(&whole, &choices[0], plain, wish, options));
-        if let Some(choice) = rival.flatten() {
-            whole.destination.align(schedule, shape.len());
-            parts.push(plan(schedule, &whole, plain, choice)?);
-            planar
-        } else {
-            for (phase, choice) in phases.iter().zip(choices) {
-                parts.push(plan(schedule, phase, fastest, choice)?);
-            }
-            channels_last
-        }
-    };
-    Ok(part::emit(schedule, parts, dtype, layout))
-}
-
-/// `wish` says whether a planar result, and one with its channels last, would spare a copy.
-fn planar_if_cheaper(
-    problem: &Problem,
-    rival: &Choice,
-    arithmetic: Arithmetic,
-    wish: Option<[bool; 2]>,
-    options: &Options,
-) -> Option<Choice> {
-    // With no wish a layer follows, and most are faster on channels that come last.
-    let [planar, other] = wish
-        .unwrap_or([false, true])
-        .map(|suits| if suits { 0.0 } else { cost::reordering(problem) });
-    cost::planar(problem, arithmetic, options.isa)
-        .filter(|choice| choice.cycles + planar < rival.cycles + other)
-}
-
-fn plan(
-    schedule: &mut Schedule,
-    problem: &Problem,
-    arithmetic: Arithmetic,
-    choice: Choice,
-) -> Result<Part, OpError> {
-    match choice.algorithm {
-        Algorithm::AcrossFilters => direct::across_filters(schedule, problem, arithmetic),
+    let Strategy { layout, arithmetic, phases } =
+        Strategy::new(schedule.options, convolution, epilogue, args, request)?;
+    let plan = |(mut problem, choice): (Problem, Choice)| match choice.algorithm {
+        Algorithm::AcrossFilters => direct::across_filters(schedule, &problem, arithmetic),
         Algorithm::AcrossPixels(merged) => {
-            direct::across_pixels(schedule, problem, arithmetic, merged)
+            problem.destination.align(schedule, request.shape.len());
+            direct::across_pixels(schedule, &problem, arithmetic, merged)
         }
-        Algorithm::Winograd(tiling) => winograd::plan(schedule, problem, tiling),
+        Algorithm::Winograd(tiling) => winograd::plan(schedule, &problem, tiling),
+        Algorithm::Depthwise { combine, is_planar } => {
+            depthwise(schedule, &problem, combine, is_planar)
+        }
+    };
+    let parts = phases.into_iter().map(plan).collect::<Result<_, _>>()?;
+    Ok(part::emit(schedule, parts, request.dtype, layout))
+}
+
+/// The cycles that one thread needs for an `f32` convolution with these shapes, none of which is
+/// empty, and the order of the input's axes for which that holds.
+pub(crate) fn conv_estimate(
+    options: &Options,
+    convolution: &Convolution,
+    input: &[usize],
+    weights: &[usize],
+    output: &[usize],
+) -> (f64, Dims) {
+    let fed = |layout| Placed { slot: Slot::Input(0), dtype: DType::F32, layout };
+    let request = Request { dtype: DType::F32, shape: output, order: None };
+    let [planar, last] = [row_major_order(input.len()), channels_last(input.len())].map(|order| {
+        let args = [&fed(Layout::dense(input, &order)), &fed(Layout::row_major(weights))];
+        let strategy = Strategy::new(options, convolution, &[], &args, request);
+        (strategy.map_or(f64::INFINITY, |strategy| strategy.cycles()), order)
+    });
+    if last.0 < planar.0 { last } else { planar }
+}
+
+/// Every choice that a convolution needs.
+struct Strategy {
+    layout: Layout,
+    arithmetic: Arithmetic,
+    phases: Vec<(Problem, Choice)>,
+}
+
+impl Strategy {
+    fn new(
+        options: &Options,
+        Convolution { groups, windows }: &Convolution,
+        epilogue: &[Post],
+        args: &[&Placed],
+        Request { dtype, shape, order }: Request,
+    ) -> Result<Strategy, OpError> {
+        let (isa, plain) = (options.isa, Arithmetic::plain(dtype)?);
+        let windows: Vec<_> = windows
+            .iter()
+            .zip(&shape[2..])
+            .map(|(&window, &outputs)| normalized(window, outputs))
+            .collect();
+        // Only an ordinary convolution has one phase, whose outputs are neighbours in a plane.
+        let is_ordinary =
+            args[1].layout.count() > 0 && windows.iter().all(|window| window.input_dilation == 1);
+        let with = |is_planar: bool, arithmetic, choose: &dyn Fn(&Problem) -> Option<Choice>| {
+            let order =
+                if is_planar { row_major_order(shape.len()) } else { channels_last(shape.len()) };
+            let layout = Layout::dense(shape, &order);
+            let problem = Problem {
+                input: args[0].with_layout(split(&args[0].layout, 1, *groups)),
+                weights: args[1].with_layout(split(&args[1].layout, 0, *groups)),
+                windows: windows.clone(),
+                destination: Destination::new(layout.clone(), epilogue, &args[2..])
+                    .viewed(|layout| split(layout, 1, *groups)),
+            };
+            let phases = problem
+                .phases()
+                .into_iter()
+                .map(|phase| choose(&phase).map(|choice| (phase, choice)));
+            Some(Strategy { layout, arithmetic, phases: phases.collect::<Option<_>>()? })
+        };
+
+        let is_depthwise =
+            args[0].shape()[1] == *groups && shape[1] == *groups && stencil::suits(&windows);
+        let mut candidates = Vec::new();
+        if let Some(combine) = Combine::weighted(plain).filter(|_| is_depthwise) {
+            let is_planar = is_ordinary && stencil::prefers_planes(isa, args[0], shape);
+            candidates.extend(with(is_planar, plain, &|phase| {
+                Some(cost::depthwise(phase, combine, is_planar, isa))
+            }));
+        } else {
+            let fastest = Arithmetic::fastest(isa, dtype, args[0], args[1])?;
+            candidates.extend(with(false, fastest, &|phase| {
+                Some(cost::channels_last(phase, fastest, options))
+            }));
+            if is_ordinary {
+                candidates.extend(with(true, plain, &|phase| cost::planar(phase, plain, isa)));
+            }
+        }
+        // With no wish another layer follows, and most are faster on channels that come last.
+        let wish = order.cloned().unwrap_or_else(|| channels_last(shape.len()));
+        let total =
+            |strategy: &Strategy| strategy.cycles() + cost::reordering(&strategy.layout, &wish);
+        let best = candidates.into_iter().min_by(|a, b| total(a).total_cmp(&total(b)));
+        Ok(best.expect("the first candidate is always possible"))
+    }
+
+    fn cycles(&self) -> f64 {
+        self.phases.iter().map(|(_, choice)| choice.cycles).sum()
     }
 }
 
@@ -115,13 +142,8 @@ fn depthwise(
     is_planar: bool,
 ) -> Result<Part, OpError> {
     let rank = problem.input.shape().len();
-    if problem.channels() == 0 {
-        return direct::across_filters(schedule, problem, combine.arithmetic());
-    }
-    let mut axes = row_major_order(rank);
-    axes.remove(problem::CHANNEL);
-    let weights =
-        problem.weights.layout.permuted(&chain!([0], problem::FIELD..rank).collect::<Dims>());
+    let axes: Dims = (0..rank).filter(|&axis| axis != CHANNEL).collect();
+    let weights = problem.weights.layout.permuted(&chain!([0], FIELD..rank).collect::<Dims>());
     let stencil = Stencil {
         combine,
         input: problem.input.with_layout(problem.input.layout.permuted(&axes)),

@@ -78,16 +78,16 @@ impl Block<'_> {
                 (Arithmetic::I32, _) => self.cover::<_, I32, Words, false>(simd),
                 (Arithmetic::I64, _) => self.cover::<_, I64, Words, false>(simd),
                 (Arithmetic::I16Pairs, _) => self.cover::<_, I16Pairs, Words, true>(simd),
-                (Arithmetic::ByteQuads, _) => self.cover_by_dots::<_, ByteQuads>(simd),
-                (Arithmetic::Bf16Pairs, _) => self.cover_by_dots::<_, Bf16Pairs>(simd),
+                (Arithmetic::ByteQuads, _) => self.cover_from::<_, ByteQuads, 8>(simd),
+                (Arithmetic::Bf16Pairs, _) => self.cover_from::<_, Bf16Pairs, 16>(simd),
             }
         });
     }
 
-    /// Only AVX-512 has these instructions. Tests run them anywhere, in emulation.
+    /// Only vectors of at least `LANES` lanes have these instructions. Tests emulate them on the rest.
     #[inline(always)]
-    unsafe fn cover_by_dots<S: Dense, A: MultiplyAdd>(&self, simd: S) {
-        if const { S::LANES == 16 || cfg!(test) } {
+    unsafe fn cover_from<S: Dense, A: MultiplyAdd, const LANES: usize>(&self, simd: S) {
+        if const { S::LANES >= LANES || cfg!(test) } {
             // SAFETY: the caller vouches for the block.
             return unsafe { self.cover::<S, A, Words, true>(simd) };
         }

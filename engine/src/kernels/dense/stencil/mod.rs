@@ -10,15 +10,15 @@ use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError};
 
 pub(super) use self::tile::Combine;
-use self::tile::{Run, Sheets, Stack};
+use self::tile::{Run, Sheets, Stack, Stream};
 use super::arithmetic::{Arithmetic, lanes};
 use super::arrange::{self, Conversion, Region, Span, Strips};
 use super::epilogue::{Destination, Term};
 use super::part::{Buffers, Part, share};
-use super::window::{IDENTITY, Overlap};
+use super::window::{IDENTITY, Overlap, channels_last};
 use crate::program::{Dims, Window};
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, Placed, Schedule, row_major_order};
+use crate::schedule::{Kernel, Layout, Placed, Schedule, row_major_order, width};
 use crate::simd::{Isa, MAX_LANES};
 
 const CHANNEL: usize = 1;
@@ -70,11 +70,7 @@ impl Stencil {
             self.add_axis();
         }
         let (isa, rank) = (schedule.options.isa, self.input.shape().len());
-        let order: Dims = if self.is_planar {
-            row_major_order(rank)
-        } else {
-            chain!([0], 2..rank, [CHANNEL]).collect()
-        };
+        let order: Dims = if self.is_planar { row_major_order(rank) } else { channels_last(rank) };
         self.destination.align(schedule, order[rank - 1]);
         let shape = self.destination.layout.shape.clone();
         let windows = chain!([IDENTITY; 2], self.windows.iter().copied()).collect_vec();
@@ -103,6 +99,10 @@ impl Stencil {
         let blocks: usize =
             shape.iter().zip(&block).map(|(size, block)| size.div_ceil(*block)).product();
         let cost = block.iter().product::<usize>() * (2 + taps.len() / 8);
+        let mut sources = self.input.layout.clone();
+        for (stride, window) in sources.strides.iter_mut().zip(&windows) {
+            *stride = stride.wrapping_mul(window.stride.min(4) as isize);
+        }
         let kernel = Slide {
             types: Conversion {
                 isa,
@@ -117,6 +117,8 @@ impl Stencil {
             weights: weight_layout.permuted(&order),
             results: self.destination.layouts().map(|layout| layout.permuted(&order)).collect(),
             terms: self.destination.viewed(|layout| layout.permuted(&order)).terms(),
+            streams: [sources, self.destination.layout.clone()],
+            lanes: lanes(isa),
             order,
             blocks,
             tasks: blocks.div_ceil(schedule.items_per_task(blocks, cost)),
@@ -246,6 +248,9 @@ struct Slide {
     /// The result, and each term's operand.
     results: Vec<Layout>,
     terms: Vec<Term>,
+    /// Roughly where each output's input lies, and where the output does, with axes unpermuted.
+    streams: [Layout; 2],
+    lanes: usize,
     blocks: usize,
     tasks: usize,
 }
@@ -303,6 +308,28 @@ impl Slide {
             unsafe { fill.run(buffers.input(0), scratch.cast(), padding.to_bits().into()) };
         }
 
+        // Where blocks are contiguous the next follows this one. Elsewhere the guess does no harm.
+        let vectors = shape.iter().product::<usize>().div_ceil(self.lanes);
+        let after = |buffer: *const u8, layout: &Layout, bytes: usize| {
+            let [first, last] = [0, 1].map(|end| {
+                layout.offset as isize
+                    + (0..rank)
+                        .map(|axis| {
+                            (origin[axis] + end * (shape[axis] - 1)) as isize * layout.strides[axis]
+                        })
+                        .sum::<isize>()
+            });
+            Stream::new(
+                buffer.wrapping_offset((last + 1) * bytes as isize),
+                (last + 1 - first).max(0) as usize * bytes,
+                vectors,
+            )
+        };
+        let streams = [
+            after(buffers.input(0), &self.streams[0], width(self.types.from)),
+            after(buffers.output(), &self.streams[1], 4),
+        ];
+
         let (outer, inner) = self.order.split_at(rank - 3);
         for stack in 0..outer.iter().map(|&axis| shape[axis]).product() {
             let sheets = |buffer: *const f32, layout: &Layout, is_whole: bool| {
@@ -337,6 +364,7 @@ impl Slide {
                 weights_vary: !self.is_planar,
                 results: &results,
                 terms: &self.terms,
+                streams: &streams,
             };
             // SAFETY: the stack is a part of the block, whose strips and weights have room to spare.
             unsafe { stack.compute(self.types.isa, self.combine) };

@@ -1,8 +1,10 @@
 //! The inner loop of depthwise convolution and pooling: a tile of outputs held in registers.
 
+use std::cell::Cell;
+
 use crate::kernels::dense::arithmetic::{self, MultiplyAdd};
 use crate::kernels::dense::epilogue::{Spot, Term, store};
-use crate::simd::dense::Dense;
+use crate::simd::dense::{Dense, prefetch};
 use crate::simd::*;
 
 /// How the taps of a window make an output.
@@ -37,6 +39,30 @@ impl Sheets {
     }
 }
 
+/// Memory that the next block will use, of which each tile fetches a few lines.
+pub(super) struct Stream {
+    next: Cell<*const u8>,
+    lines: usize,
+}
+
+impl Stream {
+    /// For `bytes` from `start` on, spread over the tiles of `vectors` vectors.
+    pub(super) fn new(start: *const u8, bytes: usize, vectors: usize) -> Stream {
+        Stream { next: Cell::new(start), lines: (bytes / 16).div_ceil(vectors).min(32) }
+    }
+
+    /// Fetches the share of four vectors, `times` times.
+    #[inline(always)]
+    fn fetch(&self, times: usize) {
+        let mut next = self.next.get();
+        for _ in 0..times * self.lines {
+            prefetch(next);
+            next = next.wrapping_add(64);
+        }
+        self.next.set(next);
+    }
+}
+
 /// Sheets of rows of outputs, whose columns are neighbours in the input and in the result.
 pub(super) struct Stack<'a> {
     pub sizes: [usize; 3],
@@ -48,6 +74,7 @@ pub(super) struct Stack<'a> {
     /// The result, and each term's operand.
     pub results: &'a [Sheets],
     pub terms: &'a [Term],
+    pub streams: &'a [Stream; 2],
 }
 
 impl Stack<'_> {
@@ -116,6 +143,9 @@ impl Stack<'_> {
                 column: column + v * S::LANES,
                 lanes: if v + 1 == V { last } else { S::LANES },
             };
+            for stream in self.streams {
+                stream.fetch(R * V / 4);
+            }
             let mut sums = [[simd.splat(C::START); V]; R];
             // SAFETY: the caller vouches for the tiles.
             unsafe {

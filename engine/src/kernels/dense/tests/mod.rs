@@ -222,8 +222,7 @@ fn convolutions_are_exact_in_any_layout() {
         "depthwise across pixels",
         "depthwise across channels",
         "winograd 4x4",
-        "winograd 4x4, folded",
-        "winograd 2x2, folded",
+        "winograd 2x2",
         "winograd 1x4",
     ]);
 }

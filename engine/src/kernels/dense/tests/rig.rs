@@ -207,7 +207,11 @@ impl Rig {
 
     pub(super) fn assert_seen(&self, names: &[&str]) {
         for name in names {
-            assert!(self.seen.contains(*name), "no case reached `{name}`: {:#?}", self.seen);
+            assert!(
+                self.seen.iter().any(|seen| seen.starts_with(name)),
+                "no case reached `{name}`: {:#?}",
+                self.seen
+            );
         }
     }
 }
