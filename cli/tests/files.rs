@@ -183,3 +183,29 @@ fn an_archived_model_is_described_and_runs() {
     fs::write(desk.path("v.json"), vector()).unwrap();
     assert!(desk.run("inspect v.json", 0).contains("allowed y = f32[2]"));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_tiny_file_that_declares_a_huge_tensor_is_refused_within_a_memory_cap() {
+    let desk = Desk::new();
+    let mut graph = GraphBuilder::new();
+    let shape = graph.constant(Tensor::vector([1i64 << 17, 1 << 17]));
+    let zeros = graph.op(Op::ConstantOfShape, [shape]);
+    graph.output(&zeros);
+    onnx::write(desk.path("huge.onnx"), &graph.finish(21).unwrap()).unwrap();
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (131072, 131072)}";
+    let npy = [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes()].concat();
+    fs::write(desk.path("huge.npy"), npy).unwrap();
+    for (arguments, cause) in
+        [("run huge.onnx", "cannot allocate"), ("inspect huge.npy", "cut short")]
+    {
+        let script = format!("ulimit -v 1000000 && exec \"$0\" {arguments}");
+        let output = Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_tensorproof")])
+            .current_dir(&desk.0)
+            .output()
+            .unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(cause), "{message}");
+    }
+}
