@@ -179,6 +179,14 @@ fn a_product_may_be_fused_into_the_next_sum() {
 }
 
 #[test]
+fn a_sum_may_be_fused_into_the_next_logarithm() {
+    let mut sheet = Sheet::new();
+    let sum = sheet.apply(Op::Add, F32, &[&[1.0], &[1e-20]]);
+    let y = sheet.op(Op::Log, &[&sum]);
+    sheet.expect(&y, &[0.0, 1e-20], &[1e-12]);
+}
+
+#[test]
 fn a_bias_may_start_the_sum() {
     let mut sheet = Sheet::new();
     let sum = sheet.apply(Op::MatMul, F32, &[&[1.0; 8], &[1.0; 8]]);

@@ -103,9 +103,10 @@ fn faults(name: &str, model: &Model, data: &Path) -> Result<Vec<String>, Error> 
 }
 
 #[test]
-#[ignore = "needs ONNX_NODE_TESTS"]
 fn every_supported_node_test_passes() {
-    let root = std::env::var_os("ONNX_NODE_TESTS").expect("ONNX_NODE_TESTS names a folder");
+    let Some(root) = std::env::var_os("ONNX_NODE_TESTS") else {
+        return eprintln!("skipped: ONNX_NODE_TESTS is not set");
+    };
     let (mut passed, mut refused, mut failures) = (0, 0, Vec::new());
     for entry in fs::read_dir(root).unwrap() {
         let folder = entry.unwrap().path();

@@ -72,7 +72,7 @@ impl Math<'_> {
     /// `function` of `x`, within the profile's budget.
     pub(crate) fn apply(&self, function: Function, x: Scalar) -> Scalar {
         use Function::*;
-        let x = x.bounds();
+        let x = x.real().unrounded_bounds();
         let image = function.image(x);
         let is_exact_zero = image.only() == Some(0.0) && (function == Log || x.only() == Some(0.0));
         if is_exact_zero && function != Erf {

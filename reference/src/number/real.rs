@@ -116,6 +116,13 @@ impl Real {
         self.terms.slack == 0.0
     }
 
+    /// The bounds for a function that may be fused with this sum, as `log(1 + x)` is into `log1p`,
+    /// and so see digits that even `f64` has rounded away.
+    pub(super) fn unrounded_bounds(&self) -> Interval {
+        let is_rounded = !self.is_leaf() && self.terms.quantum == Terms::INEXACT;
+        self.bounds.widen(|magnitude| if is_rounded { magnitude * f64::EPSILON } else { 0.0 })
+    }
+
     pub(super) fn ideal(&self) -> Interval {
         Interval::new(self.ideal.0, self.ideal.1).or_nan(self.bounds.nan)
     }

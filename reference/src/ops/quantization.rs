@@ -148,6 +148,7 @@ fn centred(
         .map_or_else(|| Value::zero(DType::I32), |zero| along(zero, trailing))?
         .array();
     broadcast(&zero, x.shape())?;
+    require!(x.ndim() > 1 || zero.len() == 1, "a vector has only one zero point");
     call.zip(dtype, &[x, zero], &|x| m.sub(x[0], x[1]).settled())
 }
 

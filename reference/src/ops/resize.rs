@@ -67,6 +67,7 @@ pub(super) fn resize(call: &Call) -> Result<Value> {
     };
     let axes = resized_axes(call, transform)?;
     let (x, m) = (call.input(0)?, &call.math);
+    require!(mode == Mode::Nearest || m.dtype != DType::Bool, "bool cannot be interpolated");
     let has_unbounded = mode != Mode::Nearest && x.iter().any(|x| !x.bounds().is_finite());
     let float = if m.is_float() { *m } else { m.of(DType::F32) };
     let mut y = match mode {

@@ -29,16 +29,19 @@ pub(super) fn rotary_embedding(call: &Call) -> Result<Value> {
         "{rotated} of {size} features cannot be rotated in pairs"
     );
     let pairs = rotated / 2;
+    // ONNX's algorithm broadcasts one set of angles over the batch.
+    let batch_of = |angles: &Value| if angles.shape().first() == Some(&1) { 1 } else { batch };
     let cache_rows: Vec<usize> = match call.optional(3) {
         Some(positions) => {
             let [rows, _] = call.dimensions(1)?;
             call.expect_shape(1, &[rows, pairs])?;
-            call.expect_shape(3, &[batch, length])?;
+            call.expect_shape(3, &[batch_of(positions), length])?;
             let rows =
                 positions.integers()?.into_iter().map(|at| shape::position("position", at, rows));
             rows.collect::<Result<_>>()?
         }
         None => {
+            let batch = batch_of(call.input(1)?);
             call.expect_shape(1, &[batch, length, pairs])?;
             (0..batch * length).collect()
         }
@@ -55,7 +58,8 @@ pub(super) fn rotary_embedding(call: &Call) -> Result<Value> {
         let pair = if is_interleaved { feature / 2 } else { feature % pairs };
         let (first, second) =
             if is_interleaved { (2 * pair, 2 * pair + 1) } else { (pair, pairs + pair) };
-        let angle = cache_rows[index[0] * length + index[time_axis]] * pairs + pair;
+        let angle =
+            cache_rows[(index[0] * length + index[time_axis]) % cache_rows.len()] * pairs + pair;
         let term = |factor, at: usize| m.store(m.mul(factor, x[start + at]));
         if feature == first {
             m.sub(term(cos[angle], first), term(sin[angle], second))

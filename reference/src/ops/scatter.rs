@@ -95,10 +95,11 @@ pub(super) fn tensor_scatter(call: &Call) -> Result<Value> {
     shape[axis] = updates.shape().get(axis).map_or(0, |&length| length.min(capacity));
     call.expect_shape(1, &shape)?;
     call.expect_shape(2, &shape[..1])?;
-    let starts = shape::sizes(
-        "a write index",
-        &call.list("write_indices", 2)?.unwrap_or(vec![0; shape[0]]),
-    )?;
+    let mut starts = call.list("write_indices", 2)?.unwrap_or(vec![0; shape[0]]);
+    if is_circular {
+        starts.iter_mut().for_each(|start| *start = start.rem_euclid(capacity.max(1) as i64));
+    }
+    let starts = shape::sizes("a write index", &starts)?;
     let fits = |&start: &usize| is_circular || start <= capacity - shape[axis];
     require!(starts.iter().all(fits), "an update runs past the end of the cache");
     let targets = map_indices(&shape, |index| {

@@ -108,7 +108,9 @@ pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
         // ONNX's function body takes the exponentials as they are, in `f64`.
         let beyond_f64 =
             |y: f64| if y.abs() > -f64::MIN_POSITIVE.ln() { y * f64::INFINITY } else { y };
-        m.either(y, y.bounds().map(beyond_f64).into())
+        let y = m.either(y, y.bounds().map(beyond_f64).into());
+        // A maximum that skips NaN may find an infinity, which is then returned as it is.
+        if total.ends[1].0 == f64::INFINITY { m.either(y, f64::INFINITY.into()) } else { y }
     })
 }
 
