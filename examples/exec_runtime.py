@@ -33,7 +33,7 @@ while line := sys.stdin.buffer.readline():
     try:
         session = ReferenceEvaluator(onnx.load_from_string(model))
         results = [[np.asarray(output) for output in session.run(None, feeds)] for feeds in runs]
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - any error is an answer
         send({"error": "unsupported" if isinstance(error, NotImplementedError) else "refused", "message": str(error)})
     else:
         layouts = [[{"dtype": output.dtype.name, "shape": output.shape} for output in run] for run in results]

@@ -174,13 +174,9 @@ pub fn compare(
             allowed.check(actual).map_err(|mismatch| {
                 let when = if run > 0 { format!("on run {}, ", run + 1) } else { String::new() };
                 let message = when + &describe(&info.name, actual, &mismatch);
-                let excess = if let Mismatch::Values { worst, .. } = mismatch {
-                    worst
-                } else {
-                    f64::INFINITY
-                };
+
                 let output =
-                    Some(BadOutput { run, position, actual: actual.clone(), excess }.into());
+                    Some(BadOutput { run, position, actual: actual.clone(), mismatch }.into());
                 Failure { kind: Kind::Wrong, message, output }
             })?;
         }

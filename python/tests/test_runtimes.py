@@ -53,7 +53,7 @@ def mischievous(mischief):
 
 
 def tensorproof(*args):
-    done = subprocess.run([*COMMAND, *args, "--json"], capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, *args, "--json"], capture_output=True, text=True, check=False)
     return done.returncode, json.loads(done.stdout)
 
 
@@ -64,7 +64,7 @@ def check(*args, only="*/Neg", cases=30):
 def reproduce(finding):
     script = Path("tensorproof-out/findings", finding["name"], "reproduce.py")
     environment = {**os.environ, "PYTHONPATH": "."}
-    return subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment, check=False)
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "tract", "onnx-reference"])

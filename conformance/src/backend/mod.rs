@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::Tensor;
-use tensorproof_reference::Profile;
+use tensorproof_reference::{Mismatch, Profile};
 
 pub(crate) use self::protocol::numpy_name;
 pub use self::runtimes::Runtime;
@@ -158,8 +158,8 @@ pub struct BadOutput {
     pub position: usize,
     /// What the backend returned.
     pub actual: Tensor,
-    /// Its largest error, as a multiple of what is allowed.
-    pub excess: f64,
+    /// How it differs from what is allowed.
+    pub mismatch: Mismatch,
 }
 
 impl Failure {

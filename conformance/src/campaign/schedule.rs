@@ -23,7 +23,7 @@ struct Entry {
     next: u64,
     /// The turns that it has had, weighted. The lowest goes next.
     clock: f64,
-    /// Its latest turns in a row that yielded nothing worth running.
+    /// Its latest turns in a row that put the backend to no test.
     barren: u32,
 }
 
@@ -76,14 +76,17 @@ impl Schedule {
         Some(Turn { property: entry.property, seed, position })
     }
 
-    /// Charges a property for the time that its turn took, and ever more for turns that it could
-    /// not fill, as generating cases that the backend lacks the ops for takes time too.
-    pub(super) fn charge(&mut self, turn: Turn, time: Duration, was_filled: bool) {
+    /// Charges a property for the time that its turn took, and ever more for a run of turns whose
+    /// cases the backend would not take.
+    pub(super) fn charge(&mut self, turn: Turn, time: Duration, bore_fruit: bool) {
         // One stall, which may be the machine's doing, must not silence a property for good.
-        let turns = (time.as_secs_f64() / self.usual).min(20.0);
-        self.usual += (turns - 1.0) * self.usual / 200.0;
+        let turns = (time.as_secs_f64() / self.usual).min(10.0);
         let entry = &mut self.entries[turn.position];
-        entry.barren = if was_filled { 0 } else { (entry.barren + 1).min(16) };
-        entry.clock += (turns + f64::from(entry.barren.pow(2))) / turn.property.weight as f64;
+        entry.barren = if bore_fruit { 0 } else { (entry.barren + 1).min(16) };
+        let penalty = f64::from(entry.barren.saturating_sub(2).pow(2));
+        entry.clock += (turns + penalty) / entry.property.weight as f64;
+        if bore_fruit {
+            self.usual += (turns - 1.0) * self.usual / 100.0;
+        }
     }
 }

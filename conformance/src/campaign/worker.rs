@@ -16,8 +16,8 @@ use crate::report::{Outcome, Report};
 use crate::surgery::leaves;
 use crate::{Case, Judge, Law, Source, Trial, Verdict, panics};
 
-/// The most cases that are generated to fill one turn.
-const CANDIDATES: u64 = 24;
+/// The further cases that a turn may generate in place of those that are not worth running.
+const SPARE_CANDIDATES: u64 = 4;
 
 pub(super) struct Worker<'a> {
     shared: &'a Shared<'a>,
@@ -50,14 +50,12 @@ impl<'a> Worker<'a> {
             let Some(turn) = self.schedule().next() else { break };
             let started = Instant::now();
             let origin = |seed| Origin { property: turn.property.name.clone(), seed };
-            let choice = self.choose(turn);
-            let was_filled = matches!(choice, Ok(Some(_)));
-            match choice {
-                Ok(Some(candidate)) => self.try_case(origin(candidate.seed), turn, candidate),
-                Ok(None) => {}
-                Err((seed, panic)) => self.report.note_defect(origin(seed), panic),
-            }
-            self.schedule().charge(turn, started.elapsed(), was_filled);
+            let choice = self.choose(turn).unwrap_or_else(|(seed, panic)| {
+                self.report.note_defect(origin(seed), panic);
+                None
+            });
+            let bore_fruit = choice.is_some_and(|it| self.try_case(origin(it.seed), turn, it));
+            self.schedule().charge(turn, started.elapsed(), bore_fruit);
         }
         self.report
     }
@@ -90,44 +88,51 @@ impl<'a> Worker<'a> {
         true
     }
 
-    /// The case for a turn, unless the backend is unlikely to take any that was offered.
+    /// The case for a turn: the newest of a few that the backend is likely to take. Failing that
+    /// it is the least hopeless, since what has been learnt of the backend may be wrong.
     fn choose(&mut self, turn: Turn) -> Result<Option<Candidate>, (u64, String)> {
         let (guide, target) = (&self.shared.guide, &self.judge.backend.description().target);
         let generate = |seed| {
             let case = panics::catch(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
             Ok(Candidate { features: Features::of(&case), case, seed })
         };
-        if let Budget::Cases(_) = self.shared.campaign.budget {
+        if matches!(self.shared.campaign.budget, Budget::Cases(_))
+            || turn.property.law == Law::Refused
+        {
             return generate(turn.seed).map(Some);
         }
         let started = Instant::now();
         let dice = Source::from_seed(!turn.seed);
+        let happens = |chance: f32| (dice.below(10_000) as f32) < chance * 1e4;
         // Novelty is a guess at where faults lie, so some turns go to the generator's own choice.
         let can_afford = self.generating < self.judging / 4;
         let wanted = if can_afford && dice.chance(70) { 6 } else { 1 };
-        let mut offers = Vec::new();
-        for attempt in 0..CANDIDATES {
+        let (mut likely, mut unlikely) = (Vec::new(), Vec::new());
+        for attempt in 0..wanted as u64 + SPARE_CANDIDATES {
             let candidate = generate(case_seed(turn.seed, attempt << 56))?;
-            let appeal =
-                guide.support(&candidate.features) * self.casebook().appeal(&candidate.case);
-            if turn.property.law == Law::Refused || dice.below(10_000) as f32 <= appeal * 1e4 {
-                offers.push((guide.novelty(&candidate.features), candidate));
+            match guide.support(&candidate.features) {
+                _ if !happens(self.casebook().appeal(&candidate.case)) => {}
+                support if happens(support) => {
+                    likely.push((guide.novelty(&candidate.features), candidate))
+                }
+                support => unlikely.push((support, candidate)),
             }
-            // A property whose first few offers are all hopeless has little else to give.
-            if offers.len() == wanted || (offers.is_empty() && attempt >= 3 && !can_afford) {
+            if likely.len() == wanted {
                 break;
             }
         }
         self.generating += started.elapsed();
+        let offers = if likely.is_empty() { unlikely } else { likely };
         Ok(offers.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|offer| offer.1))
     }
 
+    /// Has a case judged, and says whether the backend ran it.
     fn try_case(
         &mut self,
         origin: Origin,
         turn: Turn,
         Candidate { case, seed, features }: Candidate,
-    ) {
+    ) -> bool {
         let started = Instant::now();
         let trial = Trial { case, law: turn.property.law, settings: self.settings(seed) };
         let subject = subject(&trial);
@@ -170,6 +175,7 @@ impl<'a> Worker<'a> {
         self.report.count(origin.property, subject, outcome);
         self.shared.campaign.progress.cases.fetch_add(1, Relaxed);
         self.judging += started.elapsed();
+        matches!(outcome, Outcome::Passed(_) | Outcome::Failed(Kind::Wrong, _))
     }
 
     /// The settings that go with a case's seed.

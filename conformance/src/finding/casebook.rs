@@ -155,8 +155,9 @@ impl Casebook {
     fn screen(&mut self, suspect: Suspect) -> Option<Suspect> {
         let known = self.known.iter().find(|known| known.finding.cause.explains(&suspect.cause));
         let is_settled = known.is_some_and(|known| {
-            known.finding.is_costly()
-                || (suspect.cause.conditions.has_one_op() && !known.wants_retry())
+            let is_plain = suspect.cause.conditions.has_one_op()
+                || known.finding.cause.has_same_mark(&suspect.cause);
+            known.finding.is_costly() || (is_plain && !known.wants_retry())
         });
         if is_settled {
             self.attribute(&suspect.cause, &suspect.origin);

@@ -9,8 +9,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::schema::Presence;
 use tensorproof_ir::{DType, Op, Tensor};
+use tensorproof_reference::{Allowed, Mismatch, codec};
 
-use crate::backend::{Failure, Kind};
+use crate::backend::{BadOutput, Failure, Kind};
 use crate::surgery::{has_non_finite_value, leaves};
 use crate::{Case, Law, Trial};
 
@@ -26,8 +27,9 @@ pub(super) struct Cause {
     kind: Kind,
     #[serde(flatten)]
     pub(super) conditions: Conditions,
-    /// The words of the backend's error, if it had its own. They name the check that failed.
-    wording: Option<String>,
+    /// What marks the fault whichever op shows it: the words of the backend's error, which name
+    /// the check that failed, or the type that it computed in.
+    mark: Option<String>,
 }
 
 impl Conditions {
@@ -97,19 +99,24 @@ impl Cause {
             words.filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
         let wording = (failure.output.is_none() && !is_ours).then(|| words.join(" "));
         let wording = wording.filter(|wording| wording.matches(' ').count() >= 3);
-        Cause { kind: failure.kind, conditions, wording }
+        let mark = wording.or(failure.output.as_deref().and_then(lost_width).map(String::from));
+        Cause { kind: failure.kind, conditions, mark }
     }
 
     /// Lumps this with every other failure that would not repeat, as nothing tells them apart.
-    pub(super) fn mark_erratic(&mut self) {
+    pub(super) fn make_erratic(&mut self) {
         let traits = ["erratic".into()].into();
         self.conditions = Conditions { ops: BTreeSet::new(), traits };
     }
 
     /// Whether a failure like `other` needs no explanation beyond this one.
     pub(super) fn explains(&self, other: &Cause) -> bool {
-        let same_words = self.wording.is_some() && self.wording == other.wording;
-        self.kind == other.kind && (same_words || self.conditions.hold_in(&other.conditions))
+        self.kind == other.kind
+            && (self.has_same_mark(other) || self.conditions.hold_in(&other.conditions))
+    }
+
+    pub(super) fn has_same_mark(&self, other: &Cause) -> bool {
+        self.mark.is_some() && self.mark == other.mark
     }
 
     /// Whether `other` is of the same kind and has all of these ops.
@@ -125,6 +132,30 @@ impl Cause {
         let words = ops.iter().map(String::as_str).take(4).chain(traits);
         let name = format!("{}-{}", self.kind, words.format("-")).to_lowercase();
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect()
+    }
+}
+
+/// Recognises the result of computing in too narrow a type, which a runtime does for many ops at once.
+fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static str> {
+    let Mismatch::Values { first, .. } = mismatch else { return None };
+    let dtype = actual.dtype();
+    let each = |test: fn(f64, f64) -> bool| {
+        first.iter().all(|offender| match offender.allowed {
+            Allowed::Exactly(due) | Allowed::Between { high: due, .. } => {
+                test(codec::decode(dtype, offender.actual), codec::decode(dtype, due))
+            }
+            _ => false,
+        })
+    };
+    let is_single = |got: f64, due: f64| {
+        f64::from(got as f32) == got && got != due && (got / due - 1.0).abs() < 1e-5
+    };
+    let is_cut = |got: f64, due: f64| got.abs() <= 2f64.powi(31) && due.abs() > 2f64.powi(32);
+    match dtype {
+        DType::F64 if each(is_single) => Some("f64 is computed in f32"),
+        DType::I64 | DType::U64 if each(is_cut) => Some("64-bit integers are cut to 32 bits"),
+        _ if dtype.is_integer() && each(is_single) => Some("integers are computed in f32"),
+        _ => None,
     }
 }
 

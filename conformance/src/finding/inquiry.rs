@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tensorproof_reference::AllowedTensor;
+use tensorproof_reference::{AllowedTensor, Mismatch};
 
 use super::cause::Cause;
 use super::grounds::{fault, unoptimised};
 use super::{Casebook, Exhibit, Finding, Origin, Suspect};
-use crate::backend::{Failure, Kind, Knob, Limit};
+use crate::backend::{BadOutput, Failure, Kind, Knob, Limit};
 use crate::shrink::Shrinker;
 use crate::surgery::Traced;
 use crate::{Case, Judge, Law, Trial, Verdict};
@@ -97,7 +97,7 @@ impl Inquiry<'_> {
         // An error may have been the machine's: a full disk, or no memory.
         let mut finding =
             (self.failure.kind != Kind::Refused).then(|| self.into_finding(origin))?;
-        finding.cause.mark_erratic();
+        finding.cause.make_erratic();
         finding.name = finding.cause.name();
         let remark = "It did not happen again, so it depends on chance or on what ran before.";
         finding.remarks.push(remark.into());
@@ -126,7 +126,10 @@ impl Inquiry<'_> {
             return;
         };
         // A runtime may trap where the specification leaves the result open, as on dividing by 0.
-        let must_be_defined = self.failure.output.is_none() && self.is_defined(&self.trial);
+        // Only a wrong value proves by itself that the result was not left open.
+        let is_value = |bad: &BadOutput| matches!(bad.mismatch, Mismatch::Values { .. });
+        let must_be_defined =
+            !self.failure.output.as_deref().is_some_and(is_value) && self.is_defined(&self.trial);
         let mut still_fails = |case: &Case| {
             let trial = self.trial.with_case(case.clone());
             (!must_be_defined || self.is_defined(&trial)) && self.adopt(trial)

@@ -14,6 +14,7 @@ mod script;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_reference::{AllowedTensor, Profile};
 
@@ -165,6 +166,11 @@ impl fmt::Display for Finding {
             writeln!(f, "expected {expected}\nactual   {actual}\n")?;
         }
         self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))?;
+        if self.properties.len() > 1 {
+            let more = if self.properties.len() > 12 { ", ..." } else { "" };
+            let some = self.properties.iter().take(12).format(", ");
+            writeln!(f, "It was seen {} times, in {some}{more}", self.hits)?;
+        }
         if !self.is_shrunk {
             writeln!(f, "It is not fully shrunk.")?;
         }

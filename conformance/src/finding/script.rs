@@ -11,7 +11,7 @@ use crate::text;
 
 /// Names and settings enter the script only as JSON strings, which Python reads as they are.
 pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
-    let Exhibit { trial, failure, allowed, .. } = exhibit;
+    let Exhibit { trial, failure, .. } = exhibit;
     let graph = &trial.case.model.graph;
     let feeds = |run: &Vec<Tensor>| {
         let feed = |(info, tensor): (&tensorproof_ir::ValueInfo, _)| {
@@ -25,15 +25,13 @@ pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
         dtype == DType::BF16 || dtype.is_packed() || (dtype.is_float() && dtype.bits() == 8)
     };
     let extra_import = if dtypes.any(is_narrow) { "import ml_dtypes\n" } else { "" };
-    let mismatch = failure.output.as_ref().zip(allowed.as_ref());
-    let check =
-        match mismatch.and_then(|(bad, allowed)| Some((bad, allowed.check(&bad.actual).err()?))) {
-            Some((bad, mismatch)) => check_output(bad, &mismatch),
-            None if failure.kind == Kind::Wrong => {
-                format!("{CHECK_STATE}assert len(results[0]) == {}\n", graph.outputs.len())
-            }
-            None => "for feeds in runs:\n    print(run(feeds))\n".into(),
-        };
+    let check = match &failure.output {
+        Some(bad) => check_output(bad),
+        None if failure.kind == Kind::Wrong => {
+            format!("{CHECK_STATE}assert len(results[0]) == {}\n", graph.outputs.len())
+        }
+        None => "for feeds in runs:\n    print(run(feeds))\n".into(),
+    };
     format!(
         "# Runs model.onnx from this folder, and fails while the fault in README.md is there.\n\
          {adapter}\n\n\
@@ -60,10 +58,7 @@ for feeds in runs:
 assert [bits(outputs) for outputs in results] == returned, \"a later run changed earlier outputs\"
 ";
 
-fn check_output(
-    BadOutput { run, position, actual, .. }: &BadOutput,
-    mismatch: &Mismatch,
-) -> String {
+fn check_output(BadOutput { run, position, actual, mismatch }: &BadOutput) -> String {
     let check = match mismatch {
         Mismatch::Type { expected, .. } => format!(
             "assert (actual.dtype.name, list(actual.shape)) == (\"{}\", {:?})\n",

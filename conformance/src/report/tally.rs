@@ -3,6 +3,7 @@
 use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
+use tensorproof_reference::Mismatch;
 
 use crate::Evidence;
 use crate::backend::{Failure, Kind};
@@ -19,7 +20,11 @@ impl Outcome {
     pub(crate) const SKIPPED: Outcome = Outcome::Failed(Kind::Skipped, None);
 
     pub(crate) fn of(failure: &Failure) -> Outcome {
-        Outcome::Failed(failure.kind, failure.output.as_ref().map(|bad| bad.excess))
+        let excess = match failure.output.as_ref().map(|bad| &bad.mismatch) {
+            Some(&Mismatch::Values { worst, .. }) => Some(worst),
+            _ => None,
+        };
+        Outcome::Failed(failure.kind, excess)
     }
 
     pub(super) fn error(self) -> Option<f64> {

@@ -7,7 +7,7 @@ sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 import openvino as ov
 
-VERSION = ov.__version__
+VERSION = ov.__version__.split("-")[0]
 CORE = ov.Core()
 CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
 RAW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}

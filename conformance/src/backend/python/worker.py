@@ -44,7 +44,7 @@ def read_feeds(request: dict[str, Any], data: memoryview) -> list[dict[str, NDAr
     runs = []
     for layouts in request["runs"]:
         feeds = {}
-        for name, layout in zip(request["inputs"], layouts):
+        for name, layout in zip(request["inputs"], layouts, strict=True):
             try:
                 dtype = np.dtype(layout["dtype"])
             except TypeError:
@@ -72,10 +72,10 @@ def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[A
         fed = snapshot(feeds.values())
         held.append(list(run(dict(feeds))))
         results.append(snapshot(held[-1]))
-        for name, before, after in zip(feeds, fed, snapshot(feeds.values())):
+        for name, before, after in zip(feeds, fed, snapshot(feeds.values()), strict=True):
             if before != after:
                 raise WrongError(f"it modified its input '{name}'")
-    for number, (outputs, result) in enumerate(zip(held[:-1], results), 1):
+    for number, (outputs, result) in enumerate(zip(held[:-1], results, strict=False), 1):
         if snapshot(outputs) != result:
             raise WrongError(f"a later run changed the outputs that run {number} had returned")
     layouts = [[{"dtype": dtype, "shape": shape} for dtype, shape, _ in run] for run in results]
@@ -111,9 +111,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     adapter: dict[str, Any] = {}
     try:
-        exec(compile(source, f"<{name}>", "exec"), adapter)
+        exec(compile(source, f"<{name}>", "exec"), adapter)  # noqa: S102 - it is tensorproof's own
         import numpy as np
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - an import may raise anything
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             install = f"install it with `{sys.executable} -m pip install {package}`"
@@ -132,6 +132,6 @@ if __name__ == "__main__":
         payload = requests.read(request["bytes"])
         try:
             reply = answer(adapter["prepare"], request, payload)
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 - whatever it raises is its verdict
             reply = complaint(error), b""
         send(*reply)
