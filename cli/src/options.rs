@@ -169,7 +169,9 @@ pub(crate) fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
-pub(crate) fn assignment<T: FromStr<Err: Error + Send + Sync + 'static>>(text: &str) -> Result<(String, T)> {
+pub(crate) fn assignment<T: FromStr<Err: Error + Send + Sync + 'static>>(
+    text: &str,
+) -> Result<(String, T)> {
     let (name, value) = text.split_once('=').context("it must be NAME=VALUE")?;
     Ok((name.into(), value.parse()?))
 }

@@ -15,8 +15,8 @@ FOLDER = os.environ.get("BENCH_MODELS")
 MODELS = sorted(Path(FOLDER).glob("*.onnx")) if FOLDER else []
 
 
-def assert_matches_onnxruntime(path, feeds, tolerance):
-    ours, theirs = tensorproof.Session(path), onnxruntime.InferenceSession(path)
+def assert_matches_onnxruntime(path, feeds, tolerance, options=None):
+    ours, theirs = tensorproof.Session(path), onnxruntime.InferenceSession(path, options)
     for feed in feeds:
         for actual, expected in zip(ours.run(None, feed), theirs.run(None, feed), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -26,6 +26,15 @@ def assert_matches_onnxruntime(path, feeds, tolerance):
 @pytest.mark.parametrize("path", [path for path in MODELS if "quantized" not in path.stem], ids=lambda path: path.stem)
 def test_a_model_matches(path):
     assert_matches_onnxruntime(path, [dict(np.load(path.with_suffix(".npz")))], 1e-4)
+
+
+@pytest.mark.parametrize("path", [path for path in MODELS if "quantized" in path.stem], ids=lambda path: path.stem)
+def test_a_quantised_model_matches(path):
+    # A last-place difference before a quantiser becomes a step of 1/255 of the tensor's range, in each of 24 layers.
+    # onnxruntime's optimised run differs from its own plain one by more than this, so the plain one is the yardstick.
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    assert_matches_onnxruntime(path, [dict(np.load(path.with_suffix(".npz")))], 5e-2, plain)
 
 
 @pytest.mark.parametrize("path", [path for path in MODELS if path.stem == "minilm"])

@@ -144,24 +144,20 @@ impl Rows {
             exponentials(simd, input, length, output, scratch);
         }
         for (number, start) in (first / length..).zip((0..input.len()).step_by(length)) {
-            let total = match self.function {
-                RowFunction::Normalize { .. } => T::LIFT,
-                _ => sum(simd, &output[start..], length, |x| x),
-            };
-            let (input, row) = (&input[start..], &mut output[start..][..length]);
             match self.function {
                 RowFunction::Softmax => {
-                    let scale = T::of(1.0) / total;
-                    update(row, |x| x * scale);
+                    let scale = T::of(1.0) / sum(simd, &output[start..], length, |x| x);
+                    update(&mut output[start..][..length], |x| x * scale);
                 }
                 RowFunction::LogSoftmax => {
-                    let (top, total) = (scratch[BATCH + start / length], (total / T::LIFT).ln());
-                    write(input, row, |x| x - top - total);
+                    let top = scratch[BATCH + start / length];
+                    let total = log_of_sum(simd, &output[start..], length);
+                    write(&input[start..], &mut output[start..][..length], |x| x - top - total);
                 }
                 RowFunction::Normalize { .. } => {}
             }
             for (step, operand) in self.epilogue.iter().zip(&inputs[1..]) {
-                step.apply(cast_slice(operand), number, row);
+                step.apply(cast_slice(operand), number, &mut output[start..][..length]);
             }
         }
     }
@@ -199,6 +195,25 @@ fn exponentials<S: Lanes, T: Real>(
         }
         T::exp_lifted(simd, shifted, output);
     }
+}
+
+/// The logarithm of the sum of a row of [`exponentials`].
+#[inline(always)]
+fn log_of_sum<S: Lanes, T: Real>(simd: S, row: &[T], length: usize) -> T {
+    let total = sum(simd, row, length, |x| x) / T::LIFT;
+    if total < T::of(2.0) {
+        // The greatest term is 1, and adding it would round away the others' digits.
+        let zero = <T::Vector<S>>::splat(simd, T::of(0.0));
+        let others = sum(
+            simd,
+            row,
+            length,
+            #[inline(always)]
+            |x| x.simd_lt(zero + T::LIFT).select(x, zero),
+        );
+        return (others / T::LIFT).ln_1p();
+    }
+    total.ln()
 }
 
 /// The means come first, all together, so that one row's sums do not hold up the next row.
@@ -287,6 +302,7 @@ trait Real:
     fn of(x: f64) -> Self;
     fn sqrt(self) -> Self;
     fn ln(self) -> Self;
+    fn ln_1p(self) -> Self;
     fn exp_lifted<S: Lanes>(simd: S, from: &[Self], to: &mut [Self]);
 }
 
@@ -308,6 +324,10 @@ macro_rules! real {
 
             fn ln(self) -> Self {
                 $type::ln(self)
+            }
+
+            fn ln_1p(self) -> Self {
+                $type::ln_1p(self)
             }
 
             #[inline(always)]

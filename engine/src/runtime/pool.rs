@@ -2,7 +2,7 @@
 //!
 //! Steps of a plan last microseconds, less than waking a thread, so helpers spin for a moment
 //! before they park. The caller never waits for a helper that has not joined in, so a helper that
-//! is asleep, descheduled or lost to a `fork` costs nothing but its help.
+//! is asleep or descheduled costs nothing but its help.
 
 use std::any::Any;
 use std::cell::{OnceCell, UnsafeCell};
@@ -79,6 +79,8 @@ type Task<'a> = dyn Fn(usize) + Sync + 'a;
 struct Team {
     board: Arc<Board>,
     helpers: Vec<Thread>,
+    /// The process that the helpers live in. A forked child has none of them.
+    process: u32,
 }
 
 /// Where the caller posts a job for its helpers.
@@ -113,6 +115,8 @@ struct Padded<T>(T);
 impl Team {
     fn borrow(threads: usize) -> Team {
         let mut idle = IDLE_TEAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        let process = std::process::id();
+        idle.retain(|team| team.process == process);
         if let Some(index) = idle.iter().rposition(|team| team.board.shares.len() == threads) {
             return idle.remove(index);
         }
@@ -131,7 +135,7 @@ impl Team {
                 (board.clone(), thread::Builder::new().name("tensorproof".into()));
             Some(builder.spawn(move || board.serve(seat)).ok()?.thread().clone())
         });
-        Team { helpers: helpers.collect(), board }
+        Team { helpers: helpers.collect(), board, process }
     }
 
     fn run(&self, count: usize, task: &Task<'_>) {

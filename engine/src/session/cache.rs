@@ -7,7 +7,7 @@ use tensorproof_ir::{TensorType, TensorView};
 
 use super::stage::Stage;
 
-/// Plans kept for the most recent input shapes, or data-dependent shapes.
+/// The plans that are kept, beside room for the later stages of two runs.
 const CAPACITY: usize = 128;
 
 /// How often a cache had what was asked for.
@@ -63,6 +63,8 @@ struct State {
     /// The most recently used comes first.
     entries: VecDeque<(Key, Arc<Stage>)>,
     counts: CacheCounts,
+    /// The most stages that one run has had after its first.
+    depth: usize,
 }
 
 impl StageCache {
@@ -79,9 +81,11 @@ impl StageCache {
 
     pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
         let mut state = self.lock();
+        state.depth = state.depth.max(stage.depth);
         state.counts.misses += 1;
         state.entries.push_front((key, stage));
-        state.entries.truncate(CAPACITY);
+        let room = CAPACITY + 2 * state.depth;
+        state.entries.truncate(room);
     }
 
     pub(super) fn counts(&self) -> CacheCounts {

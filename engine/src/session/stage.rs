@@ -17,6 +17,8 @@ use crate::program::{Constant, Value};
 pub(super) struct Stage {
     pub plan: Plan,
     pub sequel: Sequel,
+    /// How many stages come before this one.
+    pub depth: usize,
 }
 
 pub(super) enum Sequel {
@@ -31,6 +33,7 @@ pub(super) enum Sequel {
 #[derive(Clone)]
 pub(super) struct Start {
     position: usize,
+    depth: usize,
     inputs: Vec<TensorType>,
     /// How many of the inputs are the model's.
     fed: usize,
@@ -48,12 +51,13 @@ enum Held {
 impl Start {
     pub(super) fn of_model(inputs: Vec<TensorType>) -> Start {
         let values = (0..inputs.len()).map(|position| (position, Held::Input(position))).collect();
-        Start { position: 0, fed: inputs.len(), inputs, values, answers: Vec::new() }
+        Start { position: 0, depth: 0, fed: inputs.len(), inputs, values, answers: Vec::new() }
     }
 
     pub(super) fn answered(&self, answer: Tensor) -> Start {
         let mut start = self.clone();
         start.answers.push(answer);
+        start.depth += 1;
         start
     }
 }
@@ -71,7 +75,7 @@ pub(super) fn plan(
         Held::Input(position) => (*id, inputs[*position]),
         Held::Constant(constant) => (*id, builder.identified_constant(constant)),
     });
-    let mut walk = Walk { values: values.collect(), builder, listing, opset };
+    let mut walk = Walk { values: values.collect(), builder, listing, opset, depth: start.depth };
 
     let (mut position, mut answers) = (start.position, &start.answers[..]);
     while let Some(instruction) = listing.instructions.get(position) {
@@ -95,6 +99,7 @@ struct Walk<'a> {
     builder: Builder<'a>,
     listing: &'a Listing,
     opset: u32,
+    depth: usize,
     values: BTreeMap<Id, Value>,
 }
 
@@ -194,6 +199,6 @@ impl Walk<'_> {
 
     fn finish(self, outputs: &[Value], sequel: Sequel) -> Result<Stage> {
         let plan = self.builder.finish(outputs).map_err(|fault| self.listing.blame(fault))?;
-        Ok(Stage { plan, sequel })
+        Ok(Stage { plan, sequel, depth: self.depth })
     }
 }
