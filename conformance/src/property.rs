@@ -57,7 +57,9 @@ impl Property {
 
     /// The case that `seed` stands for. The property must [apply to](Self::applies_to) `target`.
     pub fn case(&self, seed: u64, target: &Target) -> Case {
-        self.generate(&mut Source::from_seed(seed), target)
+        // The name is mixed in, or every property would make the same first choices for a seed.
+        let name = twox_hash::XxHash3_64::oneshot(self.name.as_bytes());
+        self.generate(&mut Source::from_seed(seed ^ name), target)
     }
 
     /// The case that `source` leads to. The property must [apply to](Self::applies_to) `target`.

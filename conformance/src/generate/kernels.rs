@@ -1,5 +1,7 @@
 //! Shapes that reach a tuned runtime's fast paths, and the laws between its configurations.
 
+use std::ops::RangeInclusive;
+
 use tensorproof_ir::{DType, Op};
 
 use super::Entry;
@@ -15,11 +17,11 @@ pub(super) const ALL: &[Entry] = &[
     ("matmul/vector", 3, 7, vector),
     ("matmul/narrow-weights", 3, 19, narrow_weights),
     ("matmul/large", 1, 7, large_product),
-    ("conv/3x3", 2, 7, three_by_three),
+    ("conv/3x3", 1, 7, three_by_three),
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
-    ("graph/large", 3, 7, large_map),
+    ("graph/large", 6, 7, large_map),
 ];
 
 pub(super) const ENGINE_LAWS: &[(Law, Entry)] = &[
@@ -86,8 +88,7 @@ fn vector(g: &Draft) -> Made<'_> {
 }
 
 fn large_product(g: &Draft) -> Made<'_> {
-    let sizes =
-        g.pick(&[[64, 64, 64], [130, 16, 130], [260, 3, 260], [4, 260, 260], [520, 12, 33]]);
+    let sizes = g.pick(&[[64, 64, 64], [130, 5, 130], [260, 2, 70], [2, 260, 130], [520, 5, 33]]);
     product(g, sizes.map(|size| size + g.size(0..=3)))
 }
 
@@ -116,11 +117,11 @@ fn layer(
     groups: usize,
     channels: [usize; 2],
     kernel: usize,
-    largest: usize,
+    sizes: RangeInclusive<usize>,
 ) -> Made<'_> {
     let (stride, pad) = (g.pick(&[1, 1, 1, 2]), g.pick(&[kernel / 2, kernel / 2, 0]));
     let batch = g.resizable(g.pick(&[1, 1, 1, 2]));
-    let sizes = [(); 2].map(|()| g.resizable(g.size(kernel..=largest)).max(kernel));
+    let sizes = [(); 2].map(|()| g.resizable(g.size(sizes.clone())).max(kernel));
     let x = summable(g, &[batch, groups * channels[0], sizes[0], sizes[1]]);
     let y = convolve(x, groups, channels[1], &Window::square(kernel, stride, pad))?;
     let [height, width] = sizes.map(|size| (size + 2 * pad - kernel) / stride + 1);
@@ -130,24 +131,32 @@ fn layer(
 
 /// Wide enough for Winograd's method and for blocked layouts.
 fn three_by_three(g: &Draft) -> Made<'_> {
-    match g.below(8) {
-        0 => layer(g, 1, [3, g.pick(&[8, 16])], g.pick(&[3, 7]), 14),
-        1 => layer(g, 1, [g.pick(&[32, 64]), 32], 3, 5),
-        _ => layer(g, 1, [g.pick(&[16, 16, 17, 24]), g.pick(&[16, 16, 19])], 3, 10),
+    match g.below(9) {
+        0 => layer(g, 1, [3, g.pick(&[8, 16])], g.pick(&[3, 7]), 7..=14),
+        1 => layer(g, 1, [g.pick(&[48, 64]), 32], 3, 6..=7),
+        2 => layer(g, 1, [16, 16], 5, 10..=11),
+        3 | 4 => layer(g, 1, [g.pick(&[16, 17]), g.pick(&[8, 16])], 3, 3..=5),
+        _ => layer(g, 1, [g.pick(&[16, 16, 17, 24]), g.pick(&[16, 16, 19])], 3, 10..=13),
     }
 }
 
 fn pointwise(g: &Draft) -> Made<'_> {
-    layer(g, 1, [g.near_threshold(32), g.near_threshold(16)], 1, 6)
+    layer(g, 1, [g.near_threshold(32), g.near_threshold(16)], 1, 1..=6)
 }
 
 fn depthwise(g: &Draft) -> Made<'_> {
     let (channels, largest) = g.pick(&[(g.near_threshold(32), 7), (g.size(2..=4), 20)]);
-    layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 5]), largest)
+    layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 5]), 3..=largest)
 }
 
 fn grouped(g: &Draft) -> Made<'_> {
-    layer(g, g.size(2..=4), [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])], g.pick(&[1, 2, 3]), 5)
+    layer(
+        g,
+        g.size(2..=4),
+        [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])],
+        g.pick(&[1, 2, 3]),
+        2..=5,
+    )
 }
 
 /// One common op on enough elements to be shared among threads.
@@ -155,9 +164,13 @@ fn large_map(g: &Draft) -> Made<'_> {
     use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
-        Add, Mul, Sub, Relu, Sigmoid, Cast, Where, ReduceSum, ReduceMean, ReduceMax, ArgMax, CumSum,
+        Add, Add, Mul, Sub, Relu, Sigmoid, Cast, Where, ReduceSum, ReduceMean, ReduceMax, ArgMax, CumSum,
         Softmax, LayerNormalization, Transpose, Gather, Concat, MaxPool,
     ];
+    // The engine is made to split small work among its threads, and so needs few of these.
+    if !g.standard_only && g.chance(90) {
+        return grow(g, 2);
+    }
     let x = g.blank(g.float());
     let sizes = g.pick(&[
         &[66_000][..],

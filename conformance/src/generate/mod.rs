@@ -15,7 +15,7 @@ use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::schema::Schema;
 use tensorproof_ir::{Domain, Op};
 
-use self::draft::{Draft, Finished, Made, Value, Variation};
+use self::draft::{Draft, Finished, Made, Variation};
 use crate::{Case, Law, Source, Target};
 
 /// How to make the cases of one property.
@@ -95,19 +95,25 @@ impl Recipe {
         // holds several independent samples.
         let samples = match self {
             _ if law != Law::Allowed => 1,
-            Recipe::Op(_) if g.standard_only => g.pick(&[1, 2, 3, 4]),
-            Recipe::Graph(..) if g.standard_only => g.pick(&[1, 1, 2]),
+            Recipe::Op(_) if g.standard_only => g.pick(&[1, 3, 4, 5, 6, 7]),
+            Recipe::Graph(..) if g.standard_only => g.pick(&[1, 3, 4, 5]),
             _ => g.weighted(&[(9, 1), (1, 2)]),
         };
-        let sample = || match self {
-            Recipe::Op(op) => ops::sample(g, op),
-            Recipe::Graph(_, pattern) => pattern(g),
-        };
-        // Runtimes refuse a whole model for one type that they lack, so samples share theirs.
-        if let Some(first) = g.attempt(sample) {
-            first.expose();
+        for sample in 0..samples {
+            let made = g.attempt(|| match self {
+                Recipe::Op(op) => ops::sample(g, op),
+                Recipe::Graph(_, pattern) => pattern(g),
+            });
+            if let Some(result) = made {
+                result.expose();
+                if g.chance(30) && law != Law::Refused {
+                    result.tap();
+                }
+            }
+            if sample == 0 && made.is_none() || g.is_full() {
+                break;
+            }
             g.keep_dtypes();
-            (1..samples).filter_map(|_| g.attempt(sample)).for_each(Value::expose);
         }
         g.finish()
     }

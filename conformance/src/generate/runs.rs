@@ -13,29 +13,38 @@ use crate::{Case, Law};
 type Replay<'a> = &'a dyn Fn(Variation) -> (Draft, Option<Finished>);
 
 /// Elements of input past which a case is run once, unless its law is about runs.
-const LARGE: usize = 10_000;
+const LARGE: usize = 2000;
 
 pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> Case {
     let mut runs = vec![g.feeds(&finished, 0)];
     let elements: usize = runs[0].iter().map(Tensor::count).sum();
     let (more, varied) = match law {
         Law::SameAsFreshPlan => (g.size(2..=4), 90),
-        Law::Allowed if elements <= LARGE => {
+        Law::Allowed if elements <= LARGE * if g.standard_only { 4 } else { 1 } => {
             (g.weighted(&[(if g.standard_only { 3 } else { 12 }, 0), (5, 1), (3, 2)]), 60)
         }
         _ => (0, 0),
     };
     for run in (1..=more as u64).filter(|_| elements > 0) {
         let tries = if g.chance(varied) && !g.pinned.get() { 3 } else { 0 };
-        let reshaped = (0..tries).find_map(|_| {
-            let (other, again) = replay(vary(g));
-            let again = again.filter(|again| again.model == finished.model)?;
-            let feeds = other.feeds(&again, run);
-            let ranks =
-                |feeds: &[Tensor]| feeds.iter().map(|feed| feed.shape().len()).collect_vec();
-            (ranks(&feeds) == ranks(&runs[0])).then_some(feeds)
-        });
-        runs.push(reshaped.unwrap_or_else(|| g.feeds(&finished, run)));
+        let (mut kept, mut feeds) = (Variation { sizes: g.sizes.borrow().clone(), salt: 0 }, None);
+        for _ in 0..tries {
+            let variation = vary(g, kept.clone());
+            let (other, again) = replay(variation.clone());
+            let Some(again) = again.filter(|again| again.model == finished.model) else { continue };
+            let others = other.feeds(&again, run);
+            let is_alike = others.len() == runs[0].len();
+            if is_alike
+                && others.iter().zip(&runs[0]).all(|(a, b)| a.shape().len() == b.shape().len())
+            {
+                (kept, feeds) = (variation, Some(others));
+                // A model with several samples has more to vary.
+                if !g.standard_only {
+                    break;
+                }
+            }
+        }
+        runs.push(feeds.unwrap_or_else(|| g.feeds(&finished, run)));
     }
     if runs.len() > 1 && g.chance(12) {
         runs.push(runs[0].clone());
@@ -50,11 +59,9 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
     Case { model, runs }
 }
 
-fn vary(g: &Draft) -> Variation {
-    let mut sizes = g.sizes.borrow().clone();
-    let salt = if g.chance(30) { g.bits() } else { 0 };
-    if sizes.is_empty() || salt != 0 && g.chance(60) {
-        return Variation { sizes, salt };
+fn vary(g: &Draft, Variation { mut sizes, salt }: Variation) -> Variation {
+    if sizes.is_empty() || salt == 0 && g.feeds_parameters() && g.chance(70) {
+        return Variation { sizes, salt: g.bits() };
     }
     let (anywhere, other) = (g.below(sizes.len()), g.below(sizes.len()));
     let at = g.weighted(&[(3, anywhere), (1, 0)]);

@@ -186,7 +186,7 @@ impl Painter {
         let sign = if source.chance(50) { format.sign } else { 0 };
         match source.below(20) {
             _ if dtype.bits() <= 8 => source.bits(),
-            0..3 => value(source.pick(&[0.0, 0.0, INFINITY, f64::NAN])) | sign,
+            0..3 | 19 => value(source.pick(&[0.0, 0.0, INFINITY, INFINITY, f64::NAN])) | sign,
             3 => source.pick(&[1, format.normal - 1, format.normal, format.largest]) | sign,
             4..7 => self.nudged(value(source.pick(&LANDMARKS)), format) | sign,
             7..10 => value(source.int(-12..=12) as f64 / 2.0),

@@ -5,7 +5,21 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 
-use super::{Draft, Fill, Home, Origin, Step, ensure, tensor_type};
+use super::{Draft, Fill, Home, Origin, Step, Value, ensure, tensor_type};
+
+/// Ops whose first result has the highest rank among their operands, a product with a vector aside.
+#[rustfmt::skip]
+const KEEP_RANK: &[Op] = {
+    use Op::*;
+    &[
+        Abs, Add, AveragePool, BatchNormalization, Cast, Clip, Concat, Conv,
+        ConvTranspose, CumSum, DequantizeLinear, Div, Equal, Erf, Exp, GatherElements, Gelu,
+        Greater, GroupNormalization, InstanceNormalization, LayerNormalization, LeakyRelu, Less, Log,
+        LogSoftmax, MatMul, Max, MaxPool, Min, Mod, Mul, Neg, PRelu, Pad, Pow, QuantizeLinear, Relu,
+        Resize, ScatterElements, Sigmoid, Slice, Softmax, Sqrt, Sub, Sum, Tanh, Tile, TopK,
+        Transpose, Trilu, Where,
+    ]
+};
 
 /// A model whose inputs are not yet declared, since later runs may change their shapes.
 pub(crate) struct Finished {
@@ -13,8 +27,26 @@ pub(crate) struct Finished {
     inputs: Vec<usize>,
 }
 
+impl Value<'_> {
+    /// Gives a second user to one of the results that this one is made from, which a fusion or a
+    /// reused buffer must then leave intact.
+    pub(crate) fn tap(self) {
+        let (g, mut needed) = (self.draft, BTreeSet::new());
+        g.gather(self.id, &mut needed);
+        let scope =
+            |id: usize| g.slots.borrow()[id].step().map(|step| g.steps.borrow()[step].scope);
+        let inner =
+            needed.into_iter().filter(|&id| id != self.id && scope(id) == Some(0)).collect_vec();
+        if !inner.is_empty() {
+            let tapped = Value { draft: g, id: g.pick(&inner) };
+            let user = g.sometimes(45, || g.attempt(|| Some(tapped.then(Op::Neg))));
+            user.flatten().unwrap_or(tapped).expose();
+        }
+    }
+}
+
 impl Draft {
-    /// The graph that computes the [exposed](super::Value::expose) values.
+    /// The graph that computes the [exposed](Value::expose) values.
     ///
     /// Should the reference have refused a node, that node is the result instead: a generator's
     /// mistake is to be reported, not retried until it is hidden.
@@ -63,8 +95,26 @@ impl Draft {
         for output in &mut graph.outputs {
             let id = id_of(&output.name);
             output.dtype = Some(self.slots.borrow()[id].dtype);
-            output.shape = self.shape_of(id).map(|shape| vec![Dim::Unknown; shape.len()]);
+            output.shape = match graph.inputs.iter().find(|input| input.name == output.name) {
+                Some(input) => input.shape.clone(),
+                None => self.rank_of(id).map(|rank| vec![Dim::Unknown; rank]),
+            };
         }
+    }
+
+    /// The rank of a value. The commonest ops need not be run to find it.
+    fn rank_of(&self, id: usize) -> Option<usize> {
+        let step = self.slots.borrow()[id].step().map(|step| self.steps.borrow()[step].clone());
+        if let Some(step) =
+            step.filter(|step| step.outputs[0] == Some(id) && KEEP_RANK.contains(&step.op))
+        {
+            let ranks: Vec<usize> =
+                step.inputs.iter().flatten().map(|&id| self.rank_of(id)).collect::<Option<_>>()?;
+            if step.op != Op::MatMul || !ranks.contains(&1) {
+                return ranks.into_iter().max();
+            }
+        }
+        Some(self.shape_of(id)?.len())
     }
 
     /// The shape of a value, unless a node before it is invalid.

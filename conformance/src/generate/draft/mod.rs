@@ -72,8 +72,10 @@ pub(crate) struct Draft {
     pub(crate) sizes: RefCell<Vec<usize>>,
     /// Whether later runs must keep the first one's sizes.
     pub(crate) pinned: Cell<bool>,
+    /// About the most elements that a new tensor should have.
+    budget: Cell<usize>,
     palette: u64,
-    /// If there are any, the types to choose among where possible.
+    /// The types of the earlier samples.
     kept_dtypes: RefCell<Vec<DType>>,
     slots: RefCell<Vec<Slot>>,
     steps: RefCell<Vec<Step>>,
@@ -135,7 +137,13 @@ impl Draft {
         standard_only: bool,
         variation: Variation,
     ) -> Self {
-        let constancy = source.weighted(&[(16, [3, 30, 55, 88]), (3, [0; 4]), (1, [100; 4])]);
+        let constancy = source.weighted(&[
+            (12, [2, 35, 60, 100]),
+            (2, [2, 35, 60, 70]),
+            (2, [0, 35, 60, 0]),
+            (3, [0; 4]),
+            (1, [100; 4]),
+        ]);
         Draft {
             opset,
             standard_only,
@@ -143,6 +151,7 @@ impl Draft {
             variation,
             sizes: Default::default(),
             pinned: false.into(),
+            budget: sizes::ROOMY.into(),
             palette: source.bits(),
             kept_dtypes: Default::default(),
             slots: Default::default(),
@@ -166,23 +175,37 @@ impl Draft {
     pub(crate) fn dtype(&self, dtypes: &[DType]) -> DType {
         use DType::*;
         let weight = |dtype| match dtype {
-            F32 => 60,
-            F16 | I64 => 14,
-            I32 => 11,
-            F64 => 8,
+            F32 => 54,
+            I64 => 18,
+            I32 => 16,
+            F16 => 13,
+            F64 => 10,
             U8 | I8 => 5,
             Bool | BF16 => 3,
             U16 | I16 | U32 | U64 => 2,
             _ => 1,
         };
-        let kept = self.kept_dtypes.borrow().iter().copied().find(|kept| dtypes.contains(kept));
-        let weighted: Vec<_> = dtypes.iter().map(|&dtype| (weight(dtype), dtype)).collect();
-        kept.unwrap_or_else(|| self.weighted(&weighted))
+        let kept = self.kept_dtypes.borrow();
+        let is_safe =
+            |dtype| kept.is_empty() || kept.contains(&dtype) || matches!(dtype, F32 | I32 | I64);
+        let share = |&dtype| match (is_safe(dtype), kept.first() == Some(&dtype)) {
+            (false, _) => (0, dtype),
+            (true, is_first) => (if is_first { 60 } else { weight(dtype) }, dtype),
+        };
+        self.weighted(&dtypes.iter().map(share).collect::<Vec<_>>())
     }
 
-    /// From now on, chooses a type that the draft already has wherever it can.
+    /// From now on, chooses only the commonest types and those that the draft already has: a
+    /// runtime refuses a whole model for one type that it lacks.
     pub(crate) fn keep_dtypes(&self) {
         self.kept_dtypes.replace(self.slots.borrow().iter().map(|slot| slot.dtype).collect());
+    }
+
+    /// Whether the graph is large enough to take no further sample.
+    pub(crate) fn is_full(&self) -> bool {
+        let elements: usize =
+            self.slots.borrow().iter().flat_map(|slot| slot.shape.as_deref()).map(volume).sum();
+        self.steps.borrow().len() >= 12 || elements > 8000
     }
 
     /// A float type that every opset has.
@@ -213,6 +236,11 @@ impl Draft {
         let size = self.variation.sizes.get(sizes.len()).copied().unwrap_or(size);
         sizes.push(size);
         size
+    }
+
+    /// Whether shapes, axes and the like are all inputs, and so can change from run to run.
+    pub(crate) fn feeds_parameters(&self) -> bool {
+        self.constancy.get()[Role::Parameter as usize] == 0
     }
 
     /// Choices that may come out otherwise in a later run, for parameters that may be fed.
@@ -289,8 +317,9 @@ impl Draft {
             (true, false) => Home::Initializer,
             (true, true) => Home::ConstantNode,
         };
+        let exposed = self.chance(1) && literal.is_none();
         let origin = Origin::Leaf { home, seed: self.bits(), literal };
-        self.add(Slot { dtype, shape, fill, origin, exposed: self.below(200) == 199 })
+        self.add(Slot { dtype, shape, fill, origin, exposed })
     }
 
     fn add(&self, slot: Slot) -> Value<'_> {

@@ -2,13 +2,15 @@
 
 use super::Draft;
 
-/// About the most multiply-adds that an ordinary case should cost.
-const WORK: usize = 40_000;
+/// About the most elements in a tensor, unless it is very long or meant to be large.
+pub(super) const ROOMY: usize = 1200;
+/// The same for a graph that is about how its nodes fit together, and not about sizes.
+const MODEST: usize = 150;
 
 /// Widths of vectors, tiles and blocks, and sizes at which runtimes start threads.
 #[rustfmt::skip]
 const THRESHOLDS: [(usize, usize); 10] = [
-    (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (4, 256), (2, 512), (3, 1024), (1, 2048), (2, 4096),
+    (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (5, 256), (3, 512), (4, 1024), (1, 2048), (2, 4096),
 ];
 
 /// The number of elements in `shape`, counting an empty dimension as one.
@@ -22,6 +24,11 @@ pub(crate) fn signed(sizes: &[usize]) -> Vec<i64> {
 }
 
 impl Draft {
+    /// Keeps most of the draft's later shapes small.
+    pub(crate) fn economize(&self) {
+        self.budget.set(if self.chance(94) { MODEST } else { ROOMY });
+    }
+
     /// A shape of `rank`: small, square, empty, or large along one or two axes.
     pub(crate) fn shape(&self, rank: usize) -> Vec<usize> {
         let largest = [7, 9, 7, 5, 4].get(rank).copied().unwrap_or(3);
@@ -40,24 +47,46 @@ impl Draft {
                 }
             }
         };
-        match self.below(1000) {
-            0..370 => {}
-            370..460 => shape.fill(self.size(2..=largest.min(4))),
-            460..490 => shape[axis] = 0,
+        // The engine is made to split even small work among its threads. Other runtimes cannot be.
+        let (budget, huge) = (self.budget.get(), if self.standard_only { 4 } else { 2 });
+        match self.below(if budget == ROOMY { 992 + huge } else { 700 }) {
+            0..350 => {}
+            350..445 => shape.fill(self.size(2..=largest.min(4))),
+            445..490 => shape[axis] = 0,
             490..860 => {
-                let length = self.near_threshold(usize::MAX);
-                enlarge(&[(axis, length)], 1500.max(length * self.size(1..=2)));
+                let length = self.near_threshold(if budget == ROOMY { usize::MAX } else { 32 });
+                enlarge(&[(axis, length)], budget.max(length * self.size(1..=2)));
             }
-            860..992 => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), 2500),
-            992..996 => enlarge(&[(axis, self.size(65_537..=70_000))], 0),
+            860..992 => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), budget),
+            _ if self.chance(50) => enlarge(&[(axis, self.size(65_537..=70_000))], 0),
             _ => enlarge(&[axis, other].map(|axis| (axis, self.size(257..=270))), 0),
         }
         shape.into_iter().map(|size| self.resizable(size)).collect()
     }
 
+    /// A shape for an operand of an element-wise op: any, one with axes to broadcast along, or one
+    /// with room for many special values.
+    pub(crate) fn operand_shape(&self) -> Vec<usize> {
+        let shape =
+            self.shape(self.weighted(&[(1, 0), (4, 1), (8, 2), (8, 3), (6, 4), (2, 5), (1, 6)]));
+        match self.below(10) {
+            0..5 => shape,
+            5..7 => self.with_ones(&shape),
+            _ => vec![
+                self.resizable(self.size(1..=3)),
+                self.size(40..=160).min(self.budget.get() / 3),
+            ],
+        }
+    }
+
+    /// `shape` with some of its sizes at one.
+    pub(crate) fn with_ones(&self, shape: &[usize]) -> Vec<usize> {
+        shape.iter().map(|&size| if self.chance(40) { 1 } else { size }).collect()
+    }
+
     /// A shape of batch, channels and `rank` spatial axes.
     pub(crate) fn image(&self, rank: usize) -> Vec<usize> {
-        let largest = [12, 8, 4][rank - 1];
+        let largest = if self.budget.get() == ROOMY { [12, 8, 4] } else { [8, 5, 3] }[rank - 1];
         let mut shape = vec![self.pick(&[1, 1, 1, 2, 2, 3]), self.pick(&[1, 2, 2, 3, 4, 4, 6])];
         shape.extend((0..rank).map(|_| self.size(1..=largest).max(self.size(1..=largest))));
         let axis = self.size(2..=rank + 1);
@@ -68,11 +97,15 @@ impl Draft {
                 shape.iter_mut().for_each(|size| *size = (*size).min(4));
                 shape[0] = shape[0].min(2);
                 let axis = self.pick(&[1, 1, 1, axis, rank + 1]);
-                let limit = self.pick(&[1500, 1500, 5000]) * shape[axis] / volume(&shape);
+                let limit =
+                    self.pick(&[1, 1, 1, 4]) * self.budget.get() / 2 * shape[axis] / volume(&shape);
                 shape[axis] = self.near_threshold(limit);
             }
             45 => shape[0] = 0,
-            46 => shape[0] = self.size(4..=9),
+            46 | 47 => shape[0] = self.size(4..=9),
+            48 if rank == 2 && self.standard_only && self.budget.get() == ROOMY => {
+                shape = vec![1, shape[1].min(2), self.size(33..=70), self.size(64..=70)];
+            }
             _ => {}
         }
         shape.into_iter().map(|size| self.resizable(size)).collect()
@@ -88,7 +121,7 @@ impl Draft {
 
     /// One more size for an op that already costs `work`; large only if that is affordable.
     pub(crate) fn extent(&self, work: usize) -> usize {
-        let limit = WORK / work.max(1);
+        let limit = 16 * self.budget.get() / work.max(1);
         let (small, large) = (self.size(1..=5), self.near_threshold(limit));
         if self.chance(25) && limit >= 8 { large } else { small.min(limit.max(self.size(1..=2))) }
     }
@@ -105,10 +138,14 @@ impl Draft {
         let largest = if volume(shape) > 1000 { 1 } else { 3 };
         match self.below(10) {
             0..3 => shape.to_vec(),
-            3..7 => self.narrower(shape),
+            3..6 => self.narrower(shape),
             _ => {
                 let leading = self.pick(&[0, 0, 1, 1, 2]).min(6usize.saturating_sub(shape.len()));
-                let grown = |&size: &usize| match (size, self.size(1..=largest), self.chance(40)) {
+                let grown = |&size: &usize| match (
+                    size,
+                    self.pick(&[1, 2, 2, 3, 3]).min(largest),
+                    self.chance(40),
+                ) {
                     (1, other, _) => other,
                     (_, _, true) => 1,
                     _ => size,

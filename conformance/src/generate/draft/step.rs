@@ -104,13 +104,15 @@ impl<'g> Pending<'g> {
 
     /// More often than not, sets an attribute that the opset has.
     pub(crate) fn maybe(self, name: &str, value: impl Into<Attribute>) -> Self {
-        let wanted = self.draft.chance(60) && self.draft.has(self.step.op, name);
+        let wanted = self.draft.chance(70) && self.draft.has(self.step.op, name);
         self.given(name, wanted.then_some(value))
     }
 
-    /// Sets a flag that the opset has, clears it, or leaves it out.
+    /// Half of the time, turns a flag that the opset has from its default.
     pub(crate) fn flag(self, name: &str) -> Self {
-        let value = self.draft.pick(&[None, Some(false), Some(true), Some(true), None]);
+        let default = matches!(name, "keepdims" | "largest" | "sorted" | "upper" | "saturate")
+            || name.starts_with("detect_");
+        let value = self.draft.weighted(&[(3, None), (2, Some(default)), (5, Some(!default))]);
         let value = value.filter(|_| self.draft.has(self.step.op, name));
         self.given(name, value)
     }
@@ -220,7 +222,7 @@ impl<'g> Pending<'g> {
             let dtype =
                 tied.map(|(_, operand)| operand.dtype()).or(fixed).or(dtype).unwrap_or(DType::F32);
             fits &= dtypes.contains(&dtype);
-            let exposed = g.chance(if wanted.len() > 1 { 90 } else { 8 }) && step.scope == 0;
+            let exposed = wanted.len() > 1 && g.chance(90) && step.scope == 0;
             let slot = Slot { dtype, shape: None, fill, origin: origin.clone(), exposed };
             let result = is_wanted.then(|| g.add(slot));
             step.outputs.push(result.map(|result| result.id));

@@ -57,6 +57,11 @@ impl<'g> Value<'g> {
         Some(shape)
     }
 
+    /// The shape of an element-wise op's operand.
+    pub(crate) fn elementwise(self) -> Option<Vec<usize>> {
+        self.shape_or(|| self.draft.operand_shape())
+    }
+
     pub(crate) fn shape(self) -> Option<Vec<usize>> {
         self.ranked(0..=6)
     }

@@ -11,7 +11,7 @@ fn heads(x: Value) -> Option<([usize; 4], bool)> {
     let g = x.draft;
     let shape = x.shape_or(|| {
         let (batch, heads) = (g.resizable(g.size(1..=2)), g.pick(&[1, 2, 2, 3, 4, 6]));
-        let length = g.resizable(g.extent(1200));
+        let length = g.resizable(g.extent(2400));
         let size = g.pick(&[2, 2, 4, 4, 6, 8, 16, 3]);
         if g.chance(40) {
             vec![batch, length, heads * size]
@@ -34,7 +34,7 @@ pub(super) fn attention(op: Op, x: Value) -> Made {
     let g = x.draft;
     let ([batch, heads, queries, size], packed) = heads(x.prefer(&[(1, Within(-1.5, 1.5))]))?;
     let (key_heads, value_size) = (g.divisor(heads), g.pick(&[size, size, 3, 5]));
-    let keys = if g.chance(35) { queries } else { g.extent(8 * batch * heads * queries * size) };
+    let keys = if g.chance(35) { queries } else { g.extent(16 * batch * heads * queries * size) };
     let cached = g.sometimes(35, || g.size(1..=4));
     let total = keys + cached.unwrap_or(0);
     let fresh = |size| match packed {

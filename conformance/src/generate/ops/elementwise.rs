@@ -2,24 +2,22 @@
 
 use tensorproof_ir::{AttributeKind, DType, Op};
 
-use super::{ANYTHING, ORDERED, SUMMABLE};
+use super::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Pending, Role, Value, ensure};
 
 pub(super) fn unary(op: Op, x: Value) -> Made {
     // Opset 9 allowed Erf on integers without saying how it rounds.
-    ensure(op != Op::Erf || x.dtype().is_float())?;
+    ensure(op != Op::Erf || x.dtype().is_float() || !x.draft.standard_only)?;
     let g = x.draft;
     // A coarse approximation is worst over some short stretch, which only many values will find.
-    x.prefer(ANYTHING).shape_or(|| match g.chance(40) {
-        true => vec![g.size(1..=3), g.size(60..=200)],
-        false => g.shape(g.size(0..=4)),
-    })?;
+    x.prefer(ANYTHING)
+        .shape_or(|| if g.chance(25) { vec![g.size(100..=300)] } else { g.operand_shape() })?;
     Some(coefficients(op, x, g.node(op, [x]))?.output())
 }
 
 pub(super) fn gated(op: Op, x: Value) -> Made {
-    let shape = x.prefer(ANYTHING).shape()?;
+    let shape = x.prefer(ANYTHING).elementwise()?;
     Some(coefficients(op, x, x.draft.node(op, [x, x.weights(&shape)]))?.output())
 }
 
@@ -43,7 +41,7 @@ fn coefficients<'g>(op: Op, x: Value<'g>, mut node: Pending<'g>) -> Option<Pendi
 
 /// A second operand: `x` itself, a constant with a fast path, or more data like it.
 fn other(x: Value) -> Made {
-    let (g, shape) = (x.draft, x.shape()?);
+    let (g, shape) = (x.draft, x.elementwise()?);
     Some(match g.below(20) {
         0 => x,
         1 | 2 if x.dtype() != DType::Bool => {
@@ -66,7 +64,7 @@ pub(super) fn binary(op: Op, x: Value) -> Made {
 pub(super) fn divide(op: Op, x: Value) -> Made {
     let g = x.draft;
     let shape =
-        x.prefer(&[(7, Mixed), (5, Dyadic), (3, Smooth), (2, Large), (1, Small)]).shape()?;
+        x.prefer(&[(7, Mixed), (5, Dyadic), (3, Smooth), (2, Large), (1, Small)]).elementwise()?;
     let is_float = x.dtype().is_float();
     // Division by zero, and of the least integer by -1, may trap.
     let node = if is_float {
@@ -90,7 +88,7 @@ pub(super) fn power(op: Op, x: Value) -> Made {
     let g = x.draft;
     let is_float = x.dtype().is_float();
     x.prefer(if is_float { ANYTHING } else { &[(2, Dyadic), (2, Whole(-3, 3)), (1, Smooth)] });
-    let shape = g.partner(&x.shape()?);
+    let shape = g.partner(&x.elementwise()?);
     let dtype = if g.chance(30) && g.opset >= 12 { g.operand_dtype(op, 1)? } else { x.dtype() };
     let exponents = |fill| g.leaf(Role::Peer, dtype, &shape, fill);
     let exponent = match (is_float, x.fill()) {
@@ -109,7 +107,7 @@ pub(super) fn power(op: Op, x: Value) -> Made {
 
 pub(super) fn shift(op: Op, x: Value) -> Made {
     let (g, width) = (x.draft, x.dtype().bits() as i64);
-    let shape = g.partner(&x.prefer(&[(1, Bits), (1, Mixed)]).shape()?);
+    let shape = g.partner(&x.prefer(&[(1, Bits), (1, Mixed)]).elementwise()?);
     let amounts = if g.opset >= 28 { Whole(-2, width + 2) } else { Whole(0, width - 1) };
     let amounts = g.leaf(Role::Peer, x.dtype(), &shape, amounts);
     Some(g.node(op, [x, amounts]).with("direction", g.pick(&["LEFT", "RIGHT"])).output())
@@ -117,8 +115,9 @@ pub(super) fn shift(op: Op, x: Value) -> Made {
 
 pub(super) fn variadic(op: Op, x: Value) -> Made {
     let g = x.draft;
-    let shape =
-        x.prefer(if matches!(op, Op::Max | Op::Min) { ORDERED } else { SUMMABLE }).shape()?;
+    let shape = x
+        .prefer(if matches!(op, Op::Max | Op::Min) { ordered(x) } else { SUMMABLE })
+        .elementwise()?;
     let operand = |at| match at {
         0 => x,
         _ if g.chance(8) => x,
@@ -132,9 +131,10 @@ pub(super) fn variadic(op: Op, x: Value) -> Made {
 
 pub(super) fn clip(op: Op, x: Value) -> Made {
     let g = x.draft;
-    x.prefer(&[(4, Mixed), (3, Dyadic), (2, Smooth), (1, Close)]).shape()?;
+    x.prefer(&[(4, Mixed), (3, Dyadic), (2, Smooth), (1, Close)]).elementwise()?;
     let run = g.per_run();
-    let low = run.pick(&[0.0, 0.0, -1.0, 1.0, -2.5, 0.5, -6.0, 2.0, 0.1, f64::NEG_INFINITY]);
+    let low =
+        run.pick(&[0.0, 0.0, -1.0, 1.0, -2.5, -0.5, -2.0, 0.5, -6.0, 2.0, 0.1, f64::NEG_INFINITY]);
     let high = low.max(-3.0) + run.pick(&[6.0, 1.0, 2.0, 0.5, 3.0, 0.0, -1.0, -2.0, f64::INFINITY]);
     let [low, high] = [low, high].map(|bound| g.chance(78).then_some(bound));
     let node = g.node(op, [x]);
@@ -149,7 +149,7 @@ pub(super) fn clip(op: Op, x: Value) -> Made {
 
 pub(super) fn select(op: Op, x: Value) -> Made {
     let g = x.draft;
-    let shape = x.prefer(ANYTHING).shape()?;
+    let shape = x.prefer(ANYTHING).elementwise()?;
     let shapes = g.shuffled([g.partner(&shape), g.narrower(&shape)]);
     let condition = g.leaf(Role::Peer, DType::Bool, &shapes[0], Dyadic);
     let choices = g.shuffled([x, x.peer(&shapes[1])]);
@@ -157,6 +157,6 @@ pub(super) fn select(op: Op, x: Value) -> Made {
 }
 
 pub(super) fn prelu(op: Op, x: Value) -> Made {
-    let shape = x.prefer(&[(2, Mixed), (2, Dyadic), (1, Smooth)]).shape()?;
+    let shape = x.prefer(&[(2, Mixed), (2, Dyadic), (1, Smooth)]).elementwise()?;
     Some(x.and(op, x.weights(&x.draft.narrower(&shape))))
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Function, Op};
 
-use super::{ANYTHING, ORDERED, SUMMABLE};
+use super::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Draft, Made, Role, Value, ensure};
 
@@ -95,8 +95,8 @@ pub(super) fn elementwise(op: Op, x: Value) -> Made {
     );
     let fills = match function {
         Sqrt if dtype.is_integer() => &[(1, Whole(0, i32::MAX.into())), (1, Whole(0, 300))],
-        Clamp | Maximum | Minimum => ORDERED,
-        _ if compares => ORDERED,
+        Clamp | Maximum | Minimum => ordered(x),
+        _ if compares => ordered(x),
         _ => ANYTHING,
     };
     let shape = x.prefer(fills).shape()?;

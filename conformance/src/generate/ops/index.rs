@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tensorproof_ir::{DType, Op};
 
 use super::reduce::busy_axis;
-use super::{DISTINCT, ORDERED};
+use super::{DISTINCT, ordered};
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Made, Role, Value, ensure, volume};
 
@@ -43,7 +43,7 @@ fn reduction(op: Op, x: Value) -> Option<&'static str> {
         .then(|| g.pick(&["add", "mul", "add", "max", "min", "mean"][..known]));
     x.prefer(match reduction {
         None => DISTINCT,
-        Some("max" | "min") => ORDERED,
+        Some("max" | "min") => ordered(x),
         Some("mul") => &[(1, Factors), (1, Dyadic)],
         Some(_) => &[(2, Dyadic), (1, Smooth)],
     });
@@ -114,8 +114,7 @@ pub(super) fn one_hot(op: Op, x: Value) -> Made {
     ensure(x.prefer(&[(2, Smooth), (1, Mixed)]).shape_or(|| vec![2])? == [2])?;
     let shape = g.shape(g.size(1..=3));
     let depth = g.extent(8 * volume(&shape)) as i64;
-    let number =
-        || g.weighted(&[(8, DType::I64), (2, DType::I32), (2, DType::F32), (1, DType::I8)]);
+    let number = || g.operand_dtype(op, 0).filter(|_| g.chance(35)).unwrap_or(DType::I64);
     let lowest = if g.opset >= 11 { -depth - 2 } else { 0 };
     let picks = g.leaf(Role::Data, number(), &shape, Whole(lowest, depth + 1));
     let depth = g.numbers(number(), &vec![1; g.pick(&[0, 0, 1])], &[depth as f64]);

@@ -21,7 +21,9 @@ mod window;
 
 use tensorproof_ir::{DType, Op};
 
-pub(crate) use self::movement::{pad_with, reshape_to, slice_of, transpose_by, unsqueeze_at};
+pub(crate) use self::movement::{
+    pad_with, reshape_to, slice_of, slice_range, transpose_by, unsqueeze_at,
+};
 pub(crate) use self::quantize::Quantizer;
 pub(crate) use self::window::{Window, convolve};
 use super::draft::Fill::{self, *};
@@ -34,15 +36,18 @@ pub(crate) const ANYTHING: &[(usize, Fill)] = &[
 ];
 /// Data for ops that only move elements, where it matters most that they all differ.
 const DISTINCT: &[(usize, Fill)] = &[(4, Bits), (3, Mixed), (3, Smooth)];
-/// Data for ops that compare.
-#[rustfmt::skip]
-const ORDERED: &[(usize, Fill)] = &[
-    (4, Ties), (4, Dyadic), (3, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed),
-    (1, Large),
-];
 /// Data for sums of products.
 pub(crate) const SUMMABLE: &[(usize, Fill)] =
     &[(11, Dyadic), (7, Smooth), (1, Sparse), (1, Spiked), (1, Wide)];
+
+/// Data for ops that compare.
+#[rustfmt::skip]
+fn ordered(x: Value) -> &'static [(usize, Fill)] {
+    match x.dtype().is_float() {
+        true => &[(5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed)],
+        false => &[(3, Ties), (3, Dyadic), (7, Close), (2, Negative), (3, Mixed), (1, Bits)],
+    }
+}
 
 /// How an op is tested.
 pub(crate) struct Generator {
@@ -59,10 +64,10 @@ pub(crate) fn generator(op: Op) -> Generator {
         Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Expm1 | IsInf | IsNaN | Log1p | Sinh
         | Tan => ("unary", 2, elementwise::unary),
         Abs | Ceil | Cos | Floor | Neg | Reciprocal | Sign | Sin | Sqrt => ("unary", 3, elementwise::unary),
-        Erf | Exp | Log | Round | Tanh => ("unary", 5, elementwise::unary),
+        Erf | Exp | Log | Round | Tanh => ("unary", 6, elementwise::unary),
 
         Add | Mul | Sub => ("arithmetic", 10, elementwise::binary),
-        Div | Mod => ("arithmetic", 12, elementwise::divide),
+        Div | Mod => ("arithmetic", 14, elementwise::divide),
         Pow => ("arithmetic", 12, elementwise::power),
         Max | Min => ("arithmetic", 7, elementwise::variadic),
         Mean | Sum => ("arithmetic", 4, elementwise::variadic),
@@ -86,7 +91,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         ReduceMax | ReduceMean | ReduceSum => ("reduce", 14, reduce::reduce),
         ReduceL2 | ReduceLogSumExp | ReduceMin | ReduceProd => ("reduce", 7, reduce::reduce),
         ReduceL1 | ReduceLogSum | ReduceSumSquare => ("reduce", 3, reduce::reduce),
-        ArgMax | ArgMin => ("reduce", 9, reduce::arg_extreme),
+        ArgMax | ArgMin => ("reduce", 11, reduce::arg_extreme),
         CumSum => ("reduce", 9, reduce::scan),
         CumProd | LogCumSumExp => ("reduce", 2, reduce::scan),
         TopK => ("reduce", 12, reduce::top_k),
@@ -120,7 +125,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         GlobalAveragePool | GlobalMaxPool => ("pool", 4, window::global_pool),
         GlobalLpPool => ("pool", 1, window::global_pool),
         MaxUnpool => ("pool", 2, window::unpool),
-        Resize => ("resize", 24, resize::resize),
+        Resize => ("resize", 32, resize::resize),
         Upsample => ("resize", 1, resize::resize),
 
         Slice => ("move", 20, movement::slice),
@@ -186,8 +191,8 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
         }
         _ => &schema.inputs[0].dtypes,
     };
-    // Quantised types are all rare, so here the usual weights would favour none but int32.
-    let dtype = if op == Op::DequantizeLinear {
+    // The usual weights would favour int32 and float8 over bytes.
+    let dtype = if matches!(op, Op::DequantizeLinear | Op::QLinearMatMul) {
         quantize::stored_dtype(g, dtypes)
     } else {
         g.dtype(dtypes)

@@ -1,9 +1,10 @@
 //! Ops that change a tensor's shape or move its elements.
 
 use itertools::Itertools;
-use tensorproof_ir::{DType, Op};
+use tensorproof_ir::{DType, Op, Tensor};
 
 use super::DISTINCT;
+use super::reduce::busy_axis;
 use crate::Source;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Role, Value, ensure, signed, volume};
@@ -78,6 +79,8 @@ pub(super) fn squeeze(op: Op, x: Value) -> Made {
         return Some(x.then(op));
     }
     let axes = axes.get(..g.size(1..=axes.len()))?;
+    // ONNX's shape inference once took them to be in order.
+    ensure(g.opset >= 11 || axes.is_sorted())?;
     Some(g.node(op, [x]).list("axes", g.spell_axes(axes, shape.len())).output())
 }
 
@@ -117,7 +120,7 @@ pub(super) fn concat(op: Op, x: Value) -> Made {
 
 pub(super) fn split(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
-    let axis = super::reduce::busy_axis(g, &shape);
+    let axis = busy_axis(g, &shape);
     let (size, count) = (shape[axis], g.pick(&[1, 2, 2, 2, 3, 3, 4, 5]));
     let node = g.node(op, [x]).axis(axis, shape.len(), 0);
     // From opset 18 the last part may be short, but not empty.
@@ -159,7 +162,7 @@ pub(super) fn slice(op: Op, x: Value) -> Made {
 }
 
 /// A start, end and step along an axis of `size`.
-fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
+pub(crate) fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
     let step =
         if has_step { run.pick(&[1, 1, 2, 2, 3, -1, -1, -1, -2, -2, -3, size + 1]) } else { 1 };
     let low = run.int(0..=size / 2);
@@ -220,18 +223,16 @@ pub(super) fn pad(op: Op, x: Value) -> Made {
     let (before, after): (Vec<i64>, Vec<i64>) = axes.iter().map(amounts).unzip();
     let node =
         g.node(op, [x]).list("pads", [before, after].concat()).or_default("mode", mode, "constant");
+    // ONNX's shape inference fails on axes of int32.
+    let dtype = if g.standard_only { DType::I64 } else { g.index_dtype(op, 3) };
     let has_value = g.chance(if mode == "constant" { 65 } else { 10 });
     let node = match g.opset {
         ..11 => node.given("value", has_value.then(|| g.coefficient())),
         _ => node.input(has_value.then(|| g.leaf(Role::Weight, x.dtype(), &[], x.fill()))),
     };
     Some(
-        node.typed_list(
-            "axes",
-            g.index_dtype(op, 3),
-            names_axes.then(|| g.spell_axes(&axes, shape.len())),
-        )
-        .output(),
+        node.typed_list("axes", dtype, names_axes.then(|| g.spell_axes(&axes, shape.len())))
+            .output(),
     )
 }
 
@@ -251,11 +252,9 @@ pub(crate) fn pad_with<'g>(
 
 pub(super) fn expand(op: Op, x: Value) -> Made {
     let g = x.draft;
-    let with_ones =
-        || g.shape(g.size(0..=4)).iter().map(|&size| if g.chance(40) { 1 } else { size }).collect();
-    let shape = x.prefer(DISTINCT).shape_or(with_ones)?;
+    let shape = x.prefer(DISTINCT).shape_or(|| g.with_ones(&g.shape(g.size(0..=4))))?;
     let (mut target, run) = (g.partner(&shape), g.per_run());
-    let (rank, mut work) = (target.len(), 8 * volume(&shape) * 9);
+    let (rank, mut work) = (target.len(), 24 * volume(&shape));
     for (axis, size) in target.iter_mut().enumerate() {
         let (grows, large) = (g.chance(70), g.extent(work));
         if grows && (axis + shape.len()).checked_sub(rank).is_none_or(|axis| shape[axis] == 1) {
@@ -334,10 +333,7 @@ pub(super) fn dropout(op: Op, x: Value) -> Made {
     let training = g.sometimes(50, || g.chance(30));
     let ratio = if training == Some(true) { Some(0.0) } else { g.sometimes(60, || 0.25) };
     let node = node.input(ratio.map(|ratio| g.numbers(DType::F32, &[], &[ratio])));
-    Some(
-        node.input(training.map(|flag| g.literal(tensorproof_ir::Tensor::scalar(flag))))
-            .outputs(g.size(1..=2))[0],
-    )
+    Some(node.input(training.map(|flag| g.literal(Tensor::scalar(flag)))).outputs(g.size(1..=2))[0])
 }
 
 pub(super) fn shape(op: Op, x: Value) -> Made {

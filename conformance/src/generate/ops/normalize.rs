@@ -2,14 +2,14 @@
 
 use tensorproof_ir::{DType, Op};
 
-use super::ORDERED;
+use super::ordered;
 use super::reduce::{LOGITS, busy_axis};
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
 
 /// Data that shows a misplaced epsilon, a cancelling variance or a wrong count.
 const SPREAD: &[(usize, Fill)] =
-    &[(8, Smooth), (4, Dyadic), (3, Small), (3, Offset), (1, Quarters)];
+    &[(8, Smooth), (4, Dyadic), (3, Small), (2, Offset), (1, Quarters)];
 
 fn epsilon(g: &Draft) -> f32 {
     g.pick(&[1e-3, 1e-2, 0.1, 0.25, 1.0, 1e-6, 1e-12])
@@ -17,7 +17,7 @@ fn epsilon(g: &Draft) -> f32 {
 
 pub(super) fn softmax(op: Op, x: Value) -> Made {
     let g = x.draft;
-    let shape = x.prefer(if op == Op::Hardmax { ORDERED } else { LOGITS }).ranked(1..=5)?;
+    let shape = x.prefer(if op == Op::Hardmax { ordered(x) } else { LOGITS }).ranked(1..=5)?;
     let default = if g.opset < 13 { 1 } else { -1 };
     Some(g.node(op, [x]).axis(busy_axis(g, &shape), shape.len(), default).output())
 }
@@ -108,6 +108,9 @@ pub(super) fn mean_variance(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(&[(2, Smooth), (1, Dyadic)]).occupied(1..=4)?);
     let axes = if shape.len() == 4 && g.chance(50) { vec![0, 2, 3] } else { g.axes(shape.len()) };
     ensure(volume(&axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>()) > 2)?;
-    let node = g.node(op, [x]).or_default("axes", signed(&axes), vec![0, 2, 3]);
+    // ONNX's checker expands the op into a function that needs f32 and explicit axes.
+    ensure(!g.standard_only || x.dtype() == DType::F32)?;
+    let default = if g.standard_only { Vec::new() } else { vec![0, 2, 3] };
+    let node = g.node(op, [x]).or_default("axes", signed(&axes), default);
     Some(node.maybe("epsilon", epsilon(g)).output())
 }

@@ -11,16 +11,24 @@ use crate::generate::draft::{Made, Role, Value, ensure, volume};
 pub(super) fn right_shape(x: Value, left: &[usize]) -> Vec<usize> {
     let g = x.draft;
     let (batch, depth) = (&left[..left.len().saturating_sub(2)], left[left.len() - 1]);
-    let (batch, columns) = (g.partner(batch), g.extent(volume(left)));
+    let crossed = |&size: &usize| if size == 1 { g.size(2..=3) } else { g.pick(&[1, 1, size]) };
+    let columns = g.extent(volume(left));
+    let is_crossed = g.chance(40) && volume(left) < 1000;
+    let batch = if is_crossed { batch.iter().map(crossed).collect() } else { g.partner(batch) };
     match g.below(12) {
         0 => vec![depth],
-        1..6 => vec![depth, columns],
+        1..5 => vec![depth, columns],
         _ => [&batch[..], &[depth, columns]].concat(),
     }
 }
 
 pub(super) fn matmul(op: Op, x: Value) -> Made {
     let (g, is_alone) = (x.draft, x.is_blank());
+    if g.chance(25) {
+        // Batches that broadcast both ways, which arbitrary shapes seldom give.
+        let batch = || (0..g.pick(&[1, 2, 2, 3])).map(|_| g.resizable(g.size(2..=3))).collect_vec();
+        x.shape_or(|| [g.with_ones(&batch()), vec![g.size(1..=4), g.size(1..=5)]].concat())?;
+    }
     let shape = x.prefer(SUMMABLE).ranked(1..=5)?;
     let mut other = right_shape(x, &shape);
     if shape.len() < 2 || g.chance(if is_alone { 75 } else { 92 }) {

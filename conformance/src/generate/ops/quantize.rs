@@ -126,11 +126,19 @@ pub(super) fn dynamic(op: Op, x: Value) -> Made {
 /// and scale for each of `channels`.
 fn product<'g>(op: Op, x: Value<'g>, shape: &[usize], channels: Option<usize>) -> Pending<'g> {
     let g = x.draft;
-    let stored = if x.dtype() == DType::I8 && g.chance(70) { DType::I8 } else { g.pick(&BYTES) };
+    let is_float = x.dtype().is_float();
+    let stored =
+        if is_float || x.dtype() == DType::I8 && g.chance(70) { x.dtype() } else { g.pick(&BYTES) };
     let weights = g.leaf(Role::Weight, stored, shape, x.fill());
     let each = Vec::from_iter(channels.filter(|_| g.chance(35)));
-    let zero =
-        |dtype, shape: &[usize]| g.leaf(Role::Parameter, dtype, shape, g.pick(&[x.fill(), Dyadic]));
+    let zero = |dtype, shape: &[usize]| {
+        g.leaf(
+            Role::Parameter,
+            dtype,
+            shape,
+            if is_float { Whole(0, 0) } else { g.pick(&[x.fill(), Dyadic]) },
+        )
+    };
     if matches!(op, Op::MatMulInteger | Op::ConvInteger) {
         let node = g.node(op, [x, weights]).input(g.sometimes(70, || zero(x.dtype(), &[])));
         return node.input(g.sometimes(70, || zero(stored, &each)));
@@ -147,8 +155,8 @@ fn product<'g>(op: Op, x: Value<'g>, shape: &[usize], channels: Option<usize>) -
 }
 
 pub(super) fn matmul(op: Op, x: Value) -> Made {
-    ensure(BYTES.contains(&x.dtype()))?;
-    let shape = right_shape(x, &x.prefer(OPERANDS).occupied(2..=4)?);
+    let fills = if x.dtype().is_float() { &[(1, Dyadic)] } else { OPERANDS };
+    let shape = right_shape(x, &x.prefer(fills).occupied(2..=4)?);
     Some(product(op, x, &shape, (shape.len() == 2).then(|| shape[1])).output())
 }
 

@@ -2,7 +2,7 @@
 
 use tensorproof_ir::Op;
 
-use super::ORDERED;
+use super::ordered;
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Made, Value, ensure};
 
@@ -14,13 +14,13 @@ pub(super) const LOGITS: &[(usize, Fill)] = &[
 
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     match (op, x.dtype().is_float()) {
-        (Op::ReduceMax | Op::ReduceMin, _) => ORDERED,
+        (Op::ReduceMax | Op::ReduceMin, _) => ordered(x),
         (Op::ReduceProd | Op::CumProd, _) => &[(8, Factors), (1, Spiked), (1, Within(0.75, 1.3))],
         (Op::ReduceLogSum, _) => &[(3, Within(0.0, 4.0)), (1, Whole(0, 8)), (1, Dyadic)],
         (Op::ReduceLogSumExp | Op::LogCumSumExp, true) => LOGITS,
         (Op::ReduceLogSumExp, false) => &[(1, Dyadic)],
         (Op::ReduceL2 | Op::ReduceSumSquare, false) => &[(2, Dyadic), (1, Smooth)],
-        (_, false) => &[(4, Dyadic), (4, Large), (2, Offset), (1, Negative)],
+        (_, false) => &[(3, Dyadic), (5, Large), (2, Offset), (1, Negative)],
         (_, true) => &[
             (9, Dyadic),
             (6, Smooth),
@@ -33,10 +33,10 @@ fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     }
 }
 
-/// An axis, with a liking for the longest.
+/// An axis, with a liking for an empty one or else the longest.
 pub(super) fn busy_axis(g: &Draft, shape: &[usize]) -> usize {
-    let longest = (0..shape.len()).max_by_key(|&axis| shape[axis]).unwrap_or(0);
-    g.weighted(&[(3, g.below(shape.len())), (2, longest)])
+    let longest = (0..shape.len()).max_by_key(|&axis| shape[axis].wrapping_sub(1)).unwrap_or(0);
+    g.weighted(&[(1, g.below(shape.len())), (1, longest)])
 }
 
 pub(super) fn reduce(op: Op, x: Value) -> Made {
@@ -68,7 +68,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
 }
 
 pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
-    let (g, shape) = (x.draft, x.prefer(ORDERED).ranked(1..=6)?);
+    let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=6)?);
     let axis = busy_axis(g, &shape);
     ensure(shape[axis] > 0)?;
     Some(
@@ -93,7 +93,7 @@ pub(super) fn scan(op: Op, x: Value) -> Made {
 }
 
 pub(super) fn top_k(op: Op, x: Value) -> Made {
-    let (g, shape) = (x.draft, x.prefer(ORDERED).ranked(1..=4)?);
+    let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=4)?);
     let axis = busy_axis(g, &shape);
     let (size, run) = (shape[axis], g.per_run());
     ensure(size > 0)?;

@@ -90,6 +90,8 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
             true => run.pick(&[
                 1,
                 2 * shape[axis],
+                // With corners aligned, every other output then falls half way between two inputs.
+                2 * shape[axis] - 1,
                 run.size(1..=shape[axis]),
                 run.size(2..=2 * shape[axis] + 3),
                 run.size(2..=2 * shape[axis] + 3),
@@ -115,7 +117,12 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
     node = match mode {
         "nearest" => node.maybe(
             "nearest_mode",
-            g.pick(&["floor", "ceil", "round_prefer_ceil", "round_prefer_floor"]),
+            g.weighted(&[
+                (3, "floor"),
+                (3, "ceil"),
+                (4, "round_prefer_ceil"),
+                (1, "round_prefer_floor"),
+            ]),
         ),
         "cubic" => node.maybe("cubic_coeff_a", -0.5).flag("exclude_outside"),
         _ => node,

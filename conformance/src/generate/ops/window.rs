@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
-use super::{ORDERED, SUMMABLE};
+use super::{SUMMABLE, ordered};
 use crate::generate::draft::Fill;
 use crate::generate::draft::{Draft, Made, Pending, Value, ensure, signed, volume};
 
@@ -40,7 +40,7 @@ impl Window {
         }
         Window {
             kernel: per_axis(94, 1, &[1, 2, 2, 2, 3, 3, 3, 3, 4, if rank < 3 { 5 } else { 2 }]),
-            strides: per_axis(62, 1, &[1, 2, 2, 2, 3]),
+            strides: per_axis(62, 1, &[1, 1, 2, 2, 2, 2, 2, 3, 3, 4]),
             dilations: per_axis(if g.has(op, "dilations") { 42 } else { 0 }, 1, &[1, 2, 2, 2, 3]),
             pads,
             auto_pad,
@@ -50,6 +50,12 @@ impl Window {
     /// A window that fits an input of `sizes`.
     pub(super) fn over(g: &Draft, op: Op, sizes: &[usize]) -> Window {
         let mut window = Window::any(g, op, sizes.len());
+        // A kernel that is long, or as long as its input, has code of its own in many runtimes.
+        match g.below(16) {
+            0 if volume(sizes) <= 64 => window.kernel = sizes.into(),
+            1 => window.kernel[g.below(sizes.len())] = g.size(6..=9),
+            _ => {}
+        }
         let is_pool = matches!(op, Op::MaxPool | Op::AveragePool | Op::LpPool);
         for (axis, &size) in sizes.iter().enumerate() {
             loop {
@@ -165,6 +171,9 @@ pub(super) fn conv_transpose(op: Op, x: Value) -> Made {
         window.pads.fill(0);
         sizes
     });
+    // ONNX's shape inference gives up on an `output_shape` below the input's.
+    let shrinks = output_shape.iter().flatten().zip(sizes).any(|(&to, &from)| to < from as i64);
+    ensure(!(shrinks && g.standard_only))?;
     let (groups, filters) = filters(g, &[&shape[..2], &reach].concat(), &window);
     let weights = x.weights(&[&[shape[1], filters], &window.kernel[..]].concat());
     let node = g
@@ -189,12 +198,12 @@ pub(super) fn causal(op: Op, x: Value) -> Made {
     Some(node.outputs(2)[0])
 }
 
-fn pooled(op: Op) -> &'static [(usize, Fill)] {
-    if matches!(op, Op::MaxPool | Op::GlobalMaxPool) { ORDERED } else { SUMMABLE }
+fn pooled(op: Op, x: Value) -> &'static [(usize, Fill)] {
+    if matches!(op, Op::MaxPool | Op::GlobalMaxPool) { ordered(x) } else { SUMMABLE }
 }
 
 pub(super) fn pool(op: Op, x: Value) -> Made {
-    let (g, shape) = (x.draft, x.prefer(pooled(op)).image()?);
+    let (g, shape) = (x.draft, x.prefer(pooled(op, x)).image()?);
     let window = Window::over(g, op, &shape[2..]);
     // Only opset 22 says that a window which starts in the right padding is dropped.
     let may_ceil = window.auto_pad.is_none() && (g.opset >= 22 || !window.overhangs(&shape[2..]));
@@ -212,7 +221,7 @@ pub(super) fn pool(op: Op, x: Value) -> Made {
 
 pub(super) fn global_pool(op: Op, x: Value) -> Made {
     let g = x.draft;
-    x.prefer(pooled(op)).occupied(3..=5)?;
+    x.prefer(pooled(op, x)).occupied(3..=5)?;
     Some(g.node(op, [x]).maybe("p", g.int(1..=3)).output())
 }
 

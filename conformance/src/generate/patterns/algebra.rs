@@ -15,7 +15,7 @@ pub(super) const ALL: &[Entry] = &[
     ("simplify/clamp-chain", 12, 7, clamp_chain),
     ("simplify/cast-chain", 18, 9, cast_chain),
     ("simplify/cast-around", 5, 9, cast_around),
-    ("simplify/not-where", 8, 9, not_where),
+    ("simplify/not-where", 10, 9, not_where),
     ("simplify/common-subexpression", 14, 7, twins),
     ("simplify/similar-constants", 3, 7, similar_constants),
     ("simplify/constant-subgraph", 12, 7, constant_subgraph),
@@ -24,6 +24,7 @@ pub(super) const ALL: &[Entry] = &[
 /// A number that may be NaN, infinite or extreme, and that another node has often made.
 fn wild_input(g: &Draft) -> Value<'_> {
     let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (2, Mixed), (2, Smooth), (1, Small)]);
+    x.elementwise();
     x.perhaps(40, &[Op::Neg, Op::Transpose])
 }
 
@@ -47,7 +48,7 @@ fn neutral(g: &Draft) -> Made<'_> {
         (Op::Pow, 1.0),
         (Op::Mul, -1.0),
     ]);
-    let constant = if g.chance(45) {
+    let constant = if g.chance(55) {
         x.roughly(value)
     } else {
         // All of one value but perhaps not the last, in a shape that may enlarge the result.
@@ -110,13 +111,19 @@ fn constant_chain(g: &Draft) -> Made<'_> {
 fn clamp_chain(g: &Draft) -> Made<'_> {
     let mut y = input(g, g.dtype(&NUMBERS), &[(3, Dyadic), (1, Quarters)]);
     y.shape_or(|| vec![g.size(1..=3), g.size(5..=20)])?;
-    for _ in 0..g.pick(&[2, 2, 2, 3]) {
-        y = match g.below(10) {
-            0..3 => y.apply(Op::Relu)?,
-            3..7 => y.apply(Op::Clip)?,
-            7 => y.apply_any(&[Op::LeakyRelu, Op::Abs, Op::Neg])?,
-            _ => y.either_way(g.pick(&[Op::Min, Op::Max]), y.weights(&[])),
-        };
+    use Op::*;
+    let any = || g.pick(&[Relu, Clip, Clip, Min, Max, LeakyRelu, Abs, Neg]);
+    let chains = [
+        (4, vec![Relu, Clip]),
+        (1, vec![Clip, Relu]),
+        (2, vec![Clip, Clip]),
+        (1, vec![Max, Min]),
+        (1, vec![Min, Max]),
+        (2, vec![any(), any()]),
+        (1, vec![any(), any(), any()]),
+    ];
+    for op in g.weighted(&chains) {
+        y = if matches!(op, Min | Max) { y.either_way(op, y.weights(&[])) } else { y.apply(op)? };
     }
     Some(y.perhaps(30, &[Op::Neg]))
 }
@@ -125,8 +132,24 @@ fn clamp_chain(g: &Draft) -> Made<'_> {
 fn cast_chain(g: &Draft) -> Made<'_> {
     use DType::*;
     let types = [F32, F32, F32, F16, F16, F64, I64, I64, I32, I32, I8, U8, I16, U32, Bool, BF16];
-    let (from, through) = (g.pick(&[F32, F32, g.pick(&types), g.pick(&types)]), g.pick(&types));
-    let to = if g.chance(60) { from } else { g.pick(&types) };
+    let lossy = [
+        (F32, F16),
+        (F32, F16),
+        (F32, F16),
+        (F32, I32),
+        (F32, I32),
+        (F32, I64),
+        (F32, Bool),
+        (F64, F32),
+        (I64, I32),
+        (I64, F32),
+        (I32, F32),
+        (I32, I8),
+        (I32, U8),
+    ];
+    let (from, through) =
+        if g.chance(60) { g.pick(&lossy) } else { (g.pick(&types), g.pick(&types)) };
+    let to = if g.chance(70) { from } else { g.pick(&types) };
     let ends_in_integer = to.is_integer() && through.is_float();
     let fill = if ends_in_integer && from.is_float() { BoundFor(to) } else { BoundFor(through) };
     let fill = if ends_in_integer && !from.is_float() { g.pick(&[Offset, Smooth]) } else { fill };
@@ -172,18 +195,21 @@ fn cast_around(g: &Draft) -> Made<'_> {
 
 fn not_where(g: &Draft) -> Made<'_> {
     use Op::*;
-    let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (1, Ties), (1, Dyadic)]);
-    let shape = x.shape()?;
+    let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (1, Ties), (2, Mixed)]);
+    let shape = x.elementwise()?;
     let other = if g.chance(30) { x.scalar(0.0) } else { x.peer(&g.narrower(&shape)) };
     let mut condition = match g.below(5) {
         0 => g.leaf(Role::Peer, DType::Bool, &g.partner(&shape), Dyadic),
         1 => {
             x.and(g.pick(&[Less, Greater]), other).and(g.pick(&[Or, And, Xor]), x.and(Equal, other))
         }
-        _ => x.either_way(g.pick(&[Less, Greater, Equal, LessOrEqual, GreaterOrEqual]), other),
+        _ => x.either_way(
+            g.pick(&[Less, Less, Greater, Greater, Equal, LessOrEqual, GreaterOrEqual]),
+            other,
+        ),
     };
     let plain = condition;
-    for _ in 0..g.pick(&[0, 1, 1, 1, 2]) {
+    for _ in 0..g.pick(&[0, 1, 1, 1, 1, 1, 2]) {
         condition = condition.then(Not);
     }
     let select =
@@ -261,6 +287,7 @@ fn constant_subgraph(g: &Draft) -> Made<'_> {
         Div, Div, Div, Mod, Mod, Pow, Cast, Cast, Cast, Add, Sub, Mul, Round, Slice, Gather, Range,
         ReduceSum, ReduceMean, Transpose, Reshape, Concat, Where, Equal, Clip, Max, Sqrt, MatMul,
     ];
+    g.economize();
     g.constancy.set([100; 4]);
     let folded = g.blank(g.dtype(&NUMBERS)).apply_any(OPS)?;
     g.constancy.set([0; 4]);

@@ -7,7 +7,7 @@ use tensorproof_ir::{DType, Op};
 use super::{float_input, input};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Role, Value, signed};
+use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed};
 use crate::generate::ops::{reshape_to, slice_of, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
@@ -157,9 +157,9 @@ fn softmax(g: &Draft) -> Made<'_> {
 
 fn attention(g: &Draft) -> Made<'_> {
     let x = input(g, g.weighted(&[(9, DType::F32), (1, DType::F16)]), &[(1, Within(-1.0, 1.0))]);
-    let [batch, queries] = [g.size(1..=2), g.extent(1500)].map(|size| g.resizable(size));
+    let [batch, queries] = [g.size(1..=2), g.extent(200)].map(|size| g.resizable(size));
     let (heads, size, keys) =
-        (g.size(1..=3), g.pick(&[2, 4, 4, 8]), g.pick(&[queries, queries, g.extent(1500)]));
+        (g.size(1..=3), g.pick(&[2, 4, 4, 8]), g.pick(&[queries, queries, g.extent(200)]));
     let is_packed = g.chance(50);
     let operand = |length, order: &[usize]| {
         if !is_packed {
@@ -195,6 +195,7 @@ fn attention(g: &Draft) -> Made<'_> {
             .output(),
         _ => scores,
     };
+    ensure(scores.shape()?.len() == 4)?;
     let shares = g.node(Op::Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
     let y = shares.and(Op::MatMul, operand(keys, &[0, 2, 1, 3]));
     Some(if is_packed {

@@ -11,7 +11,7 @@ use crate::generate::ops::{Quantizer, pad_with, transpose_by};
 pub(super) const ALL: &[Entry] = &[
     ("fuse/conv-batchnorm", 14, 7, conv_batch_norm),
     ("fuse/conv-affine", 14, 7, conv_affine),
-    ("fuse/conv-activation", 8, 7, conv_activation),
+    ("fuse/conv-activation", 12, 7, conv_activation),
     ("fuse/conv-residual", 6, 7, conv_residual),
     ("fuse/affine-conv", 6, 7, affine_conv),
     ("fuse/conv-conv", 4, 7, conv_conv),
@@ -57,7 +57,8 @@ fn conv_affine(g: &Draft) -> Made<'_> {
 }
 
 fn conv_activation(g: &Draft) -> Made<'_> {
-    let y = conv(float_input(g))?.apply_any(ACTIVATIONS)?;
+    let y =
+        conv(float_input(g))?.apply_any(if g.chance(25) { &[Op::Relu] } else { ACTIVATIONS })?;
     Some(y.perhaps(
         35,
         &[Op::Relu, Op::Clip, Op::MaxPool, Op::BatchNormalization, Op::GlobalAveragePool],
@@ -147,13 +148,14 @@ fn matmul_scale(g: &Draft) -> Made<'_> {
 
 fn transpose_matmul(g: &Draft) -> Made<'_> {
     let x = float_input(g);
-    let rank = x.ranked(g.pick(&[2..=2, 2..=4]))?.len();
+    let rank = x.ranked(g.pick(&[2..=2, 3..=3, 3..=4]))?.len();
     let permutation = || {
         let mut order: Vec<usize> = (0..rank).collect();
         match g.below(10) {
-            0..5 => order.swap(rank - 2, rank - 1),
-            5 => order[..rank - 1].rotate_left(1),
-            6 => order.rotate_left(1),
+            0..4 => order.swap(rank - 2, rank - 1),
+            4 => order[..rank - 1].rotate_left(1),
+            5 => order.rotate_left(1),
+            6 => order.rotate_right(1),
             7 => {}
             _ => order = g.shuffled(order),
         }

@@ -6,14 +6,17 @@ use tensorproof_ir::{DType, Op};
 use super::{float_input, number_input};
 use crate::generate::Entry;
 use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
-use crate::generate::ops::{pad_with, reshape_to, slice_of, transpose_by, unsqueeze_at};
+use crate::generate::ops::{
+    pad_with, reshape_to, slice_of, slice_range, transpose_by, unsqueeze_at,
+};
 
 pub(super) const ALL: &[Entry] = &[
     ("layout/transpose-transpose", 10, 7, transpose_pair),
     ("layout/transpose-through", 20, 7, transpose_through),
     ("layout/transpose-binary", 6, 7, transpose_binary),
     ("layout/reshape-chain", 8, 7, reshape_chain),
-    ("layout/repeated-op", 14, 7, repeated),
+    ("layout/repeated-op", 12, 7, repeated),
+    ("layout/slice-slice", 6, 10, slice_pair),
     ("layout/near-identity", 12, 11, near_identity),
     ("layout/split-concat", 8, 7, split_concat),
     ("layout/concat-then", 6, 7, concat_then),
@@ -87,12 +90,24 @@ fn repeated(g: &Draft) -> Made<'_> {
     use Op::*;
     #[rustfmt::skip]
     const KINDS: &[&[Op]] = &[
-        &[Slice], &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
+        &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
         &[Expand], &[Unsqueeze, Squeeze], &[ReduceSum], &[ReduceMean], REDUCTIONS, &[MaxPool],
         &[AveragePool], &[Resize], &[Slice, Pad], &[Softmax, LogSoftmax], &[MatMul],
     ];
     let ops = g.pick(KINDS);
     float_input(g).apply_any(ops)?.apply_any(ops)
+}
+
+fn slice_pair(g: &Draft) -> Made<'_> {
+    let mut y = number_input(g);
+    let rank = y.shape_or(|| (0..g.size(1..=2)).map(|_| g.size(7..=14)).collect())?.len();
+    let axis = g.below(rank);
+    for _ in 0..2 {
+        let size = y.shape()?[axis] as i64;
+        let forward = [g.int(0..=size / 3), g.pick(&[size, size - 1, -1, i64::MAX]), g.int(1..=3)];
+        y = slice_of(y, axis, if g.chance(50) { forward } else { slice_range(g, size, true) });
+    }
+    Some(y)
 }
 
 /// An op that keeps the shape, and either does nothing or only seems to.

@@ -38,6 +38,7 @@ fn input<'g>(g: &'g Draft, dtype: DType, fills: &[(usize, Fill)]) -> Value<'g> {
     if g.chance(90) {
         g.constancy.set(EXPORTED);
     }
+    g.economize();
     g.blank(dtype).prefer(fills)
 }
 

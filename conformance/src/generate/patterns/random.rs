@@ -53,6 +53,7 @@ fn views(g: &Draft) -> Made<'_> {
 
 fn walk<'g>(x: Value<'g>, nodes: usize, kinds: &[(usize, &[Op])]) -> Made<'g> {
     let g = x.draft;
+    g.economize();
     // Each value, and whether a later node uses it.
     let mut values = vec![(x, false)];
     for _ in 0..nodes {
