@@ -1,0 +1,55 @@
+//! Faults that take two attributes together.
+
+use tensorproof_ir::Op::*;
+
+use crate::runtime::{Quirk, map, when};
+
+pub(super) const ALL: &[Quirk] = &[
+    ("a dilated Conv takes SAME_LOWER for SAME_UPPER", &[Conv], |c| {
+        when(c.exceeds("dilations", 1) && c.node.string("auto_pad")? == "SAME_LOWER")?;
+        c.with("auto_pad", "SAME_UPPER").run()
+    }),
+    ("a grouped, strided Conv swaps its pads", &[Conv], |c| {
+        when(c.node.int("group")? > 1 && c.exceeds("strides", 1))?;
+        let mut pads = c.node.ints("pads")?.to_vec();
+        let rank = pads.len() / 2;
+        pads.rotate_left(rank);
+        c.with("pads", pads).run()
+    }),
+    ("AveragePool forgets count_include_pad under ceil_mode", &[AveragePool], |c| {
+        when(c.node.flag("ceil_mode")?)?;
+        c.without("count_include_pad").run()
+    }),
+    ("Gemm ignores beta when both operands are transposed", &[Gemm], |c| {
+        when(c.node.flag("transA")? && c.node.flag("transB")?)?;
+        c.without("beta").run()
+    }),
+    ("a reversed CumSum is never exclusive", &[CumSum], |c| {
+        when(c.node.flag("reverse")?)?;
+        c.without("exclusive").run()
+    }),
+    ("ArgMin forgets select_last_index without keepdims", &[ArgMin], |c| {
+        when(!c.node.flag("keepdims")? && c.node.int("axis")? < 0)?;
+        c.without("select_last_index").run()
+    }),
+    ("Resize rounds ties down when it aligns corners", &[Resize], |c| {
+        when(c.node.string("coordinate_transformation_mode")? == "align_corners")?;
+        when(c.node.string("nearest_mode")? == "round_prefer_ceil")?;
+        c.without("nearest_mode").run()
+    }),
+    ("Softmax before opset 13 does not flatten", &[Softmax], |c| {
+        when(c.opset < 13)?;
+        c.other(Softmax, &[c.x(0)?]).with("axis", c.axis(1)? as i64).run()
+    }),
+    ("a grouped ConvTranspose leaves its output padding without bias", &[ConvTranspose], |c| {
+        when(c.node.int("group")? > 1 && *c.node.ints("output_padding")?.last()? > 0)?;
+        let width = *c.y.shape().last()?;
+        Some(map(&c.y, |at, y| if at % width == width - 1 { 0.0 } else { y }))
+    }),
+    ("Slice clamps a negative step's end to zero", &[Slice], |c| {
+        let (steps, shape) = (c.list("steps", 4)?, c.x(0)?.shape());
+        let longest = *shape.iter().max()? as f64;
+        c.on(2, map(c.x(2)?, |at, end| if steps[at] < -1 && end < -longest { 0.0 } else { end }))
+            .run()
+    }),
+];

@@ -1,0 +1,21 @@
+//! Faults of the kinds that runtimes have shipped.
+
+mod attributes;
+mod held_out;
+mod optimisers;
+mod precision;
+mod shapes;
+mod state;
+mod values;
+
+use crate::runtime::Quirk;
+
+pub(crate) const ALL: [&[Quirk]; 7] = [
+    values::ALL,
+    shapes::ALL,
+    attributes::ALL,
+    optimisers::ALL,
+    state::ALL,
+    precision::ALL,
+    held_out::ALL,
+];

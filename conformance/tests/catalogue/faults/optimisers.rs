@@ -1,0 +1,64 @@
+//! Rewrites that miss one of their conditions.
+
+use tensorproof_ir::DType::*;
+use tensorproof_ir::Op::*;
+
+use crate::runtime::{Quirk, map, values, when};
+
+pub(super) const ALL: &[Quirk] = &[
+    ("Conv and BatchNormalization fold with the default epsilon", &[BatchNormalization], |c| {
+        c.after(0, Conv).and(c.constant(4))?;
+        c.without("epsilon").run()
+    }),
+    ("a Mul folds into Conv's weights but not its bias", &[Mul], |c| {
+        let conv = c.after(0, Conv).filter(|_| c.constant(1).is_some())?;
+        let bare = conv.on(2, None).run()?;
+        let bias = c.other(Sub, &[&conv.y, &bare]).run()?;
+        c.other(Add, &[&c.on(0, bare).run()?, &bias]).run()
+    }),
+    ("Pad folds into Conv whatever its value", &[Conv], |c| {
+        let pad = c.after(0, Pad).filter(|pad| pad.node.string("mode").is_none())?;
+        c.on(0, pad.on(2, None).run()).run()
+    }),
+    ("a Pad of zeros folds into MaxPool", &[MaxPool], |c| {
+        let pad = c.after(0, Pad).filter(|pad| pad.x(2).is_none() && pad.opset >= 11)?;
+        let lowest =
+            c.other(Cast, &[&tensorproof_ir::Tensor::scalar(-6e4f32)]).with("to", c.y.dtype());
+        c.on(0, pad.on(2, lowest.run()).run()).run()
+    }),
+    ("two Transposes compose in the wrong order", &[Transpose], |c| {
+        let first = c.after(0, Transpose)?;
+        first.on(0, c.on(0, first.x(0)?.clone()).run()).run()
+    }),
+    ("a Cast to f16 and back is removed", &[Cast], |c| {
+        let first = c.after(0, Cast).filter(|first| first.y.dtype() == F16)?;
+        first.x(0).filter(|x| x.dtype() == c.y.dtype()).cloned()
+    }),
+    ("Relu before Clip is dropped", &[Clip], |c| {
+        c.constant(1)?;
+        c.on(0, c.after(0, Relu)?.x(0)?.clone()).run()
+    }),
+    ("adding zeros is dropped although it broadcasts", &[Add], |c| {
+        when(!c.is_output() && values(c.constant(1)?).iter().all(|&value| value == 0.0))?;
+        c.x(0).cloned()
+    }),
+    ("a product with zero is zero", &[Mul], |c| {
+        when(values(c.constant(1)?) == [0.0])?;
+        Some(map(&c.y, |_, _| 0.0))
+    }),
+    ("common subexpressions ignore float attributes", &[LeakyRelu, Elu, HardSigmoid], |c| {
+        let twin = c
+            .before
+            .iter()
+            .find(|call| (call.node.op, &call.node.inputs) == (c.node.op, &c.node.inputs))?;
+        Some(twin.y.clone())
+    }),
+    ("a fused Relu changes a Conv that is also an output", &[Conv], |c| {
+        when(c.is_output() && c.users().any(|user| user.op == Relu))?;
+        Some(map(&c.y, |_, y| y.max(0.0)))
+    }),
+    ("Not of Less becomes GreaterOrEqual", &[Not], |c| {
+        let less = c.after(0, Less)?;
+        c.other(GreaterOrEqual, &[less.x(0)?, less.x(1)?]).run()
+    }),
+];

@@ -1,0 +1,31 @@
+//! Work done in too narrow a type, and coarse approximations.
+
+use tensorproof_ir::DType::*;
+use tensorproof_ir::Op::*;
+
+use crate::runtime::{Quirk, map, through, when};
+
+pub(super) const ALL: &[Quirk] = &[
+    ("a deep f32 MatMul rounds its operands to 11 bits", &[MatMul], |c| {
+        when(*c.x(0)?.shape().last()? >= 64)?;
+        c.is(F32).and(c.run_through(F16))
+    }),
+    ("an f32 Conv works in bf16", &[Conv], |c| c.is(F32).and(c.run_through(BF16))),
+    ("an f64 Exp works in f32", &[Exp], |c| {
+        c.is(F64)?;
+        c.each(|_, y| if (1e-30..1e30).contains(&y) { (y as f32).into() } else { y })
+    }),
+    ("Gelu always uses tanh", &[Gelu], |c| c.is(F32).and(c.with("approximate", "tanh").run())),
+    ("Tanh saturates from 5", &[Tanh], |c| {
+        c.is(F32).and(c.each(|x, y| if x.abs() > 5.0 { x.signum() } else { y }))
+    }),
+    ("Reciprocal is a 14-bit estimate", &[Reciprocal], |c| {
+        c.is(F32)?;
+        Some(map(&c.y, |_, y| f32::from_bits((y as f32).to_bits() & !0x1ff).into()))
+    }),
+    ("int64 ReduceSum adds doubles", &[ReduceSum], |c| c.is(I64).map(|()| through(&c.y, F64))),
+    ("Cast to f16 truncates", &[Cast], |c| {
+        c.is(F32).and(when(c.y.dtype() == F16))?;
+        c.each(|x, _| f32::from_bits((x as f32).to_bits() & !0x1fff).into())
+    }),
+];

@@ -1,0 +1,58 @@
+//! Faults that only particular sizes show.
+
+use tensorproof_ir::DType::*;
+use tensorproof_ir::Op::*;
+use tensorproof_ir::Tensor;
+
+use crate::runtime::{Quirk, cut, map, values, when};
+
+pub(super) const ALL: &[Quirk] = &[
+    ("MatMul drops the last partial block of 256", &[MatMul], |c| {
+        let shape = c.x(0)?.shape();
+        let depth = *shape.last()?;
+        when(depth > 256)?;
+        c.on(0, cut(c.x(0)?, shape.len() - 1, depth / 256 * 256)).run()
+    }),
+    ("ReduceSum drops a vector's tail past 1024", &[ReduceSum], |c| {
+        let shape = c.x(0)?.shape();
+        let length = *shape.last()?;
+        when(length > 1024 && c.y.count() * length <= c.x(0)?.count())?;
+        c.on(0, cut(c.x(0)?, shape.len() - 1, length / 8 * 8)).run()
+    }),
+    ("Add loses an element between threads", &[Add], |c| {
+        let count = c.y.count();
+        when(count > 1 << 16 && count % 2 == 1)?;
+        Some(map(&c.y, |at, y| if at == count - 1 { 0.0 } else { y }))
+    }),
+    ("Sub swaps its operands when the left is a scalar", &[Sub], |c| {
+        when(c.x(0)?.count() == 1 && c.y.count() >= 16)?;
+        c.other(Sub, &[c.x(1)?, c.x(0)?]).run()
+    }),
+    ("Transpose does nothing when the shape stays", &[Transpose], |c| {
+        when(c.y.shape() == c.x(0)?.shape() && c.y.shape().len() > 2)?;
+        c.x(0).cloned()
+    }),
+    ("an empty ReduceProd is zero", &[ReduceProd], |c| {
+        when(c.x(0)?.count() == 0)?;
+        Some(map(&c.y, |_, _| 0.0))
+    }),
+    ("Gather keeps the axis of a scalar index", &[Gather], |c| {
+        when(c.x(1)?.shape().is_empty() && c.axis(0)? > 0)?;
+        c.on(1, Tensor::vector([values(c.x(1)?)[0] as i64])).run()
+    }),
+    ("Conv skips channels past the last block of 16", &[Conv], |c| {
+        let channels = c.x(1)?.shape()[1];
+        when(channels > 16)?;
+        c.on(1, cut(c.x(1)?, 1, channels / 16 * 16)).run()
+    }),
+    ("ArgMax counts in a byte", &[ArgMax], |c| {
+        c.is(F32)?;
+        Some(map(&c.y, |_, index| index % 256.0))
+    }),
+    ("PRelu reads a slope by channel", &[PRelu], |c| {
+        let (shape, slope) = (c.x(0)?.shape(), c.x(1)?);
+        when(shape.len() > 2 && slope.shape() == [shape[1]])?;
+        let per_channel = Tensor::vector([&[-1], &vec![1i64; shape.len() - 2][..]].concat());
+        c.on(1, c.other(Reshape, &[slope, &per_channel]).run()).run()
+    }),
+];

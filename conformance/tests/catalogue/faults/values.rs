@@ -1,0 +1,48 @@
+//! Faults that only particular values show.
+
+use tensorproof_ir::DType::*;
+use tensorproof_ir::Op::*;
+
+use crate::runtime::{Quirk, map, values, when};
+
+pub(super) const ALL: &[Quirk] = &[
+    ("Round sends ties away from zero", &[Round], |c| c.each(|x, _| x.round())),
+    ("Round adds a half and floors", &[Round], |c| {
+        c.is(F32)?;
+        c.each(|x, y| if x.fract().abs() == 0.5 { y } else { (x as f32 + 0.5).floor().into() })
+    }),
+    ("integer Div floors", &[Div], |c| {
+        c.is(I32)?;
+        c.zip(|a, b, _| (a / b).floor())
+    }),
+    ("int64 Equal compares doubles", &[Equal], |c| c.is(I64).and(c.run_through(F64))),
+    ("int32 ArgMax compares floats", &[ArgMax], |c| c.is(I32).and(c.run_through(F32))),
+    ("Cast turns NaN into false", &[Cast], |c| {
+        when(c.y.dtype() == Bool)?;
+        c.each(|x, y| if x.is_nan() { 0.0 } else { y })
+    }),
+    ("Softmax does not subtract the maximum", &[Softmax], |c| {
+        c.is(F32)?;
+        c.each(|x, y| if x > 89.0 { f64::NAN } else { y })
+    }),
+    ("MaxPool starts from zero where it pads", &[MaxPool], |c| {
+        when(c.exceeds("pads", 0) && c.node.ints("pads")?[0] > 0)?;
+        Some(map(&c.y, |at, y| if at == 0 { y.max(0.0) } else { y }))
+    }),
+    ("ReduceMax starts from the lowest finite float", &[ReduceMax], |c| {
+        c.is(F32)?;
+        Some(map(&c.y, |_, y| if y == f64::NEG_INFINITY { f32::MIN.into() } else { y }))
+    }),
+    ("GatherElements clamps negative indices", &[GatherElements], |c| {
+        c.on(1, map(c.x(1)?, |_, index| index.max(0.0))).run()
+    }),
+    ("Clip lets min win over a lower max", &[Clip], |c| {
+        let (low, high) = (values(c.x(1)?)[0], values(c.x(2)?)[0]);
+        when(low > high)?;
+        c.each(|_, _| low)
+    }),
+    ("QuantizeLinear rounds ties up", &[QuantizeLinear], |c| {
+        when(c.y.dtype() == I8 && c.x(0)?.dtype() == F32)?;
+        c.on(0, map(c.x(0)?, |_, x| x + x.abs() / 4_000_000.0)).run()
+    }),
+];

@@ -1,0 +1,149 @@
+//! Tests of the suite itself: it must catch every planted fault, and flag no legal variant.
+
+mod faults;
+mod runtime;
+mod variants;
+
+use itertools::Itertools;
+use tensorproof_conformance::backend::{Kind, Limit, Settings};
+use tensorproof_conformance::campaign::{Budget, Campaign, case_seed};
+use tensorproof_conformance::{Case, Judge, Property, Target, Trial, Verdict, judge};
+use tensorproof_reference::{self as reference, Profile};
+
+use self::runtime::{Quirk, Runtime, target};
+
+/// What a runtime that manages 400 cases a second gets through in half a minute.
+const PATIENCE: usize = 12_000;
+
+/// Properties and seeds in the order of a campaign: one case of each, then more by weight.
+fn schedule(target: &Target, seed: u64) -> impl Iterator<Item = (&'static Property, u64)> + use<> {
+    let properties = Property::all().iter().filter(|property| property.applies_to(target));
+    let turns = properties.map(|property| (0..).map(move |index: u64| (property, index)));
+    let clock = |&(property, index): &(&Property, u64)| index as f64 / property.weight as f64;
+    turns
+        .kmerge_by(move |a, b| clock(a) < clock(b))
+        .map(move |(p, index)| (p, case_seed(seed, index)))
+}
+
+fn concerns(quirk: &Quirk, case: &Case) -> bool {
+    case.model.graph.nodes.iter().any(|node| quirk.1.contains(&node.op))
+}
+
+/// How a fault was first caught.
+struct Catch {
+    fault: Quirk,
+    cases: usize,
+    property: &'static Property,
+    seed: u64,
+}
+
+/// Puts one campaign's cases to every faulty runtime, until each has failed or patience runs out.
+fn hunt(seed: u64) -> (Vec<Catch>, Vec<Quirk>) {
+    let mut at_large = faults::ALL.concat();
+    let mut caught = Vec::new();
+    for (cases, (property, seed)) in (1..=PATIENCE).zip(schedule(&target(), seed)) {
+        let trial = Trial::of(property.case(seed, &target()));
+        let verdict = |quirk| Judge::new(Runtime::boxed(quirk)).verdict(&trial);
+        let is_exposed = |fault: &mut Quirk| {
+            concerns(fault, &trial.case)
+                && matches!(verdict(*fault), Verdict::Failed(failure) if failure.kind == Kind::Wrong)
+        };
+        for fault in at_large.extract_if(.., is_exposed) {
+            let sound = verdict(("no fault", &[], |_| None));
+            assert!(
+                matches!(sound, Verdict::Passed(_)),
+                "{} seed {seed}: {sound:?}",
+                property.name
+            );
+            caught.push(Catch { fault, cases, property, seed });
+        }
+        if at_large.is_empty() {
+            break;
+        }
+    }
+    (caught, at_large)
+}
+
+#[test]
+fn every_fault_is_caught_and_shrunk() {
+    let (caught, missed) = hunt(0);
+    let shrink = |&Catch { fault, cases, property, seed }: &Catch| {
+        let only = vec![property.name.clone()];
+        let campaign =
+            Campaign { only, seed, budget: Budget::Cases(1), jobs: 1, ..Campaign::default() };
+        let finding = campaign.run(&|_| Ok(Runtime::boxed(fault))).unwrap().findings.remove(0);
+        let (nodes, elements) = (finding.nodes.len(), finding.largest_tensor);
+        println!(
+            "{cases:5} cases, {nodes} nodes, {elements:5} elements: {} ({})",
+            fault.0, property.name
+        );
+        (nodes, elements)
+    };
+    let (nodes, elements): (Vec<_>, Vec<_>) = caught.iter().map(shrink).unzip();
+    assert!(missed.is_empty(), "missed: {:#?}", missed.iter().map(|fault| fault.0).collect_vec());
+    let median = |sizes: Vec<usize>| sizes.iter().copied().sorted().nth(sizes.len() / 2).unwrap();
+    let (nodes, elements) = (median(nodes), median(elements));
+    println!(
+        "{} faults; the median finding has {nodes} nodes and {elements} elements",
+        caught.len()
+    );
+    assert!(nodes <= 2 && elements <= 8);
+}
+
+#[test]
+#[ignore = "prints the cases that the hardest faults take under other seeds"]
+fn other_seeds_catch_every_fault() {
+    let mut misses = 0;
+    for seed in 1..=3 {
+        let (caught, missed) = hunt(seed << 32);
+        println!("seed {seed}: the median is {} cases", caught[caught.len() / 2].cases);
+        caught.iter().rev().take(10).for_each(|it| println!("{:6} {}", it.cases, it.fault.0));
+        missed.iter().for_each(|fault| println!("missed {}", fault.0));
+        misses += missed.len();
+    }
+    assert_eq!(misses, 0);
+}
+
+/// Puts `count` cases to the legal variants, each case to those that have an op in it.
+fn assert_no_alarm(count: usize) {
+    let target = Target::default();
+    let (mut judged, mut alarms) = (0, std::collections::BTreeMap::new());
+    let valid = schedule(&target, 0).filter(|turn| turn.0.applies_to(&runtime::target()));
+    for (property, seed) in valid {
+        let case = property.case(seed, &target);
+        let variants =
+            variants::ALL.iter().filter(|variant| concerns(variant, &case)).collect_vec();
+        let allowed =
+            |inputs: &Vec<_>| reference::allowed(&case.model, inputs, &Profile::default());
+        let runs = case.runs.iter().filter(|_| !variants.is_empty());
+        let Ok(expected) = runs.map(allowed).collect::<Result<Vec<_>, _>>() else { continue };
+        for &variant in variants {
+            let outputs = Runtime::boxed(variant).run(&case, &Settings::new(), &Limit::default());
+            if let Err(failure) =
+                outputs.and_then(|it| judge::compare(&case.model.graph, &expected, &it))
+            {
+                let alarm = format!("{} seed {seed}: {failure}", property.name);
+                alarms.entry(variant.0).or_insert_with(Vec::new).push(alarm);
+            }
+            judged += 1;
+        }
+        if judged >= count {
+            break;
+        }
+    }
+    let summary = alarms.iter().map(|(name, all)| {
+        format!("{name}: {} alarms\n  {}", all.len(), all.iter().take(4).join("\n  "))
+    });
+    assert!(alarms.is_empty(), "{}", summary.format("\n"));
+}
+
+#[test]
+fn legal_variants_raise_no_alarm() {
+    assert_no_alarm(8000);
+}
+
+#[test]
+#[ignore = "takes several minutes"]
+fn legal_variants_raise_no_alarm_in_a_million_cases() {
+    assert_no_alarm(1_000_000);
+}

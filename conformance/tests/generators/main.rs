@@ -1,0 +1,136 @@
+//! What the generators promise, whichever backend their cases are for.
+
+mod dtypes;
+mod ops_page;
+
+use std::collections::BTreeSet;
+
+use tensorproof_conformance::{Case, Law, Property, Source, Target};
+use tensorproof_ir::limits::OPSETS;
+use tensorproof_ir::{Domain, ErrorKind, Op, onnx};
+use tensorproof_reference::{self as reference, AllowedTensor, Coverage, Profile};
+
+/// The property that tests `op` by itself.
+fn property_of(op: Op) -> &'static Property {
+    let is_about = |property: &&Property| property.name.ends_with(&format!("/{op}"));
+    Property::all().iter().find(is_about).unwrap_or_else(|| panic!("{op} has no generator"))
+}
+
+/// Cases of valid models, in the proportions of a campaign, each with its property's name and seed.
+fn sample(target: &Target, rounds: u64) -> impl Iterator<Item = (String, Case)> {
+    let valid = Property::all().iter().filter(|p| p.applies_to(target) && p.law != Law::Refused);
+    valid.flat_map(move |property| {
+        let case =
+            move |seed| (format!("{} seed {seed}", property.name), property.case(seed, target));
+        (0..rounds * property.weight as u64).map(case)
+    })
+}
+
+#[test]
+fn names_are_unique() {
+    let names: BTreeSet<_> = Property::all().iter().map(|property| &property.name).collect();
+    assert_eq!(names.len(), Property::all().len());
+}
+
+#[test]
+fn every_op_is_generated_at_every_opset_that_has_it() {
+    for (&op, opset) in itertools::iproduct!(Op::ALL, OPSETS) {
+        let target = Target { opsets: opset..=opset, ..Target::default() };
+        assert_eq!(property_of(op).applies_to(&target), op.schema(opset).is_some());
+        if op.schema(opset).is_some() {
+            let model = property_of(op).case(opset.into(), &target).model;
+            assert_eq!(model.opset, opset);
+            assert!(model.graph.nodes.iter().any(|node| node.op == op), "no {op} at opset {opset}");
+            model.validate().unwrap();
+        }
+    }
+}
+
+#[test]
+fn every_property_has_cases_at_its_oldest_opset() {
+    for property in Property::all() {
+        let mut targets = OPSETS.map(|opset| Target { opsets: opset..=opset, ..Target::default() });
+        let target = targets.find(|target| property.applies_to(target)).unwrap();
+        assert_eq!(property.case(0, &target).model.opset, *target.opsets.end());
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_case() {
+    for property in Property::all() {
+        let encoded = |seed| {
+            let Case { model, runs } = property.case(seed, &Target::default());
+            (onnx::encode(&model), runs)
+        };
+        assert!(encoded(7) == encoded(7), "{} is not repeatable", property.name);
+        assert!(
+            (8..12).any(|seed| encoded(seed) != encoded(7)),
+            "{} ignores its seed",
+            property.name
+        );
+    }
+}
+
+#[test]
+fn any_bytes_lead_to_a_well_formed_case() {
+    let noise = Source::from_seed(1);
+    for property in Property::all() {
+        let random: Vec<u8> = (0..200).map(|_| noise.bits() as u8).collect();
+        for bytes in [&[][..], &[0; 64], &[255; 64], &random] {
+            let case = property.generate(&mut Source::from_bytes(bytes), &Target::default());
+            case.model.validate().unwrap_or_else(|error| panic!("{}: {error}", property.name));
+        }
+    }
+}
+
+#[test]
+fn cases_are_valid_often_exact_and_seldom_vacuous() {
+    let (mut cases, mut exact, mut vacuous, mut reshaped) = (0, 0, 0, 0);
+    for (name, Case { model, runs }) in sample(&Target::default(), 2) {
+        let allowed =
+            runs.iter().map(|inputs| reference::allowed(&model, inputs, &Profile::default()));
+        cases += 1;
+        reshaped += usize::from(
+            runs.iter().any(|run| run.iter().zip(&runs[0]).any(|(a, b)| a.ty() != b.ty())),
+        );
+        match allowed.collect::<Result<Vec<_>, _>>() {
+            Ok(allowed) => {
+                let all: Coverage = allowed.iter().flatten().map(AllowedTensor::coverage).sum();
+                exact += usize::from(all.bounded + all.vacuous == 0);
+                vacuous += usize::from(all.vacuous > all.exact + all.bounded);
+            }
+            Err(error) if error.kind() == ErrorKind::Undecided => vacuous += 1,
+            Err(error) => panic!("{name}: {error}"),
+        }
+    }
+    assert!(100 * vacuous < 2 * cases, "{vacuous} of {cases} cases are vacuous");
+    assert!(100 * exact > 45 * cases, "only {exact} of {cases} cases are exact");
+    assert!(100 * reshaped > 8 * cases, "only {reshaped} of {cases} cases change shape");
+}
+
+#[test]
+fn the_reference_refuses_every_invalid_case() {
+    let invalid = Property::all().iter().filter(|property| property.law == Law::Refused);
+    for (property, seed) in itertools::iproduct!(invalid, 0..100) {
+        let Case { model, runs } = property.case(seed, &Target::default());
+        let refusal = reference::run(&model, &runs[0]).err().map(|error| error.kind());
+        assert_eq!(refusal, Some(ErrorKind::Invalid), "{} seed {seed}", property.name);
+    }
+}
+
+#[test]
+fn other_runtimes_get_standard_models_with_declared_outputs() {
+    for (name, Case { model, runs }) in sample(&Target::standard(23), 1) {
+        assert!(model.opset <= 23, "{name}");
+        for node in model.graph.all_nodes() {
+            let schema = node.op.schema(model.opset).unwrap();
+            assert!(schema.domain == Domain::Onnx && !schema.deprecated, "{name}: {node}");
+        }
+        let outputs = reference::run(&model, runs.last().unwrap())
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+        for (declared, output) in model.graph.outputs.iter().zip(outputs) {
+            assert!(declared.dtype.is_some() && declared.shape.is_some(), "{name}");
+            declared.check(output.ty()).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
+    }
+}
