@@ -21,6 +21,7 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
+    ("graph/long-axis", 30, 7, long_axis),
     ("graph/large", 6, 7, large_map),
 ];
 
@@ -159,6 +160,28 @@ fn grouped(g: &Draft) -> Made<'_> {
     )
 }
 
+/// An op that works along an axis, on one long enough to be cut into blocks.
+fn long_axis(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        ReduceSum, ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL2, ArgMax, ArgMin, CumSum,
+        TopK, Softmax, LogSoftmax, LayerNormalization, GlobalAveragePool, Gather, MatMul,
+    ];
+    let op = g.pick(OPS);
+    let dtype = if g.chance(70) { DType::F32 } else { g.operand_dtype(op, 0)? };
+    let (x, other) = (g.blank(dtype), g.size(1..=2));
+    // The engine's blocks are short, and its own cases are to be cheap.
+    let blocks = &[256, 512, 1024, 1024, 1024, 2048, 4096][..if g.standard_only { 7 } else { 3 }];
+    let length = g.pick(blocks) + g.pick(&[1, g.size(2..=40), g.size(41..=500)]);
+    x.shape_or(|| match g.chance(70) {
+        _ if op == GlobalAveragePool => vec![1, other, length],
+        true => vec![other, length],
+        false => vec![length, 2],
+    })?;
+    x.apply(op)
+}
+
 /// One common op on enough elements to be shared among threads.
 fn large_map(g: &Draft) -> Made<'_> {
     use Op::*;
@@ -194,7 +217,7 @@ fn foldable(g: &Draft) -> Made<'_> {
 }
 
 fn any_graph(g: &Draft) -> Made<'_> {
-    let patterns: Vec<_> =
-        patterns::all().map(|&(_, weight, _, pattern)| (weight, pattern)).collect();
+    let known = patterns::all().filter(|(_, _, since, _)| *since <= g.opset);
+    let patterns: Vec<_> = known.map(|&(_, weight, _, pattern)| (weight, pattern)).collect();
     g.weighted(&patterns)(g)
 }

@@ -12,7 +12,7 @@ pub(super) const ALL: &[Entry] = &[
     ("simplify/neutral-operand", 14, 7, neutral),
     ("simplify/inverse-pair", 8, 7, inverse_pair),
     ("simplify/constant-chain", 10, 7, constant_chain),
-    ("simplify/clamp-chain", 12, 7, clamp_chain),
+    ("simplify/clamp-chain", 12, 8, clamp_chain),
     ("simplify/cast-chain", 18, 9, cast_chain),
     ("simplify/cast-around", 5, 9, cast_around),
     ("simplify/not-where", 10, 9, not_where),

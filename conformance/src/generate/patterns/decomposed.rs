@@ -11,11 +11,11 @@ use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed};
 use crate::generate::ops::{reshape_to, slice_of, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
-    ("decomposed/layer-norm", 12, 7, layer_norm),
-    ("decomposed/root-norm", 5, 7, root_norm),
+    ("decomposed/layer-norm", 12, 8, layer_norm),
+    ("decomposed/root-norm", 5, 8, root_norm),
     ("decomposed/skip-norm", 3, 17, skip_norm),
     ("decomposed/gelu", 8, 9, gelu),
-    ("decomposed/activation", 10, 11, activation),
+    ("decomposed/activation", 16, 11, activation),
     ("decomposed/softmax", 7, 7, softmax),
     ("decomposed/attention", 5, 13, attention),
     ("decomposed/rotary", 1, 10, rotary),

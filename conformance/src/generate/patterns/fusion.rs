@@ -18,7 +18,7 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/pad-conv", 10, 7, |g| padded(g, &[Op::Conv])),
     ("fuse/pad-pool", 12, 7, |g| padded(g, &[Op::MaxPool, Op::AveragePool])),
     ("fuse/matmul-affine", 16, 7, matmul_affine),
-    ("fuse/matmul-scale", 8, 7, matmul_scale),
+    ("fuse/matmul-scale", 10, 7, matmul_scale),
     ("fuse/transpose-matmul", 12, 7, transpose_matmul),
     ("fuse/shared-weights", 5, 7, shared_weights),
     ("fuse/quantized-op", 8, 13, quantized_op),
@@ -122,7 +122,10 @@ fn matmul_affine(g: &Draft) -> Made<'_> {
             g.partner(&shape)
         };
         y = if g.chance(45) {
-            y.either_way(g.pick(&[Op::Add, Op::Add, Op::Sum]), y.weights(&bias))
+            y.either_way(
+                if g.chance(30) && g.opset >= 8 { Op::Sum } else { Op::Add },
+                y.weights(&bias),
+            )
         } else {
             affine(y, &bias)
         };
@@ -142,6 +145,9 @@ fn matmul_scale(g: &Draft) -> Made<'_> {
             None => x,
         })
     };
+    if g.chance(70) && shape.len() == 2 {
+        return scale(scale(x, 30)?.apply(Op::Gemm)?, 85);
+    }
     let weights = x.peer(&[shape[shape.len() - 1], g.size(1..=5)]);
     scale(scale(x, 45)?.and(Op::MatMul, scale(weights, 35)?), 65)
 }
