@@ -36,7 +36,16 @@ impl Engine {
         ];
         knobs.extend(Pass::ALL.iter().map(pass));
         let plain = Description::new("engine", env!("CARGO_PKG_VERSION"), Target::default());
-        let description = Description { knobs, strict: true, ..plain };
+        // It promises more than ONNX asks.
+        let profile = Profile {
+            wide_accumulator: true,
+            one_pass_variance: false,
+            propagates_nan: true,
+            wraps_integers: true,
+            rounds_bf16: true,
+            ..plain.profile
+        };
+        let description = Description { profile, knobs, strict: true, ..plain };
         Engine { description, runner: Runner::start() }
     }
 }
