@@ -21,26 +21,33 @@ pub mod archive;
 mod build;
 pub mod conv;
 mod conv_params;
+pub mod encode;
+pub mod expr;
+pub mod float8;
 pub mod formats;
 mod kernels;
 mod lower;
 mod mapping;
+mod nodes;
 mod options;
 mod passes;
 mod plan;
+pub mod prepare;
 mod program;
-mod rearrange;
 mod runtime;
 mod schedule;
 mod session;
 mod simd;
+mod survey;
+pub mod train;
 
 pub use options::{Options, Pass, Passes};
 pub use runtime::Buffer;
-pub use session::{CacheCounts, Output, Session, StepTime};
+pub use session::{CacheCounts, Output, Session, StepTime, TensorMut};
 pub use simd::Isa;
 pub use simd::floats::Overflow;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/engine.md")]
+#[doc = include_str!("../../docs/float8.md")]
 struct Manual;

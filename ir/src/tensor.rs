@@ -184,7 +184,12 @@ pub struct TensorView<'a> {
     pub bytes: &'a [u8],
 }
 
-impl TensorView<'_> {
+impl<'a> TensorView<'a> {
+    /// Borrows `values` as a tensor of `shape`.
+    pub fn new<T: Element>(shape: &'a [usize], values: &'a [T]) -> Self {
+        TensorView { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(values) }
+    }
+
     /// The element type and shape, if they are within the limits and describe the bytes.
     pub fn ty(&self) -> Result<TensorType> {
         let ty = TensorType::new(self.dtype, self.shape)?;

@@ -5,13 +5,14 @@ use tensorproof_ir::{DType, Op};
 use super::Entry;
 use super::draft::Fill::*;
 use super::draft::{Draft, Made, Role, Value, signed};
-use super::ops::{Window, convolve, reshape_to, transpose_by};
+use super::ops::{Window, broken_conv, convolve, reshape_to, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
     ("invalid/shapes", 3, 13, shapes),
     ("invalid/axes", 2, 13, axes),
     ("invalid/types", 1, 13, types),
     ("invalid/windows", 1, 13, windows),
+    ("invalid/convolution-plans", 1, 13, broken_conv),
     ("invalid/indices", 1, 13, indices),
 ];
 

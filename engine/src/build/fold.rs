@@ -45,15 +45,15 @@ impl Builder<'_> {
         self.define(Definition::new(Primitive::Pack, &[value], tensorproof_ir::DType::U8, &[bytes]))
     }
 
+    /// The bytes that folded constants may total.
+    pub(crate) fn fold_budget(&self) -> usize {
+        let definitions = self.program.values().map(|value| &self.program[value]);
+        ALLOWANCE + GROWTH * definitions.filter(|d| is_data(d)).map(bytes).sum::<usize>()
+    }
+
     /// Folds each constant that an output or a run-time computation reads.
     fn fold_all(&mut self, outputs: &[Value]) -> Result<(), Fault> {
-        let bytes = |definition: &Definition| definition.count() * width(definition.dtype);
-        let is_data =
-            |definition: &Definition| matches!(definition.primitive, Primitive::Constant(_));
-        let definitions = self.program.values().map(|value| &self.program[value]);
-        let mut budget =
-            ALLOWANCE + GROWTH * definitions.filter(|d| is_data(d)).map(bytes).sum::<usize>();
-
+        let mut budget = self.fold_budget();
         let mut read = vec![false; self.program.len()];
         outputs.iter().for_each(|output| read[output.index()] = true);
         let mut chosen = Vec::new();
@@ -91,4 +91,12 @@ impl Builder<'_> {
         self.program.redefine(value, Primitive::Constant(constant.clone()), &[]);
         Ok(constant)
     }
+}
+
+fn bytes(definition: &Definition) -> usize {
+    definition.count() * width(definition.dtype)
+}
+
+fn is_data(definition: &Definition) -> bool {
+    matches!(definition.primitive, Primitive::Constant(_))
 }

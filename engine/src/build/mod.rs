@@ -18,7 +18,7 @@ pub(crate) use self::maps::wide;
 pub(crate) use self::pad::Border;
 pub(crate) use self::views::{broadcast_shapes, resized, spliced};
 use crate::plan::{Fault, Planner};
-use crate::program::{Constant, Definition, Primitive, Program, Value, fingerprint};
+use crate::program::{Constant, Definition, Primitive, Program, Seat, Value, fingerprint};
 
 /// Why building stopped.
 #[derive(Debug)]
@@ -65,6 +65,14 @@ impl<'a> Builder<'a> {
     pub(crate) fn begin_node(&mut self, origin: usize, answers: &[Tensor]) {
         self.origin = origin;
         self.answers = answers.iter().rev().cloned().collect();
+    }
+
+    /// Gives `seat` the values that `build` adds.
+    pub(crate) fn seated(&mut self, seat: Seat, build: impl FnOnce(&mut Self) -> Built) -> Built {
+        let (earlier, result) = (self.program.len(), build(self));
+        let added = self.program.values().rev().take(self.program.len() - earlier);
+        self.program.seats.extend(added.map(|value| (value, seat)));
+        result
     }
 
     pub(crate) fn definition(&self, value: Value) -> &Definition {

@@ -1,23 +1,18 @@
 //! A general convolution and its gradients as nodes of a graph.
 
-use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::{
     Error, GraphBuilder, Model, Node, NodeBuilder, Op, Result, TensorType, invalid, require,
 };
 
 use super::ConvParams;
-use crate::rearrange::{reshape, transpose};
+use crate::nodes::{model_of, reshape, transpose};
 
 impl ConvParams {
-    /// A model of one `GeneralConv` node, with the inputs `x` and `w`. The parameters are not
+    /// A model of one `GeneralConv` node, on the input and the weights. The parameters are not
     /// validated: that is left to whatever runs it.
     pub fn model(&self) -> Result<Model> {
-        let mut graph = GraphBuilder::new();
-        let x = graph.input("x", self.input_type, self.input()?.shape());
-        let w = graph.input("w", self.input_type, self.weights()?.shape());
-        let y = self.node(&mut graph, &[&x, &w])?.output();
-        graph.output(&y);
-        graph.finish(*OPSETS.end())
+        let types = [self.input()?, self.weights()?];
+        model_of(&types, |graph, operands| Ok(self.node(graph, operands)?.output()))
     }
 
     /// Starts a `GeneralConv` node on the input, the weights and, for float8, perhaps a scale.

@@ -29,8 +29,11 @@ pub(super) fn all(
         let (dtype, shape) = (definition.dtype, &definition.shape[..]);
         let request = Request { dtype, shape, order: wishes[value.index()].as_ref() };
         schedule.origin = program.origin(value);
+        let earlier = schedule.steps.len();
         let place = one(schedule, &definition.primitive, &args, request);
         drop(args);
+        let seat = program.seats.get(&value).copied();
+        schedule.steps[earlier..].iter_mut().for_each(|step| step.seat = seat);
         places.push(place.map_err(|cause| Fault { origin: schedule.origin, cause })?);
     }
 

@@ -1,14 +1,18 @@
 //! A finished plan, and running it.
 
-use std::ops::Range;
+mod side_by_side;
+
+use std::ops::{DerefMut, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use itertools::izip;
 use smallvec::SmallVec;
 use tensorproof_ir::Tensor;
 
 use super::Fault;
 use super::memory::Arena;
+use crate::program::Seat;
 use crate::runtime::{Buffer, Recycler, Workers};
 use crate::schedule::{self, Kernel, Slot};
 use crate::{Options, Pass};
@@ -28,6 +32,9 @@ struct Step {
     inputs: SmallVec<[Source; 3]>,
     output: Target,
     origin: usize,
+    seat: Option<Seat>,
+    /// Whether it may run while the step before it does.
+    overlaps: bool,
 }
 
 enum Source {
@@ -71,7 +78,11 @@ impl Plan {
 
         let mut arena = Arena::default();
         let mut steps: Vec<Step> = Vec::with_capacity(scheduled.len());
-        for (step, target) in scheduled.into_iter().zip(targets) {
+        let (overlaps, mut dead) = (side_by_side::overlaps(&scheduled), Vec::new());
+        for (step, target, overlaps) in izip!(scheduled, targets, overlaps) {
+            if !overlaps {
+                dead.drain(..).for_each(|range| arena.release(&range));
+            }
             let output = target.unwrap_or_else(|| Target::Arena(arena.allocate(step.output_bytes)));
             let aligned = step.kernel.needs_alignment();
             let source = |slot| match slot {
@@ -83,13 +94,14 @@ impl Plan {
                         && readers[writer] == 0
                         && options.uses(Pass::ReuseBuffers)
                     {
-                        arena.release(range);
+                        dead.push(range.clone());
                     }
                     Source::Written(steps[writer].output.clone())
                 }
             };
             let inputs = step.inputs.into_iter().map(source).collect();
-            steps.push(Step { kernel: step.kernel, inputs, output, origin: step.origin });
+            let schedule::Step { kernel, origin, seat, .. } = step;
+            steps.push(Step { kernel, inputs, output, origin, seat, overlaps });
         }
         Plan { steps, arena_bytes: arena.size, outputs, hungriest }
     }
@@ -105,21 +117,49 @@ impl Plan {
         workers: &Workers,
         memory: &Arc<Recycler>,
         inputs: &[&[u8]],
-        mut observer: Option<&mut Observer>,
+        observer: Option<&mut Observer>,
     ) -> Result<SmallVec<[Buffer; 2]>, Fault> {
-        let mut arena = memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))?;
         let mut outputs = SmallVec::<[Buffer; 2]>::new();
         for &(bytes, origin) in &self.outputs {
             outputs.push(memory.take(bytes).map_err(Fault::at(origin))?);
         }
-        for step in &self.steps {
-            let started = observer.is_some().then(Instant::now);
-            step.run(workers, inputs, &mut arena, &mut outputs)?;
-            if let Some((observer, started)) = observer.as_mut().zip(started) {
-                observer(&*step.kernel, step.origin, started.elapsed());
+        self.run_into(workers, memory, inputs, &mut outputs, observer)?;
+        Ok(outputs)
+    }
+
+    /// Whether the only output is written last, by a kernel that [works in
+    /// place](Kernel::works_in_place).
+    pub(crate) fn works_in_place(&self) -> bool {
+        let writes = |step: &Step| matches!(step.output, Target::Output(_));
+        self.outputs.len() == 1
+            && self.steps.last().is_some_and(|last| writes(last) && last.kernel.works_in_place())
+    }
+
+    /// As [`Plan::run`], into aligned memory of the caller's. If the plan [works in
+    /// place](Plan::works_in_place), an empty input stands for what the output holds on entry.
+    pub(crate) fn run_into(
+        &self,
+        workers: &Workers,
+        memory: &Arc<Recycler>,
+        inputs: &[&[u8]],
+        outputs: &mut [impl DerefMut<Target = [u8]>],
+        mut observer: Option<&mut Observer>,
+    ) -> Result<(), Fault> {
+        let mut arena = memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))?;
+        for group in self.steps.chunk_by(|_, next| next.overlaps) {
+            if observer.is_none() && side_by_side::has_several_crews(group) {
+                side_by_side::run(group, workers, inputs, &mut arena, outputs)?;
+                continue;
+            }
+            for step in group {
+                let started = observer.is_some().then(Instant::now);
+                step.run(workers, inputs, &mut arena, outputs)?;
+                if let Some((observer, started)) = observer.as_mut().zip(started) {
+                    observer(&*step.kernel, step.origin, started.elapsed());
+                }
             }
         }
-        Ok(outputs)
+        Ok(())
     }
 }
 
@@ -129,7 +169,7 @@ impl Step {
         workers: &Workers,
         inputs: &[&[u8]],
         arena: &mut [u8],
-        outputs: &mut [Buffer],
+        outputs: &mut [impl DerefMut<Target = [u8]>],
     ) -> Result<(), Fault> {
         let (written_bytes, written_outputs) = match &self.output {
             Target::Arena(range) => (range.clone(), 0..0),
@@ -137,15 +177,32 @@ impl Step {
         };
         let (arena, in_arena) = Around::split(arena, written_bytes);
         let (outputs, in_outputs) = Around::split(outputs, written_outputs);
+        let written = |target: &Target| match target {
+            Target::Arena(range) => arena.get(range.clone()),
+            Target::Output(position) => &outputs.get(*position..position + 1)[0][..],
+        };
+        let output = in_outputs.first_mut().map_or(in_arena, |buffer| buffer);
+        self.compute(workers, inputs, written, output)
+    }
+
+    /// Runs the kernel, given a way to read what earlier steps have `written`.
+    fn compute<'a>(
+        &'a self,
+        workers: &Workers,
+        inputs: &[&'a [u8]],
+        written: impl Fn(&Target) -> &'a [u8],
+        output: &mut [u8],
+    ) -> Result<(), Fault> {
         let sources = self.inputs.iter().map(|source| match source {
-            Source::Input(position) => inputs[*position],
+            Source::Input(position) => match (inputs[*position], &self.output) {
+                ([], Target::Arena(_)) => written(&Target::Output(0)),
+                (input, _) => input,
+            },
             Source::Constant { tensor, aligned: true } => tensor.aligned_bytes(),
             Source::Constant { tensor, aligned: false } => tensor.bytes(),
-            Source::Written(Target::Arena(range)) => arena.get(range.clone()),
-            Source::Written(Target::Output(position)) => &outputs.get(*position..position + 1)[0],
+            Source::Written(target) => written(target),
         });
         let sources: SmallVec<[&[u8]; 8]> = sources.collect();
-        let output = in_outputs.first_mut().map_or(in_arena, |buffer| buffer);
         self.kernel
             .run(workers, &sources, output)
             .map_err(|cause| Fault { origin: self.origin, cause })

@@ -57,11 +57,20 @@ impl Definition {
     }
 }
 
+/// A place in one of several crews of threads that work for a node side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Seat {
+    pub crew: usize,
+    pub threads: usize,
+}
+
 /// Definitions in an order in which they can be computed.
 #[derive(Debug, Default)]
 pub(crate) struct Program {
     definitions: Vec<Definition>,
     origins: Vec<usize>,
+    /// Who computes the values that do not have all the threads to themselves.
+    pub seats: FxHashMap<Value, Seat>,
     /// Finds an earlier definition by its hash, so that nothing is computed twice.
     by_hash: FxHashMap<u64, Value>,
 }
@@ -100,6 +109,7 @@ impl Program {
             let mut definition = self[value].clone();
             definition.args.iter_mut().for_each(|arg| *arg = renamed[arg]);
             renamed.insert(value, Value(part.len() as u32));
+            part.seats.extend(self.seats.get(&value).map(|&seat| (renamed[&value], seat)));
             part.definitions.push(definition);
             part.origins.push(self.origin(value));
         }

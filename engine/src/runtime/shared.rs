@@ -20,6 +20,19 @@ impl<'a, T> SharedSlice<'a, T> {
         SharedSlice { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    /// As [`SharedSlice::part`], for reading.
+    ///
+    /// # Safety
+    /// Nothing may write to `range` while the result is in use.
+    pub(crate) unsafe fn read(&self, range: Range<usize>) -> &[T]
+    where
+        T: Sync,
+    {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: the range is in bounds, and the caller vouches that it does not change.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
+    }
+
     /// The elements in `range`, which is checked against the slice's length.
     ///
     /// # Safety

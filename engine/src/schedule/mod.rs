@@ -9,7 +9,7 @@ use tensorproof_ir::{DType, OpError};
 pub(crate) use self::derived::Derived;
 pub(crate) use self::layout::{Layout, coalesce, row_major_order};
 use crate::Options;
-use crate::program::{Constant, Dims};
+use crate::program::{Constant, Dims, Seat};
 use crate::runtime::Workers;
 
 /// A computation whose every choice has been made.
@@ -20,6 +20,12 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     /// Fills all of `output`, whose contents on entry are arbitrary. Each input is a whole buffer,
     /// into which the operand's [`Layout`] points. The result must not depend on `workers`.
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError>;
+
+    /// Whether an empty input may stand for `output` as it is on entry. That operand must have the
+    /// result's type and layout.
+    fn works_in_place(&self) -> bool {
+        false
+    }
 
     /// Whether inputs must be aligned for their type, which may cost a copy of a weight.
     fn needs_alignment(&self) -> bool {
@@ -79,6 +85,7 @@ pub(crate) struct Step {
     pub output_bytes: usize,
     /// The number of the node that this step works for.
     pub origin: usize,
+    pub seat: Option<Seat>,
 }
 
 /// Collects steps. Each primitive has a function that takes this, its placed arguments and a
@@ -106,6 +113,7 @@ impl Schedule<'_> {
             inputs: inputs.iter().map(|input| input.slot.clone()).collect(),
             output_bytes: layout.count() * width(dtype),
             origin: self.origin,
+            seat: None,
         });
         Placed { slot: Slot::Step(self.steps.len() - 1), dtype, layout }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use tensorproof_ir::{TensorType, TensorView};
+use tensorproof_ir::{Result, TensorType, TensorView};
 
 use super::stage::Stage;
 
@@ -38,15 +38,8 @@ pub(super) enum Key {
 
 impl Key {
     fn matches(&self, query: Query) -> bool {
-        let describes = |(ty, view): (&TensorType, &TensorView)| {
-            ty.dtype() == view.dtype
-                && ty.shape().iter().eq(view.shape)
-                && ty.byte_len() == view.bytes.len()
-        };
         match (self, query) {
-            (Key::Inputs(types), Query::Inputs(inputs)) => {
-                types.len() == inputs.len() && types.iter().zip(inputs).all(describes)
-            }
+            (Key::Inputs(types), Query::Inputs(inputs)) => describe(types, inputs),
             (Key::Answer { after: stage, answer: bytes }, Query::Answer { after, answer }) => {
                 stage.as_ptr() == Arc::as_ptr(after) && bytes == answer
             }
@@ -55,22 +48,55 @@ impl Key {
     }
 }
 
-#[derive(Default)]
-pub(super) struct StageCache(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    /// The most recently used comes first.
-    entries: VecDeque<(Key, Arc<Stage>)>,
-    counts: CacheCounts,
-    /// The most stages that one run has had after its first.
-    depth: usize,
+pub(super) fn describe(types: &[TensorType], views: &[TensorView]) -> bool {
+    let describes = |(ty, view): (&TensorType, &TensorView)| {
+        ty.dtype() == view.dtype
+            && ty.shape().iter().eq(view.shape)
+            && ty.byte_len() == view.bytes.len()
+    };
+    types.len() == views.len() && types.iter().zip(views).all(describes)
 }
+
+pub(super) type StageCache = PlanCache<Key, Stage>;
 
 impl StageCache {
     pub(super) fn find(&self, query: Query) -> Option<Arc<Stage>> {
+        self.find_by(|key| key.matches(query))
+    }
+
+    /// The cache grows with the most stages that one run has had after its first.
+    pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
         let mut state = self.lock();
-        let position = state.entries.iter().position(|(key, _)| key.matches(query))?;
+        state.capacity = state.capacity.max(CAPACITY + 2 * stage.depth);
+        drop(state);
+        self.keep(key, stage);
+    }
+}
+
+/// The plans that were used most recently.
+pub(crate) struct PlanCache<K, V>(Mutex<State<K, V>>);
+
+struct State<K, V> {
+    /// The most recently used comes first.
+    entries: VecDeque<(K, Arc<V>)>,
+    counts: CacheCounts,
+    capacity: usize,
+}
+
+impl<K, V> Default for PlanCache<K, V> {
+    fn default() -> Self {
+        PlanCache(Mutex::new(State {
+            entries: VecDeque::new(),
+            counts: CacheCounts::default(),
+            capacity: CAPACITY,
+        }))
+    }
+}
+
+impl<K, V> PlanCache<K, V> {
+    pub(crate) fn find_by(&self, matches: impl Fn(&K) -> bool) -> Option<Arc<V>> {
+        let mut state = self.lock();
+        let position = state.entries.iter().position(|(key, _)| matches(key))?;
         state.counts.hits += 1;
         if position > 0 {
             let entry = state.entries.remove(position)?;
@@ -79,20 +105,33 @@ impl StageCache {
         Some(state.entries[0].1.clone())
     }
 
-    pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
+    fn keep(&self, key: K, plan: Arc<V>) {
         let mut state = self.lock();
-        state.depth = state.depth.max(stage.depth);
         state.counts.misses += 1;
-        state.entries.push_front((key, stage));
-        let room = CAPACITY + 2 * state.depth;
+        state.entries.push_front((key, plan));
+        let room = state.capacity;
         state.entries.truncate(room);
     }
 
-    pub(super) fn counts(&self) -> CacheCounts {
+    /// The plan whose key `matches`, or else the one that `make` gives along with its key.
+    pub(crate) fn find_or_make(
+        &self,
+        matches: impl Fn(&K) -> bool,
+        make: impl FnOnce() -> Result<(K, V)>,
+    ) -> Result<Arc<V>> {
+        if let Some(known) = self.find_by(matches) {
+            return Ok(known);
+        }
+        let (key, plan) = make().map(|(key, plan)| (key, Arc::new(plan)))?;
+        self.keep(key, plan.clone());
+        Ok(plan)
+    }
+
+    pub(crate) fn counts(&self) -> CacheCounts {
         self.lock().counts
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, State<K, V>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod listing;
+mod routine;
 mod stage;
 
 use std::path::Path;
@@ -14,8 +15,11 @@ use tensorproof_ir::{Dim, Error, Model, Result, Tensor, TensorType, TensorView, 
 use tensorproof_ir::{require, unsupported};
 
 pub use self::cache::CacheCounts;
+pub(crate) use self::cache::PlanCache;
 use self::cache::{Key, Query, StageCache};
 use self::listing::Listing;
+pub use self::routine::TensorMut;
+pub(crate) use self::routine::{Routine, Routines};
 use self::stage::{Sequel, Stage, Start};
 use crate::plan::{Observer, Planner};
 use crate::runtime::{Buffer, Recycler, Workers};
@@ -216,7 +220,7 @@ fn is_aligned(input: &TensorView) -> bool {
     input.bytes.is_empty() || input.bytes.as_ptr().addr() & (width(input.dtype) - 1) == 0
 }
 
-fn fixed_type(input: &ValueInfo) -> Option<Result<TensorType>> {
+pub(crate) fn fixed_type(input: &ValueInfo) -> Option<Result<TensorType>> {
     let sizes = input
         .shape
         .as_ref()?

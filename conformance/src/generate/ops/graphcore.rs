@@ -94,7 +94,7 @@ pub(super) fn elementwise(op: Op, x: Value) -> Made {
         Equal | NotEqual | GreaterThan | GreaterThanEqual | LessThan | LessThanEqual
     );
     let fills = match function {
-        Sqrt if dtype.is_integer() => &[(1, Whole(0, i32::MAX.into())), (1, Whole(0, 300))],
+        Sqrt if dtype.is_integer() => &[(1, Whole(0, i32::MAX.into())), (1, Whole(-3, 300))],
         Clamp | Maximum | Minimum => ordered(x),
         _ if compares => ordered(x),
         _ => ANYTHING,
@@ -108,7 +108,7 @@ pub(super) fn elementwise(op: Op, x: Value) -> Made {
             ShiftLeft | ShiftRight | ShiftRightSignExtend => {
                 second(Whole(-2, dtype.bits() as i64 + 2))
             }
-            Divide | Remainder if dtype.is_integer() => second(Divisors),
+            Divide | Remainder if dtype.is_integer() && g.chance(60) => second(Divisors),
             Power if g.chance(30) => x.scalar(g.pick(&[0.5, -0.5, 1.0, -1.0, 2.0])),
             Power if g.chance(70) => second(Whole(-3, 12)),
             InvStdDevToVariance | VarianceToInvStdDev => x.scalar(g.pick(&[0.0, 1e-3, 0.5])),

@@ -21,6 +21,7 @@ mod window;
 
 use tensorproof_ir::{DType, Op};
 
+pub(crate) use self::general_conv::broken_conv;
 pub(crate) use self::movement::{
     pad_with, reshape_to, slice_of, slice_range, transpose_by, unsqueeze_at,
 };

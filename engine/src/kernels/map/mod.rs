@@ -210,6 +210,10 @@ impl Kernel for MapKernel {
         format!("map of {}", self.terms)
     }
 
+    fn works_in_place(&self) -> bool {
+        true
+    }
+
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
         // The odd line keeps the registers from all falling into the same cache sets.
         let area = self.block * self.routine.widest + Buffer::ALIGNMENT;
@@ -266,6 +270,10 @@ impl MapKernel {
                 sources.iter().zip(for_sources.chunks_exact_mut(area)).zip(&mut staged)
             {
                 registers.push(match source.content {
+                    Content::Argument(arg) if inputs[arg].is_empty() => {
+                        staging[..output.len()].copy_from_slice(output);
+                        Register::Read(staging)
+                    }
                     Content::Argument(arg) => {
                         self.feeds[arg].fetch(inputs[arg], source, block, staging, staged)
                     }

@@ -1,13 +1,16 @@
 //! The general convolution, and several ordinary ones in a node.
 
+use std::collections::BTreeMap;
+
 use tensorproof_ir::{Node, Result, TensorType, invalid, require};
 
 use super::float8::scale_sums;
 use crate::build::{Border, Builder, Built, spliced, wide};
-use crate::conv_params::{ConvParams, MultiConvOptions, Transform};
+use crate::conv_params::{ConvParams, Crew, MultiConvOptions, MultiConvPlan, Transform};
 use crate::lower::call::Call;
 use crate::lower::convolution::add_bias;
-use crate::program::Value;
+use crate::lower::window::Sliding;
+use crate::program::{Seat, Value};
 
 pub(in crate::lower) fn general(b: &mut Builder, call: &Call) -> Built {
     let [x, mut weights] = call.required();
@@ -45,18 +48,46 @@ pub(in crate::lower) fn multi(b: &mut Builder, call: &Call) -> Built<Vec<Value>>
         all.push(lists.next(&x?, &weights?)?);
     }
     lists.finish()?;
-    MultiConvOptions::of_node(call)?;
+    let options = b.planner.options;
+    let cycles = all.iter().map(|params| Ok(params.canonical()?.estimate(options)?.0));
+    let cycles = cycles.collect::<Result<Vec<f64>>>()?;
+    let plan = MultiConvPlan::new(&cycles, &MultiConvOptions::of_node(call)?, options);
 
-    let mut outputs = Vec::new();
-    for (params, first) in all.iter().zip((0..).step_by(3)) {
-        let bias = call.optional(first + 2);
-        let (expected, actual) = (params.output_type, bias.map(|bias| b.dtype(bias)));
-        require!(actual.is_none_or(|actual| actual == expected), "a bias must be {expected}");
-        let sums = convolve(b, params, call.input(first), call.input(first + 1))?;
-        let biased = add_bias(b, sums, bias)?;
-        outputs.push(b.cast(biased, params.output_type)?);
+    let mut outputs = BTreeMap::new();
+    for (crew, &Crew { threads, ref convolutions }) in plan.crews.iter().enumerate() {
+        for &index in convolutions {
+            let (params, bias) = (&all[index], call.optional(3 * index + 2));
+            let dtype = params.output_type;
+            require!(
+                bias.is_none_or(|bias| b.dtype(bias) == dtype),
+                "bias {index} must be {dtype}"
+            );
+            let output = b.seated(Seat { crew, threads }, |b| {
+                let sums = convolve(b, params, call.input(3 * index), call.input(3 * index + 1))?;
+                let biased = add_bias(b, sums, bias)?;
+                b.cast(biased, dtype)
+            });
+            outputs.insert(index, output?);
+        }
     }
-    Ok(outputs)
+    Ok(outputs.into_values().collect())
+}
+
+/// What an ONNX `Conv` node computes from operands of these types, before its bias is added.
+pub(crate) fn params_of_conv(
+    node: &Node,
+    opset: u32,
+    [x, w]: [&TensorType; 2],
+) -> Built<ConvParams> {
+    let mut params = ConvParams::grouped(x, w)?;
+    let sliding = Sliding::new(&Call { node, opset, inputs: &[] }, x.shape(), Some(w.shape()))?;
+    for (dim, axis) in sliding.axes.iter().enumerate() {
+        let input = &mut params.input_transform;
+        [input.padding_lower[dim], input.padding_upper[dim]] = axis.pads;
+        params.kernel_transform.dilation[dim] = axis.dilation;
+        params.output_transform.stride[dim] = axis.stride;
+    }
+    Ok(params)
 }
 
 /// Hands out the attributes of `MultiConv`, which hold each convolution's entries in turn.

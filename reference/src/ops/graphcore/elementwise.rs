@@ -35,7 +35,6 @@ pub(in crate::ops) fn apply(call: &Call) -> Result<Value> {
         Absolute => m.abs(x[0]),
         Add => m.add(x[0], x[1]),
         Clamp => m.min(m.max(x[0], x[1]), x[2]),
-        Divide => m.div(x[0], x[1]),
         Maximum => m.max(x[0], x[1]),
         Minimum => m.min(x[0], x[1]),
         Multiply => m.mul(x[0], x[1]),
@@ -45,7 +44,7 @@ pub(in crate::ops) fn apply(call: &Call) -> Result<Value> {
         Subtract => m.sub(x[0], x[1]),
         _ if m.is_float() => of_floats(&m, function, x[0], x[x.len() - 1]),
         Power => x[1].less(m.zero()).select(|| m.zero(), || m.pow(x[0], x[1])),
-        _ => m.integer_op(x[0], x[x.len() - 1], |x, y| of_integers(&m, function, x, y)),
+        _ => m.integer_op(x[0], x[x.len() - 1], |x, y| Some(of_integers(&m, function, x, y))),
     })
 }
 
@@ -79,6 +78,7 @@ fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
         Cbrt => approximately(number::Function::Cbrt),
         Ceil => exactly(f64::ceil),
         Cos => approximately(number::Function::Cos),
+        Divide => m.div(x, y),
         Erf => approximately(number::Function::Erf),
         Exponent => m.exp(x),
         Exponent2 => approximately(number::Function::Exp2),
@@ -118,8 +118,7 @@ fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
     }
 }
 
-/// Nothing stands for an undefined result.
-fn of_integers(m: &Math, function: Function, x: i128, y: i128) -> Option<Int> {
+fn of_integers(m: &Math, function: Function, x: i128, y: i128) -> Int {
     use Function::*;
     let width = if m.dtype == DType::Bool { 1 } else { m.dtype.bits() as i128 };
     let all_ones = (1 << width) - 1;
@@ -131,14 +130,15 @@ fn of_integers(m: &Math, function: Function, x: i128, y: i128) -> Option<Int> {
         BitwiseXnor => !(x ^ y) & all_ones,
         BitwiseXor => x ^ y,
         CountLeadingZeros => (0..width).rev().take_while(|bit| bits >> bit == 0).count() as i128,
+        Divide => x.checked_div(y).unwrap_or(0),
         Popcount => (0..width).map(|bit| bits >> bit & 1).sum(),
-        Remainder => x.checked_rem(y)?,
+        Remainder => x.checked_rem(y).unwrap_or(0),
         ShiftLeft => bits << count,
         ShiftRight => bits >> count,
         ShiftRightSignExtend => x >> count,
         Signum => x.signum(),
-        Sqrt => x.checked_isqrt()?,
+        Sqrt => x.checked_isqrt().unwrap_or(0),
         _ => unreachable!("{function} takes no integers"),
     };
-    Some(m.wrap(result))
+    m.wrap(result)
 }

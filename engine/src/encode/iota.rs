@@ -1,0 +1,153 @@
+//! Counting into memory that is seen through a transposition.
+
+use bytemuck::Pod;
+use itertools::Itertools;
+use tensorproof_ir::{Result, TensorType, require};
+
+use crate::Options;
+use crate::program::Dims;
+use crate::runtime::Workers;
+use crate::schedule::{Layout, coalesce};
+use crate::simd::{Isa, dispatch};
+
+/// The types that [`iota`] counts in: `u32` and `i32`.
+pub trait Counter: Pod + sealed::Sealed {}
+
+impl Counter for u32 {}
+impl Counter for i32 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u32 {}
+    impl Sealed for i32 {}
+}
+
+/// A row-major buffer that can be transposed and flattened, and stays writable. No data moves.
+#[derive(Debug)]
+pub struct ViewMut<'a, T> {
+    data: &'a mut [T],
+    /// The buffer's own shape.
+    shape: Dims,
+    /// The buffer's axes, in the order of the view's.
+    order: Dims,
+    is_flat: bool,
+}
+
+impl<'a, T> ViewMut<'a, T> {
+    /// Sees `data` as a row-major tensor of `shape`.
+    pub fn new(shape: &[usize], data: &'a mut [T]) -> Result<Self> {
+        TensorType::check_size(shape)?;
+        let len = data.len();
+        require!(shape.iter().product::<usize>() == len, "{len} elements do not fill {shape:?}");
+        Ok(ViewMut { data, shape: shape.into(), order: (0..shape.len()).collect(), is_flat: false })
+    }
+
+    /// Reverses the order of the axes.
+    pub fn transposed(mut self) -> Self {
+        if !self.is_flat {
+            self.order.reverse();
+        }
+        self
+    }
+
+    /// Makes axis `order[i]` axis `i`.
+    pub fn permuted(mut self, order: &[usize]) -> Result<Self> {
+        let rank = self.rank();
+        require!(
+            order.iter().copied().sorted().eq(0..rank),
+            "{order:?} does not permute {rank} axes"
+        );
+        if !self.is_flat {
+            self.order = order.iter().map(|&axis| self.order[axis]).collect();
+        }
+        Ok(self)
+    }
+
+    /// One axis, along which the elements lie in this view's row-major order.
+    pub fn flattened(self) -> Self {
+        ViewMut { is_flat: true, ..self }
+    }
+
+    fn rank(&self) -> usize {
+        if self.is_flat { 1 } else { self.shape.len() }
+    }
+}
+
+impl<'a, T> From<&'a mut [T]> for ViewMut<'a, T> {
+    fn from(data: &'a mut [T]) -> Self {
+        ViewMut { shape: [data.len()][..].into(), order: [0][..].into(), is_flat: true, data }
+    }
+}
+
+/// Sets element `k` of a view of rank 0 or 1 to `start + k`, which wraps.
+///
+/// ```
+/// use tensorproof_engine::Options;
+/// use tensorproof_engine::encode::{ViewMut, iota};
+///
+/// let mut buffer = [0; 6];
+/// iota(&mut buffer[..], -1, &Options::default())?;
+/// assert_eq!(buffer, [-1, 0, 1, 2, 3, 4]);
+///
+/// let view = ViewMut::new(&[2, 3], &mut buffer)?.transposed().flattened();
+/// iota(view, 10, &Options::default())?;
+/// assert_eq!(buffer, [10, 12, 14, 11, 13, 15]);
+/// # Ok::<(), tensorproof_ir::Error>(())
+/// ```
+pub fn iota<'a, T: Counter>(
+    view: impl Into<ViewMut<'a, T>>,
+    start: T,
+    options: &Options,
+) -> Result<()> {
+    let view = view.into();
+    require!(view.rank() <= 1, "iota needs a view of rank 0 or 1, not {}", view.rank());
+    if view.data.is_empty() {
+        return Ok(());
+    }
+    // Where a dense tensor in the view's order would have each element is that element's count.
+    let [counts] = coalesce([Layout::dense(&view.shape, &view.order)]);
+    let steps = counts.strides.iter().map(|&stride| stride as u32);
+    let axes: Vec<(usize, u32)> = counts.shape.iter().copied().zip(steps).collect();
+    let (data, isa) = (bytemuck::cast_slice_mut::<T, u32>(view.data), options.isa);
+    let (inner, step) = (data.len() / axes[0].0, axes[0].1);
+    // Writing is several times cheaper than the element-wise op that a task's size is counted in.
+    let task = options.task_size.saturating_mul(4).clamp(1, data.len()).next_multiple_of(inner);
+    let start: u32 = bytemuck::cast(start);
+    let threads = options.threads.min(Options::MAX_THREADS);
+    Workers::new(threads).for_each_chunk(data, task, |first, chunk| {
+        let start = start.wrapping_add(step.wrapping_mul((first / inner) as u32));
+        count(isa, chunk, step, &axes[1..], start);
+    });
+    Ok(())
+}
+
+/// Fills whole blocks, each `step` above the last. A block has `axes`, each with its size and step.
+fn count(isa: Isa, data: &mut [u32], step: u32, axes: &[(usize, u32)], start: u32) {
+    /// What is copied from stays within the first-level cache.
+    const PATTERN: usize = 2048;
+    let Some((&(_, inner_step), rest)) = axes.split_first() else {
+        return dispatch!(isa, _ => {
+            let mut next = start;
+            for element in data {
+                (*element, next) = (next, next.wrapping_add(step));
+            }
+        });
+    };
+    let block: usize = axes.iter().map(|axis| axis.0).product();
+    let mut done = 0;
+    while done < data.len() {
+        let rise = step.wrapping_mul((done / block) as u32);
+        let (earlier, later) = data.split_at_mut(done);
+        done += if done == 0 || block > PATTERN {
+            count(isa, &mut later[..block], inner_step, rest, start.wrapping_add(rise));
+            block
+        } else {
+            // Short blocks are the ones before them plus a constant, in doubling runs.
+            let pattern = &earlier[..done.min(PATTERN.next_multiple_of(block))];
+            dispatch!(isa, _ => for (to, from) in later.iter_mut().zip(pattern) {
+                *to = from.wrapping_add(rise);
+            });
+            pattern.len()
+        };
+    }
+}
