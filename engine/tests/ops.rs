@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use rstest::rstest;
-use tensorproof_engine::{Isa, Options, Session};
-use tensorproof_ir::{Attribute, ErrorKind, GraphBuilder, Op, Result, Tensor};
+use tensorproof_engine::{Isa, Options, Pass, Passes, Session};
+use tensorproof_ir::{Attribute, ErrorKind, GraphBuilder, Op, Result, Tensor, f16};
 
 /// One node whose inputs are all fed.
 struct Case {
@@ -29,6 +29,10 @@ impl Case {
     }
 
     fn run(&self, options: &Options) -> Result<Vec<Tensor>> {
+        self.session(options)?.run(&self.inputs)
+    }
+
+    fn session(&self, options: &Options) -> Result<Session> {
         let mut graph = GraphBuilder::new();
         let feed = |(at, input): (usize, &Tensor)| {
             graph.input(&format!("x{at}"), input.dtype(), input.shape())
@@ -38,7 +42,7 @@ impl Case {
         let node =
             self.attributes.iter().fold(node, |node, (name, value)| node.with(name, value.clone()));
         node.outputs(self.outputs).iter().for_each(|output| graph.output(output));
-        Session::new(graph.finish(24)?, options)?.run(&self.inputs)
+        Session::new(graph.finish(24)?, options)
     }
 
     /// The last output, which must not depend on the instructions or on how the work is split.
@@ -174,4 +178,74 @@ fn invalid_nodes_are_explained(#[case] case: Case, #[case] reason: &str) {
 #[case(case(Op::Resize, [ones(&[2]), ones(&[0]), Tensor::vector([f32::MAX])]))]
 fn huge_results_are_refused_at_once(#[case] case: Case) {
     assert_eq!(case.run(&Options::default()).unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
+/// Attention over long sequences, under the sorts of mask whose keys the fused kernel skips.
+#[rstest]
+fn fused_attention_agrees_with_its_steps(
+    #[values([8, 3, 1], [45, 300, 20], [300, 530, 33])] sizes: [usize; 3],
+    #[values("none", "causal", "window", "lowest", "infinite value")] mask: &str,
+) {
+    let [queries, keys, depth] = sizes;
+    let tensor = |rows: usize, last: f32| {
+        let mut values = numbers(2 * rows * depth, 41).map(|n| n as f32 / 10.0 - 2.0).collect_vec();
+        values[2 * rows * depth - 1] = last;
+        Tensor::new([1, 2, rows, depth], values).unwrap()
+    };
+    let last_value = if mask == "infinite value" { f32::INFINITY } else { 1.0 };
+    let mut case =
+        case(Op::Attention, [tensor(queries, 0.5), tensor(keys, -1.0), tensor(keys, last_value)]);
+    let bias = |(query, key): (usize, usize)| match mask {
+        "window" if query.abs_diff(key) > 20 => f32::NEG_INFINITY,
+        "lowest" if key > query || query == 5 => f32::MIN,
+        _ => (query + key) as f32 % 3.0,
+    };
+    match mask {
+        "none" => {}
+        "causal" | "infinite value" => case = case.with("is_causal", true),
+        _ => {
+            let biases = (0..queries).cartesian_product(0..keys).map(bias).collect();
+            case.inputs.push(Tensor::new([queries, keys], biases).unwrap());
+        }
+    }
+
+    let passes = Passes::all().without(Pass::FuseLayers);
+    let stepwise = case.run(&Options { passes, ..Options::default() }).unwrap();
+    for isa in Isa::available() {
+        let whole = Options { isa, threads: 1, ..Options::default() };
+        let types = case.inputs.iter().map(|input| input.ty().clone()).collect_vec();
+        let steps = case.session(&whole).unwrap().steps(&types).unwrap();
+        assert!(steps.iter().any(|step| step.starts_with("attention")), "{steps:?}");
+        let fused = case.run(&whole).unwrap();
+        assert_eq!(case.run(&Options { threads: 3, task_size: 1, ..whole }).unwrap(), fused);
+        let [fused, stepwise] =
+            [&fused, &stepwise].map(|outputs| outputs[0].as_slice::<f32>().unwrap());
+        for (a, b) in fused.iter().zip(stepwise) {
+            assert!(
+                a == b || (a - b).abs() < 2e-5 || a.is_nan() && b.is_nan(),
+                "{isa}: {a} is not {b}"
+            );
+        }
+    }
+}
+
+/// 1 + 2^-12 rounds to 1 in `f16`, so subtracting 1 shows which of the two was read.
+#[rstest]
+#[case::hidden(false, 2f32.powi(-12))]
+#[case::shown(true, 0.0)]
+fn arithmetic_reads_a_half_sum_unrounded_unless_it_is_an_output(
+    #[case] is_output: bool,
+    #[case] rest: f32,
+) {
+    let mut graph = GraphBuilder::new();
+    let terms = Tensor::vector([1.0, 2f32.powi(-12)].map(f16::from_f32));
+    let (x, one) = (graph.input("x", terms.dtype(), [2]), graph.constant(Tensor::scalar(f16::ONE)));
+    let sum = graph.op(Op::ReduceSum, [x]);
+    let difference = graph.op(Op::Sub, [&sum, &one]);
+    graph.output(&difference);
+    if is_output {
+        graph.output(&sum);
+    }
+    let session = Session::new(graph.finish(21).unwrap(), &Options::default()).unwrap();
+    assert_eq!(session.run(&[terms]).unwrap()[0], Tensor::vector([f16::from_f32(rest)]));
 }

@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, Tensor, TensorType, bf16, f16, invalid, require};
 
 use super::formula::Formula;
 use super::{Builder, Built, broadcast_shapes};
-use crate::program::{Map, Primitive, Rounding, Value};
+use crate::program::{Definition, Map, Primitive, Rounding, Value};
 
 /// The type that sums and composite ops work in: one of 32 bits for any that is narrower.
 pub(crate) fn wide(dtype: DType) -> DType {
@@ -72,9 +72,33 @@ impl Builder<'_> {
         self.push(Primitive::Map(Map::Cast(rounding)), &[x], dtype, &self.dims(x))
     }
 
-    /// `x` in the [`wide`] form of its type.
+    /// `x` in the [`wide`] form of its type, [unrounded](Builder::unrounded) if it can be.
     pub(crate) fn widen(&mut self, x: Value) -> Built {
+        self.unrounded(x).map_or_else(|| self.widen_stored(x), Ok)
+    }
+
+    /// Exactly the numbers of `x`, in the [`wide`] form of its type.
+    pub(crate) fn widen_stored(&mut self, x: Value) -> Built {
         self.cast(x, wide(self.dtype(x)))
+    }
+
+    /// Casts the result of an op that worked in a wider type to the type that it declares.
+    pub(crate) fn narrow(&mut self, x: Value, dtype: DType) -> Built {
+        let is_implicit = self.dtype(x) == DType::F32 && matches!(dtype, DType::F16 | DType::BF16);
+        self.cast_with(x, dtype, Rounding { is_implicit, ..Rounding::default() })
+    }
+
+    /// The `f32` result that [`Builder::narrow`] made `x` from. Arithmetic reads that instead,
+    /// which is both faster and more accurate.
+    pub(crate) fn unrounded(&self, x: Value) -> Option<Value> {
+        let Definition { primitive, args, .. } = self.definition(x);
+        let is_implicit = matches!(primitive, Primitive::Map(Map::Cast(cast)) if cast.is_implicit);
+        is_implicit.then(|| args[0])
+    }
+
+    /// `x`, such that every reader sees it rounded.
+    pub(crate) fn settle(&mut self, x: Value) -> Built {
+        self.unrounded(x).map_or(Ok(x), |source| self.cast(source, self.dtype(x)))
     }
 
     /// The same bits as another type.

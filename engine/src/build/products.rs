@@ -58,10 +58,20 @@ impl Builder<'_> {
         windows: &[Window],
         field: &[usize],
     ) -> Built {
-        let x = if self.dtype(x) == DType::F64 { x } else { self.cast(x, DType::F32)? };
+        let is_arithmetic = pooling != Pooling::ArgMax && self.dtype(x).is_float();
+        let x = match self.dtype(x) {
+            _ if is_arithmetic => self.widen(x)?,
+            DType::F64 => x,
+            _ => self.cast(x, DType::F32)?,
+        };
         let dtype = if pooling == Pooling::ArgMax { DType::I64 } else { self.dtype(x) };
         let shape: Dims = spliced(field, 0..0, &self.shape(x)[..2]);
         self.push(Primitive::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
+    }
+
+    /// See [`Primitive::Rotate`].
+    pub(crate) fn rotate(&mut self, x: Value, [cos, sin]: [Value; 2], interleaved: bool) -> Built {
+        self.push(Primitive::Rotate { interleaved }, &[x, cos, sin], DType::F32, &self.dims(x))
     }
 
     /// The type in which a product is summed, and its operands as the kernel should read them.
@@ -71,6 +81,10 @@ impl Builder<'_> {
         require!(wide(right) == dtype, "cannot multiply {left} by {right}");
         let mut factors = [a, b];
         for factor in &mut factors {
+            // Some CPUs multiply bf16 faster than f32, so only that is worth rounding to.
+            if self.dtype(*factor) == DType::F16 {
+                *factor = self.unrounded(*factor).unwrap_or(*factor);
+            }
             if !self.planner.options.uses(Pass::NarrowOperands) {
                 *factor = self.cast(*factor, dtype)?;
                 continue;

@@ -62,7 +62,7 @@ impl Builder<'_> {
     pub(crate) fn top(&mut self, x: Value, rank: Rank, axis: usize, count: usize) -> Built {
         let size = self.shape(x)[axis];
         require!(count <= size, "cannot choose {count} of the {size} positions of axis {axis}");
-        let x = self.widen(x)?;
+        let x = self.widen_stored(x)?;
         let shape = resized(self.shape(x), axis, count);
         self.push(Primitive::Top { rank, axis }, &[x], DType::I64, &shape)
     }

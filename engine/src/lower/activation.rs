@@ -106,11 +106,14 @@ pub(super) fn hard_sigmoid(x: Value, given: &Coefficients) -> Formula {
 
 pub(super) fn hard_swish(x: Value, _: &Coefficients) -> Formula {
     // Adding first is exact near -3, where the result is small.
-    x * clamp((x + 3.0) / 6.0, 0.0, 1.0)
+    x * clamp((x + 3.0) * (1.0 / 6.0), 0.0, 1.0)
 }
 
 pub(super) fn leaky_relu(x: Value, given: &Coefficients) -> Formula {
-    select(less(x, 0.0), given.alpha(0.01) * x, x)
+    match given.alpha(0.01) {
+        alpha if alpha > 0.0 && alpha <= 1.0 => max(alpha * x, x),
+        alpha => select(less(x, 0.0), alpha * x, x),
+    }
 }
 
 pub(super) fn mish(x: Value, _: &Coefficients) -> Formula {

@@ -33,12 +33,12 @@ pub(super) fn choose(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn is_nan(b: &mut Builder, call: &Call) -> Built {
-    let x = b.widen(call.input(0))?;
+    let x = b.widen_stored(call.input(0))?;
     b.compute(not(equal(x, x)))
 }
 
 pub(super) fn is_inf(b: &mut Builder, call: &Call) -> Built {
-    let x = b.widen(call.input(0))?;
+    let x = b.widen_stored(call.input(0))?;
     match ["detect_negative", "detect_positive"].map(|name| call.flag(name).unwrap_or(true)) {
         [true, true] => b.compute(equal(abs(x), f64::INFINITY)),
         [true, false] => b.compute(equal(x, f64::NEG_INFINITY)),

@@ -1,6 +1,6 @@
 //! Attention, and the rotary embedding that feeds it.
 
-use tensorproof_ir::{DType, Tensor, invalid, require};
+use tensorproof_ir::{DType, invalid, require};
 
 use super::call::{Call, bounded};
 use super::create::by_diagonal;
@@ -35,29 +35,40 @@ pub(super) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let ([batch, heads, length, depth], total) = (b.sizes(queries, "Q")?, b.shape(keys)[2]);
     let shape = [batch, heads, length, total];
 
-    let columns = b.swap_axes(keys, 2, 3)?;
-    let products = shared_product(b, queries, columns)?;
+    // Query heads that share a key head get an axis of their own, along which it is broadcast.
+    let shared = b.shape(keys)[1];
+    let grouped = |b: &mut Builder, x: Value| match b.shape(x)[1] {
+        size if size == heads && shared > 0 => b.regroup(x, 1..2, &[shared, heads / shared]),
+        _ => b.unsqueeze(x, 2),
+    };
+    let (rows, columns) = (grouped(b, queries)?, grouped(b, keys)?);
+    let columns = b.swap_axes(columns, 3, 4)?;
+    let products = b.matmul(rows, columns)?;
     let scale = call.float("scale").map_or((depth as f64).sqrt().recip(), f64::from);
     let scores = b.compute(products * scale)?;
     let capped = match call.real("softcap", 0.0) {
         cap if cap > 0.0 => b.compute(tanh(scores / cap) * cap)?,
         _ => scores,
     };
-    let bias = bias(b, call, shape, past)?;
+    let bias = bias(b, call, shape, past)?.map(|bias| grouped(b, bias)).transpose()?;
     let biased = bias.map_or(Ok(capped), |bias| b.compute(capped + bias))?;
     let shares = softmax(b, call, biased)?;
 
     // A query that sees no key gives zeros. Under only a causal mask each sees the first key.
     let may_blind = call.optional(3).or(call.optional(6)).is_some() || window(call)?[0].is_some();
     let is_blind = match bias.filter(|_| may_blind) {
-        Some(bias) => Some(equal(b.reduce(bias, Reduction::Max, &[3])?, f64::NEG_INFINITY)),
+        Some(bias) => Some(equal(b.reduce(bias, Reduction::Max, &[4])?, f64::NEG_INFINITY)),
         None => None,
     };
     let unless_blind = |b: &mut Builder, x: Value| match &is_blind {
         Some(is_blind) => b.compute(select(is_blind.clone(), 0.0, x)),
         None => Ok(x),
     };
-    let y = shared_product(b, shares, values)?;
+    let (mut averaged, dtype) = (grouped(b, values)?, b.dtype(shares));
+    if wide(b.dtype(averaged)) != dtype {
+        averaged = b.cast(averaged, dtype)?;
+    }
+    let y = b.matmul(shares, averaged)?;
     let y = unless_blind(b, y)?;
     let exposed = match call.int("qk_matmul_output_mode").unwrap_or(0) {
         0 => scores,
@@ -66,7 +77,9 @@ pub(super) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         3 => unless_blind(b, shares)?,
         mode => return Err(invalid!("'qk_matmul_output_mode' cannot be {mode}").into()),
     };
-    Ok(vec![join_heads(b, call, y)?, keys, values, call.finish(b, exposed)?])
+    let (y, exposed) = (call.finish(b, y)?, call.finish(b, exposed)?);
+    let (y, exposed) = (b.flatten(y, 1..3)?, b.flatten(exposed, 1..3)?);
+    Ok(vec![join_heads(b, call, y)?, keys, values, exposed])
 }
 
 /// Attention's operands, each of rank 4, with the cache before the new keys and values.
@@ -109,26 +122,13 @@ impl Heads {
     }
 }
 
-/// Multiplies each run of `x`'s heads by the one head of `y` that they share.
-fn shared_product(b: &mut Builder, x: Value, y: Value) -> Built {
-    let (heads, shared) = (b.shape(x)[1], b.shape(y)[1]);
-    let dtype = wide(b.dtype(x));
-    let y = if wide(b.dtype(y)) == dtype { y } else { b.cast(y, dtype)? };
-    if shared == heads || shared == 1 {
-        return b.matmul(x, y);
-    }
-    let (x, y) = (b.regroup(x, 1..2, &[shared, heads / shared])?, b.unsqueeze(y, 2)?);
-    let product = b.matmul(x, y)?;
-    b.flatten(product, 1..3)
-}
-
 fn softmax(b: &mut Builder, call: &Call, scores: Value) -> Built {
     let given = b.dtype(call.input(0));
     let precision = call.precision("softmax_precision")?.filter(|&asked| asked != given);
     let dtype = b.dtype(scores);
     let precision = precision.unwrap_or(dtype);
     let scores = b.cast(scores, precision)?;
-    let shares = b.softmax(scores, 3, false)?;
+    let shares = b.softmax(scores, 4, false)?;
     b.compute(cast(cast(shares, precision), dtype))
 }
 
@@ -175,10 +175,12 @@ fn bias(b: &mut Builder, call: &Call, shape: [usize; 4], past: usize) -> Built<O
     let [left, right] = window(call)?;
     if left.or(right).is_some() {
         let (left, right) = (left.unwrap_or(i64::MAX), right.unwrap_or(i64::MAX));
-        let band = by_diagonal(b, [length, total], |diagonal| {
-            let ahead = diagonal - offset;
+        // Transposed, so that the queries of one key lie side by side, as the kernel reads them.
+        let band = by_diagonal(b, [total, length], |diagonal| {
+            let ahead = -diagonal - offset;
             only_where(less_or_equal(-left, ahead.clone()) & less_or_equal(ahead, right))
         })?;
+        let band = b.swap_axes(band, b.rank(band) - 2, b.rank(band) - 1)?;
         terms.push(b.align(band, 4 - b.rank(band), 4)?);
     }
     let sum = terms.into_iter().map(Formula::from).reduce(|sum, term| sum + term);
@@ -187,16 +189,13 @@ fn bias(b: &mut Builder, call: &Call, shape: [usize; 4], past: usize) -> Built<O
 
 pub(super) fn rotary_embedding(b: &mut Builder, call: &Call) -> Built {
     let x = heads_of(b, call, call.input(0), "num_heads")?;
-    let [batch, _, length, depth] = b.sizes(x, "X")?;
+    let [batch, heads, length, depth] = b.sizes(x, "X")?;
     let asked = bounded("rotary_embedding_dim", call.int("rotary_embedding_dim").unwrap_or(0), 0)?;
     let rotated = if asked == 0 { depth } else { asked };
     require!(
         rotated <= depth && rotated.is_multiple_of(2),
         "cannot rotate {rotated} of a head's {depth} elements in pairs"
     );
-    // The two elements of a pair lie along an axis of their own.
-    let (pairs, within) =
-        if call.is_set("interleaved") { ([rotated / 2, 2], 4) } else { ([2, rotated / 2], 3) };
     let mut table = |name: &str, position| {
         let mut table = call.input(position);
         if let Some(positions) = call.optional(3) {
@@ -207,19 +206,11 @@ pub(super) fn rotary_embedding(b: &mut Builder, call: &Call) -> Built {
         let rows = if b.shape(table).first() == Some(&1) { 1 } else { batch };
         b.require_shape(table, name, &[rows, length, rotated / 2])?;
         let table = b.unsqueeze(table, 1)?;
-        let table = b.unsqueeze(table, within)?;
-        b.widen(table)
+        let table = b.widen(table)?;
+        b.broadcast(table, &[batch, heads, length, rotated / 2])
     };
-    let (cos, sin) = (table("cos_cache", 1)?, table("sin_cache", 2)?);
-    let signs = b.constant(Tensor::vector([-1f32, 1.0]));
-    let signs = b.align(signs, within, 5)?;
-
-    let (turning, still) = (b.slice(x, 3, 0..rotated)?, b.slice(x, 3, rotated..depth)?);
-    let turning = b.regroup(turning, 3..4, &pairs)?;
-    let partners = b.flip(turning, within)?;
-    let [turning, partners] = [turning, partners].map(|x| cast(x, DType::F32));
-    let turned = call.finish(b, turning * cos + partners * (sin * signs))?;
-    let turned = b.flatten(turned, 3..5)?;
-    let y = b.concat(&[turned, still], 3)?;
+    let args = [table("cos_cache", 1)?, table("sin_cache", 2)?];
+    let x = b.widen(x)?;
+    let y = b.rotate(x, args, call.is_set("interleaved"))?;
     join_heads(b, call, y)
 }

@@ -52,7 +52,7 @@ impl Call<'_> {
     /// Computes `result`, and rounds it to the type of the first input.
     pub(super) fn finish(&self, b: &mut Builder, result: impl Into<Formula>) -> Built {
         let result = b.compute(result)?;
-        b.cast(result, b.dtype(self.input(0)))
+        b.narrow(result, b.dtype(self.input(0)))
     }
 
     /// Whether a flag that is off by default is on.

@@ -23,7 +23,7 @@ pub(super) fn cast(b: &mut Builder, call: &Call) -> Built {
     }
     // The specification leaves a float that is out of range open. ONNX's own tests expect zero.
     if let Some([lowest, highest]) = packed_range(dtype).filter(|_| b.dtype(x).is_float()) {
-        let x = b.widen(x)?;
+        let x = b.widen_stored(x)?;
         let fitted = b.compute(select(less(lowest - 1.0, x) & less(x, highest + 1.0), x, 0.0))?;
         return b.cast(fitted, dtype);
     }
@@ -67,5 +67,5 @@ pub(super) fn rounding(call: &Call, dtype: DType) -> Built<Rounding> {
         DType::F8E4M3FNUZ | DType::F8E5M2FNUZ if call.opset < 24 => Overflow::SaturateFinite,
         _ => Overflow::Saturate,
     };
-    Ok(Rounding { overflow, exponent })
+    Ok(Rounding { overflow, exponent, is_implicit: false })
 }

@@ -1,6 +1,7 @@
 //! Checks each ONNX op's operands, works out its result's shape, and spells it in primitives.
 //!
 //! An op made of several steps widens `f16` and `bf16` to `f32` first, and rounds once at the end.
+//! `precision` says which readers skip that rounding.
 
 mod activation;
 mod arithmetic;
@@ -16,6 +17,7 @@ mod loss;
 mod movement;
 mod normalization;
 mod pooling;
+mod precision;
 mod product;
 mod quantize;
 mod ranking;
@@ -44,7 +46,13 @@ pub(crate) fn node(
 ) -> Built<Vec<Value>> {
     let call = Call { node, opset, inputs };
     signature::check_inputs(builder, &call)?;
-    let mut outputs = outputs(builder, &call)?;
+    let mut outputs = match precision::widened_inputs(builder, &call)? {
+        Some((inputs, dtype)) => {
+            let result = outputs(builder, &Call { inputs: &inputs, ..call })?[0];
+            vec![builder.narrow(result, dtype)?]
+        }
+        None => outputs(builder, &call)?,
+    };
     outputs.truncate(node.outputs.len());
     signature::check_outputs(builder, &call, &outputs)?;
     Ok(outputs)

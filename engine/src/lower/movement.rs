@@ -10,7 +10,11 @@ use crate::program::Value;
 
 /// The result of an op that only copies `x`.
 pub(super) fn unchanged(b: &mut Builder, x: Value) -> Built {
-    if b.planner.options.uses(Pass::RemoveCopies) { Ok(x) } else { b.copy(x) }
+    if b.planner.options.uses(Pass::RemoveCopies) {
+        return Ok(x);
+    }
+    let copy = b.copy(b.unrounded(x).unwrap_or(x))?;
+    b.narrow(copy, b.dtype(x))
 }
 
 pub(super) fn dropout(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {

@@ -35,7 +35,7 @@ fn store(
     dtype: DType,
 ) -> Built {
     let scaled = b.compute(scaled)?;
-    let mut y = b.widen(scaled)?;
+    let mut y = b.widen_stored(scaled)?;
     if dtype.is_integer() {
         y = b.compute(round_even(y))?;
     }

@@ -119,7 +119,7 @@ pub(super) fn one_hot(b: &mut Builder, call: &Call) -> Built {
     let [indices, depth, values] = call.required();
     let axis = axis_of(call.int("axis").unwrap_or(-1), b.rank(indices) + 1)?;
     let depth = known_integer(b, depth, "depth")?;
-    require!(depth >= 0, "the depth cannot be {depth}");
+    require!(depth > 0, "the depth cannot be {depth}");
     b.require_shape(values, "values", &[2])?;
     let marks = [b.pick(values, 0, 0)?, b.pick(values, 0, 1)?];
 

@@ -19,7 +19,7 @@ pub(super) fn fuse(program: &mut Program, _: &Readers) {
 }
 
 /// Each method gives the operands of a value, if it has the form that the method is named for.
-struct Matcher<'a>(&'a Program);
+pub(super) struct Matcher<'a>(pub &'a Program);
 
 impl Matcher<'_> {
     /// `d / sqrt(mean(d * d) + epsilon)`, where `d` may be `x - mean(x)`.
@@ -120,7 +120,7 @@ impl Matcher<'_> {
         self.either_way(op, value, |x, other| self.is(other, number).then_some(x))
     }
 
-    fn either_way<T>(
+    pub(super) fn either_way<T>(
         &self,
         op: Binary,
         value: Value,
@@ -130,11 +130,11 @@ impl Matcher<'_> {
         matches(a, b).or_else(|| matches(b, a))
     }
 
-    fn unary(&self, op: Unary, value: Value) -> Option<Value> {
+    pub(super) fn unary(&self, op: Unary, value: Value) -> Option<Value> {
         (self.0[value].primitive == Primitive::Map(Map::Unary(op))).then(|| self.0[value].args[0])
     }
 
-    fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
+    pub(super) fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
         let definition = &self.0[value];
         (definition.primitive == Primitive::Map(Map::Binary(op)))
             .then(|| [definition.args[0], definition.args[1]])

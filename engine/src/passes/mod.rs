@@ -1,5 +1,6 @@
 //! Rewrites that make a program cheaper to run.
 
+mod attention;
 mod epilogues;
 mod layers;
 mod maps;
@@ -9,8 +10,9 @@ use crate::{Options, Pass};
 
 type Rewrite = fn(&mut Program, &Readers);
 
-const REWRITES: [(Pass, Rewrite); 4] = [
+const REWRITES: [(Pass, Rewrite); 5] = [
     (Pass::FuseLayers, layers::fuse),
+    (Pass::FuseLayers, attention::fuse),
     (Pass::FuseEpilogues, epilogues::fuse),
     (Pass::FuseMaps, maps::fuse_into_sums),
     (Pass::FuseMaps, maps::fuse),

@@ -10,7 +10,7 @@ use tensorproof_ir::{OpError, Tensor};
 
 use super::Fault;
 use crate::kernels::rows::{self, RowFunction};
-use crate::kernels::{copy, dense, index, lines, map, reduce, storage};
+use crate::kernels::{attention, copy, dense, index, lines, map, reduce, rotate, storage};
 use crate::program::{Constant, Definition, Dims, Expression, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
@@ -116,6 +116,8 @@ fn one(
         Primitive::FindTrue => index::find_true(schedule, args[0], request),
         Primitive::Scan { scan, axis } => lines::scan(schedule, *scan, *axis, args[0], request)?,
         Primitive::Top { rank, axis } => lines::top(schedule, *rank, *axis, args[0], request)?,
+        Primitive::Rotate { interleaved } => rotate::plan(schedule, *interleaved, args),
+        Primitive::Attention(form) => attention::plan(schedule, *form, args, request)?,
         Primitive::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
     })
 }
@@ -132,6 +134,9 @@ fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
             let rank = program[arg].shape.len();
             let passed_on = match primitive {
                 Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
+                Primitive::Reshape => {
+                    wish.as_ref().map(|order| reshaped_order(order, shape, &program[arg].shape))
+                }
                 Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
                 Primitive::View(view) => wish.as_ref().and_then(|order| {
                     let source =
@@ -153,4 +158,15 @@ fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
 /// Whether two shapes differ by more than axes of size 1.
 fn changes_sizes(a: &[usize], b: &[usize]) -> bool {
     !a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
+}
+
+/// `order` of the axes of `shape`, for a shape `other` that differs only by axes of size 1.
+fn reshaped_order(order: &[usize], shape: &[usize], other: &[usize]) -> Dims {
+    let places: Dims = (0..other.len()).filter(|&axis| other[axis] != 1).collect();
+    let rank_of = |axis: usize| shape[..axis].iter().filter(|&&size| size != 1).count();
+    let mut reordered = row_major_order(other.len());
+    for (&place, &axis) in places.iter().zip(order.iter().filter(|&&axis| shape[axis] != 1)) {
+        reordered[place] = places[rank_of(axis)];
+    }
+    reordered
 }

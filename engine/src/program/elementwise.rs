@@ -74,6 +74,8 @@ impl Binary {
 pub(crate) struct Rounding {
     pub overflow: Overflow,
     pub exponent: ExponentRounding,
+    /// The model did not ask for this cast, so a reader may take its operand instead.
+    pub is_implicit: bool,
 }
 
 /// Which power of two a cast to E8M0 picks.

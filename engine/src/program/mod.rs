@@ -21,7 +21,9 @@ pub(crate) use self::elementwise::{
     Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary,
 };
 pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
-pub(crate) use self::primitive::{Convolution, Pooling, Post, Primitive, Reduction, View, Window};
+pub(crate) use self::primitive::{
+    Attention, Convolution, Pooling, Post, Primitive, Reduction, View, Window,
+};
 pub(crate) use self::scale::Log2Scale;
 
 /// Sizes, or a list of axes.

@@ -103,6 +103,25 @@ pub(crate) enum Primitive {
     /// Weighted sums along an axis of an `f32` or `f64` tensor. The other two arguments are each
     /// result position's `[positions, taps]` sources, as `i64`, and weights. `taps` is even.
     Resample(usize),
+    /// Turns pairs of elements along the last axis of an `f32` tensor. The other two arguments
+    /// have a cosine and a sine there for each pair. The pairs are neighbours if `interleaved`,
+    /// and else lie in two halves; any elements after them stay as they are.
+    Rotate {
+        interleaved: bool,
+    },
+    /// `softmax(queries * keys + bias) * values` in `f32`, joined by a pass. The first three
+    /// arguments are as for `MatMul`, and not empty. The bias may be left out.
+    Attention(Attention),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Attention {
+    /// The bits of the `f32` factors on the queries, on the keys and on their product.
+    pub scales: [u32; 3],
+    /// Whether the last of those divides instead.
+    pub divides: bool,
+    /// Whether a softmax of NaN counts as zeros.
+    pub clears_nan: bool,
 }
 
 /// Says which element of the argument each element of the result is.

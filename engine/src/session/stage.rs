@@ -135,6 +135,9 @@ impl Walk<'_> {
             let result =
                 *results.get(position).ok_or_else(|| invalid!("it has no output {position}"))?;
             self.ty(result)?;
+            // What the caller is shown is what the rest of the graph must work on.
+            let is_output = self.listing.read_until[id] == usize::MAX;
+            let result = if is_output { self.builder.settle(result)? } else { result };
             self.values.insert(id, result);
         }
         Ok(())

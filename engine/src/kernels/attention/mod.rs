@@ -1,0 +1,132 @@
+//! Attention in one step, so that the scores never leave the cache.
+//!
+//! Each lane of a vector works for one query. The softmax then needs no sum across lanes, and both
+//! products read the keys and values one element at a time, in the order in which they are stored.
+
+mod block;
+mod head;
+mod rows;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use tensorproof_ir::{DType, OpError};
+
+use self::block::BLOCK;
+use self::head::Head;
+use self::rows::Matrices;
+use super::{copy, map};
+use crate::program::{Attention, Dims, Expression, Map, Rounding};
+use crate::runtime::{SharedSlice, Workers, with_scratch};
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
+use crate::simd::{Isa, dispatch};
+
+/// Blocks of queries that share one packing of the keys and values.
+const MOST_BLOCKS: usize = 16;
+
+pub(crate) fn plan(
+    schedule: &mut Schedule,
+    attention: Attention,
+    args: &[&Placed],
+    request: Request,
+) -> Result<Placed, OpError> {
+    let last = request.shape.len() - 1;
+    let mut operands = Vec::new();
+    // The keys and the bias are read transposed: each has a row for each key.
+    for (&arg, is_transposed) in args.iter().zip([false, true, false, true]) {
+        let mut axes = row_major_order(last + 1);
+        axes.swap(last, last - usize::from(is_transposed));
+        let matrices = arg.with_layout(arg.layout.permuted(&axes));
+        let may_repeat = operands.len() == 3;
+        operands.push(in_rows(schedule, &matrices, may_repeat)?);
+    }
+    let wish = request.order.filter(|order| order[last] == last);
+    let layout = Layout::dense(request.shape, wish.unwrap_or(&row_major_order(last + 1)));
+
+    let [queries, keys, values] = [0, 1, 2].map(|at| Matrices::new(&operands[at].layout));
+    let (heads, blocks) = (queries.count(), queries.rows.div_ceil(BLOCK));
+    let cost = keys.rows * (keys.columns + values.columns + 32);
+    let blocks_per_task = schedule.items_per_task(heads * blocks, cost);
+    let parts = blocks.div_ceil(blocks_per_task.min(MOST_BLOCKS));
+    let kernel = Attend {
+        isa: schedule.options.isa,
+        attention,
+        queries,
+        keys,
+        values,
+        bias: operands.get(3).map(|bias| Matrices::new(&bias.layout)),
+        output: Matrices::new(&layout),
+        parts,
+        tasks: (heads * blocks).div_ceil(blocks_per_task).min(heads * parts),
+    };
+    Ok(schedule.emit(kernel, &operands.iter().collect::<Vec<_>>(), DType::F32, layout))
+}
+
+/// `x` as `f32`, with each row's elements side by side or, if it `may_repeat`, all one. What is
+/// broadcast stays so.
+fn in_rows(schedule: &mut Schedule, x: &Placed, may_repeat: bool) -> Result<Placed, OpError> {
+    let Layout { shape, strides, .. } = &x.layout;
+    let (last, rows) = (shape.len() - 1, row_major_order(shape.len()));
+    let is_repeated = |axis: usize| strides[axis] == 0 && (axis != last || may_repeat);
+    let has_rows = |layout: &Layout| layout.shape[last] == 1 || layout.strides[last] == 1;
+    let distinct: Dims = (0..=last).map(|a| if is_repeated(a) { 1 } else { shape[a] }).collect();
+    let mut stored = x.with_layout(Layout { shape: distinct.clone(), ..x.layout.clone() });
+    if x.dtype != DType::F32 {
+        let cast = Map::Cast(Rounding::default());
+        let widen = Expression::of_one(cast, [x.dtype].into_iter(), DType::F32);
+        let request = Request { dtype: DType::F32, shape: &distinct, order: Some(&rows) };
+        stored = map::plan(schedule, &widen, &[&stored], request)?;
+    }
+    if !has_rows(&stored.layout) {
+        stored = copy::copy(schedule, &stored, &rows);
+    }
+    (0..=last).filter(|&axis| distinct[axis] == 1).for_each(|axis| stored.layout.strides[axis] = 0);
+    stored.layout.shape = shape.clone();
+    Ok(stored)
+}
+
+struct Attend {
+    isa: Isa,
+    attention: Attention,
+    queries: Matrices,
+    keys: Matrices,
+    values: Matrices,
+    bias: Option<Matrices>,
+    output: Matrices,
+    /// The parts that each head's queries are cut into.
+    parts: usize,
+    tasks: usize,
+}
+
+impl Kernel for Attend {
+    fn name(&self) -> String {
+        "attention".into()
+    }
+
+    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        let output = SharedSlice::new(cast_slice_mut::<u8, f32>(output));
+        let (units, blocks) =
+            (self.queries.count() * self.parts, self.queries.rows.div_ceil(BLOCK));
+        workers.for_each(self.tasks, |task| {
+            for unit in units * task / self.tasks..units * (task + 1) / self.tasks {
+                let (index, part) = (unit / self.parts, unit % self.parts);
+                let head = Head {
+                    attention: self.attention,
+                    queries: self.queries.get(cast_slice(inputs[0]), index),
+                    keys: self.keys.get(cast_slice(inputs[1]), index),
+                    values: self.values.get(cast_slice(inputs[2]), index),
+                    bias: self.bias.as_ref().map(|bias| bias.get(cast_slice(inputs[3]), index)),
+                };
+                let blocks = blocks * part / self.parts..blocks * (part + 1) / self.parts;
+                let first = self.output.start(index);
+                let mut store = |query: usize, row: &[f32]| {
+                    let start = first + query * self.output.pitch as usize;
+                    // SAFETY: the output is dense, and each of its rows belongs to one unit.
+                    unsafe { output.part(start..start + row.len()) }.copy_from_slice(row);
+                };
+                with_scratch(head.scratch_len(blocks.len()), |scratch| {
+                    dispatch!(self.isa, simd => head.attend(simd, blocks, scratch, &mut store));
+                });
+            }
+        });
+        Ok(())
+    }
+}
