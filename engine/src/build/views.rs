@@ -137,11 +137,27 @@ impl Builder<'_> {
         self.view(x, View { start: smallvec![0; from.len()], moves }, shape)
     }
 
-    /// Repeats each position of `axis` `times` times in a row.
-    pub(crate) fn stretch(&mut self, x: Value, axis: usize, times: usize) -> Built {
-        let x = self.unsqueeze(x, axis + 1)?;
-        let x = self.broadcast(x, &resized(self.shape(x), axis + 1, times))?;
-        self.flatten(x, axis..axis + 2)
+    /// Repeats each position of each axis, as many `times` in a row as is given for that axis.
+    pub(crate) fn stretch(&mut self, x: Value, times: &[usize]) -> Built {
+        self.repeat(x, times, |size, times| [size, times])
+    }
+
+    /// Repeats each whole axis.
+    pub(crate) fn tile(&mut self, x: Value, times: &[usize]) -> Built {
+        self.repeat(x, times, |size, times| [times, size])
+    }
+
+    fn repeat(&mut self, x: Value, times: &[usize], nest: fn(usize, usize) -> [usize; 2]) -> Built {
+        let shape = self.dims(x);
+        require!(times.len() == shape.len(), "repeats {times:?} do not fit shape {shape:?}");
+        if times.iter().all(|&times| times == 1) {
+            return Ok(x);
+        }
+        let x = self.reshape(x, &shape.iter().flat_map(|&size| nest(size, 1)).collect::<Dims>())?;
+        let nested: Dims =
+            shape.iter().zip(times).flat_map(|(&size, &times)| nest(size, times)).collect();
+        let x = self.broadcast(x, &nested)?;
+        self.reshape(x, &nested.chunks(2).map(|pair| pair[0] * pair[1]).collect::<Dims>())
     }
 
     /// The `len` positions of `axis` that lie `step` apart from `start` on.

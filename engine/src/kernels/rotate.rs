@@ -42,16 +42,39 @@ impl Kernel for Rotate {
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
         let inputs = [0, 1, 2].map(|at| cast_slice::<u8, f32>(inputs[at]));
         workers.for_each_chunk(cast_slice_mut(output), self.task, |first, output: &mut [f32]| {
-            dispatch!(self.isa, _ => for (index, row) in output.chunks_exact_mut(self.length).enumerate() {
-                let operand = |at: usize| &inputs[at][self.rows[at].locate(first / self.length + index)..];
-                self.turn(operand(0), operand(1), operand(2), row);
-            });
+            dispatch!(self.isa, _ => self.run_task(inputs, first / self.length, output));
         });
         Ok(())
     }
 }
 
 impl Rotate {
+    /// Fills the rows from number `first` on.
+    #[inline(always)]
+    fn run_task(&self, inputs: [&[f32]; 3], first: usize, output: &mut [f32]) {
+        let last = self.rows[0].shape.len() - 1;
+        let (height, strides) =
+            (self.rows[0].shape[last], self.rows.each_ref().map(|rows| rows.strides[last]));
+        // How many more rows lie evenly spaced after `starts`.
+        let (mut starts, mut even) = ([0; 3], 0);
+        for (index, row) in (first..).zip(output.chunks_exact_mut(self.length)) {
+            if even == 0 {
+                starts = self.rows.each_ref().map(|rows| rows.locate(index));
+                even = height - index % height;
+            }
+            self.turn(
+                &inputs[0][starts[0]..],
+                &inputs[1][starts[1]..],
+                &inputs[2][starts[2]..],
+                row,
+            );
+            for operand in 0..3 {
+                starts[operand] = starts[operand].wrapping_add_signed(strides[operand]);
+            }
+            even -= 1;
+        }
+    }
+
     #[inline(always)]
     fn turn(&self, x: &[f32], cos: &[f32], sin: &[f32], row: &mut [f32]) {
         let (pairs, cos, sin) = (self.pairs, &cos[..self.pairs], &sin[..self.pairs]);

@@ -6,10 +6,8 @@ use strum::EnumString;
 use tensorproof_ir::DType;
 
 use super::call::Call;
-use crate::build::formula::{
-    abs, clamp, exp, expm1, less, log1p, max, min, select, sigmoid, unary,
-};
-use crate::build::{Builder, Built, Formula};
+use crate::build::formula::{abs, clamp, exp, expm1, less, log1p, max, select, sigmoid, unary};
+use crate::build::{Builder, Built, Formula, wide};
 use crate::program::{Unary, Value};
 
 /// A function of an `f32` or `f64` tensor.
@@ -19,7 +17,7 @@ type Activation = fn(Value, &Coefficients) -> Formula;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Coefficients {
     pub alpha: Option<f32>,
-    /// `beta`, Selu's `gamma` or Shrink's `bias`.
+    /// `beta`, or Selu's `gamma`.
     pub beta: Option<f32>,
     pub approximation: Approximation,
 }
@@ -34,10 +32,9 @@ pub(super) enum Approximation {
 
 impl Coefficients {
     fn of(call: &Call) -> Built<Self> {
-        let first_of = |names: &[&str]| names.iter().find_map(|name| call.float(name));
         Ok(Coefficients {
-            alpha: first_of(&["alpha", "lambd"]),
-            beta: first_of(&["beta", "gamma", "bias"]),
+            alpha: call.float("alpha"),
+            beta: call.float("beta").or(call.float("gamma")),
             approximation: call.choice("approximate")?.unwrap_or_default(),
         })
     }
@@ -52,8 +49,7 @@ impl Coefficients {
 }
 
 pub(super) fn apply(b: &mut Builder, call: &Call, activation: Activation) -> Built {
-    let x = call.input(0);
-    let x = if b.dtype(x).is_float() { b.widen(x)? } else { b.cast(x, DType::F64)? };
+    let x = b.widen(call.input(0))?;
     call.finish(b, activation(x, &Coefficients::of(call)?))
 }
 
@@ -73,6 +69,19 @@ pub(super) fn prelu(b: &mut Builder, call: &Call) -> Built {
     let [x, slope] = call.required();
     let slope = b.broadcast(slope, &b.dims(x))?;
     b.compute(select(less(x, 0.0), slope * x, x))
+}
+
+pub(super) fn shrink(b: &mut Builder, call: &Call) -> Built {
+    let (given, threshold, bias) = (call.input(0), call.real("lambd", 0.5), call.real("bias", 0.0));
+    let is_float = b.dtype(given).is_float();
+    let real = b.cast(given, if is_float { wide(b.dtype(given)) } else { DType::F64 })?;
+    // Not every 64-bit integer is an `f64`.
+    let (x, bias) = match b.dtype(given).bits() {
+        64 if !is_float && f64::from(bias as i32) == bias => (given, Formula::from(bias as i64)),
+        _ => (real, Formula::from(bias)),
+    };
+    let above = select(less(threshold, real), x - bias.clone(), 0.0);
+    call.finish(b, select(less(real, -threshold), x + bias, above))
 }
 
 pub(super) fn celu(x: Value, given: &Coefficients) -> Formula {
@@ -117,15 +126,7 @@ pub(super) fn leaky_relu(x: Value, given: &Coefficients) -> Formula {
 }
 
 pub(super) fn mish(x: Value, _: &Coefficients) -> Formula {
-    // tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2), and from 20 on it is 1 even in f64.
-    let e = exp(min(x, 20.0));
-    let n = e.clone() * (e + 2.0);
-    x * (n.clone() / (n + 2.0))
-}
-
-pub(super) fn shrink(x: Value, given: &Coefficients) -> Formula {
-    let (threshold, bias) = (given.alpha(0.5), given.beta(0.0));
-    select(less(x, -threshold), x + bias, select(less(threshold, x), x - bias, 0.0))
+    unary(Unary::Mish, x)
 }
 
 pub(super) fn softplus(x: Value, _: &Coefficients) -> Formula {

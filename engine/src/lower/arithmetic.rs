@@ -58,6 +58,9 @@ pub(super) fn variadic(b: &mut Builder, call: &Call, op: Binary) -> Built {
     let dtype = if rounds_often { wide(b.dtype(first)) } else { b.dtype(first) };
     let mut result = b.cast(first, dtype)?;
     for &operand in &operands[1..] {
+        if call.opset < 8 {
+            b.require_shape(operand, "each input before opset 8", b.shape(first))?;
+        }
         result = b.compute(formula::binary(op, result, cast(operand, dtype)))?;
     }
     if call.op == Op::Mean {

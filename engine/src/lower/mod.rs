@@ -124,7 +124,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::PRelu => activation::prelu(b, call),
         Op::Relu => activation::relu(b, call),
         Op::Selu => activation::apply(b, call, activation::selu),
-        Op::Shrink => activation::apply(b, call, activation::shrink),
+        Op::Shrink => activation::shrink(b, call),
         Op::Sigmoid => unary(b, call, Unary::Sigmoid),
         Op::Softplus => activation::apply(b, call, activation::softplus),
         Op::Softsign => activation::apply(b, call, activation::softsign),

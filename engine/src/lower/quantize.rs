@@ -104,7 +104,7 @@ impl Aligned {
             return Aligned { x, ..parts }.map(b, |b, parameter| b.unsqueeze(parameter, axis + 1));
         }
         parts.map(b, |b, parameter| {
-            let stretched = b.stretch(parameter, axis, block)?;
+            let stretched = b.stretch(parameter, &resized(&vec![1; shape.len()], axis, block))?;
             b.slice(stretched, axis, 0..size)
         })
     }

@@ -6,7 +6,6 @@ use tensorproof_ir::{Tensor, require};
 
 use super::call::{Call, axes_of, axis_of, check_rank, shape_of};
 use crate::build::{Builder, Built, broadcast_shapes};
-use crate::program::Dims;
 
 pub(super) fn shape(b: &mut Builder, call: &Call) -> Built {
     let shape = b.dims(call.input(0));
@@ -95,13 +94,7 @@ pub(super) fn expand(b: &mut Builder, call: &Call) -> Built {
 
 pub(super) fn tile(b: &mut Builder, call: &Call) -> Built {
     let (x, repeats) = (call.input(0), shape_of(&call.required_list(b, "repeats", 1)?)?);
-    let shape = b.dims(x);
-    require!(repeats.len() == shape.len(), "repeats {repeats:?} do not fit shape {shape:?}");
-    let single: Dims = shape.iter().flat_map(|&size| [1, size]).collect();
-    let repeated: Dims = repeats.iter().interleave(&shape).copied().collect();
-    let x = b.reshape(x, &single)?;
-    let x = b.broadcast(x, &repeated)?;
-    b.reshape(x, &repeated.chunks(2).map(|pair| pair[0] * pair[1]).collect::<Dims>())
+    b.tile(x, &repeats)
 }
 
 /// The order of the depth, a block's column and its row in the channels.

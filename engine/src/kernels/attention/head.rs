@@ -125,14 +125,19 @@ impl Head<'_> {
         /// The exponential of minus this is zero, even lifted.
         const VANISHING: f32 = 140.0;
         let Some(bias) = &self.bias else { return 0..self.keys.rows };
+        // Any lower bound on each query's greatest bias will do, so a sample does.
         let mut peak = Vector::splat(simd, f32::NEG_INFINITY);
-        for key in 0..self.keys.rows {
+        for key in (0..self.keys.rows).step_by(8) {
             peak = peak.at_least(bias.lanes(simd, key, queries.start));
         }
         // The slack covers the rounding of each score as its bias is added.
         let floor = peak - peak.abs() * 1e-6 - VANISHING;
-        if self.reaching(simd, bias, queries.start, floor).len() == self.keys.rows {
-            return 0..self.keys.rows;
+        let (mut start, mut end) = (0, self.keys.rows);
+        let query = queries.start;
+        if !is_below(simd, bias, start, query, floor)
+            && !is_below(simd, bias, end - 1, query, floor)
+        {
+            return start..end;
         }
         let bound = match *key_bound {
             Some(bound) => bound,
@@ -141,23 +146,11 @@ impl Head<'_> {
         let [query_scale, _, scale] = self.attention.scales.map(f32::from_bits);
         let product = 3.0 * self.queries.magnitude(queries.clone()) * query_scale * bound;
         let spread = if self.attention.divides { product / scale } else { product * scale };
-        self.reaching(simd, bias, queries.start, floor - spread.abs())
-    }
-
-    /// From the first to the last key whose bias is not below `floor` for every query of a block.
-    #[inline(always)]
-    fn reaching<S: Lanes>(
-        &self,
-        simd: S,
-        bias: &Matrix,
-        query: usize,
-        floor: Vector<S>,
-    ) -> Range<usize> {
-        let (mut start, mut end) = (0, self.keys.rows);
-        while start < end && bias.lanes(simd, start, query).simd_lt(floor).all_true() {
+        let floor = floor - spread.abs();
+        while start < end && is_below(simd, bias, start, query, floor) {
             start += 1;
         }
-        while start < end && bias.lanes(simd, end - 1, query).simd_lt(floor).all_true() {
+        while start < end && is_below(simd, bias, end - 1, query, floor) {
             end -= 1;
         }
         start..end
@@ -171,4 +164,10 @@ impl Head<'_> {
         let bound = self.keys.magnitude(all.clone()) * scale * self.keys.columns as f32;
         if self.values.magnitude(all).is_finite() { bound } else { f32::NAN }
     }
+}
+
+/// Whether one key's bias is below `floor` for every query of a block.
+#[inline(always)]
+fn is_below<S: Lanes>(simd: S, bias: &Matrix, key: usize, query: usize, floor: Vector<S>) -> bool {
+    bias.lanes(simd, key, query).simd_lt(floor).all_true()
 }

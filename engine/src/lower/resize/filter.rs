@@ -1,6 +1,6 @@
 //! How the positions around a coordinate are weighed.
 
-use itertools::Itertools;
+use smallvec::SmallVec;
 use strum::EnumString;
 
 use super::mapping::Mapping;
@@ -60,13 +60,14 @@ impl Filter {
     }
 
     /// Each tap's position in the input and its weight. The edges extend outwards.
-    pub(super) fn around(&self, coordinate: f64, mapping: &Mapping) -> Vec<(i64, f64)> {
+    pub(super) fn around(&self, coordinate: f64, mapping: &Mapping) -> SmallVec<[(i64, f64); 4]> {
         let first = coordinate.floor() - (self.taps() / 2 - 1) as f64;
         let tap = |at: f64| {
             let counts = !self.excludes_outside || mapping.holds(at);
             (mapping.clamp(at), if counts { self.weight(at - coordinate) } else { 0.0 })
         };
-        let mut taps = (0..self.taps()).map(|index| tap(first + index as f64)).collect_vec();
+        let mut taps: SmallVec<[_; 4]> =
+            (0..self.taps()).map(|index| tap(first + index as f64)).collect();
         let total: f64 = taps.iter().map(|tap| tap.1).sum();
         if (self.excludes_outside || self.sharpness < 1.0) && total != 0.0 {
             taps.iter_mut().for_each(|tap| tap.1 /= total);

@@ -15,7 +15,7 @@ use crate::build::{Builder, Built};
 use crate::program::{Dims, Value};
 
 /// The entries of one axis's table of sources, which is made while planning.
-const LARGEST_TABLE: u64 = 1 << 26;
+const LARGEST_TABLE: u64 = 1 << 23;
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -54,14 +54,17 @@ pub(super) fn resize(b: &mut Builder, call: &Call) -> Built {
         _ => DType::F64,
     };
     let mut y = b.cast(x, working)?;
+    // Axes whose every position is just repeated are left for one copy at the end.
+    let mut repeats = Dims::from_elem(1, shape.len());
     for (axis, mapping) in shrinking.into_iter().chain(growing.into_iter().rev()) {
         y = match mode {
-            Mode::Nearest => pick_nearest(b, y, axis, mapping, nearest)?,
+            Mode::Nearest => pick_nearest(b, y, axis, mapping, nearest, &mut repeats[axis])?,
             _ => {
                 interpolate(b, y, axis, mapping, &Filter::new(call, mode == Mode::Cubic, mapping))?
             }
         };
     }
+    y = b.stretch(y, &repeats)?;
     for (axis, mapping) in mappings.iter().enumerate().filter(|(_, mapping)| mapping.crops()) {
         let is_outside = (0..mapping.output).map(|at| mapping.is_outside(at)).collect_vec();
         if is_outside.contains(&true) {
@@ -87,10 +90,17 @@ fn pick_nearest(
     axis: usize,
     mapping: &Mapping,
     nearest: Nearest,
+    repeats: &mut usize,
 ) -> Built {
     Error::check_limit("the size of a resized axis", mapping.output as u128, LARGEST_TABLE)?;
     let source = |at| mapping.clamp(nearest.round(mapping.source(at)));
-    let sources = (0..mapping.output).map(source).collect_vec();
+    let times = mapping.output / mapping.input;
+    if times > 0 && (0..mapping.output).all(|at| source(at) == (at / times) as i64) {
+        *repeats = times;
+        return Ok(x);
+    }
+    let mut sources = table(mapping.output)?;
+    sources.extend((0..mapping.output).map(source));
     let sources = b.constant(Tensor::vector(sources));
     b.take(x, axis, sources)
 }
@@ -105,11 +115,18 @@ fn interpolate(
     let shape = [mapping.output, filter.taps()];
     let entries = shape[0] as u128 * shape[1] as u128;
     Error::check_limit("the number of taps along a resized axis", entries, LARGEST_TABLE)?;
-    let (sources, weights): (Vec<i64>, Vec<f64>) =
-        (0..mapping.output).flat_map(|at| filter.around(mapping.source(at), mapping)).unzip();
+    let mut taps = (table(entries as usize)?, table(entries as usize)?);
+    taps.extend((0..mapping.output).flat_map(|at| filter.around(mapping.source(at), mapping)));
+    let (sources, weights) = taps;
     let sources = b.constant(Tensor::new(shape, sources)?);
     let weights = b.constant(Tensor::new(shape, weights)?);
     b.resample(x, axis, sources, weights)
+}
+
+fn table<T>(len: usize) -> Built<Vec<T>> {
+    let mut table = Vec::new();
+    table.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len * size_of::<T>() })?;
+    Ok(table)
 }
 
 #[derive(Default, EnumString)]
