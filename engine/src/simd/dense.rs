@@ -68,6 +68,12 @@ pub(crate) trait Dense: Lanes {
         square
     }
 
+    /// Extends the sign of as many bytes as a vector has `i16`s.
+    #[inline(always)]
+    fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
+        Self::i16s::from_fn(self, |lane| from[lane].cast_signed().into())
+    }
+
     /// Adds to each lane the products of its two pairs of `i16`s.
     #[inline(always)]
     fn dot_i16(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
@@ -149,6 +155,13 @@ mod x86 {
             }
         }
 
+        #[inline(always)]
+        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
+            // SAFETY: the token proves that the CPU has the instruction.
+            unsafe { _mm256_cvtepi8_epi16(bytemuck::pod_read_unaligned(&from[..16])) }
+                .simd_into(self)
+        }
+
         // Loading halves does the shuffles across 128-bit blocks for free.
         #[inline(always)]
         unsafe fn read_transposed(self, from: *const f32, pitch: isize) -> [Self::f32s; MAX_LANES] {
@@ -199,6 +212,12 @@ mod x86 {
         unsafe fn write_first(self, value: Self::f32s, to: *mut f32, lanes: usize) {
             // SAFETY: as for `read_first`.
             unsafe { _mm512_mask_storeu_ps(to, first_lanes(lanes), value.into()) }
+        }
+
+        #[inline(always)]
+        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
+            // SAFETY: the token proves that the CPU has the instruction.
+            unsafe { _mm512_cvtepi8_epi16(bytemuck::cast(*from)) }.simd_into(self)
         }
 
         #[inline(always)]

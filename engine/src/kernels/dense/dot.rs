@@ -134,8 +134,7 @@ impl Dots {
         for vector in batch * count..(batch + 1) * count {
             let spots = |operand: usize| {
                 let layout = &self.results[operand];
-                let buffer: *const f32 =
-                    if operand == 0 { buffers.output() } else { buffers.input(1 + operand) };
+                let buffer = buffers.result(operand, 2);
                 let (start, stride) = (
                     buffer.wrapping_add(layout.locate(vector * rows + first)),
                     layout.strides[layout.strides.len() - 1],

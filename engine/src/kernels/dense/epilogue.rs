@@ -1,6 +1,8 @@
 //! Where a product's sums go, and what is done to them on the way.
 
-use crate::kernels::copy;
+use tensorproof_ir::{DType, OpError};
+
+use super::arrange;
 use crate::program::Post;
 use crate::schedule::{Layout, Placed, Schedule};
 use crate::simd::dense::Dense;
@@ -39,15 +41,16 @@ impl Destination {
     }
 
     /// Copies each operand that a vector cannot read along `axis`.
-    pub(super) fn align(&mut self, schedule: &mut Schedule, axis: usize) {
+    pub(super) fn align(&mut self, schedule: &mut Schedule, axis: usize) -> Result<(), OpError> {
         let mut order = self.layout.order();
         order.retain(|other| *other != axis);
         order.push(axis);
         for (_, operand) in &mut self.epilogue {
             if operand.shape()[axis] > 1 && !matches!(operand.layout.strides[axis], 0 | 1) {
-                *operand = copy::copy(schedule, operand, &order);
+                *operand = arrange::in_order(schedule, operand, DType::F32, &order, &order)?;
             }
         }
+        Ok(())
     }
 
     /// The epilogue for vectors that run along the last axis, which must be aligned.

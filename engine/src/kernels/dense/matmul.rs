@@ -4,7 +4,7 @@ use tensorproof_ir::{DType, OpError};
 
 use super::arithmetic::Arithmetic;
 use super::epilogue::Destination;
-use super::gemm::{Left, Product, Right};
+use super::gemm::{Left, Product, Right, Walk};
 use super::part::{self, Detour, Part};
 use super::{arrange, dot};
 use crate::program::{Dims, Post};
@@ -105,7 +105,8 @@ impl Problem {
             name: "matmul",
             arithmetic,
             left: left.with_layout(left.layout.permuted(&outer)),
-            left_steps: (0..depth.div_ceil(group) as isize).map(|step| step * stride).collect(),
+            depth: depth.div_ceil(group),
+            left_walk: Walk::Stride(stride),
             right: Right::matrix(
                 schedule,
                 arithmetic,
@@ -138,7 +139,7 @@ impl Problem {
             return self.plan(schedule, Arithmetic::F32);
         }
         let mut problem = self.clone();
-        problem.destination.align(schedule, self.left.shape().len() - 1);
+        problem.destination.align(schedule, self.left.shape().len() - 1)?;
         let Part { kernel: fast, mut inputs } = problem.plan(schedule, Arithmetic::Bf16Pairs)?;
         let watched = inputs.len()..inputs.len() + fed.len();
         inputs.extend(fed.into_iter().cloned());

@@ -130,6 +130,22 @@ impl<'a> Buffers<'a> {
     pub(super) fn output<T>(&self) -> *mut T {
         self.output.cast()
     }
+
+    /// The output for 0, and then each term's operand, of which the first is input `first_term`.
+    #[inline(always)]
+    pub(super) fn result(&self, operand: usize, first_term: usize) -> *const f32 {
+        if operand == 0 { self.output() } else { self.input(first_term + operand - 1) }
+    }
+}
+
+/// Where `layout` puts an index, which may lie outside it. Axes left out count as 0.
+#[inline(always)]
+pub(super) fn position(layout: &Layout, index: &[usize]) -> isize {
+    let (mut position, strides) = (layout.offset as isize, &layout.strides[..index.len()]);
+    for (axis, &at) in index.iter().enumerate() {
+        position = position.wrapping_add(strides[axis].wrapping_mul(at as isize));
+    }
+    position
 }
 
 /// Share number `index` of `items` that are dealt evenly into `shares`.

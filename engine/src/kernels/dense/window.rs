@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
+use itertools::iproduct;
+
 use crate::program::{Dims, Window};
+use crate::schedule::Layout;
 
 /// The window that gives each element as it is.
 pub(super) const IDENTITY: Window =
@@ -52,6 +55,36 @@ pub(super) fn normalized(window: Window, outputs: usize) -> Window {
         dilation: if window.size > 1 { window.dilation } else { 1 },
         ..window
     }
+}
+
+/// Where the first tap of each output lies in `input`, or would if it were not padding. There is
+/// a window for each axis.
+pub(super) fn first_taps(input: &Layout, windows: &[Window], outputs: &[usize]) -> Layout {
+    let mut layout = Layout { shape: outputs.into(), ..input.clone() };
+    for (stride, window) in layout.strides.iter_mut().zip(windows) {
+        layout.offset = layout.offset.wrapping_add_signed(stride.wrapping_mul(-window.before));
+        *stride = stride.wrapping_mul(window.stride as isize);
+    }
+    layout
+}
+
+/// How far each tap lies from the first, in row-major order.
+pub(super) fn tap_offsets(strides: &[isize], windows: &[Window]) -> Vec<isize> {
+    offsets(
+        windows
+            .iter()
+            .zip(strides)
+            .map(|(window, stride)| (window.size, stride.wrapping_mul(window.dilation as isize))),
+    )
+}
+
+/// The row-major positions along axes that are each a size and a stride.
+pub(super) fn offsets(axes: impl IntoIterator<Item = (usize, isize)>) -> Vec<isize> {
+    axes.into_iter().fold(vec![0], |outer, (size, stride)| {
+        iproduct!(outer, 0..size as isize)
+            .map(|(base, index)| base.wrapping_add(stride.wrapping_mul(index)))
+            .collect()
+    })
 }
 
 /// Which of `count` positions, `step` apart from `first` on, lie on an axis of `size` elements.

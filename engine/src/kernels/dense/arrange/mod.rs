@@ -10,12 +10,13 @@ mod transfer;
 
 use std::hash::Hash;
 
+use itertools::Itertools;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
 pub(super) use self::axis::{Axis, Conversion};
 pub(super) use self::convert::read_floats;
-use self::region::Fill;
-pub(super) use self::region::{Region, Span};
+
+pub(super) use self::region::{Fill, Region, Span};
 pub(super) use self::strips::{Strips, spread};
 use super::part::{Buffers, share};
 use super::window::{IDENTITY, Overlap};
@@ -47,12 +48,16 @@ pub(super) fn derive<K: Kernel>(
 }
 
 /// A buffer of `len` elements in which `regions` are written, with zeros for padding.
+///
+/// Tasks take bands along the axes `by`. If the next step splits its work alike, each core reads
+/// what it wrote itself.
 pub(super) fn assemble(
     schedule: &mut Schedule,
     name: &'static str,
     source: &Placed,
     (dtype, len): (DType, usize),
     regions: &[Region],
+    by: &[usize],
 ) -> Result<Placed, OpError> {
     /// A piece of this many elements stays in the cache between its padding and its copy.
     const PIECE: usize = 16384;
@@ -60,18 +65,20 @@ pub(super) fn assemble(
     derive(schedule, source, (dtype, len), regions, |schedule| {
         let conversion = Conversion { isa: schedule.options.isa, from: source.dtype, to: dtype };
         let per_task = schedule.items_per_task(len, 1);
-        let limit = per_task.min(PIECE).max(len / MOST_PIECES);
+        let (tasks, limit) =
+            (len.div_ceil(per_task), (2 * per_task).min(PIECE).max(len / MOST_PIECES));
+        let regions = regions.iter().filter(|region| region.count() > 0);
+        let bands = regions.flat_map(|region| region.clone().into_bands(by, tasks));
         let mut pieces = Vec::new();
-        for region in regions.iter().filter(|region| region.count() > 0) {
-            region.clone().cut(limit, &mut |piece| pieces.push(piece.plan(conversion)));
+        for (_, band) in bands.sorted_by(|a, b| a.0.total_cmp(&b.0)) {
+            band.cut(limit, &mut |piece| pieces.push(piece.plan(conversion)));
         }
-        let tasks = len.div_ceil(per_task).min(pieces.len());
-        Assemble { name, pieces, tasks, bytes: len * width(dtype) }
+        Assemble { name, tasks: tasks.min(pieces.len()), pieces, bytes: len * width(dtype) }
     })
 }
 
-/// `value` as row-major `dtype`s, with zeros after each row up to a multiple of `multiple`.
-/// Any other axis that is broadcast stays so.
+/// `value` as row-major `dtype`s, with zeros after each row up to a multiple of `multiple`. Any
+/// other axis that is broadcast stays so.
 pub(super) fn in_rows(
     schedule: &mut Schedule,
     value: &Placed,
@@ -80,14 +87,39 @@ pub(super) fn in_rows(
 ) -> Result<Placed, OpError> {
     let (mut shape, last) = (value.layout.shape.clone(), value.shape().len() - 1);
     shape[last] = shape[last].next_multiple_of(multiple);
-    let repeats = |axis: usize| axis < last && value.layout.strides[axis] == 0;
-    let block: Dims = (0..=last).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
-    let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); last + 1];
-    let strips = Strips::new(&value.layout, axes, &block, &row_major_order(last + 1), last)?;
-    let mut rows = in_strips(schedule, "pack rows", value, dtype, &strips)?;
-    rows.layout.shape = shape;
-    (0..last).filter(|&axis| repeats(axis)).for_each(|axis| rows.layout.strides[axis] = 0);
-    Ok(rows)
+    let order = row_major_order(last + 1);
+    compactly(schedule, "pack rows", value, (dtype, &shape), &order, Some(last), &order[..last])
+}
+
+/// `value` as `dtype`s without gaps in `order`. An outer axis that is broadcast stays so.
+pub(super) fn in_order(
+    schedule: &mut Schedule,
+    value: &Placed,
+    dtype: DType,
+    order: &[usize],
+    by: &[usize],
+) -> Result<Placed, OpError> {
+    compactly(schedule, "transpose", value, (dtype, value.shape()), order, None, by)
+}
+
+fn compactly(
+    schedule: &mut Schedule,
+    name: &'static str,
+    value: &Placed,
+    (dtype, shape): (DType, &[usize]),
+    order: &[usize],
+    depth: Option<usize>,
+    by: &[usize],
+) -> Result<Placed, OpError> {
+    let repeats = |axis: usize| Some(&axis) != order.last() && value.layout.strides[axis] == 0;
+    let block: Dims =
+        (0..shape.len()).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
+    let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); shape.len()];
+    let strips = Strips::new(&value.layout, axes, &block, order, depth)?;
+    let mut copy = in_strips(schedule, name, value, dtype, &strips, by)?;
+    copy.layout.shape = shape.into();
+    (0..shape.len()).filter(|&axis| repeats(axis)).for_each(|axis| copy.layout.strides[axis] = 0);
+    Ok(copy)
 }
 
 /// All of `strips`, filled from `value`.
@@ -97,10 +129,11 @@ pub(super) fn in_strips(
     value: &Placed,
     dtype: DType,
     strips: &Strips,
+    by: &[usize],
 ) -> Result<Placed, OpError> {
     let (origin, shape) = (vec![0; value.shape().len()], &strips.layout.shape);
     let regions: Vec<Region> = strips.regions(&origin, shape).collect();
-    let filled = assemble(schedule, name, value, (dtype, strips.len()), &regions)?;
+    let filled = assemble(schedule, name, value, (dtype, strips.len()), &regions, by)?;
     Ok(filled.with_layout(strips.layout.clone()))
 }
 
@@ -122,7 +155,7 @@ impl Kernel for Assemble {
         workers.for_each(self.tasks, |task| {
             for piece in &self.pieces[share(self.pieces.len(), task, self.tasks)] {
                 // SAFETY: regions lie within their buffers, and each piece has one task.
-                unsafe { piece.run(buffers.input(0), buffers.output(), 0) };
+                unsafe { piece.run(buffers.input(0), buffers.output(), Some(0)) };
             }
         });
         Ok(())

@@ -8,7 +8,7 @@ use super::axis::{Axis, Conversion};
 use super::transfer::Transfer;
 
 /// One axis of a [`Region`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Hash)]
 pub(crate) struct Span {
     pub size: usize,
     /// The indices that have a source. The others are padding.
@@ -37,15 +37,41 @@ impl Region {
         self.spans.iter().map(|span| span.size).product()
     }
 
+    /// Cuts the region into `bands` along the first of `axes` that has room, and gives each with
+    /// the fraction of the way through the region at which it starts.
+    pub(super) fn into_bands(self, axes: &[usize], bands: usize) -> Vec<(f64, Region)> {
+        let (mut done, mut pending) = (Vec::new(), vec![(0.0, 1.0, self)]);
+        while let Some((start, share, region)) = pending.pop() {
+            let has_room =
+                |&&axis: &&usize| region.spans.get(axis).is_some_and(|span| span.size > 1);
+            let Some(&axis) = axes.iter().find(has_room).filter(|_| share * bands as f64 > 1.25)
+            else {
+                done.push((start, region));
+                continue;
+            };
+            let size = region.spans[axis].size;
+            let (lower, [first, second]) =
+                (share * (size / 2) as f64 / size as f64, region.split(axis, size / 2));
+            pending.extend([(start + lower, share - lower, second), (start, lower, first)]);
+        }
+        done
+    }
+
     /// Halves the region until no piece has over `limit` elements, keeping runs long on both sides.
-    pub(super) fn cut(mut self, limit: usize, emit: &mut impl FnMut(Region)) {
+    pub(super) fn cut(self, limit: usize, emit: &mut impl FnMut(Region)) {
         let extent = |span: &Span| span.size * span.to.min(span.from.unsigned_abs().max(1));
         let spans = self.spans.iter().enumerate().filter(|(_, span)| span.size > 1);
         let longest = spans.max_by_key(|(_, span)| (extent(span), span.to)).map(|(axis, _)| axis);
         let Some(axis) = longest.filter(|_| self.count() > limit) else { return emit(self) };
-        let Span { size, valid, from, to } = self.spans[axis].clone();
+        let size = self.spans[axis].size;
         let middle = if size > 32 { (size / 2).next_multiple_of(16) } else { size / 2 };
+        for half in self.split(axis, middle) {
+            half.cut(limit, emit);
+        }
+    }
 
+    fn split(mut self, axis: usize, middle: usize) -> [Region; 2] {
+        let Span { size, valid, from, to } = self.spans[axis].clone();
         let mut upper = self.clone();
         upper.spans[axis].size = size - middle;
         upper.spans[axis].valid =
@@ -54,20 +80,12 @@ impl Region {
         upper.to += middle * to;
         self.spans[axis].size = middle;
         self.spans[axis].valid = valid.start.min(middle)..valid.end.min(middle);
-        self.cut(limit, emit);
-        upper.cut(limit, emit);
+        [self, upper]
     }
 
     pub(crate) fn plan(&self, conversion: Conversion) -> Fill {
-        self.plan_over(conversion, None)
-    }
-
-    /// For a target in which `earlier` was the last to be written at this place, and whose padding
-    /// may therefore be there already.
-    pub(crate) fn plan_over(&self, conversion: Conversion, earlier: Option<&Region>) -> Fill {
         let spans = || self.spans.iter();
-        let is_padded = earlier.is_some_and(|earlier| earlier.spans == self.spans);
-        let pad = (!is_padded && spans().any(|span| span.valid.len() < span.size)).then(|| {
+        let pad = spans().any(|span| span.valid.len() < span.size).then(|| {
             let axes = spans().map(|span| Axis { size: span.size, from: 0, to: span.to as isize });
             Transfer::new(Conversion { from: conversion.to, ..conversion }, (0, self.to), axes)
         });
@@ -91,14 +109,16 @@ pub(crate) struct Fill {
 }
 
 impl Fill {
-    /// `padding` is the bits of one element of the target.
+    /// `padding` is the bits of one element of the target, unless that is padded already.
     ///
     /// # Safety
     /// The region must lie within both buffers, and nothing else may use that part of the target.
-    pub(crate) unsafe fn run(&self, source: *const u8, target: *mut u8, padding: u64) {
+    pub(crate) unsafe fn run(&self, source: *const u8, target: *mut u8, padding: Option<u64>) {
         // SAFETY: padding reads one element, and both transfers stay within the region.
         unsafe {
-            self.pad.iter().for_each(|pad| pad.run(padding.to_le_bytes().as_ptr(), target));
+            if let Some((pad, padding)) = self.pad.as_ref().zip(padding) {
+                pad.run(padding.to_le_bytes().as_ptr(), target);
+            }
             self.copy.iter().for_each(|copy| copy.run(source, target));
         }
     }

@@ -30,7 +30,7 @@ impl Strips {
         axes: Vec<(Window, Overlap)>,
         block: &[usize],
         order: &[usize],
-        depth: usize,
+        depth: Option<usize>,
     ) -> Result<Strips, OpError> {
         let lens =
             axes.iter().zip(block).map(|((window, overlap), &n)| overlap.strip_len(window, n));
@@ -41,7 +41,7 @@ impl Strips {
         let (mut layout, mut pitch) = (Layout::dense(block, order), 1);
         let mut is_past_depth = false;
         for &axis in order.iter().rev() {
-            is_past_depth |= axis == depth;
+            is_past_depth |= Some(axis) == depth;
             if is_past_depth && lens[axis] > 1 {
                 pitch = spread(pitch);
             }
@@ -51,14 +51,14 @@ impl Strips {
         Ok(Strips { source: source.clone(), axes, layout, pitch })
     }
 
-    /// The elements to allocate, with room for a vector that starts at the last one.
+    /// The elements of all the strips.
     pub(crate) fn len(&self) -> usize {
-        self.pitch * self.axes.iter().map(|axis| axis.1.period).product::<usize>() + MAX_LANES
+        self.pitch * self.axes.iter().map(|axis| axis.1.period).product::<usize>()
     }
 
     /// How far each tap lies from the first, in row-major order.
     pub(crate) fn taps(&self) -> Vec<isize> {
-        let mut strip_stride = self.len() - MAX_LANES;
+        let mut strip_stride = self.len();
         let mut taps = vec![0];
         for ((window, Overlap { period, shift }), &stride) in
             self.axes.iter().zip(&self.layout.strides)
@@ -98,12 +98,9 @@ impl Strips {
                     region.from += (first + (valid.start * window.stride) as isize) * stride;
                 }
                 let from = if valid.len() > 1 { window.stride as isize * stride } else { 0 };
-                region.spans.push(Span {
-                    size,
-                    valid,
-                    from,
-                    to: self.layout.strides[axis] as usize,
-                });
+                region
+                    .spans
+                    .insert(0, Span { size, valid, from, to: self.layout.strides[axis] as usize });
             }
             region
         })

@@ -226,7 +226,9 @@ unsafe fn shuffle_vectors<S: Dense>(
                     simd.read_first(from, low).unzip_low(high)
                 },
             ),
-            _ if rows.from == 1 && rows.size.min(columns.size) >= S::LANES => {
+            _ if rows.from == 1
+                && rows.size.min(S::LANES) * columns.size.min(S::LANES) >= 4 * S::LANES =>
+            {
                 for plane in 0..planes.size {
                     let (from, to) = planes.step(plane, from, to);
                     transpose(simd, from, to, rows, columns);
@@ -238,19 +240,31 @@ unsafe fn shuffle_vectors<S: Dense>(
     true
 }
 
-/// The last square of each axis overlaps the one before it.
+/// The last square of each axis overlaps the one before it, if there is one.
 #[inline(always)]
 unsafe fn transpose<S: Dense>(simd: S, from: *const f32, to: *mut f32, rows: Axis, columns: Axis) {
+    let (height, length) = (rows.size.min(S::LANES), columns.size.min(S::LANES));
     for down in 0..rows.size.div_ceil(S::LANES) {
-        let (from, to) = rows.step((down * S::LANES).min(rows.size - S::LANES), from, to);
+        let (from, to) = rows.step((down * S::LANES).min(rows.size - height), from, to);
         for across in 0..columns.size.div_ceil(S::LANES) {
-            let (from, to) =
-                columns.step((across * S::LANES).min(columns.size - S::LANES), from, to);
-            // SAFETY: the square lies within the rows and columns.
+            let (from, to) = columns.step((across * S::LANES).min(columns.size - length), from, to);
+            // SAFETY: the square, or the part of it that is touched, lies within both axes.
             unsafe {
-                let square = simd.read_transposed(from, columns.from);
-                for (row, &vector) in square.iter().enumerate().take(S::LANES) {
-                    simd.write(vector, to.wrapping_offset(row as isize * rows.to));
+                if height.min(length) == S::LANES {
+                    let square = simd.read_transposed(from, columns.from);
+                    for (row, &vector) in square.iter().enumerate().take(S::LANES) {
+                        simd.write(vector, to.wrapping_offset(row as isize * rows.to));
+                    }
+                    continue;
+                }
+                let mut square = [simd.splat(0.0); MAX_LANES];
+                for (column, vector) in square.iter_mut().enumerate().take(length) {
+                    *vector = simd
+                        .read_first(from.wrapping_offset(column as isize * columns.from), height);
+                }
+                let square = simd.read_transposed(square.as_ptr().cast(), S::LANES as isize);
+                for (row, &vector) in square.iter().enumerate().take(height) {
+                    simd.write_first(vector, to.wrapping_offset(row as isize * rows.to), length);
                 }
             }
         }

@@ -20,11 +20,11 @@ use crate::{Options, Pass};
 const MULTIPLY: f64 = 1.0 / 16.0;
 /// Per element that is copied in order, and per element that is transposed.
 const COPY: f64 = 0.3;
-const TRANSPOSE: f64 = 0.5;
+const TRANSPOSE: f64 = 0.7;
 /// Per element of an operand that is too large for the second-level cache.
 const STREAM: f64 = 0.5;
-/// Per element of a tile that Winograd's algorithm transforms.
-const TRANSFORM: f64 = 0.4;
+/// Per vector of a tile that Winograd's algorithm transforms.
+const TRANSFORM: f64 = 6.0;
 /// Per tile of sums, per matrix of a batch, and per run of Winograd's algorithm.
 const TILE: f64 = 30.0;
 const MATRIX: f64 = 150.0;
@@ -35,7 +35,10 @@ pub(crate) enum Algorithm {
     AcrossFilters,
     /// The pixels of the axes from this one on form the columns.
     AcrossPixels(usize),
-    Winograd(Tiling),
+    Winograd {
+        tiling: Tiling,
+        is_planar: bool,
+    },
     Depthwise {
         combine: Combine,
         is_planar: bool,
@@ -58,17 +61,15 @@ pub(super) fn channels_last(
         algorithm: Algorithm::AcrossFilters,
         cycles: across_filters(problem, arithmetic, options.isa),
     };
-    let is_allowed = arithmetic == Arithmetic::F32 && options.uses(Pass::Winograd);
-    let tilings = Tiling::candidates(problem).filter(|_| is_allowed);
-    let choice = |tiling| Choice {
-        cycles: winograd(problem, &tiling, options.isa),
-        algorithm: Algorithm::Winograd(tiling),
-    };
-    tilings.map(choice).fold(direct, cheaper)
+    winograds(problem, arithmetic, options, false).fold(direct, cheaper)
 }
 
 /// The cheapest way to the problem's own destination, which is planar.
-pub(super) fn planar(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> Option<Choice> {
+pub(super) fn planar(
+    problem: &Problem,
+    arithmetic: Arithmetic,
+    options: &Options,
+) -> Option<Choice> {
     let rank = problem.input.shape().len();
     let can_merge = |merged: &usize| {
         let strides =
@@ -77,9 +78,28 @@ pub(super) fn planar(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> Opt
     };
     let choice = |merged| Choice {
         algorithm: Algorithm::AcrossPixels(merged),
-        cycles: across_pixels(problem, arithmetic, isa, merged),
+        cycles: across_pixels(problem, arithmetic, options.isa, merged),
     };
-    (FIELD..rank).filter(can_merge).map(choice).reduce(cheaper)
+    (FIELD..rank)
+        .filter(can_merge)
+        .map(choice)
+        .chain(winograds(problem, arithmetic, options, true))
+        .reduce(cheaper)
+}
+
+fn winograds(
+    problem: &Problem,
+    arithmetic: Arithmetic,
+    options: &Options,
+    is_planar: bool,
+) -> impl Iterator<Item = Choice> {
+    let is_allowed = arithmetic == Arithmetic::F32 && options.uses(Pass::Winograd);
+    let tilings = is_allowed.then(|| Tiling::candidates(problem)).into_iter().flatten();
+    let storing = if is_planar { COPY * problem.destination.layout.count() as f64 } else { 0.0 };
+    tilings.filter(move |tiling| !is_planar || tiling.follows_lines()).map(move |tiling| Choice {
+        cycles: winograd(problem, &tiling, options.isa) + storing,
+        algorithm: Algorithm::Winograd { tiling, is_planar },
+    })
 }
 
 /// The stencil, unless the phase has no taps.
@@ -165,15 +185,15 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
 fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
     let (groups, points) = (problem.groups() as f64, tiling.points() as f64);
     let (tiles, folds) = (tiling.tiles(), tiling.folds());
-    let [channels, filters] = [problem.channels(), problem.filters()]
-        .map(|count| count.next_multiple_of(lanes(isa)) as f64);
+    let [channels, filters] =
+        [problem.channels(), problem.filters()].map(|count| count.div_ceil(lanes(isa)) as f64);
     let depth = folds * problem.channels();
     let sums = points * product(isa, Arithmetic::F32, tiles, depth, problem.filters());
     let transforms = tiles as f64
         * (folds as f64 * (points * channels * TRANSFORM + MATRIX)
             + points * filters * TRANSFORM
             + MATRIX);
-    let weights = groups * points * depth as f64 * filters;
+    let weights = groups * points * depth as f64 * filters * lanes(isa) as f64;
     let input = if super::winograd::reads_in_place(problem) {
         0.0
     } else {
@@ -188,5 +208,5 @@ fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
 
 /// Weights are fetched while sums are computed, though not quite for free.
 fn streaming(sums: f64, weights: f64) -> f64 {
-    sums.hypot(STREAM * weights)
+    sums.hypot(STREAM * weights) + 0.2 * STREAM * weights
 }

@@ -6,9 +6,9 @@ use tensorproof_ir::OpError;
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use crate::kernels::dense::arithmetic::Arithmetic;
 use crate::kernels::dense::arrange::{self, Strips};
-use crate::kernels::dense::gemm::{Left, Product, Right};
+use crate::kernels::dense::gemm::{Left, Product, Right, Walk};
 use crate::kernels::dense::part::Part;
-use crate::kernels::dense::window::Overlap;
+use crate::kernels::dense::window::{Overlap, offsets, tap_offsets};
 use crate::program::Dims;
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
 
@@ -21,13 +21,10 @@ pub(super) fn across_filters(
     let Problem { input, weights, destination, .. } = problem;
     let (rank, group) = (input.shape().len(), arithmetic.group());
     let (left, taps) = match readable_in_place(problem, arithmetic) {
-        Some(layout) => {
-            let axes = problem.windows.iter().zip(&input.layout.strides[FIELD..]);
-            let taps = offsets(
-                axes.map(|(window, stride)| (window.size, window.dilation as isize * stride)),
-            );
-            (input.with_layout(layout), taps)
-        }
+        Some(layout) => (
+            input.with_layout(layout),
+            tap_offsets(&input.layout.strides[FIELD..], &problem.windows),
+        ),
         None => {
             // Neighbouring taps share cache lines in either order, so planes can stay planes.
             let stays_planar =
@@ -51,9 +48,10 @@ pub(super) fn across_filters(
         name: "conv across filters",
         arithmetic,
         left: left.with_layout(left.layout.permuted(&outer)),
-        left_steps: iproduct!(channels, &taps)
-            .map(|(channel, tap)| channel * stride + tap)
-            .collect(),
+        depth: channels.len() * taps.len(),
+        left_walk: Walk::Offsets(
+            iproduct!(channels, &taps).map(|(channel, tap)| channel * stride + tap).collect(),
+        ),
         right: Right::packed(schedule, arithmetic, &weights, 1, Left { rows, dtype: input.dtype })?,
         destination: destination
             .viewed(|layout| layout.permuted(&[&outer[..], &[CHANNEL]].concat())),
@@ -65,7 +63,11 @@ pub(super) fn across_filters(
 pub(super) fn readable_in_place(problem: &Problem, arithmetic: Arithmetic) -> Option<Layout> {
     let (input, group) = (&problem.input, arithmetic.group());
     let is_readable = match input.layout.strides[CHANNEL] {
-        1 => problem.channels().is_multiple_of(group),
+        1 => {
+            let is_in_words = |stride: &isize| stride.unsigned_abs().is_multiple_of(group);
+            problem.channels().is_multiple_of(group)
+                && input.layout.strides[FIELD..].iter().all(is_in_words)
+        }
         // Each step of a deep 1x1 convolution would read a cache line of its own.
         _ => group == 1 && (problem.taps() > 1 || problem.channels() <= 32),
     };
@@ -98,8 +100,7 @@ pub(super) fn across_pixels(
         None => {
             let (strips, taps) =
                 in_strips(schedule, problem, arithmetic, &row_major_order(rank), merged + 1)?;
-            let channels =
-                offsets([(problem.channels(), strips.layout.strides[CHANNEL])].into_iter());
+            let channels = offsets([(problem.channels(), strips.layout.strides[CHANNEL])]);
             let steps = iproduct!(channels, &taps).map(|(channel, tap)| channel + tap).collect();
             Right::rows(isa, arithmetic, strips.with_layout(strips.layout.permuted(&batch)), steps)
         }
@@ -122,7 +123,10 @@ pub(super) fn across_pixels(
         name: "conv across pixels",
         arithmetic,
         left: weights.with_layout(left),
-        left_steps: offsets(shape.iter().copied().zip(strides.iter().copied()).skip(CHANNEL)),
+        depth: problem.channels() * problem.taps(),
+        left_walk: Walk::Offsets(offsets(
+            shape.iter().copied().zip(strides.iter().copied()).skip(CHANNEL),
+        )),
         right,
         destination,
     };
@@ -169,14 +173,10 @@ fn in_strips(
         )
     };
     let axes = problem.all_windows().enumerate().map(axis).collect();
-    let strips = Strips::new(&input.layout, axes, &block, order, CHANNEL)?;
+    let strips = Strips::new(&input.layout, axes, &block, order, Some(CHANNEL))?;
     let dtype = arithmetic.operand(input.dtype);
-    Ok((arrange::in_strips(schedule, "pack windows", input, dtype, &strips)?, strips.taps()))
-}
-
-/// The row-major positions along axes that are each a size and a stride.
-fn offsets(axes: impl Iterator<Item = (usize, isize)>) -> Vec<isize> {
-    axes.fold(vec![0], |outer, (size, stride)| {
-        iproduct!(outer, 0..size as isize).map(|(base, index)| base + index * stride).collect()
-    })
+    Ok((
+        arrange::in_strips(schedule, "pack windows", input, dtype, &strips, &[IMAGE, FIELD])?,
+        strips.taps(),
+    ))
 }

@@ -11,6 +11,7 @@ use tensorproof_ir::{DType, OpError};
 use self::cost::{Algorithm, Choice};
 use self::problem::{CHANNEL, FIELD, Problem, split};
 use super::arithmetic::Arithmetic;
+use super::arrange;
 use super::epilogue::Destination;
 use super::part::{self, Part};
 use super::stencil::{self, Combine, Stencil};
@@ -31,16 +32,23 @@ pub(crate) fn conv(
     let plan = |(mut problem, choice): (Problem, Choice)| match choice.algorithm {
         Algorithm::AcrossFilters => direct::across_filters(schedule, &problem, arithmetic),
         Algorithm::AcrossPixels(merged) => {
-            problem.destination.align(schedule, request.shape.len());
+            problem.destination.align(schedule, request.shape.len())?;
             direct::across_pixels(schedule, &problem, arithmetic, merged)
         }
-        Algorithm::Winograd(tiling) => winograd::plan(schedule, &problem, tiling),
+        Algorithm::Winograd { tiling, is_planar } => {
+            winograd::plan(schedule, &problem, tiling, is_planar)
+        }
         Algorithm::Depthwise { combine, is_planar } => {
             depthwise(schedule, &problem, combine, is_planar)
         }
     };
     let parts = phases.into_iter().map(plan).collect::<Result<_, _>>()?;
-    Ok(part::emit(schedule, parts, request.dtype, layout))
+    let result = part::emit(schedule, parts, request.dtype, layout);
+    match request.order.filter(|order| !result.layout.is_dense(order)) {
+        // Going by images and lines, each core finds the result in its own cache.
+        Some(order) => arrange::in_order(schedule, &result, request.dtype, order, &[0, 2]),
+        None => Ok(result),
+    }
 }
 
 /// The cycles that one thread needs for an `f32` convolution with these shapes, none of which is
@@ -118,7 +126,7 @@ impl Strategy {
                 Some(cost::channels_last(phase, fastest, options))
             }));
             if is_ordinary {
-                candidates.extend(with(true, plain, &|phase| cost::planar(phase, plain, isa)));
+                candidates.extend(with(true, plain, &|phase| cost::planar(phase, plain, options)));
             }
         }
         // With no wish another layer follows, and most are faster on channels that come last.

@@ -1,7 +1,9 @@
 //! A convolution with its groups as an axis of their own.
 
+use itertools::{Itertools, iproduct, izip};
+
 use crate::kernels::dense::epilogue::Destination;
-use crate::kernels::dense::window::{IDENTITY, gcd, normalized};
+use crate::kernels::dense::window::{IDENTITY, first_taps, gcd, normalized};
 use crate::program::Window;
 use crate::schedule::{Layout, Placed};
 
@@ -53,20 +55,16 @@ impl Problem {
 
     /// Where the first tap of each output lies in the input, unless some tap lies outside it.
     pub(crate) fn unpadded(&self) -> Option<Layout> {
-        let mut layout = self.input.layout.clone();
-        for (axis, (window, &outputs)) in (FIELD..).zip(self.windows.iter().zip(self.outputs())) {
-            let first = usize::try_from(-window.before).ok()?;
+        let fits = |(window, &inputs, &outputs): (&Window, &usize, &usize)| {
             let reach =
-                (outputs - 1) * window.stride + window.size.checked_sub(1)? * window.dilation;
-            if first + reach >= layout.shape[axis] {
-                return None;
-            }
-            layout.offset =
-                layout.offset.wrapping_add_signed(first as isize * layout.strides[axis]);
-            layout.strides[axis] *= window.stride as isize;
-            layout.shape[axis] = outputs;
-        }
-        Some(layout)
+                (outputs - 1) * window.stride + window.size.saturating_sub(1) * window.dilation;
+            usize::try_from(-window.before).is_ok_and(|first| first + reach < inputs)
+        };
+        let (input, windows) = (&self.input.layout, self.all_windows().collect_vec());
+        let shape = [&input.shape[..FIELD], self.outputs()].concat();
+        izip!(&self.windows, &input.shape[FIELD..], self.outputs())
+            .all(fits)
+            .then(|| first_taps(input, &windows, &shape))
     }
 
     /// The same problem with no input dilation. Every few outputs meet the input with the same
@@ -103,7 +101,7 @@ impl Problem {
                     outer.destination.viewed(|layout| every(layout, axis, output, period));
                 inner
             };
-            phases = itertools::iproduct!(&phases, &along).map(narrow).collect();
+            phases = iproduct!(&phases, &along).map(narrow).collect();
         }
         if has_gaps || self.channels() == 0 {
             phases.retain(|phase| phase.channels() > 0);

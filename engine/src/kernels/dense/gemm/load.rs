@@ -11,8 +11,8 @@ pub(super) trait Load {
     /// How many times too small the words are. The left factor makes up for it.
     const SCALE: f32 = 1.0;
 
-    /// Reads one or two vectors.
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]);
+    /// Reads one or two vectors. Of the last only `lanes` are needed.
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], lanes: usize);
 }
 
 pub(super) struct Words;
@@ -21,10 +21,13 @@ impl Load for Words {
     const BYTES: usize = 4;
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], lanes: usize) {
+        let last = vectors.len() - 1;
         for (index, vector) in vectors.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for these vectors.
-            *vector = unsafe { simd.read(from.cast::<f32>().wrapping_add(index * S::LANES)) };
+            let from = from.cast::<f32>().wrapping_add(index * S::LANES);
+            // SAFETY: the caller vouches for these lanes.
+            *vector =
+                unsafe { simd.read_first(from, if index == last { lanes } else { S::LANES }) };
         }
     }
 }
@@ -33,7 +36,7 @@ impl<F: Format> Load for F {
     const BYTES: usize = size_of::<F::Bits>();
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], _: usize) {
         for (index, vector) in vectors.iter_mut().enumerate() {
             let from = from.cast::<F::Bits>().wrapping_add(index * S::LANES);
             // SAFETY: the caller vouches for these vectors.
@@ -51,15 +54,13 @@ impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
     const SCALE: f32 = SCALE as f32;
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s]) {
-        let mut halves = [0; 2 * MAX_LANES];
-        for (lane, half) in halves.iter_mut().enumerate().take(vectors.len() * S::LANES) {
-            // SAFETY: the caller vouches for these vectors.
-            let code = unsafe { from.cast::<i8>().wrapping_add(lane).read() };
-            *half = (code as u16) << SHIFT & (0x8000 | 0x7f << SHIFT);
-        }
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], _: usize) {
+        let mut codes = [0u8; 2 * MAX_LANES];
+        // SAFETY: the caller vouches for these vectors.
+        unsafe { from.copy_to_nonoverlapping(codes.as_mut_ptr(), vectors.len() * S::LANES) };
+        let halves = (simd.load_i8(&codes).cast_unsigned() << SHIFT) & (0x8000 | 0x7f << SHIFT);
         for (index, vector) in vectors.iter_mut().enumerate() {
-            *vector = <F16 as Format>::load(simd, &halves[index * S::LANES..]);
+            *vector = <F16 as Format>::load(simd, &halves.as_slice()[index * S::LANES..]);
         }
     }
 }

@@ -32,14 +32,21 @@ impl Lookahead {
         Lookahead { start, step: step as isize, panel, band: (step * steps) as isize, bands }
     }
 
-    /// For rows that are `stride` apart, in which the panels lie side by side.
-    pub(crate) fn rows(start: *const u8, panel: isize, stride: isize) -> Lookahead {
+    /// For `count` runs of `bytes` each that start `stride` apart. Each tile takes one run.
+    pub(crate) fn runs(
+        start: *const u8,
+        [count, bytes]: [usize; 2],
+        stride: isize,
+        steps: usize,
+        panels: usize,
+    ) -> Lookahead {
+        let step = bytes.div_ceil(steps.max(1)).min(LINE) as isize;
         Lookahead {
             start,
-            step: stride,
-            panel,
-            band: LINE as isize,
-            bands: panel.unsigned_abs().div_ceil(LINE),
+            step,
+            panel: stride,
+            band: panels as isize * stride,
+            bands: count.div_ceil(panels),
         }
     }
 

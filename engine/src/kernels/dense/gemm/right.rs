@@ -4,6 +4,7 @@ use itertools::Itertools;
 use smallvec::smallvec;
 use tensorproof_ir::{DType, OpError};
 
+use super::steps::Walk;
 use super::tile::panel_words;
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
 use crate::kernels::dense::arrange::{self, Region, Span};
@@ -20,9 +21,11 @@ pub(crate) struct Right {
     /// From one panel to the next.
     pub panel: isize,
     pub column: isize,
-    pub depth: Depth,
-    /// How many columns tiles read where they lie. The rest are packed by each task.
-    pub in_place: usize,
+    pub walk: Walk,
+    /// Whether tiles read it where it lies. If not, each task packs the blocks that it needs.
+    pub is_in_place: bool,
+    /// Whether it may end within a vector, which tiles must not read past.
+    pub is_ragged: bool,
     /// Whether each panel is one run of memory.
     pub is_packed: bool,
 }
@@ -34,13 +37,6 @@ pub(crate) struct Left {
     pub rows: usize,
     /// Before it is widened.
     pub dtype: DType,
-}
-
-/// Where the steps of a sum lie.
-pub(crate) enum Depth {
-    Stride(isize),
-    /// Then every column must be in place.
-    Offsets(Vec<isize>),
 }
 
 /// The columns in a panel of a packed factor that has `columns` in all.
@@ -65,33 +61,42 @@ impl Right {
         let [depth, columns] = [0, 1].map(|axis| value.shape()[batch_axes + axis]);
         let [pitch, column] = [0, 1].map(|axis| value.layout.strides[batch_axes + axis]);
         let is_small = depth * pitch.unsigned_abs() <= 8192;
+        let is_ragged = !(columns * arithmetic.words()).is_multiple_of(lanes(isa));
         let is_readable = if arithmetic.operand(value.dtype) == value.dtype {
             rows <= 4 * FEW_ROWS || is_small
         } else {
-            rows <= FEW_ROWS && matches!(value.dtype, DType::F16 | DType::BF16)
+            rows <= FEW_ROWS && !is_ragged && matches!(value.dtype, DType::F16 | DType::BF16)
         };
-        let (vector, panel) =
-            (lanes(isa) / arithmetic.words(), panel_words(isa) / arithmetic.words());
+        let is_in_place = is_readable && (column == 1 || columns == 1);
         Ok(Right {
             value: value.with_layout(value.layout.permuted(&row_major_order(batch_axes))),
-            panel: panel as isize * column,
+            panel: (panel_words(isa) / arithmetic.words()) as isize * column,
             column,
-            depth: Depth::Stride(pitch),
-            in_place: if column == 1 && is_readable { columns - columns % vector } else { 0 },
+            walk: Walk::Stride(pitch),
+            is_in_place,
+            is_ragged: is_in_place && is_ragged,
             is_packed: false,
         })
     }
 
-    /// Rows at `offsets` from each element of `value`, which can be read up to a whole vector.
+    /// Rows at `offsets` from each element of `value`.
     pub(crate) fn rows(
         isa: Isa,
         arithmetic: Arithmetic,
         value: Placed,
         offsets: Vec<isize>,
     ) -> Right {
-        let (panel, depth) =
-            ((panel_words(isa) / arithmetic.words()) as isize, Depth::Offsets(offsets));
-        Right { value, panel, column: 1, depth, in_place: usize::MAX, is_packed: false }
+        let (panel, walk) =
+            ((panel_words(isa) / arithmetic.words()) as isize, Walk::Offsets(offsets));
+        Right {
+            value,
+            panel,
+            column: 1,
+            walk,
+            is_in_place: true,
+            is_ragged: true,
+            is_packed: false,
+        }
     }
 
     /// Packs `[batch.., K, depth.., N]` into panels. Steps take groups of `K`, and run through the
@@ -149,14 +154,15 @@ impl Right {
             _ => arithmetic.operand(value.dtype),
         };
         let packed =
-            arrange::assemble(schedule, "pack", value, (stored, len), &regions.collect_vec())?;
-        let in_place = is_streamed || stored == arithmetic.operand(stored);
+            arrange::assemble(schedule, "pack", value, (stored, len), &regions.collect_vec(), &[])?;
+
         Ok(Right {
             value: packed.with_layout(batch),
             panel: panel as isize,
             column: 1,
-            depth: Depth::Stride((width * group) as isize),
-            in_place: if in_place { usize::MAX } else { 0 },
+            walk: Walk::Stride((width * group) as isize),
+            is_in_place: is_streamed || stored == arithmetic.operand(stored),
+            is_ragged: false,
             is_packed: true,
         })
     }

@@ -28,10 +28,11 @@ pub(crate) struct Split([(Extent, usize); 3]);
 
 impl Split {
     /// A task with `r` rows and `c` columns costs `(r + overheads[0]) * (c + overheads[1])` times
-    /// `depth` multiplications, for it must read or prepare its part of each factor.
+    /// `depth` multiplications, for it must read or prepare its part of each factor. A batch whose
+    /// results are interleaved is cut last.
     pub(crate) fn new(
         schedule: &Schedule,
-        batch: usize,
+        (batch, is_interleaved): (usize, bool),
         [rows, columns]: [Extent; 2],
         depth: usize,
         overheads: [usize; 2],
@@ -44,7 +45,8 @@ impl Split {
         let per_unit = work.div_ceil(rows.units() * columns.units());
         let tasks = units.div_ceil(schedule.items_per_task(units, per_unit));
 
-        let (batch_parts, threads) = (batch.min(tasks), schedule.options.threads);
+        let wanted = if is_interleaved { tasks.div_ceil(rows.units()) } else { tasks };
+        let (batch_parts, threads) = (batch.min(wanted), schedule.options.threads);
         let each = tasks.div_ceil(batch_parts);
         let grids = (1..=each.min(rows.units())).flat_map(|down| {
             (1..=(each / down).min(columns.units())).map(move |across| (down, across))

@@ -1,7 +1,7 @@
 //! The inner loop of every product: a tile of sums held in registers.
 //!
 //! Each step of a sum multiplies one word from each row of the left factor by a few vectors of
-//! the right. A table says where both lie, so the same loop serves a matrix with any strides and
+//! the right. A table can say where both lie, so the same loop serves a matrix with any strides and
 //! the windows of a convolution.
 
 use std::ops::Range;
@@ -10,6 +10,7 @@ use tensorproof_ir::DType;
 
 use super::load::{Float8, Load, Words};
 use super::lookahead::Lookahead;
+use super::steps::Steps;
 use crate::kernels::dense::arithmetic::{self, Arithmetic, MultiplyAdd};
 
 use crate::kernels::dense::epilogue::{Spot, Term, store};
@@ -33,16 +34,13 @@ pub(crate) fn panel_words(isa: Isa) -> usize {
     dispatch!(isa, simd => of(simd))
 }
 
-/// Where one step of a sum lies in each factor, in words or in narrow elements that widen to one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Step {
-    pub left: i32,
-    pub right: i32,
-}
-
 /// Some steps of the sums in a few rows and columns.
 pub(crate) struct Block<'a> {
-    pub steps: &'a [Step],
+    pub steps: &'a Steps,
+    /// Which of them.
+    pub depth: Range<usize>,
+    /// Which operand holds the sums of the steps before these, if there are any.
+    pub earlier: usize,
     pub rows: usize,
     /// The start of each row: of the left factor, then of the sums, then of each term's operand.
     pub starts: &'a [*const f32],
@@ -51,8 +49,6 @@ pub(crate) struct Block<'a> {
     /// The right factor's first panel, and the bytes from each to the next.
     pub right: *const u8,
     pub panel: isize,
-    /// Whether the sums already hold those of earlier steps.
-    pub resumes: bool,
     pub terms: &'a [Term],
     pub lookahead: Lookahead,
 }
@@ -61,8 +57,7 @@ impl Block<'_> {
     /// `stored` is the type of the right factor, which only `f32` arithmetic can widen.
     ///
     /// # Safety
-    /// Every address that the block describes must be valid, those of the right factor up to a
-    /// whole number of vectors. Nothing else may use the sums.
+    /// Every address that the block describes must be valid, and nothing else may use the sums.
     pub(crate) unsafe fn multiply(&self, isa: Isa, arithmetic: Arithmetic, stored: DType) {
         use arithmetic::*;
         // SAFETY: the caller vouches for the block.
@@ -120,7 +115,11 @@ impl Block<'_> {
                     if left == 1 {
                         across!(1: 8);
                     }
-                    across!(2: 4 1)
+                    across!(2: 4);
+                    if TALL {
+                        across!(2: 2);
+                    }
+                    across!(2: 1)
                 }
             };
             debug_assert_eq!(done, vectors);
@@ -145,11 +144,14 @@ impl Block<'_> {
                 while first < vectors.end {
                     let right = self.right.wrapping_offset(self.locate::<S, L>(first));
                     let column = self.columns.start + first * S::LANES;
+                    let last = (self.columns.end - column - (V - 1) * S::LANES).min(S::LANES);
                     // SAFETY: the caller vouches for the tile.
                     unsafe {
-                        self.fetch_results::<S, R, V>(row, column);
-                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, ahead);
-                        self.finish::<S, A, R, V>(simd, sums, row, column);
+                        if self.depth.len() >= 48 {
+                            self.fetch_results::<S, R, V>(row, column);
+                        }
+                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, last, ahead);
+                        self.finish::<S, A, R, V>(simd, sums, row, column, last);
                     }
                     first += V;
                     ahead.start = ahead.start.wrapping_offset(ahead.panel);
@@ -193,37 +195,79 @@ impl Block<'_> {
         }
     }
 
+    /// `last` is the number of columns in the last vector.
     #[inline(always)]
     unsafe fn sum<S: Dense, A: MultiplyAdd, L: Load, const R: usize, const V: usize>(
         &self,
         simd: S,
         row: usize,
         right: *const u8,
+        last: usize,
         mut ahead: Lookahead,
     ) -> [[S::f32s; V]; R] {
         let zero = simd.splat(0.0);
         let (mut sums, mut factors, mut left) = ([[zero; V]; R], [zero; V], [std::ptr::null(); R]);
-
+        let mut vectors = [0; V];
+        for (v, offset) in vectors.iter_mut().enumerate() {
+            *offset = self.locate::<S, L>(v);
+        }
+        macro_rules! step {
+            ($left:expr, $right:expr, $last:expr) => {
+                for pair in 0..V.div_ceil(2) {
+                    let (first, end) = (2 * pair, V.min(2 * pair + 2));
+                    let lanes = if end == V { $last } else { S::LANES };
+                    L::load(
+                        simd,
+                        $right.wrapping_offset(vectors[first]),
+                        &mut factors[first..end],
+                        lanes,
+                    );
+                }
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    let word = A::splat(simd, left[r].wrapping_offset($left));
+                    let word = if L::SCALE == 1.0 { word } else { word * L::SCALE };
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum = A::multiply_add(simd, *sum, word, factors[v]);
+                    }
+                }
+            };
+        }
+        let mut fetch = || {
+            if R > 2 {
+                prefetch(ahead.start);
+                ahead.start = ahead.start.wrapping_offset(ahead.step);
+            }
+        };
         // SAFETY: the caller vouches for every step of the tile.
         unsafe {
             for (r, start) in left.iter_mut().enumerate() {
                 *start = self.start::<R>(0, row, r);
             }
-            for step in self.steps {
-                if R > 2 {
-                    prefetch(ahead.start);
-                    ahead.start = ahead.start.wrapping_offset(ahead.step);
+            match *self.steps {
+                Steps::Even(left_stride, right_stride) => {
+                    let (first, pitch) =
+                        (self.depth.start as isize, right_stride * L::BYTES as isize);
+                    let (mut along, mut right) =
+                        (first * left_stride, right.wrapping_offset(first * pitch));
+                    for _ in self.depth.clone() {
+                        fetch();
+                        step!(along, right, S::LANES);
+                        (along, right) = (along + left_stride, right.wrapping_offset(pitch));
+                    }
                 }
-                let right = right.wrapping_offset(step.right as isize * L::BYTES as isize);
-                for pair in 0..V.div_ceil(2) {
-                    let from = right.wrapping_offset(self.locate::<S, L>(2 * pair));
-                    L::load(simd, from, &mut factors[2 * pair..V.min(2 * pair + 2)]);
+                // Only AVX-512 masks its loads for free.
+                Steps::Listed(ref steps) if S::LANES < 16 && last == S::LANES => {
+                    for &[along, down] in &steps[self.depth.clone()] {
+                        fetch();
+                        let right = right.wrapping_offset(down as isize * L::BYTES as isize);
+                        step!(along as isize, right, S::LANES);
+                    }
                 }
-                for (r, sums) in sums.iter_mut().enumerate() {
-                    let word = A::splat(simd, left[r].wrapping_offset(step.left as isize));
-                    let word = if L::SCALE == 1.0 { word } else { word * L::SCALE };
-                    for (v, sum) in sums.iter_mut().enumerate() {
-                        *sum = A::multiply_add(simd, *sum, word, factors[v]);
+                Steps::Listed(ref steps) => {
+                    for &[along, down] in &steps[self.depth.clone()] {
+                        fetch();
+                        let right = right.wrapping_offset(down as isize * L::BYTES as isize);
+                        step!(along as isize, right, last);
                     }
                 }
             }
@@ -238,8 +282,8 @@ impl Block<'_> {
         mut sums: [[S::f32s; V]; R],
         row: usize,
         column: usize,
+        last: usize,
     ) {
-        let last = (self.columns.end - column - (V - 1) * S::LANES).min(S::LANES);
         // SAFETY: the spots are the tile's own elements of each operand.
         unsafe {
             let spot = |operand, r, v| Spot {
@@ -247,10 +291,10 @@ impl Block<'_> {
                 column: column + v * S::LANES,
                 lanes: if v + 1 == V { last } else { S::LANES },
             };
-            if self.resumes {
+            if self.depth.start > 0 {
                 for (r, sums) in sums.iter_mut().enumerate() {
                     for (v, sum) in sums.iter_mut().enumerate() {
-                        *sum = A::add::<S>(*sum, spot(1, r, v).read(simd));
+                        *sum = A::add::<S>(*sum, spot(self.earlier, r, v).read(simd));
                     }
                 }
             }

@@ -74,7 +74,7 @@ pub(super) struct Stack<'a> {
     /// The result, and each term's operand.
     pub results: &'a [Sheets],
     pub terms: &'a [Term],
-    pub streams: &'a [Stream; 2],
+    pub streams: Option<&'a [Stream; 2]>,
 }
 
 impl Stack<'_> {
@@ -143,8 +143,9 @@ impl Stack<'_> {
                 column: column + v * S::LANES,
                 lanes: if v + 1 == V { last } else { S::LANES },
             };
-            for stream in self.streams {
-                stream.fetch(R * V / 4);
+            if let Some([input, result]) = self.streams {
+                input.fetch(R * V / 4);
+                result.fetch(R * V / 4);
             }
             let mut sums = [[simd.splat(C::START); V]; R];
             // SAFETY: the caller vouches for the tiles.
@@ -254,6 +255,8 @@ impl Accumulate for Max {
 
     #[inline(always)]
     fn accumulate<S: Dense>(_: S, greatest: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
-        maximum::<S>(greatest, x)
+        // Setting every bit makes a NaN, and `at_least` keeps one.
+        let nans = S::u8s::from_bytes(x.is_nan().to_vector().to_bytes());
+        (at_least::<S>(greatest, x).to_bytes() | nans).bitcast()
     }
 }

@@ -31,6 +31,7 @@ fn layouts<'a>(args: &[&'a Placed]) -> Vec<(DType, bool, &'a Layout)> {
 fn matmul_shapes(rig: &mut Rig) -> [Dims; 3] {
     let [m, k, n] = match rig.size(0..=5) {
         0 => [1..=4, 1..=600, 1..=140],
+        5 if rig.one_in(8) => [1..=7, 1025..=2100, 1..=70],
         1 => [1..=140, 0..=100, 1..=4],
         2 => [5..=20, 257..=600, 1..=80],
         3 => [1..=20, 1..=40, 256..=900],
@@ -122,12 +123,16 @@ impl Field {
         let most = if is_large { [0, 150, 16, 6][rank] } else { [0, 70, 12, 5][rank] };
         let (is_pointwise, is_transposed) =
             (!is_large && rig.one_in(5), may_spread && rig.one_in(5));
+        let is_usual = is_large && rig.one_in(2);
         let axis = |_| {
             let outputs = rig.size(if is_large { most / 3 } else { 1 }..=most);
-            let mut step = || if is_pointwise { 1 } else { rig.pick(&[1, 1, 1, 1, 2, 3]) };
+            let mut step =
+                || if is_pointwise || is_usual { 1 } else { rig.pick(&[1, 1, 1, 1, 2, 3]) };
             let (stride, dilation) = (step(), step());
             let size = if is_pointwise {
                 1
+            } else if is_usual {
+                3
             } else {
                 rig.pick(&[1, 2, 3, 3, 3, 4, 5][..if rank == 3 { 5 } else { 7 }])
             };
@@ -174,7 +179,8 @@ fn check_conv(
     let [groups, channels, filters] = match rig.size(0..=3) {
         _ if is_large && rig.one_in(12) => [1..=1, 257..=280, 8..=20],
         _ if is_large && field.windows.len() == 1 => [1..=1, 48..=80, 48..=80],
-        _ if is_large => [1..=2, 7..=24, 8..=36],
+        _ if is_large => [1..=2, 12..=40, 12..=40],
+        0 if rig.one_in(2) => [32..=32, 1..=1, 1..=1],
         0 => [1..=40, 1..=1, 1..=1],
         1 => [1..=3, 0..=4, 1..=5],
         _ => [1..=1, 1..=36, 1..=36],
@@ -199,7 +205,8 @@ fn check_conv(
     let (epilogue, operands) = rig.epilogue(dtype, &shape, &mut expected);
     let (args, order) =
         (chain!([&x.placed, &w.placed], &operands).collect_vec(), rig.order(shape.len()));
-    let request = Request { dtype, shape: &shape, order: rig.pick(&[None, Some(&order)]) };
+    let request =
+        Request { dtype, shape: &shape, order: rig.pick(&[None, Some(&order), Some(&order)]) };
     let convolution = Convolution { groups, windows: field.windows };
     let actual = rig.run(|schedule| conv(schedule, &convolution, &epilogue, &args, request));
     // Sums are integers, so this still tells every one from its neighbours.
@@ -221,6 +228,8 @@ fn convolutions_are_exact_in_any_layout() {
         "conv across pixels f32, in place",
         "depthwise across pixels",
         "depthwise across channels",
+        "depthwise across channels, in place",
+        "winograd 4x4, to planes",
         "winograd 4x4",
         "winograd 2x2",
         "winograd 1x4",
@@ -239,7 +248,7 @@ fn a_value_that_is_not_finite_reaches_only_its_own_windows() {
             })
         });
     }
-    rig.assert_seen(&["winograd 4x4"]);
+    rig.assert_seen(&["winograd"]);
 }
 
 #[test]
@@ -248,7 +257,7 @@ fn pooling_leaves_out_the_padding() {
     for _ in 0..CASES {
         let is_large = rig.one_in(4);
         let field = Field::draw(&mut rig, false, is_large);
-        let planes = [rig.size(1..=2), rig.size(1..=40)];
+        let planes = [rig.size(1..=2), if rig.one_in(3) { 16 } else { rig.size(1..=40) }];
         let (dtype, pooling) = (
             rig.pick(&[DType::F32, DType::F32, DType::F64]),
             rig.pick(&[Pooling::Sum, Pooling::Max, Pooling::ArgMax]),

@@ -161,6 +161,7 @@ impl Rig {
         &mut self,
         plan: impl Fn(&mut Schedule) -> Result<Placed, OpError>,
     ) -> Vec<f64> {
+        self.was_winograd = false;
         let whole = Options { threads: 1, isa: self.pick(&Isa::available()), ..Options::default() };
         let split = Options {
             threads: self.size(2..=3),
@@ -196,7 +197,7 @@ impl Rig {
             });
             step.kernel.run(workers, &inputs.collect_vec(), &mut result).unwrap();
             results.push(result);
-            self.was_winograd = step.kernel.name().starts_with("winograd");
+            self.was_winograd |= step.kernel.name().starts_with("winograd");
             self.seen.insert(step.kernel.name());
         }
         let result = results.pop().unwrap();

@@ -22,9 +22,9 @@ pub(super) use self::tiling::Tiling;
 use super::direct;
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use crate::kernels::dense::arithmetic::Arithmetic;
-use crate::kernels::dense::arrange::{self, Strips};
+use crate::kernels::dense::arrange;
 use crate::kernels::dense::part::{Buffers, Detour, Part};
-use crate::kernels::dense::window::{IDENTITY, Overlap};
+
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Schedule};
 
@@ -37,18 +37,17 @@ pub(super) fn plan(
     schedule: &mut Schedule,
     problem: &Problem,
     tiling: Tiling,
+    is_planar: bool,
 ) -> Result<Part, OpError> {
-    let mut problem = problem.clone();
-    problem.destination.align(schedule, CHANNEL);
+    let (mut problem, rank) = (problem.clone(), problem.input.shape().len());
+    problem.destination.align(schedule, CHANNEL)?;
     if !reads_in_place(&problem) {
-        let (input, rank) = (&problem.input, problem.input.shape().len());
         let order = chain!([IMAGE], FIELD..rank, [GROUP, CHANNEL]).collect_vec();
-        let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); rank];
-        let strips = Strips::new(&input.layout, axes, input.shape(), &order, CHANNEL)?;
-        problem.input = arrange::in_strips(schedule, "transpose", input, DType::F32, &strips)?;
+        problem.input =
+            arrange::in_order(schedule, &problem.input, DType::F32, &order, &[IMAGE, FIELD])?;
     }
     let weights = weights::transform(schedule, &problem, &tiling)?;
-    let plan = Plan::new(schedule, &problem, tiling, &weights.layout);
+    let plan = Plan::new(schedule, &problem, tiling, &weights.layout, is_planar);
 
     let mut inputs = vec![weights];
     let operands = problem.destination.epilogue.iter_mut().map(|step| &mut step.1);
@@ -56,7 +55,11 @@ pub(super) fn plan(
         Detour::carry(value, &mut inputs);
     }
     let detour = Detour::new(schedule.options, move |schedule| {
-        direct::across_filters(schedule, &problem, Arithmetic::F32)
+        if is_planar {
+            direct::across_pixels(schedule, &problem, Arithmetic::F32, rank - 1)
+        } else {
+            direct::across_filters(schedule, &problem, Arithmetic::F32)
+        }
     });
     Ok(Part { kernel: Box::new(Winograd { plan, detour }), inputs })
 }
@@ -70,7 +73,8 @@ impl Kernel for Winograd {
     fn name(&self) -> String {
         let [down, across] = self.plan.tiling.plane().map(|axis| axis.tile);
         let folded = if self.plan.tiling.folds() > 1 { ", folded" } else { "" };
-        format!("winograd {down}x{across}{folded}")
+        let planar = if self.plan.lines.is_some() { ", to planes" } else { "" };
+        format!("winograd {down}x{across}{planar}{folded}")
     }
 
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {

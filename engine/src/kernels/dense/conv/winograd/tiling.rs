@@ -51,6 +51,17 @@ impl Axis {
         }
     }
 
+    /// How many of a tile's outputs lie within the result.
+    #[inline(always)]
+    pub(super) fn within(&self, origin: usize) -> usize {
+        let rest = self.outputs - origin;
+        self.tile.min(if self.overlap.shift == 1 {
+            rest
+        } else {
+            rest.div_ceil(self.overlap.shift)
+        })
+    }
+
     /// The first tap of each fold.
     pub(super) fn folds(&self) -> impl Iterator<Item = usize> + Clone + use<> {
         let (size, period) = (self.window.size, self.overlap.period);
@@ -105,6 +116,12 @@ impl Tiling {
                 .filter_map(tiling)
                 .min_by_key(|tiling| tiling.tiles().saturating_mul(tiling.folds()))
         })
+    }
+
+    /// Whether neighbouring tiles continue each other's lines of pixels.
+    pub(crate) fn follows_lines(&self) -> bool {
+        let across = self.plane()[1];
+        across.overlap.shift == 1 && self.axes.iter().all(|axis| axis.number <= across.number)
     }
 
     /// The last two axes.

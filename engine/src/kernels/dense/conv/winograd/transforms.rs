@@ -79,10 +79,10 @@ impl Transform for Input {
                 let (even_b, odd_b) = (fma::<S>(d[2], -A * A, d[4]), fma::<S>(d[1], -A * A, d[3]));
                 [
                     fma::<S>(fma::<S>(d[0], -B * B, d[2]), -A * A, even_a),
-                    fma::<S>(odd_a, A, even_a),
-                    fma::<S>(odd_a, -A, even_a),
-                    fma::<S>(odd_b, B, even_b),
-                    fma::<S>(odd_b, -B, even_b),
+                    even_a + odd_a * A,
+                    even_a - odd_a * A,
+                    even_b + odd_b * B,
+                    even_b - odd_b * B,
                     fma::<S>(odd_a, -A * A, fma::<S>(d[3], -B * B, d[5])),
                 ]
             }
@@ -151,7 +151,8 @@ impl Transform for Output {
     }
 }
 
-/// Transforms a tile along both axes. `read` and `write` take a row and a column.
+/// Transforms a tile along both axes. `read` and `write` take a row and a column, and `write` is
+/// called in row-major order.
 #[inline(always)]
 pub(super) fn on_tile<S: Lanes, T: Transform, const DOWN: usize, const ACROSS: usize>(
     simd: S,

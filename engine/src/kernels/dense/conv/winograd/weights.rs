@@ -115,7 +115,7 @@ impl Kernel for Transform {
                         .wrapping_add(group * to_group + panel * to_panel + first * to_channel);
                     // SAFETY: the unit's weights fit the scratch, and its part of the output is its own.
                     unsafe {
-                        fill.run(buffers.input(0), scratch.as_mut_ptr().cast(), 0);
+                        fill.run(buffers.input(0), scratch.as_mut_ptr().cast(), Some(0));
                         let filters = &scratch[..count * window * width];
                         with_tile!(self.tiling, DOWN, ACROSS => dispatch!(self.types.isa, simd => {
                             self.transform::<_, DOWN, ACROSS>(simd, filters, window, to);
