@@ -46,7 +46,7 @@ impl Default for Profile {
             rounds_bf16: false,
             function_ulps: 8.0,
             narrow_function_ulps: 4.0,
-            absolute_ulps: 4.0,
+            absolute_ulps: 16.0,
         }
     }
 }

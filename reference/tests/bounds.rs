@@ -187,6 +187,15 @@ fn a_sum_may_be_fused_into_the_next_logarithm() {
 }
 
 #[test]
+fn the_sign_of_a_summed_zero_stays_open() {
+    let mut sheet = Sheet::new();
+    let (zero, factor) =
+        (sheet.apply(Op::MatMul, F32, &[&[-0.0], &[1.0]]), sheet.vector(F32, &[-1.0]));
+    let y = sheet.op(Op::Mul, &[&zero, &factor]);
+    assert_eq!(sheet.describe(&y), "[-0.0, 0.0]");
+}
+
+#[test]
 fn a_bias_may_start_the_sum() {
     let mut sheet = Sheet::new();
     let sum = sheet.apply(Op::MatMul, F32, &[&[1.0; 8], &[1.0; 8]]);

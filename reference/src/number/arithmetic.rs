@@ -57,7 +57,13 @@ impl Math<'_> {
 
     fn mul_reals(&self, a: Real, b: Real) -> Real {
         if a.bounds.is_finite() && b.bounds.is_finite() {
-            return self.finish(a.ideal().corners(b.ideal(), |a, b| a * b), a.terms.times(b.terms));
+            let mut product =
+                self.finish(a.ideal().corners(b.ideal(), |a, b| a * b), a.terms.times(b.terms));
+            // An ideal zero has one sign, where a runtime's may have either.
+            if [a, b].iter().any(|x| x.bounds.contains(-0.0) && x.bounds.contains(0.0)) {
+                product.bounds = product.bounds.either_zero();
+            }
+            return product;
         }
         // An infinity that is distributed over a sum meets zeros and terms of both signs.
         let is_sum = |x: Real| !x.is_leaf() && x.bounds.is_finite();

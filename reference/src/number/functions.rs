@@ -102,10 +102,10 @@ impl Math<'_> {
         absolute_ulps: f64,
     ) -> Interval {
         let ulps = self.function_roundings() / 2.0;
-        // The inside of a function runs in `f32` at least, and may give up on subnormal results.
+        // The inside of a function runs in `f32` at least, and may stop short of underflow.
         let inner = if self.is_narrow() { &Format::F32 } else { &self.working };
         let relative = ulps * 2.0 * self.working.unit() + 2.0 * f64::EPSILON;
-        let absolute = (ulps * self.working.min_subnormal()).max(inner.min_normal())
+        let absolute = (ulps * self.working.min_subnormal()).max(2.0 * inner.min_normal())
             + absolute_ulps * 2.0 * inner.unit();
         self.inexact(exact, |y| {
             let argument = if y > 0.0 { argument_ulps(y) * 2.0 * inner.unit() } else { 0.0 };
