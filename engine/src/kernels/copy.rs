@@ -157,6 +157,10 @@ impl Transfer {
         let last = from.shape.len() - 1;
         let across =
             (0..last).find(|&axis| from.strides[axis] == 1 && from.strides[last].abs() > 1);
+        let is_roomy = |&axis: &usize| from.shape[axis] * from.shape[last] >= SHORT * SHORT;
+        let longest = (0..last).max_by_key(|&axis| from.shape[axis]);
+        let beside = across.or(last.checked_sub(1)).filter(is_roomy).or(longest);
+        let across = across.filter(|&axis| beside == Some(axis));
         let mut take = |axis: Option<usize>| match axis {
             Some(axis) => {
                 to.shape.remove(axis);
@@ -165,15 +169,12 @@ impl Transfer {
             }
             None => Axis { size: 1, from: 0, to: 0, tile: 1 },
         };
-        let (mut columns, mut rows) = (take(Some(last)), take(across.or(last.checked_sub(1))));
+        let (mut columns, mut rows) = (take(Some(last)), take(beside));
         let tile_area = 16384 / width;
         columns.tile = if across.is_some() { (tile_area / rows.size).max(64) } else { tile_area };
         columns.tile = columns.tile.min(columns.size).max(1);
-        rows.tile = (tile_area / columns.tile).max(1).next_multiple_of(if across.is_some() {
-            MAX_LANES
-        } else {
-            1
-        });
+        let square = if across.is_some() { MAX_LANES } else { 1 };
+        rows.tile = (tile_area / columns.tile).max(1).next_multiple_of(square);
         if columns.size < SHORT && rows.size > columns.size {
             std::mem::swap(&mut rows, &mut columns);
         }
