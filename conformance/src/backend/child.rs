@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::protocol::Message;
 use super::{Failure, Kind, Limit};
 
-/// The end of what the child has written to standard error.
+/// The start and the end of what the child has written to standard error since the last request.
 type Log = Arc<Mutex<VecDeque<u8>>>;
 
 /// Dropping it kills the process, and on Unix those that it started.
@@ -50,7 +50,7 @@ impl Child {
         let mut process = birth.recv().map_err(io::Error::other)??;
         let log = Log::default();
         let (stderr, shared) = (process.stderr.take().expect("it is piped"), log.clone());
-        let logger = thread::spawn(move || keep_tail(stderr, &shared));
+        let logger = thread::spawn(move || keep_ends(stderr, &shared));
         Ok(Child { process, requests, replies, log, logger })
     }
 
@@ -100,14 +100,18 @@ impl Drop for Child {
     }
 }
 
-fn keep_tail(stderr: ChildStderr, log: &Log) {
+fn keep_ends(stderr: ChildStderr, log: &Log) {
+    // Rust says why it panicked before its backtrace, and Python after.
+    const START: usize = 600;
     const KEPT: usize = 1500;
     let mut stderr = BufReader::new(stderr);
     while let Ok(bytes @ [_, ..]) = stderr.fill_buf() {
         let mut log = log.lock().expect("readers do not panic");
         log.extend(bytes);
-        let (read, excess) = (bytes.len(), log.len().saturating_sub(KEPT));
-        log.drain(..excess);
+        if let Some(excess) = log.len().checked_sub(KEPT) {
+            log.drain(START..START + excess);
+        }
+        let read = bytes.len();
         stderr.consume(read);
     }
 }
