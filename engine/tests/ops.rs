@@ -93,16 +93,18 @@ fn top_k_is_a_stable_sort(
     assert_eq!(positions.as_slice::<i64>().unwrap(), expected);
 }
 
-#[test]
-fn arg_max_of_wide_columns_is_the_first_greatest() {
-    let (values, x) = matrix(37, 2500, 9);
-    let first = |column: usize| {
-        (0..37usize).min_by_key(|row| -values[row * 2500 + column] as i64).unwrap() as i64
+#[rstest]
+fn arg_max_is_the_first_greatest(
+    #[values([37, 2500], [700, 3], [5, 300])] shape: [usize; 2],
+    #[values(0, 1)] axis: usize,
+) {
+    let ((values, x), strides) = (matrix(shape[0], shape[1], 9), [shape[1], 1]);
+    let first = |line: usize| {
+        let element = |at: &usize| values[line * strides[1 - axis] + at * strides[axis]];
+        (0..shape[axis]).min_by_key(|at| -element(at) as i64).unwrap() as i64
     };
-    assert_eq!(
-        case(Op::ArgMax, [x]).result().as_slice::<i64>().unwrap(),
-        (0..2500).map(first).collect_vec()
-    );
+    let positions = case(Op::ArgMax, [x]).with("axis", axis as i64).result();
+    assert_eq!(positions.as_slice::<i64>().unwrap(), (0..shape[1 - axis]).map(first).collect_vec());
 }
 
 #[rstest]

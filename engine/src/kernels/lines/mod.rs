@@ -1,5 +1,6 @@
 //! Kernels that turn each line along one axis into another line.
 
+mod order;
 mod resample;
 mod scan;
 mod top;

@@ -1,16 +1,14 @@
 //! The positions of the greatest or least elements.
 
-use std::cmp::Ordering;
-use std::hint::select_unpredictable;
-
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use tensorproof_ir::{DType, OpError, unsupported};
 
+use super::order::{Order, Ranked};
 use super::{Function, Lines, Work};
-use crate::kernels::reduce::{Fold, Max, Min};
-use crate::program::Rank;
+use crate::kernels::reduce::{Max, Min};
+use crate::program::{Dims, Rank};
 use crate::runtime::Workers;
-use crate::schedule::{Placed, Request, Schedule};
+use crate::schedule::{Layout, Placed, Request, Schedule};
 use crate::simd::{Lanes, dispatch};
 
 /// Elements that are tested at once, without a branch for each.
@@ -33,11 +31,8 @@ pub(crate) fn top(
         };
     }
     let function = table!(F32 => f32, F64 => f64, I32 => i32, U32 => u32, I64 => i64, U64 => u64);
-    let (length, count, mut order) = (x.shape()[axis], request.shape[axis], x.layout.order());
-    if count > 1 {
-        order.retain(|other| *other != axis);
-        order.push(axis);
-    }
+    let (length, count) = (x.shape()[axis], request.shape[axis]);
+    let order = choose_order(&x.layout, axis, count);
     let work = |inner: usize| match count {
         1 => Work { name: "rank", function, grain: inner.min(4 * GROUP), cost: length },
         _ => Work { name: "select from", function, grain: count, cost: 2 * length / count + 64 },
@@ -45,49 +40,21 @@ pub(crate) fn top(
     Ok(Lines::plan(schedule, &[x], axis, &order, request, work))
 }
 
-/// An order in which [`Fold::combine`] gives the element that comes first.
-trait Order<T: Copy + PartialOrd>: Fold<T> {
-    /// Whether `a` is NaN, or a number that comes no later than `b`.
-    fn may_precede(a: T, b: T) -> bool;
-
-    #[inline(always)]
-    fn precedes(a: T, b: T) -> bool {
-        Self::may_precede(a, b) & (a != b) & !is_nan(b)
+/// The order of axes to work in. Transposing first costs less than leaving vectors mostly empty.
+fn choose_order(layout: &Layout, axis: usize, count: usize) -> Dims {
+    let (mut order, length) = (layout.order(), layout.shape[axis]);
+    let inside = order.iter().skip_while(|&&other| other != axis).skip(1);
+    let inner: usize = inside.map(|&other| layout.shape[other]).product();
+    let suits_columns = count == 1 && u32::try_from(length).is_ok();
+    if suits_columns && inner < GROUP / 2 && length < GROUP && layout.count() >= GROUP * GROUP {
+        order.sort_by_key(|&other| other != axis);
+    } else if !suits_columns || inner < GROUP / 4 && length >= 2 * GROUP {
+        order.sort_by_key(|&other| other == axis);
     }
-
-    #[inline(always)]
-    fn compare(a: T, b: T) -> Ordering {
-        Self::precedes(b, a).cmp(&Self::precedes(a, b))
-    }
+    order
 }
 
-#[inline(always)]
-#[expect(clippy::eq_op, reason = "this is the test that integers have too")]
-fn is_nan<T: PartialEq>(x: T) -> bool {
-    x != x
-}
-
-impl<T: Copy + PartialOrd> Order<T> for Max
-where
-    Max: Fold<T>,
-{
-    #[inline(always)]
-    fn may_precede(a: T, b: T) -> bool {
-        (a >= b) | is_nan(a)
-    }
-}
-
-impl<T: Copy + PartialOrd> Order<T> for Min
-where
-    Min: Fold<T>,
-{
-    #[inline(always)]
-    fn may_precede(a: T, b: T) -> bool {
-        (a <= b) | is_nan(a)
-    }
-}
-
-fn run<T: Pod + PartialOrd + Send + Sync, O: Order<T>>(
+fn run<T: Ranked, O: Order<T>>(
     lines: &Lines,
     workers: &Workers,
     inputs: &[&[u8]],
@@ -111,7 +78,7 @@ fn run<T: Pod + PartialOrd + Send + Sync, O: Order<T>>(
 
 /// A bit for each element of `group` that may precede `bar`.
 #[inline(always)]
-fn contenders<T: Copy + PartialOrd, O: Order<T>>(group: &[T], bar: T) -> u32 {
+fn contenders<T: Ranked, O: Order<T>>(group: &[T], bar: T) -> u32 {
     let mut bits = 0;
     match <&[T; GROUP]>::try_from(group) {
         Ok(whole) => {
@@ -125,7 +92,7 @@ fn contenders<T: Copy + PartialOrd, O: Order<T>>(group: &[T], bar: T) -> u32 {
 }
 
 #[inline(always)]
-fn first_of<S: Lanes, T: Copy + PartialOrd, O: Order<T>>(simd: S, row: &[T]) -> usize {
+fn first_of<S: Lanes, T: Ranked, O: Order<T>>(simd: S, row: &[T]) -> usize {
     let best = O::row(simd, row, row.len());
     for (index, group) in row.chunks(GROUP).enumerate() {
         let bits = contenders::<T, O>(group, best);
@@ -137,39 +104,35 @@ fn first_of<S: Lanes, T: Copy + PartialOrd, O: Order<T>>(simd: S, row: &[T]) -> 
 }
 
 /// Collects the elements that pass a bar, and raises the bar whenever there are too many.
+/// A candidate is its place in the order and then its position, so that they sort as integers.
 #[inline(always)]
-fn select<T: Copy + PartialOrd, O: Order<T>>(
-    row: &[T],
-    positions: &mut [i64],
-    candidates: &mut Vec<(T, usize)>,
-) {
+fn select<T: Ranked, O: Order<T>>(row: &[T], positions: &mut [i64], candidates: &mut Vec<u128>) {
     let count = positions.len();
-    let order = |a: &(T, usize), b: &(T, usize)| O::compare(a.0, b.0).then(a.1.cmp(&b.1));
     let mut bar = opening_bar::<T, O>(row, count);
     candidates.clear();
     for (index, group) in row.chunks(GROUP).enumerate() {
         let mut bits = contenders::<T, O>(group, bar);
         while bits != 0 {
             let at = bits.trailing_zeros() as usize;
-            candidates.push((group[at], index * GROUP + at));
+            candidates.push(u128::from(O::place(group[at])) << 64 | (index * GROUP + at) as u128);
             bits &= bits - 1;
         }
         if candidates.len() >= 3 * count + GROUP {
-            bar = candidates.select_nth_unstable_by(count - 1, order).1.0;
+            bar = row[*candidates.select_nth_unstable(count - 1).1 as u64 as usize];
             candidates.truncate(count);
         }
     }
-    if candidates.len() > 2 * count {
-        candidates.select_nth_unstable_by(count - 1, order);
+    if candidates.len() > (2 * count).max(GROUP / 2) {
+        candidates.select_nth_unstable(count - 1);
         candidates.truncate(count);
     }
-    candidates.sort_unstable_by(order);
-    positions.iter_mut().zip(candidates).for_each(|(to, candidate)| *to = candidate.1 as i64);
+    candidates.sort_unstable();
+    positions.iter_mut().zip(candidates).for_each(|(to, candidate)| *to = *candidate as i64);
 }
 
 /// A bar that at least `count` elements pass: the best elements of that many lanes do.
 #[inline(always)]
-fn opening_bar<T: Copy + PartialOrd, O: Order<T>>(row: &[T], count: usize) -> T {
+fn opening_bar<T: Ranked, O: Order<T>>(row: &[T], count: usize) -> T {
     if count > GROUP || row.len() < 2 * GROUP {
         return O::IDENTITY;
     }
@@ -190,7 +153,7 @@ fn opening_bar<T: Copy + PartialOrd, O: Order<T>>(row: &[T], count: usize) -> T 
 
 /// The first element of each of the columns from number `first` on.
 #[inline(always)]
-fn columns<T: Copy + PartialOrd, O: Order<T>>(
+fn columns<T: Ranked, O: Order<T>>(
     lines: &Lines,
     input: &[T],
     mut first: usize,
@@ -199,22 +162,24 @@ fn columns<T: Copy + PartialOrd, O: Order<T>>(
     /// Keeps the running results in the first-level cache.
     const WIDEST: usize = 1024;
     let Lines { length, inner, .. } = *lines;
-    let mut best = [O::IDENTITY; WIDEST];
+    let (mut best, mut rows) = ([O::IDENTITY; WIDEST], [0u32; WIDEST]);
     while !output.is_empty() {
         let (slab, column) = (first / inner, first % inner);
         let (positions, rest) = output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
         let (matrix, len) = (&input[slab * length * inner + column..], positions.len());
-        let best = &mut best[..len];
+        let (best, rows) = (&mut best[..len], &mut rows[..len]);
         best.copy_from_slice(&matrix[..len]);
-        positions.fill(0);
+        rows.fill(0);
         for index in 1..length {
             let row = &matrix[index * inner..][..len];
+            // A choice of what to store would become a masked store, which is slow.
             for at in 0..len {
-                let wins = O::precedes(row[at], best[at]);
-                best[at] = select_unpredictable(wins, row[at], best[at]);
-                positions[at] = select_unpredictable(wins, index as i64, positions[at]);
+                let wins = u32::from(O::precedes(row[at], best[at]));
+                rows[at] = rows[at].max(index as u32 & wins.wrapping_neg());
+                best[at] = O::combine(best[at], row[at]);
             }
         }
+        positions.iter_mut().zip(rows).for_each(|(position, row)| *position = (*row).into());
         (first, output) = (first + positions.len(), rest);
     }
 }
