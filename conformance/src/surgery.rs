@@ -156,6 +156,19 @@ pub(crate) fn piece(
     (!case.model.graph.outputs.is_empty()).then_some(case)
 }
 
+/// For each output of `case` that needs only some of its nodes, a case of just those.
+pub(crate) fn parts(case: &Case) -> impl Iterator<Item = Case> {
+    let whole = &case.model.graph;
+    let part = |output: &ValueInfo| {
+        let mut part = case.clone();
+        part.model.graph.outputs = vec![output.clone()];
+        prune(&mut part);
+        part
+    };
+    let parts = whole.outputs.iter().map(part);
+    parts.filter(|part| (1..whole.nodes.len()).contains(&part.model.graph.nodes.len()))
+}
+
 /// Removes the nodes, constants and inputs that no output depends on.
 fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
     let mut live: FxHashSet<String> = graph.outputs.iter().map(|info| info.name.clone()).collect();

@@ -10,10 +10,10 @@ use tensorproof_ir::{DType, ErrorKind, Op};
 use super::features::{Features, data_operand};
 use super::schedule::{Schedule, Turn};
 use super::{Budget, Shared, case_seed};
-use crate::backend::{Kind, Settings};
+use crate::backend::{Failure, Kind, Settings};
 use crate::finding::{self, Casebook, Origin, Suspect};
 use crate::report::{Outcome, Report};
-use crate::surgery::leaves;
+use crate::surgery::{self, leaves};
 use crate::{Case, Judge, Law, Source, Trial, Verdict, panics};
 
 /// The further cases that a turn may generate in place of those that are not worth running.
@@ -96,9 +96,7 @@ impl<'a> Worker<'a> {
             let case = panics::catch(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
             Ok(Candidate { features: Features::of(&case), case, seed })
         };
-        if matches!(self.shared.campaign.budget, Budget::Cases(_))
-            || turn.property.law == Law::Refused
-        {
+        if !self.is_timed() || turn.property.law == Law::Refused {
             return generate(turn.seed).map(Some);
         }
         let started = Instant::now();
@@ -126,56 +124,83 @@ impl<'a> Worker<'a> {
         Ok(offers.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|offer| offer.1))
     }
 
-    /// Has a case judged, and says whether the backend ran it.
-    fn try_case(
-        &mut self,
-        origin: Origin,
-        turn: Turn,
-        Candidate { case, seed, features }: Candidate,
-    ) -> bool {
+    /// Has a case judged and counted, and says whether the backend ran any of it.
+    fn try_case(&mut self, origin: Origin, turn: Turn, candidate: Candidate) -> bool {
+        let Candidate { case, seed, features } = candidate;
         let started = Instant::now();
         let trial = Trial { case, law: turn.property.law, settings: self.settings(seed) };
-        let subject = subject(&trial);
-        let outcome = match panics::catch(|| self.judge.verdict(&trial)) {
-            Ok(Verdict::Passed(evidence)) => {
-                if trial.law != Law::Refused {
-                    self.shared.guide.ran(&features);
-                    self.casebook().note_pass(&trial.case);
+        let mut outcome = self.examine(&origin, &trial, &features);
+        let mut has_run = outcome.has_run();
+        // A model holds several samples, and what the backend lacks for one must not hide the rest.
+        if outcome.is_declined() && trial.law == Law::Allowed {
+            for part in surgery::parts(&trial.case) {
+                let features = Features::of(&part);
+                if self.is_timed() && self.shared.guide.support(&features) < 0.5 {
+                    continue;
                 }
-                Outcome::Passed(evidence)
-            }
-            Ok(Verdict::Failed(failure)) => {
-                let (kind, outcome) = (failure.kind, Outcome::of(&failure));
-                match kind {
-                    Kind::Wrong => self.shared.guide.ran(&features),
-                    Kind::Skipped => {}
-                    _ => self.shared.guide.declined(&features),
+                let partial = self.examine(&origin, &trial.with_case(part), &features);
+                has_run |= partial.has_run();
+                if let Outcome::Failed(Kind::Wrong | Kind::Crashed | Kind::TimedOut, _) = partial {
+                    outcome = partial;
+                    break;
                 }
-                match finding::indict(&mut self.judge, &trial, failure) {
-                    Ok(failure) => {
-                        let profile = self.judge.profile_for(&trial.settings);
-                        self.casebook().file(Suspect::new(origin.clone(), trial, failure, profile));
-                    }
-                    Err(_) if kind == Kind::Skipped => {}
-                    Err(failure) => self.report.note_gap(origin.clone(), failure),
-                }
-                outcome
             }
-            Ok(Verdict::Undecided(error)) => {
-                if !matches!(error.kind(), ErrorKind::Undecided | ErrorKind::TooLarge) {
-                    self.report.note_defect(origin.clone(), error.to_string());
-                }
-                Outcome::SKIPPED
-            }
-            Err(panic) => {
-                self.report.note_defect(origin.clone(), panic);
-                Outcome::SKIPPED
-            }
-        };
-        self.report.count(origin.property, subject, outcome);
+        }
+        self.report.count(origin.property, subject(&trial), outcome);
         self.shared.campaign.progress.cases.fetch_add(1, Relaxed);
         self.judging += started.elapsed();
-        matches!(outcome, Outcome::Passed(_) | Outcome::Failed(Kind::Wrong, _))
+        has_run
+    }
+
+    /// Has a trial judged, and tells the guide and the casebook.
+    fn examine(&mut self, origin: &Origin, trial: &Trial, features: &Features) -> Outcome {
+        let defect = match panics::catch(|| self.judge.verdict(trial)) {
+            Ok(Verdict::Passed(evidence)) => {
+                if trial.law != Law::Refused {
+                    self.shared.guide.ran(features);
+                    self.casebook().note_pass(&trial.case);
+                }
+                return Outcome::Passed(evidence);
+            }
+            Ok(Verdict::Failed(failure)) => {
+                return self.note_failure(origin, trial, features, failure);
+            }
+            Ok(Verdict::Undecided(error)) => match error.kind() {
+                ErrorKind::Undecided | ErrorKind::TooLarge => return Outcome::SKIPPED,
+                _ => error.to_string(),
+            },
+            Err(panic) => panic,
+        };
+        self.report.note_defect(origin.clone(), defect);
+        Outcome::SKIPPED
+    }
+
+    fn note_failure(
+        &mut self,
+        origin: &Origin,
+        trial: &Trial,
+        features: &Features,
+        failure: Failure,
+    ) -> Outcome {
+        let outcome = Outcome::of(&failure);
+        match failure.kind {
+            Kind::Skipped => return outcome,
+            Kind::Wrong => self.shared.guide.ran(features),
+            _ => self.shared.guide.declined(features),
+        }
+        match finding::indict(&mut self.judge, trial, failure) {
+            Ok(fault) => {
+                let profile = self.judge.profile_for(&trial.settings);
+                self.casebook().file(Suspect::new(origin.clone(), trial.clone(), fault, profile));
+            }
+            Err(gap) => self.report.note_gap(origin.clone(), gap),
+        }
+        outcome
+    }
+
+    /// Whether cases may be chosen in the light of earlier ones.
+    fn is_timed(&self) -> bool {
+        matches!(self.shared.campaign.budget, Budget::Time(_))
     }
 
     /// The settings that go with a case's seed.

@@ -27,6 +27,16 @@ impl Outcome {
         Outcome::Failed(failure.kind, excess)
     }
 
+    /// Whether the backend gave results.
+    pub(crate) fn has_run(self) -> bool {
+        matches!(self, Outcome::Passed(_) | Outcome::Failed(Kind::Wrong, _))
+    }
+
+    /// Whether it gave an error instead.
+    pub(crate) fn is_declined(self) -> bool {
+        matches!(self, Outcome::Failed(Kind::Refused | Kind::Unsupported, _))
+    }
+
     pub(super) fn error(self) -> Option<f64> {
         match self {
             Outcome::Passed(evidence) => evidence.error.map(|error| error.min(0.99)),

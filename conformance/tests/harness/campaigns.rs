@@ -83,6 +83,18 @@ fn an_error_is_a_finding_if_it_needs_optimisation_or_several_nodes() {
 }
 
 #[test]
+fn a_refused_model_is_tried_again_in_parts() {
+    let report = check(&campaign(&["*/Floor"], 20), |model, settings| {
+        if model.graph.outputs.len() > 1 {
+            return Err(Failure::new(Kind::Unsupported, "one output only"));
+        }
+        floor_rounds(model, settings)
+    });
+    assert_eq!(names(&report), ["wrong-floor"]);
+    assert!(report.total.wrong > report.total.unsupported, "{:?}", report.total);
+}
+
+#[test]
 fn a_timed_campaign_stops_sending_what_the_backend_lacks() {
     let budget = Budget::Time(Duration::from_secs(2));
     let report = check(&Campaign { budget, ..campaign(&["*/Floor", "*/Ceil"], 0) }, lacks_floor);
