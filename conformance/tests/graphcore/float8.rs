@@ -161,7 +161,7 @@ fn every_f32_encodes_alike() {
 #[test]
 fn slices_of_any_length_convert_as_tensors_do() {
     let (float8, source) = (Float8::new(&split()), Source::from_seed(0));
-    for len in (0..70).chain([255, 1023, 1025, 2049, 5000]) {
+    for len in (0..70).chain([255, 1023, 1025, 2049, 5000, 20_001]) {
         let how = Encoding {
             format: source.pick(&FORMATS),
             log2_scale: source.pick(&[0, -3]),

@@ -156,6 +156,15 @@ fn new_in_place_and_with_output_agree_fused_or_not() {
     }
 }
 
+#[rstest]
+fn a_long_vector_is_mapped_in_place(#[values(1, 3)] threads: usize) {
+    let mut data = (0..70_001).map(|i| i as f32).collect_vec();
+    let (shape, other) = ([data.len()], Tensor::vector(data.clone()));
+    let mapper = Mapper::new(arg(0) * 2 + arg(1), &Options { threads, ..Options::default() });
+    mapper.map_in_place(TensorMut::new(&shape, &mut data), &[other.view()]).unwrap();
+    assert!(data.into_iter().eq((0..70_001).map(|i| 3.0 * i as f32)));
+}
+
 #[test]
 fn a_map_is_one_pass_that_is_planned_once() {
     let (a, b) = (arg(0), arg(1));

@@ -125,21 +125,18 @@ pub fn iota<'a, T: Counter>(
 fn count(isa: Isa, data: &mut [u32], step: u32, axes: &[(usize, u32)], start: u32) {
     /// What is copied from stays within the first-level cache.
     const PATTERN: usize = 2048;
-    let Some((&(_, inner_step), rest)) = axes.split_first() else {
-        return dispatch!(isa, _ => {
-            let mut next = start;
-            for element in data {
-                (*element, next) = (next, next.wrapping_add(step));
-            }
-        });
-    };
     let block: usize = axes.iter().map(|axis| axis.0).product();
     let mut done = 0;
     while done < data.len() {
         let rise = step.wrapping_mul((done / block) as u32);
         let (earlier, later) = data.split_at_mut(done);
         done += if done == 0 || block > PATTERN {
-            count(isa, &mut later[..block], inner_step, rest, start.wrapping_add(rise));
+            match axes {
+                [(_, step), rest @ ..] => {
+                    count(isa, &mut later[..block], *step, rest, start.wrapping_add(rise))
+                }
+                [] => later[0] = start,
+            }
             block
         } else {
             // Short blocks are the ones before them plus a constant, in doubling runs.

@@ -228,8 +228,9 @@ impl Kernel for MapKernel {
 }
 
 impl MapKernel {
-    fn next_block(&self, first: usize, end: usize) -> usize {
-        if !self.streams {
+    fn next_block(&self, inputs: &[&[u8]], first: usize, end: usize) -> usize {
+        // An operand that is overwritten in place is staged.
+        if !self.streams || inputs.iter().any(|input| input.is_empty()) {
             return self.block.min(end - first);
         }
         let direct =
@@ -255,7 +256,7 @@ impl MapKernel {
         let mut staged: SmallVec<[Staged; 8]> = smallvec::smallvec![Staged::Nothing; sources.len()];
         let end = first + output.len() / self.width;
         while first < end {
-            let len = self.next_block(first, end);
+            let len = self.next_block(inputs, first, end);
             let output =
                 output.split_off_mut(..len * self.width).expect("a block lies within its task");
             let block = Block {

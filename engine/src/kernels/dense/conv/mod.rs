@@ -52,7 +52,7 @@ pub(crate) fn conv(
 }
 
 /// The cycles that one thread needs for an `f32` convolution with these shapes, none of which is
-/// empty, and the order of the input's axes for which that holds.
+/// empty, to a row-major result, and the order of the input's axes for which that holds.
 pub(crate) fn conv_estimate(
     options: &Options,
     convolution: &Convolution,
@@ -61,11 +61,13 @@ pub(crate) fn conv_estimate(
     output: &[usize],
 ) -> (f64, Dims) {
     let fed = |layout| Placed { slot: Slot::Input(0), dtype: DType::F32, layout };
-    let request = Request { dtype: DType::F32, shape: output, order: None };
+    let rows = row_major_order(output.len());
+    let request = Request { dtype: DType::F32, shape: output, order: Some(&rows) };
+    let cycles = |strategy: Strategy| strategy.cycles() + cost::reordering(&strategy.layout, &rows);
     let [planar, last] = [row_major_order(input.len()), channels_last(input.len())].map(|order| {
         let args = [&fed(Layout::dense(input, &order)), &fed(Layout::row_major(weights))];
         let strategy = Strategy::new(options, convolution, &[], &args, request);
-        (strategy.map_or(f64::INFINITY, |strategy| strategy.cycles()), order)
+        (strategy.map_or(f64::INFINITY, cycles), order)
     });
     if last.0 < planar.0 { last } else { planar }
 }
