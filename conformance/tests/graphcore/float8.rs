@@ -121,7 +121,7 @@ fn every_midpoint_and_its_neighbours_round_alike(
 /// Rounding never decreases, so between two neighbouring landmarks the reference is constant if it
 /// agrees at both ends. That spares asking it about each of the values.
 #[test]
-#[ignore = "takes about a minute in a release build"]
+#[ignore = "takes 20 seconds in a release build"]
 fn every_f32_encodes_alike() {
     const CHUNK: u32 = 1 << 16;
     let float8 = Float8::default();
