@@ -1,4 +1,4 @@
-//! Encodings: [one-hot](OneHot) rows for labels, and [counting](iota) into a view.
+//! Encodings: [one-hot](OneHot) rows for labels, and [counting](iota()) into a view.
 
 mod iota;
 
