@@ -4,10 +4,10 @@ use strum::EnumString;
 use tensorproof_ir::{DType, Op, invalid, require};
 
 use crate::Overflow;
-use crate::build::formula::{cast, clamp};
+use crate::build::formula::{binary, cast, clamp};
 use crate::build::{Builder, Built};
 use crate::lower::call::Call;
-use crate::program::{Log2Scale, Primitive, Rounding, Value};
+use crate::program::{Binary, Log2Scale, Primitive, Rounding, Value};
 
 /// Pow2ScaleThenCast and CastThenPow2Scale.
 pub(in crate::lower) fn popart_cast(b: &mut Builder, call: &Call) -> Built {
@@ -55,7 +55,7 @@ fn scale_and_round(b: &mut Builder, call: &Call, to: DType, mut overflow: Overfl
         y = if overflow == Overflow::SaturateFinite && may_turn_infinite {
             // Only what was infinite before may give NaN, as `y - y` does.
             overflow = Overflow::Saturate;
-            b.compute(clamp(scaled, -HUGE, HUGE) - (y - y))?
+            b.compute(clamp(scaled, -HUGE, HUGE) - binary(Binary::Sub, y, y))?
         } else {
             b.compute(scaled)?
         };
