@@ -51,9 +51,10 @@ impl Tolerance {
             if !dtype.is_float() || !value.is_finite() || (dtype.bits() <= 8 && value != 0.0) {
                 return Allowed::Exactly(bits);
             }
+            // Written so that a zero stands for both zeros even if the reach is none.
             let reach = self.atol + rtol * value.abs();
             let [low, high] =
-                [value - reach, value + reach].map(|end| codec::encode_saturating(dtype, end));
+                [-(reach - value), value + reach].map(|end| codec::encode_saturating(dtype, end));
             Allowed::Between { low, high, nan: false }
         };
         AllowedTensor::new(stored.ty().clone(), stored.bits().map(set).collect())

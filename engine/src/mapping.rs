@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
+use memmap2::Mmap;
 use tensorproof_ir::Result;
 
 /// Parses the bytes of `path`, naming the file in any error.
@@ -22,6 +22,6 @@ fn map(path: &Path) -> Result<Bytes> {
     }
     // SAFETY: the mapping is read-only, and tensorproof replaces files by rename, which leaves
     // mapped pages as they were. Callers' docs forbid changing the file in place meanwhile.
-    let mapping = unsafe { MmapOptions::new().populate().map(&file)? };
+    let mapping = unsafe { Mmap::map(&file)? };
     Ok(Bytes::from_owner(mapping))
 }

@@ -10,7 +10,7 @@ use tensorproof_reference::Profile;
 use super::elements::{Stored, StoredSets};
 use super::graph::Model;
 use super::scalars::{Number, Text};
-use super::{Test, Vector};
+use super::test::{Test, Vector};
 use crate::Case;
 
 pub(super) const VERSION: u32 = 1;

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::{Error, Result, require};
 
-use super::Content;
+use super::blob::Content;
 
 /// How every archive begins. Its line ends show damage from a transfer in text mode.
 pub const MAGIC: [u8; 8] = *b"\x89TPA\r\n\x1a\n";

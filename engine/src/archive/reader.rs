@@ -6,8 +6,9 @@ use bytes::{Buf, Bytes};
 use tensorproof_ir::{Error, Result, unsupported};
 use twox_hash::XxHash3_64;
 
-use super::layout::{self, CHECKSUM_BYTES, Catalogue, Description, LENGTHS_BYTES};
-use super::{ALIGNMENT, Blob, MAGIC, VERSION};
+use super::blob::Blob;
+use super::layout::{self, Catalogue, Description};
+use super::layout::{ALIGNMENT, CHECKSUM_BYTES, LENGTHS_BYTES, MAGIC, VERSION};
 
 /// Yields each blob once its checksums have been verified, and stops after the first error.
 pub struct Reader<'a> {

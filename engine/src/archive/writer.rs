@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use tensorproof_ir::{Result, require};
 use twox_hash::XxHash3_64;
 
-use super::layout::{self, CHECKSUM_BYTES, Catalogue, Description, LENGTHS_BYTES};
-use super::{ALIGNMENT, Blob, Content, MAGIC, VERSION};
+use super::blob::{Blob, Content};
+use super::layout::{self, Catalogue, Description};
+use super::layout::{ALIGNMENT, CHECKSUM_BYTES, LENGTHS_BYTES, MAGIC, VERSION};
 
 /// Writes blobs one at a time. Readers refuse the result until [`Writer::finish`] has ended it.
 pub struct Writer<W> {
@@ -96,9 +97,11 @@ impl<W: Write> Checksummed<W> {
 
 impl<W: Write> Write for Checksummed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        /// Small enough to be hashed from the cache that writing it has just filled.
-        const PIECE: usize = 1 << 20;
-        let written = self.stream.write(&bytes[..bytes.len().min(PIECE)])?;
+        /// A piece is hashed from the cache that writing it has just filled. Pieces end where huge
+        /// pages do, which lets the system cache and later map the file in those.
+        const PIECE: u64 = 1 << 21;
+        let room = (PIECE - self.position % PIECE) as usize;
+        let written = self.stream.write(&bytes[..bytes.len().min(room)])?;
         self.hasher.write(&bytes[..written]);
         self.position += written as u64;
         Ok(written)
