@@ -8,6 +8,7 @@ use tensorproof_ir::{ErrorKind, Result, Tensor, file, require};
 use tensorproof_reference::{AllowedTensor, Coverage, Profile};
 
 use crate::campaign::{self, case_seed};
+pub use crate::forgery::ARCHIVE_FAULTS;
 use crate::test_folder::{TestFolder, create_folder};
 use crate::vector::{Test, Vector};
 use crate::{Case, Law, Property, Source, Target, forgery};
@@ -182,7 +183,7 @@ fn given_elements(case: &Case) -> usize {
 pub fn bad_archives(seed: u64) -> impl Iterator<Item = Vector> {
     (0..).map(move |index| {
         let seed = seed.wrapping_add(index);
-        let fault = (seed % forgery::FAULTS as u64) as usize;
+        let fault = (seed % ARCHIVE_FAULTS as u64) as usize;
         let (bytes, error, note) = forgery::bad_archive(fault, &Source::from_seed(seed));
         Vector {
             note: Some(note.into()),

@@ -29,8 +29,8 @@ pub(crate) fn seal<'a>(records: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) 
     archive
 }
 
-/// How many faults [`bad_archive`] knows.
-pub(crate) const FAULTS: usize = 9;
+/// How many kinds of bad archive there are.
+pub const ARCHIVE_FAULTS: usize = 9;
 
 /// An archive of one tensor with fault number `fault`: its bytes, the error, and what is wrong.
 pub(crate) fn bad_archive(fault: usize, source: &Source) -> (Vec<u8>, ErrorKind, &'static str) {
@@ -46,7 +46,7 @@ pub(crate) fn bad_archive(fault: usize, source: &Source) -> (Vec<u8>, ErrorKind,
     let mut bytes = sealed(describe(dtype.into(), count, 0), 1);
     let mut flip = |at: usize| bytes[at] ^= 1 << source.size(1..=7);
     let name = dtype.into();
-    match fault % FAULTS {
+    match fault % ARCHIVE_FAULTS {
         0 => {
             flip(MAGIC.len());
             (bytes, Unsupported, "Its version is unknown.")

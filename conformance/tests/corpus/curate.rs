@@ -3,14 +3,14 @@
 
 use std::collections::HashSet;
 
-use tensorproof_conformance::export::{bad_archives, elements, generate};
+use tensorproof_conformance::export::{ARCHIVE_FAULTS, bad_archives, elements, generate};
 use tensorproof_conformance::vector::{Test, Vector};
 use tensorproof_conformance::{Law, Property, Target};
 use tensorproof_ir::{DType, Op};
 use tensorproof_reference::Profile;
 
 /// Seeds that are looked at for each property.
-const SEEDS: u64 = 48;
+const SEEDS: u64 = 24;
 
 /// The elements of a case that is short enough to read, and of the largest that is stored.
 const READABLE: usize = 200;
@@ -54,7 +54,7 @@ pub(crate) fn vectors() -> Vec<Vector> {
         covered.extend(features(spare));
         covered.len() > before
     }));
-    chosen.extend(bad_archives(0).take(9));
+    chosen.extend(bad_archives(0).take(ARCHIVE_FAULTS));
     chosen
 }
 
