@@ -2,6 +2,7 @@
 //! type has appeared.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use tensorproof_conformance::export::{ARCHIVE_FAULTS, bad_archives, elements, generate};
 use tensorproof_conformance::vector::{Test, Vector};
@@ -40,29 +41,35 @@ pub(crate) fn vectors() -> Vec<Vector> {
     let mut chosen: Vec<Vector> = Vec::new();
     let mut spares = Vec::new();
     for property in Property::all() {
-        let mut candidates = candidates(property);
+        let mut candidates: Vec<_> = candidates(property, 0..SEEDS).collect();
         // The first of a telling size, or failing that the smallest.
         candidates.sort_by_key(|vector| (outputs(vector) < 4, size(vector).max(READABLE)));
         let mut candidates = candidates.into_iter();
         chosen.extend(candidates.next());
         spares.extend(candidates);
     }
-    let mut covered: HashSet<Feature> = chosen.iter().flat_map(features).collect();
     spares.sort_by_key(size);
-    chosen.extend(spares.into_iter().filter(|spare| {
-        let before = covered.len();
-        covered.extend(features(spare));
-        covered.len() > before
-    }));
+    // Little but a cast gives the narrowest types, and only at the newest opsets.
+    let casts = candidates(Property::named("cast/Cast").unwrap(), SEEDS..20_000);
+    let mut covered: HashSet<Feature> = chosen.iter().flat_map(features).collect();
+    for spare in spares.into_iter().chain(casts) {
+        if !features(&spare).iter().all(|feature| covered.contains(feature)) {
+            covered.extend(features(&spare));
+            chosen.push(spare);
+        }
+        if covered.len() == all_features().count() {
+            break;
+        }
+    }
     chosen.extend(bad_archives(0).take(ARCHIVE_FAULTS));
     chosen
 }
 
-fn candidates(property: &Property) -> Vec<Vector> {
+fn candidates(property: &Property, seeds: Range<u64>) -> impl Iterator<Item = Vector> {
     let vector =
         |seed| generate(property, seed, &Target::default(), Profile::default(), &(0..=LARGEST));
     let is_telling = |vector: &Vector| property.law == Law::Refused || outputs(vector) > 0;
-    (0..SEEDS).filter_map(vector).filter(is_telling).collect()
+    seeds.filter_map(vector).filter(is_telling)
 }
 
 fn outputs(vector: &Vector) -> usize {
