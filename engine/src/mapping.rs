@@ -8,17 +8,33 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use tensorproof_ir::Result;
 
+use crate::runtime::filled_pages;
+
 /// Parses the bytes of `path`, naming the file in any error.
 pub(crate) fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
     map(path.as_ref()).and_then(parse).map_err(|error| error.in_file(path))
 }
 
-fn map(path: &Path) -> Result<Bytes> {
+/// The bytes of `path`, in memory of their own, so that the file may change afterwards.
+pub(crate) fn load(path: &Path) -> Result<Bytes> {
     let mut file = File::open(path)?;
+    let metadata = file.metadata()?;
+    match usize::try_from(metadata.len()) {
+        Ok(len) if metadata.is_file() => filled_pages(len, |bytes| Ok(file.read_exact(bytes)?)),
+        _ => drain(file),
+    }
+}
+
+fn drain(mut file: File) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+fn map(path: &Path) -> Result<Bytes> {
+    let file = File::open(path)?;
     if !file.metadata()?.is_file() {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        return Ok(bytes.into());
+        return drain(file);
     }
     // SAFETY: the mapping is read-only, and tensorproof replaces files by rename, which leaves
     // mapped pages as they were. Callers' docs forbid changing the file in place meanwhile.

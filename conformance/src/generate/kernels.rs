@@ -18,6 +18,8 @@ pub(super) const ALL: &[Entry] = &[
     ("matmul/narrow-weights", 3, 19, narrow_weights),
     ("matmul/large", 1, 7, large_product),
     ("conv/3x3", 1, 7, three_by_three),
+    ("conv/1x3", 1, 7, one_by_three),
+    ("conv/chain", 2, 7, chain),
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
@@ -139,6 +141,28 @@ fn three_by_three(g: &Draft) -> Made<'_> {
         3 | 4 => layer(g, 1, [g.pick(&[16, 17]), g.pick(&[8, 16])], 3, 3..=5),
         _ => layer(g, 1, [g.pick(&[16, 16, 17, 24]), g.pick(&[16, 16, 19])], 3, 10..=13),
     }
+}
+
+/// Wide enough for Winograd's method along one axis.
+fn one_by_three(g: &Draft) -> Made<'_> {
+    let mut window = Window::square(3, 1, 0);
+    window.kernel[0] = 1;
+    let x = summable(g, &[1, g.pick(&[32, 35]), 1, g.size(90..=100)]);
+    convolve(x, 1, g.pick(&[32, 48]), &window)
+}
+
+/// Layers between which a runtime may keep the channels of a pixel together.
+fn chain(g: &Draft) -> Made<'_> {
+    let (channels, kernel) = (g.pick(&[16, 16, 19]), g.pick(&[3, 3, 5]));
+    let x = summable(g, &[1, 2, g.size(3..=7), g.size(3..=7)]);
+    let x = convolve(x, 1, channels, &Window::square(1, 1, 0))?;
+    let (stride, pad) = (g.pick(&[1, 1, 2]), kernel / 2);
+    if g.chance(60) {
+        return convolve(x, channels, 1, &Window::square(kernel, stride, pad));
+    }
+    let pool = g.node(g.pick(&[Op::MaxPool, Op::AveragePool]), [x]);
+    let pool = pool.with("kernel_shape", vec![kernel as i64; 2]).with("pads", vec![pad as i64; 4]);
+    Some(pool.with("strides", vec![stride as i64; 2]).output())
 }
 
 fn pointwise(g: &Draft) -> Made<'_> {

@@ -60,7 +60,8 @@ pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
     if is_archive || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
         mapping::read(path, |bytes| Archive::from_bytes(bytes)?.model())
     } else {
-        onnx::read(path)
+        let model = mapping::load(path).and_then(|bytes| onnx::decode_beside(bytes, path));
+        model.map_err(|error| error.in_file(path))
     }
 }
 

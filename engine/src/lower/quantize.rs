@@ -1,13 +1,15 @@
 //! Quantisation, and products of quantised tensors.
 
+use itertools::izip;
 use tensorproof_ir::{DType, invalid, require};
 
 use super::call::{Call, scalar_of};
 use super::cast::{packed_range, rounding};
 use super::convolution::{add_bias, correlate};
+use super::window::Sliding;
 use crate::build::formula::{cast, clamp, equal, max, min, round_even, select};
-use crate::build::{Builder, Built, Formula, resized};
-use crate::program::{Dims, Reduction, Value};
+use crate::build::{Border, Builder, Built, Formula, resized};
+use crate::program::{Convolution, Dims, Reduction, Value, Window};
 
 pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
     let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
@@ -207,9 +209,43 @@ pub(super) fn matmul_integer(b: &mut Builder, call: &Call) -> Built {
     centred_product(b, call, [0, 2], [1, 3])
 }
 
-pub(super) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
-    let (x, weights) = (Side::Image.centred(b, call, 0, 2)?, Side::Filters.centred(b, call, 1, 3)?);
+/// Correlates input 0, less its zero point, with centred `weights`.
+fn centred_correlation(b: &mut Builder, call: &Call, weights: Value) -> Built {
+    let bytes = call.input(0);
+    let Sliding { mut windows, field, .. } =
+        Sliding::new(call, b.shape(bytes), Some(b.shape(weights)))?;
+    let is_local = |window: &Window| {
+        window.size.saturating_mul(window.dilation).max(window.before.unsigned_abs()) <= 64
+    };
+    // As for products, and padding with the zero point makes it cancel there too.
+    if let Some(zero) = call.optional(2)
+        && [b.dtype(bytes), b.dtype(weights)] == [DType::U8, DType::I8]
+        && b.is_constant(weights)
+        && b.shape(weights)[1] > 1
+        && windows.iter().all(|window| is_local(window) && window.stride <= 4)
+    {
+        let (zero, mut pads) = (Side::Image.align(b, zero, bytes)?, vec![[0; 2]; 2]);
+        for (window, &inputs, &outputs) in izip!(&mut windows, &b.shape(bytes)[2..], &field) {
+            let reach = (outputs as i64 - 1) * window.stride as i64
+                + (window.size as i64 - 1) * window.dilation as i64
+                + 1;
+            let before = std::mem::take(&mut window.before) as i64;
+            pads.push([before, (reach - before - inputs as i64).max(0)]);
+        }
+        let (padded, groups) =
+            (b.pad(bytes, &pads, Border::Constant(zero))?, call.positive("group", Some(1))?);
+        let sums = b.conv(padded, weights, Convolution { groups, windows }, &field)?;
+        let totals = b.sum(cast(weights, DType::I32), &(1..b.rank(weights)).collect::<Dims>())?;
+        let totals = b.swap_axes(totals, 0, 1)?;
+        return b.compute(sums - cast(zero, DType::I32) * totals);
+    }
+    let x = Side::Image.centred(b, call, 0, 2)?;
     correlate(b, call, x, weights)
+}
+
+pub(super) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
+    let weights = Side::Filters.centred(b, call, 1, 3)?;
+    centred_correlation(b, call, weights)
 }
 
 pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
@@ -229,8 +265,8 @@ pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn linear_conv(b: &mut Builder, call: &Call) -> Built {
-    let (x, weights) = (Side::Image.centred(b, call, 0, 2)?, Side::Filters.centred(b, call, 3, 5)?);
-    let sums = correlate(b, call, x, weights)?;
+    let (x, weights) = (call.input(0), Side::Filters.centred(b, call, 3, 5)?);
+    let sums = centred_correlation(b, call, weights)?;
     let sums = add_bias(b, sums, call.optional(8))?;
     let mut per_filter = Side::Filters.align(b, call.input(4), weights)?;
     if b.rank(per_filter) > 0 {

@@ -154,11 +154,6 @@ pub(crate) fn at_most<S: Lanes>(x: S::f32s, ceiling: S::f32s) -> S::f32s {
     x.at_most(ceiling)
 }
 
-#[inline(always)]
-pub(crate) fn maximum<S: Lanes>(a: S::f32s, b: S::f32s) -> S::f32s {
-    a.maximum(b)
-}
-
 /// Transposes the square that the first [`Lanes::LANES`] vectors form.
 #[inline(always)]
 pub(crate) fn transpose_square<S: Lanes>(square: &mut [S::f32s; MAX_LANES]) {

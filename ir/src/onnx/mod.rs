@@ -24,7 +24,12 @@ use crate::{Error, Model, Result, Tensor, file};
 
 /// Reads a model, with any external data that it keeps in its own folder.
 pub fn read(path: impl AsRef<Path>) -> Result<Model> {
-    file::read(&path, |bytes| import::model(parse(bytes.into())?, ExternalData::beside(&path)))
+    file::read(&path, |bytes| decode_beside(bytes, &path))
+}
+
+/// Decodes the bytes of the model file at `path`, and reads the external data beside it.
+pub fn decode_beside(bytes: impl Into<Bytes>, path: impl AsRef<Path>) -> Result<Model> {
+    import::model(parse(bytes.into())?, ExternalData::beside(path))
 }
 
 /// Reads a model from memory. It cannot have external data.

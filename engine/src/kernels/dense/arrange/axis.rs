@@ -47,23 +47,35 @@ pub(super) unsafe fn fill_rows<S: Dense, T, const STRIDE: usize>(
     [planes, rows, columns]: [Axis; 3],
     read: impl Fn(*const T, usize) -> S::f32s,
 ) {
-    for plane in 0..planes.size {
-        let (from, to) = planes.step(plane, from, to);
-        for row in 0..rows.size {
-            let (from, to) = rows.step(row, from, to);
-            // SAFETY: the vectors stay within the row, the last by overlapping the one before.
-            unsafe {
-                let Some(last) = columns.size.checked_sub(S::LANES) else {
-                    simd.write_first(read(from, columns.size), to, columns.size);
-                    continue;
-                };
-                let mut column = 0;
-                while column < last {
-                    simd.write(read(from.wrapping_add(column * STRIDE), S::LANES), to.add(column));
-                    column += S::LANES;
+    macro_rules! each_row {
+        (|$from:ident, $to:ident| $body:expr) => {
+            for plane in 0..planes.size {
+                let (mut $from, mut $to) = planes.step(plane, from, to);
+                for _ in 0..rows.size {
+                    // SAFETY: the vectors stay within the row, the last by overlapping the others.
+                    unsafe { $body };
+                    ($from, $to) = rows.step(1, $from, $to);
                 }
-                simd.write(read(from.wrapping_add(last * STRIDE), S::LANES), to.add(last));
             }
-        }
+        };
+    }
+    macro_rules! copy {
+        ($from:ident, $to:ident, $column:expr) => {
+            simd.write(read($from.wrapping_add($column * STRIDE), S::LANES), $to.add($column))
+        };
+    }
+    match columns.size.checked_sub(S::LANES) {
+        None => each_row!(|from, to| simd.write_first(read(from, columns.size), to, columns.size)),
+        // The rows of a panel are too short for a loop.
+        Some(last) if last <= S::LANES => each_row!(|from, to| {
+            copy!(from, to, 0);
+            copy!(from, to, last);
+        }),
+        Some(last) => each_row!(|from, to| {
+            for vector in 0..last.div_ceil(S::LANES) {
+                copy!(from, to, vector * S::LANES);
+            }
+            copy!(from, to, last);
+        }),
     }
 }

@@ -3,7 +3,7 @@
 
 mod axis;
 mod convert;
-mod pages;
+
 mod region;
 mod strips;
 mod transfer;
@@ -21,7 +21,7 @@ pub(super) use self::strips::{Strips, spread};
 use super::part::{Buffers, share};
 use super::window::{IDENTITY, Overlap};
 use crate::program::{Constant, Dims, fingerprint};
-use crate::runtime::Workers;
+use crate::runtime::{Workers, filled_pages};
 use crate::schedule::{Kernel, Layout, Placed, Schedule, Slot, row_major_order, width};
 
 /// The `len` elements that a kernel makes of `source`. `key` must cover all else they depend on.
@@ -41,7 +41,7 @@ pub(super) fn derive<K: Kernel>(
     let tensor = schedule.derived.get_or_make(identity, || {
         let ty = TensorType::new(DType::U8, [len * width(dtype)])?;
         let fill = |output: &mut [u8]| kernel(schedule).run(schedule.workers, &[bytes], output);
-        let data = pages::filled(ty.byte_len(), fill)?;
+        let data = filled_pages(ty.byte_len(), fill)?;
         Ok::<_, OpError>(Tensor::from_bytes(ty, data)?)
     })?;
     Ok(Placed { slot: Slot::Constant(Constant { tensor, identity }), dtype, layout })

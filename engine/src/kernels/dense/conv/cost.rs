@@ -12,7 +12,7 @@ use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
 use crate::kernels::dense::gemm::TILE_ROWS;
 use crate::kernels::dense::stencil::Combine;
 use crate::kernels::dense::window::Overlap;
-use crate::schedule::Layout;
+use crate::schedule::{Layout, Schedule, Slot};
 use crate::simd::Isa;
 use crate::{Options, Pass};
 
@@ -23,6 +23,8 @@ const COPY: f64 = 0.3;
 const TRANSPOSE: f64 = 0.7;
 /// Per element of an operand that is too large for the second-level cache.
 const STREAM: f64 = 0.5;
+/// Per weight that Winograd's algorithm adds to a model that has many.
+const KEEP: f64 = 0.8;
 /// Per vector of a tile that Winograd's algorithm transforms.
 const TRANSFORM: f64 = 6.0;
 /// Per tile of sums, per matrix of a batch, and per run of Winograd's algorithm.
@@ -51,24 +53,41 @@ pub(crate) struct Choice {
     pub cycles: f64,
 }
 
+/// What a choice depends on besides the convolution itself.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub options: &'a Options,
+    /// Whether earlier layers have many weights. Then more of them cost memory, and evict the rest.
+    pub is_crowded: bool,
+}
+
+impl<'a> Setting<'a> {
+    pub(super) fn after(schedule: &Schedule<'a>) -> Self {
+        const MANY_BYTES: usize = 8 << 20;
+        const MOST_STEPS: usize = 4096;
+        let inputs = schedule.steps.iter().rev().take(MOST_STEPS).flat_map(|step| &step.inputs);
+        let bytes = inputs.map(|slot| match slot {
+            Slot::Constant(constant) => constant.tensor.bytes().len(),
+            _ => 0,
+        });
+        Setting { options: schedule.options, is_crowded: bytes.sum::<usize>() > MANY_BYTES }
+    }
+}
+
 /// The cheapest way to a result with its channels last.
-pub(super) fn channels_last(
-    problem: &Problem,
-    arithmetic: Arithmetic,
-    options: &Options,
-) -> Choice {
+pub(super) fn channels_last(problem: &Problem, arithmetic: Arithmetic, setting: Setting) -> Choice {
     let direct = Choice {
         algorithm: Algorithm::AcrossFilters,
-        cycles: across_filters(problem, arithmetic, options.isa),
+        cycles: across_filters(problem, arithmetic, setting.options.isa),
     };
-    winograds(problem, arithmetic, options, false).fold(direct, cheaper)
+    winograds(problem, arithmetic, setting, false).fold(direct, cheaper)
 }
 
 /// The cheapest way to the problem's own destination, which is planar.
 pub(super) fn planar(
     problem: &Problem,
     arithmetic: Arithmetic,
-    options: &Options,
+    setting: Setting,
 ) -> Option<Choice> {
     let rank = problem.input.shape().len();
     let can_merge = |merged: &usize| {
@@ -78,26 +97,26 @@ pub(super) fn planar(
     };
     let choice = |merged| Choice {
         algorithm: Algorithm::AcrossPixels(merged),
-        cycles: across_pixels(problem, arithmetic, options.isa, merged),
+        cycles: across_pixels(problem, arithmetic, setting.options.isa, merged),
     };
     (FIELD..rank)
         .filter(can_merge)
         .map(choice)
-        .chain(winograds(problem, arithmetic, options, true))
+        .chain(winograds(problem, arithmetic, setting, true))
         .reduce(cheaper)
 }
 
 fn winograds(
     problem: &Problem,
     arithmetic: Arithmetic,
-    options: &Options,
+    setting: Setting,
     is_planar: bool,
 ) -> impl Iterator<Item = Choice> {
-    let is_allowed = arithmetic == Arithmetic::F32 && options.uses(Pass::Winograd);
+    let is_allowed = arithmetic == Arithmetic::F32 && setting.options.uses(Pass::Winograd);
     let tilings = is_allowed.then(|| Tiling::candidates(problem)).into_iter().flatten();
     let storing = if is_planar { COPY * problem.destination.layout.count() as f64 } else { 0.0 };
     tilings.filter(move |tiling| !is_planar || tiling.follows_lines()).map(move |tiling| Choice {
-        cycles: winograd(problem, &tiling, options.isa) + storing,
+        cycles: winograd(problem, &tiling, setting) + storing,
         algorithm: Algorithm::Winograd { tiling, is_planar },
     })
 }
@@ -182,7 +201,8 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
     streaming(matrices * sums, problem.weights.layout.count() as f64) + input
 }
 
-fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
+fn winograd(problem: &Problem, tiling: &Tiling, setting: Setting) -> f64 {
+    let isa = setting.options.isa;
     let (groups, points) = (problem.groups() as f64, tiling.points() as f64);
     let (tiles, folds) = (tiling.tiles(), tiling.folds());
     let [channels, filters] =
@@ -190,7 +210,7 @@ fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
     let depth = folds * problem.channels();
     let sums = points * product(isa, Arithmetic::F32, tiles, depth, problem.filters());
     let transforms = tiles as f64
-        * (folds as f64 * (points * channels * TRANSFORM + MATRIX)
+        * (folds as f64 * (points * channels * TRANSFORM + 2.0 * MATRIX)
             + points * filters * TRANSFORM
             + MATRIX);
     let weights = groups * points * depth as f64 * filters * lanes(isa) as f64;
@@ -199,7 +219,10 @@ fn winograd(problem: &Problem, tiling: &Tiling, isa: Isa) -> f64 {
     } else {
         TRANSPOSE * problem.input.layout.count() as f64
     };
+    let growth =
+        if setting.is_crowded { weights - problem.weights.layout.count() as f64 } else { 0.0 };
     WINOGRAD
+        + KEEP * growth
         + streaming(groups * sums, weights)
         + groups * transforms
         + input

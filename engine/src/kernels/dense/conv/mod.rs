@@ -8,7 +8,7 @@ mod winograd;
 use itertools::chain;
 use tensorproof_ir::{DType, OpError};
 
-use self::cost::{Algorithm, Choice};
+use self::cost::{Algorithm, Choice, Setting};
 use self::problem::{CHANNEL, FIELD, Problem, split};
 use super::arithmetic::Arithmetic;
 use super::arrange;
@@ -28,7 +28,7 @@ pub(crate) fn conv(
     request: Request,
 ) -> Result<Placed, OpError> {
     let Strategy { layout, arithmetic, phases } =
-        Strategy::new(schedule.options, convolution, epilogue, args, request)?;
+        Strategy::new(Setting::after(schedule), convolution, epilogue, args, request)?;
     let plan = |(mut problem, choice): (Problem, Choice)| match choice.algorithm {
         Algorithm::AcrossFilters => direct::across_filters(schedule, &problem, arithmetic),
         Algorithm::AcrossPixels(merged) => {
@@ -66,7 +66,8 @@ pub(crate) fn conv_estimate(
     let cycles = |strategy: Strategy| strategy.cycles() + cost::reordering(&strategy.layout, &rows);
     let [planar, last] = [row_major_order(input.len()), channels_last(input.len())].map(|order| {
         let args = [&fed(Layout::dense(input, &order)), &fed(Layout::row_major(weights))];
-        let strategy = Strategy::new(options, convolution, &[], &args, request);
+        let setting = Setting { options, is_crowded: false };
+        let strategy = Strategy::new(setting, convolution, &[], &args, request);
         (strategy.map_or(f64::INFINITY, cycles), order)
     });
     if last.0 < planar.0 { last } else { planar }
@@ -81,13 +82,13 @@ struct Strategy {
 
 impl Strategy {
     fn new(
-        options: &Options,
+        setting: Setting,
         Convolution { groups, windows }: &Convolution,
         epilogue: &[Post],
         args: &[&Placed],
         Request { dtype, shape, order }: Request,
     ) -> Result<Strategy, OpError> {
-        let (isa, plain) = (options.isa, Arithmetic::plain(dtype)?);
+        let (isa, plain) = (setting.options.isa, Arithmetic::plain(dtype)?);
         let windows: Vec<_> = windows
             .iter()
             .zip(&shape[2..])
@@ -125,10 +126,10 @@ impl Strategy {
         } else {
             let fastest = Arithmetic::fastest(isa, dtype, args[0], args[1])?;
             candidates.extend(with(false, fastest, &|phase| {
-                Some(cost::channels_last(phase, fastest, options))
+                Some(cost::channels_last(phase, fastest, setting))
             }));
             if is_ordinary {
-                candidates.extend(with(true, plain, &|phase| cost::planar(phase, plain, options)));
+                candidates.extend(with(true, plain, &|phase| cost::planar(phase, plain, setting)));
             }
         }
         // With no wish another layer follows, and most are faster on channels that come last.

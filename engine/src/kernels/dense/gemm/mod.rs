@@ -14,7 +14,7 @@ mod tile;
 use tensorproof_ir::OpError;
 
 pub(super) use self::lookahead::Lookahead;
-use self::right::FEW_ROWS;
+use self::right::{FEW_ROWS, SOME_ROWS};
 pub(super) use self::right::{Left, Right, panel_columns};
 use self::run::Gemm;
 pub(super) use self::split::{Extent, Split, pieces};
@@ -112,7 +112,7 @@ impl Product {
             keeps_sums: right.is_in_place
                 && most_steps <= 32
                 && block_depth < depth
-                && rows <= 4 * FEW_ROWS,
+                && rows <= SOME_ROWS,
             steps,
             split: Split::new(
                 schedule,

@@ -14,6 +14,9 @@ use crate::simd::Isa;
 /// With no more rows than this, a product is as slow as reading its right factor.
 pub(super) const FEW_ROWS: usize = 4;
 
+/// With no more than this, packing a factor that is not constant costs more than it saves.
+pub(super) const SOME_ROWS: usize = 24;
+
 /// Distances are in elements of `value`.
 pub(crate) struct Right {
     /// The first element of each matrix of the batch.
@@ -63,7 +66,7 @@ impl Right {
         let is_small = depth * pitch.unsigned_abs() <= 8192;
         let is_ragged = !(columns * arithmetic.words()).is_multiple_of(lanes(isa));
         let is_readable = if arithmetic.operand(value.dtype) == value.dtype {
-            rows <= 4 * FEW_ROWS || is_small
+            rows <= SOME_ROWS || is_small
         } else {
             rows <= FEW_ROWS && !is_ragged && matches!(value.dtype, DType::F16 | DType::BF16)
         };

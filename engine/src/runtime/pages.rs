@@ -1,25 +1,25 @@
-//! Memory for packed weights. Taking a fault for each small page would cost more than packing.
+//! Memory for weights. Taking a fault for each small page would cost more than filling it.
 
 use bytes::Bytes;
 use memmap2::MmapMut;
-use tensorproof_ir::{Error, OpError};
+use tensorproof_ir::Error;
 
-use crate::runtime::Buffer;
+use super::Buffer;
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// `len` aligned bytes, zero but for what `fill` writes.
-pub(super) fn filled(
+pub(crate) fn filled_pages<E: From<Error>>(
     len: usize,
-    fill: impl FnOnce(&mut [u8]) -> Result<(), OpError>,
-) -> Result<Bytes, OpError> {
+    fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+) -> Result<Bytes, E> {
     if len < HUGE_PAGE / 8 {
         let mut buffer = Buffer::zeroed(len)?;
         fill(&mut buffer)?;
         return Ok(Bytes::from_owner(buffer));
     }
-    let mut map =
-        MmapMut::map_anon(len + HUGE_PAGE).map_err(|_| Error::OutOfMemory { bytes: len })?;
+    let mut map = MmapMut::map_anon(len.saturating_add(HUGE_PAGE))
+        .map_err(|_| Error::OutOfMemory { bytes: len })?;
     let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
     #[cfg(target_os = "linux")]
     {

@@ -1,0 +1,37 @@
+//! The generators reach each way in which the engine multiplies, convolves and pools.
+
+use tensorproof_conformance::{Property, Target};
+use tensorproof_engine::{Options, Session};
+
+/// A property, and how the names of steps in its cases must start.
+const PATHS: &[(&str, &[&str])] = &[
+    ("matmul/tile-edges", &["matmul f32, packed", "matmul f32, in place", "matmul f32, packing"]),
+    ("matmul/vector", &["dot products"]),
+    ("matmul/narrow-weights", &["matmul f32, narrow", "matmul f32, widened"]),
+    (
+        "conv/3x3",
+        &["winograd 4x4", "winograd 4x4, to planes", "winograd 2x2", "conv across filters"],
+    ),
+    ("conv/1x3", &["winograd 1x4"]),
+    ("conv/pointwise", &["conv across pixels"]),
+    ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
+    ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
+];
+
+#[test]
+fn fast_paths_are_reached() {
+    for &(name, paths) in PATHS {
+        let (property, mut missing) = (Property::named(name).unwrap(), paths.to_vec());
+        for seed in 0..500 {
+            let case = property.case(seed, &Target::default());
+            let inputs: Vec<_> = case.runs[0].iter().map(|input| input.ty().clone()).collect();
+            let session = Session::new(case.model, &Options::default());
+            let steps = session.and_then(|session| session.steps(&inputs)).unwrap_or_default();
+            missing.retain(|path| !steps.iter().any(|step| step.starts_with(path)));
+            if missing.is_empty() {
+                break;
+            }
+        }
+        assert!(missing.is_empty(), "no case of {name} reaches {missing:?}");
+    }
+}
