@@ -4,7 +4,7 @@
 //! padded input, so one tap reads neighbouring elements of one strip for neighbouring outputs.
 
 use itertools::Itertools;
-use tensorproof_ir::{OpError, TensorType};
+use tensorproof_ir::{Error, OpError, TensorType};
 
 use super::region::{Region, Span};
 use crate::kernels::dense::window::{Overlap, within};
@@ -36,7 +36,9 @@ impl Strips {
             axes.iter().zip(block).map(|((window, overlap), &n)| overlap.strip_len(window, n));
         let lens: Dims = lens.collect();
         let count = lens.iter().fold(1, |count: usize, &len| count.saturating_mul(len));
-        TensorType::check_size(&[count, axes.iter().map(|axis| axis.1.period).product()])?;
+        let strips: usize = axes.iter().map(|axis| axis.1.period).product();
+        Error::check_limit("the number of taps that share no inputs", strips as u128, 1 << 16)?;
+        TensorType::check_size(&[count, strips])?;
 
         let (mut layout, mut pitch) = (Layout::dense(block, order), 1);
         let mut is_past_depth = false;

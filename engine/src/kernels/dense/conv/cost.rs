@@ -100,6 +100,7 @@ pub(super) fn planar(
         cycles: across_pixels(problem, arithmetic, setting.options.isa, merged),
     };
     (FIELD..rank)
+        .filter(|&merged| merged + 1 == rank || problem.taps() <= 4096)
         .filter(can_merge)
         .map(choice)
         .chain(winograds(problem, arithmetic, setting, true))
@@ -112,7 +113,9 @@ fn winograds(
     setting: Setting,
     is_planar: bool,
 ) -> impl Iterator<Item = Choice> {
-    let is_allowed = arithmetic == Arithmetic::F32 && setting.options.uses(Pass::Winograd);
+    let is_allowed = arithmetic == Arithmetic::F32
+        && problem.taps() <= 4096
+        && setting.options.uses(Pass::Winograd);
     let tilings = is_allowed.then(|| Tiling::candidates(problem)).into_iter().flatten();
     let storing = if is_planar { COPY * problem.destination.layout.count() as f64 } else { 0.0 };
     tilings.filter(move |tiling| !is_planar || tiling.follows_lines()).map(move |tiling| Choice {

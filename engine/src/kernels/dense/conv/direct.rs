@@ -166,7 +166,8 @@ fn in_strips(
         (
             window,
             if axis < unrolled {
-                Overlap::of(&window, block[axis])
+                // A few unused elements cost less than a strip for each tap.
+                Overlap::of(&window, block[axis].max(4))
             } else {
                 Overlap::none(&window)
             },

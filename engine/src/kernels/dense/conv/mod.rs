@@ -6,7 +6,7 @@ mod problem;
 mod winograd;
 
 use itertools::chain;
-use tensorproof_ir::{DType, OpError};
+use tensorproof_ir::{DType, Error, OpError};
 
 use self::cost::{Algorithm, Choice, Setting};
 use self::problem::{CHANNEL, FIELD, Problem, split};
@@ -27,6 +27,7 @@ pub(crate) fn conv(
     args: &[&Placed],
     request: Request,
 ) -> Result<Placed, OpError> {
+    check_limits(convolution, args[1].shape(), request.shape)?;
     let Strategy { layout, arithmetic, phases } =
         Strategy::new(Setting::after(schedule), convolution, epilogue, args, request)?;
     let plan = |(mut problem, choice): (Problem, Choice)| match choice.algorithm {
@@ -51,6 +52,21 @@ pub(crate) fn conv(
     }
 }
 
+/// Planning lists the terms of a sum, and tries each tap on each phase.
+fn check_limits(
+    convolution: &Convolution,
+    weights: &[usize],
+    output: &[usize],
+) -> Result<(), Error> {
+    let terms = weights[1..].iter().map(|&size| size.max(1) as u128).product();
+    Error::check_limit("the number of weights in one filter", terms, 1 << 24)?;
+    let pairs = convolution.windows.iter().zip(&output[2..]).map(|(window, &outputs)| {
+        (window.input_dilation.min(outputs) as u128)
+            * window.input_dilation.min(window.size).max(1) as u128
+    });
+    Error::check_limit("the number of phases times their taps", pairs.product(), 1 << 26)
+}
+
 /// The cycles that one thread needs for an `f32` convolution with these shapes, none of which is
 /// empty, to a row-major result, and the order of the input's axes for which that holds.
 pub(crate) fn conv_estimate(
@@ -60,6 +76,9 @@ pub(crate) fn conv_estimate(
     weights: &[usize],
     output: &[usize],
 ) -> (f64, Dims) {
+    if check_limits(convolution, weights, output).is_err() {
+        return (f64::INFINITY, row_major_order(input.len()));
+    }
     let fed = |layout| Placed { slot: Slot::Input(0), dtype: DType::F32, layout };
     let rows = row_major_order(output.len());
     let request = Request { dtype: DType::F32, shape: output, order: Some(&rows) };

@@ -55,7 +55,8 @@ impl Product {
         // What each task must read or prepare of each factor, counted in rows and columns.
         let (most_steps, overheads) = match (right.is_packed, right.is_in_place) {
             (true, true) if rows <= FEW_ROWS => (2048, [3, 3]),
-            (true, true) => (1024, [3, 3]),
+            // Weights are cheap to read twice, while rows are best left with the core that made them.
+            (true, true) => (1024, [3, 48]),
             (true, false) => (1024, [8, 3]),
             // Each row of a wide matrix is a stream of its own, and the CPU follows only a few.
             (false, true) if matches!(right.walk, Walk::Stride(..=-256 | 256..)) => {
@@ -74,8 +75,7 @@ impl Product {
             if right.is_in_place { &right.walk } else { &Walk::Stride(pitch as isize) };
         let steps = Steps::new(depth, [&left_walk, right_walk], in_words, right.is_ragged)?;
 
-        let extents =
-            [Extent { size: rows, unit: TILE_ROWS }, Extent { size: columns, unit: panel }];
+        let extents = [Extent { size: rows, unit: 2 }, Extent { size: columns, unit: panel }];
         let batch_axes = right.value.shape().len();
         let row_starts =
             |layout: &Layout| coalesce([layout.permuted(&row_major_order(outer))])[0].clone();

@@ -66,7 +66,8 @@ impl Right {
         let is_small = depth * pitch.unsigned_abs() <= 8192;
         let is_ragged = !(columns * arithmetic.words()).is_multiple_of(lanes(isa));
         let is_readable = if arithmetic.operand(value.dtype) == value.dtype {
-            rows <= SOME_ROWS || is_small
+            // Ragged rows need a table with an entry for each step.
+            is_small && depth <= 8192 || rows <= SOME_ROWS && (!is_ragged || depth <= 1 << 16)
         } else {
             rows <= FEW_ROWS && !is_ragged && matches!(value.dtype, DType::F16 | DType::BF16)
         };

@@ -99,7 +99,7 @@ impl Block<'_> {
             macro_rules! across {
                 ($rows:literal: $($width:literal)*) => {{
                     $(if const { $rows <= 2 || $width <= panel_vectors::<S>() } && vectors - done >= $width {
-                        let end = vectors - (vectors - done) % $width;
+                        let end = done + (vectors - done) / $width * $width;
                         // SAFETY: these tiles lie within the block.
                         unsafe { self.tiles::<S, A, L, $rows, $width>(simd, row, done..end) };
                         done = end;

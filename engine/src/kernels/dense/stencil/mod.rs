@@ -86,7 +86,9 @@ impl Stencil {
             && types.from == types.to
             && self.input.layout.strides[CHANNEL] == 1
             && shape[CHANNEL].is_multiple_of(lanes(isa))
-            && count <= 64;
+            && count <= 64
+// Planning visits each index of each axis.
+&& shape.iter().all(|&size| size <= 1 << 20);
         let mut block = if is_in_place { shape.clone() } else { self.block(&windows) };
         let axes = windows
             .iter()
@@ -147,12 +149,12 @@ impl Stencil {
 
     /// Adds a first spatial axis of size 1.
     fn add_axis(&mut self) {
-        let with_axis = |layout: &Layout| {
+        fn with_axis(layout: &Layout) -> Layout {
             let mut layout = layout.clone();
             layout.shape.insert(2, 1);
             layout.strides.insert(2, 0);
             layout
-        };
+        }
         self.input.layout = with_axis(&self.input.layout);
         self.destination = self.destination.viewed(with_axis);
         self.windows.insert(0, IDENTITY);

@@ -160,6 +160,7 @@ pub(super) fn on_tile<S: Lanes, T: Transform, const DOWN: usize, const ACROSS: u
     mut write: impl FnMut(usize, usize, S::f32s),
 ) {
     let mut rows = [[simd.splat(0.0); MOST]; MOST];
+    #[expect(clippy::needless_range_loop, reason = "each pass fills one column of every row")]
     for column in 0..T::sizes(ACROSS).0 {
         let mut line = [simd.splat(0.0); MOST];
         for (row, value) in line.iter_mut().enumerate().take(T::sizes(DOWN).0) {
