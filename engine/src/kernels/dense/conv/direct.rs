@@ -162,7 +162,7 @@ fn in_strips(
     let input = &problem.input;
     let mut block = problem.destination.layout.shape.clone();
     block[CHANNEL] = problem.channels().next_multiple_of(arithmetic.group());
-    let axis = |(axis, window)| {
+    let axis = |(axis, window): (usize, _)| {
         (
             window,
             if axis < unrolled {
