@@ -80,6 +80,13 @@ impl<'a> Call<'a> {
         self.node.flag(name).unwrap_or(default)
     }
 
+    /// An attribute that picks one of two modes, and is invalid unless it is 0 or 1.
+    pub(crate) fn switch(&self, name: &str) -> Result<bool> {
+        let value = self.int(name, 0);
+        require!(value == 0 || value == 1, "'{name}' must be 0 or 1, not {value}");
+        Ok(value == 1)
+    }
+
     pub(crate) fn float(&self, name: &str, default: f32) -> f32 {
         self.node.float(name).unwrap_or(default)
     }

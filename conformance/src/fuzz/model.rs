@@ -91,11 +91,12 @@ fn has_only_listed_types(model: &Model, inputs: &[Tensor]) -> Result<bool> {
     }))
 }
 
-/// Whether every node's result is used. A fault in a node that never runs may go unnoticed.
+/// Whether every result is used. A fault in what is never computed may go unnoticed.
 fn is_all_live(graph: &Graph) -> bool {
     let outputs = graph.outputs.iter().map(|output| output.name.as_str());
     let used = graph.nodes.iter().flat_map(Node::uses).chain(outputs).collect_vec();
-    graph.nodes.iter().all(|node| node.outputs.iter().any(|name| used.contains(&name.as_str())))
+    let mut results = graph.nodes.iter().flat_map(|node| &node.outputs);
+    results.all(|name| name.is_empty() || used.contains(&name.as_str()))
 }
 
 /// The declared types, with 2 for each size that is left open.

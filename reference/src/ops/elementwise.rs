@@ -79,9 +79,7 @@ pub(super) fn clip(call: &Call) -> Result<Value> {
 }
 
 pub(super) fn modulo(call: &Call) -> Result<Value> {
-    let (math, fmod) = (&call.math, call.int("fmod", 0));
-    require!(fmod == 0 || fmod == 1, "'fmod' must be 0 or 1, not {fmod}");
-    let floors = fmod == 0;
+    let (math, floors) = (&call.math, !call.switch("fmod")?);
     if !math.is_float() {
         return binary(call, |a, b| {
             math.integer_op(a, b, |a, b| {

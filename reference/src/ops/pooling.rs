@@ -103,7 +103,7 @@ pub(super) fn max_pool(call: &Call) -> Result<Vec<Value>> {
     };
     let mut outputs =
         vec![pool(call, m.dtype, &|region| (!region.values.is_empty()).then(|| greatest(region)))?];
-    let is_column_major = call.flag("storage_order", false);
+    let is_column_major = call.switch("storage_order")?;
     let stored = |mut position: usize| match is_column_major {
         false => position,
         true => spatial.iter().rev().fold(0, |stored, size| {

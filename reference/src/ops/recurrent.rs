@@ -185,7 +185,7 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let reversals = call.choice("direction", &options)?;
     let (directions, gates) = (reversals.len(), Gate::all(call, defaults, reversals.len())?);
-    let is_batch_first = call.flag("layout", false);
+    let is_batch_first = call.switch("layout")?;
     let swapped =
         |x: &Value| if is_batch_first { call.transpose(x, &[1, 0, 2]) } else { Ok(x.clone()) };
     let ([first, second, features], [_, _, hidden]) = (call.dimensions(0)?, call.dimensions(2)?);
