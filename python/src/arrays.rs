@@ -12,39 +12,10 @@ use tensorproof_ir::{DType, Error, Tensor, TensorType, TensorView, ValueInfo, un
 
 use crate::raise;
 
-/// The name under which NumPy, or else `ml_dtypes`, knows a type.
-pub(crate) fn numpy_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "bool",
-        DType::U2 => "uint2",
-        DType::I2 => "int2",
-        DType::U4 => "uint4",
-        DType::I4 => "int4",
-        DType::U8 => "uint8",
-        DType::I8 => "int8",
-        DType::U16 => "uint16",
-        DType::I16 => "int16",
-        DType::U32 => "uint32",
-        DType::I32 => "int32",
-        DType::U64 => "uint64",
-        DType::I64 => "int64",
-        DType::F4E2M1 => "float4_e2m1fn",
-        DType::F8E4M3FN => "float8_e4m3fn",
-        DType::F8E4M3FNUZ => "float8_e4m3fnuz",
-        DType::F8E5M2 => "float8_e5m2",
-        DType::F8E5M2FNUZ => "float8_e5m2fnuz",
-        DType::F8E8M0 => "float8_e8m0fnu",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::F32 => "float32",
-        DType::F64 => "float64",
-    }
-}
-
 fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
     static BY_CODE: [PyOnceLock<Py<PyArrayDescr>>; 32] = [const { PyOnceLock::new() }; _];
     let make = || {
-        let name = numpy_name(dtype);
+        let name = dtype.numpy_name();
         // Importing `ml_dtypes` registers its names with NumPy. Most programs never need it.
         let descriptor = PyArrayDescr::new(py, name)
             .or_else(|_| py.import("ml_dtypes").and_then(|_| PyArrayDescr::new(py, name)));
@@ -80,11 +51,11 @@ impl<'py> Input<'py> {
                     py.import("tensorproof._arrays")?.call_method1("plain", (value, expected))?;
                 let array = plain.cast_into::<PyUntypedArray>()?;
                 let name: String = array.dtype().getattr("name")?.extract()?;
-                let dtype = DType::ALL.iter().find(|&&dtype| numpy_name(dtype) == name);
+                let dtype = DType::from_numpy_name(&name);
                 let refusal = || {
                     raise(Error::from(unsupported!("{name} elements")).in_tensor(&declared.name))
                 };
-                (array, *dtype.ok_or_else(refusal)?)
+                (array, dtype.ok_or_else(refusal)?)
             }
         };
         let input = Input::Array { shape: array.shape().into(), array, dtype };

@@ -8,9 +8,9 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 use smallvec::SmallVec;
 use tensorproof_engine::{Options, formats};
-use tensorproof_ir::{Dim, TensorView, invalid};
+use tensorproof_ir::{DType, Dim, TensorView, invalid};
 
-use crate::arrays::{Input, numpy_name, to_array};
+use crate::arrays::{Input, to_array};
 use crate::raise;
 
 /// An ONNX model or a tensorproof archive, ready to run. Threads may share one.
@@ -128,7 +128,7 @@ impl ValueInfo {
     /// NumPy's name for the element type, if one is declared.
     #[getter]
     fn dtype(&self) -> Option<&'static str> {
-        self.0.dtype.map(numpy_name)
+        self.0.dtype.map(DType::numpy_name)
     }
 
     /// A size, a symbolic name or `None` for each dimension, if the rank is declared.

@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use tensorproof_ir::Tensor;
 use tensorproof_reference::{Mismatch, Profile};
 
-pub(crate) use self::protocol::numpy_name;
 pub use self::runtimes::Runtime;
 pub use self::spec::Spec;
 use crate::{Case, Target};

@@ -95,7 +95,7 @@ impl Message {
 
 impl Layout {
     fn take(&self, payload: &mut &[u8]) -> Result<Tensor> {
-        let dtype = DType::ALL.iter().find(|dtype| numpy_name(**dtype) == self.dtype);
+        let dtype = DType::from_numpy_name(&self.dtype);
         let dtype = *dtype.ok_or_else(|| unsupported!("the element type '{}'", self.dtype))?;
         let ty = TensorType::new(dtype, &self.shape[..])?;
         let bytes = payload.split_off(..ty.count() * dtype.bytes_for(1));
@@ -117,7 +117,7 @@ pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
         } else {
             payload.extend_from_slice(tensor.bytes());
         }
-        Layout { dtype: numpy_name(tensor.dtype()).into(), shape: tensor.shape().into() }
+        Layout { dtype: tensor.dtype().numpy_name().into(), shape: tensor.shape().into() }
     };
     let runs: Vec<Vec<_>> =
         case.runs.iter().map(|run| run.iter().map(&mut append).collect()).collect();
@@ -126,35 +126,6 @@ pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
         "model": model, "inputs": inputs, "runs": runs, "settings": settings, "bytes": payload.len()
     });
     [header.to_string().as_bytes(), b"\n", &payload].concat()
-}
-
-/// What NumPy, with ml_dtypes, calls `dtype`.
-pub(crate) fn numpy_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "bool",
-        DType::U2 => "uint2",
-        DType::I2 => "int2",
-        DType::U4 => "uint4",
-        DType::I4 => "int4",
-        DType::U8 => "uint8",
-        DType::I8 => "int8",
-        DType::U16 => "uint16",
-        DType::I16 => "int16",
-        DType::U32 => "uint32",
-        DType::I32 => "int32",
-        DType::U64 => "uint64",
-        DType::I64 => "int64",
-        DType::F4E2M1 => "float4_e2m1fn",
-        DType::F8E4M3FN => "float8_e4m3fn",
-        DType::F8E4M3FNUZ => "float8_e4m3fnuz",
-        DType::F8E5M2 => "float8_e5m2",
-        DType::F8E5M2FNUZ => "float8_e5m2fnuz",
-        DType::F8E8M0 => "float8_e8m0fnu",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::F32 => "float32",
-        DType::F64 => "float64",
-    }
 }
 
 fn stray(output: &[u8]) -> io::Error {

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Tensor};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
 use super::Exhibit;
-use crate::backend::{BadOutput, Kind, Runtime, numpy_name};
+use crate::backend::{BadOutput, Kind, Runtime};
 use crate::text;
 
 /// Names and settings enter the script only as JSON strings, which Python reads as they are.
@@ -62,7 +62,7 @@ fn check_output(BadOutput { run, position, actual, mismatch }: &BadOutput) -> St
     let check = match mismatch {
         Mismatch::Type { expected, .. } => format!(
             "assert (actual.dtype.name, list(actual.shape)) == (\"{}\", {:?})\n",
-            numpy_name(expected.dtype()),
+            expected.dtype().numpy_name(),
             expected.shape(),
         ),
         Mismatch::Values { first, .. } => {
@@ -105,7 +105,7 @@ fn array(tensor: &Tensor) -> String {
     let elements = tensor.bits().map(|bits| number(tensor.dtype(), bits, true)).format(", ");
     format!(
         "np.array([{elements}], \"{}\").reshape({:?})",
-        numpy_name(tensor.dtype()),
+        tensor.dtype().numpy_name(),
         tensor.shape()
     )
 }

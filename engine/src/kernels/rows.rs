@@ -73,8 +73,8 @@ impl PostStep {
         let operand = &operand[self.rows.locate(row_number)..];
         let first = operand[0];
         match (self.post, self.is_uniform) {
-            (Post::Add, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x = *x + y),
-            (Post::Mul, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x = *x * y),
+            (Post::Add, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x += y),
+            (Post::Mul, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x *= y),
             (Post::Add, true) => update(row, |x| x + first),
             (Post::Mul, true) => update(row, |x| x * first),
             (Post::AtLeast, _) => update(row, |x| if first > x { first } else { x }),
@@ -257,8 +257,7 @@ fn sum<S: Lanes, T: Real>(
     let mut total = T::of(0.0);
     for start in (0..length).step_by(PIECE) {
         let piece = (&row[start..], PIECE.min(length - start));
-        total = total
-            + fold_lanes(
+        total += fold_lanes(
                 simd,
                 piece,
                 T::of(0.0),

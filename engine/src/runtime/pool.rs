@@ -162,7 +162,7 @@ impl Team {
         if board.panicked.load(Acquire) {
             board.panicked.store(false, Relaxed);
             let payload = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-            payload.into_iter().for_each(|payload| resume_unwind(payload));
+            resume_unwind(payload.expect("the payload is stored before the flag"));
         }
     }
 }

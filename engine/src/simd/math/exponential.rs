@@ -238,6 +238,7 @@ pub(crate) fn gelu<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
         2.352_154e-5,
         -1.434_026_2e-6,
     ];
+    #[expect(clippy::approx_constant, reason = "a fitted coefficient")]
     const EXP2: [f32; 6] =
         [1.0, 6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
     let (magnitude, rounder) = (x.abs(), splat(simd, ROUNDER + 127.0));
