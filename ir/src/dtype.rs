@@ -115,39 +115,39 @@ impl DType {
         self as i32
     }
 
-/// What NumPy, with ml_dtypes, calls this type.
-pub const fn numpy_name(self) -> &'static str {
-    match self {
-        DType::Bool => "bool",
-        DType::U2 => "uint2",
-        DType::I2 => "int2",
-        DType::U4 => "uint4",
-        DType::I4 => "int4",
-        DType::U8 => "uint8",
-        DType::I8 => "int8",
-        DType::U16 => "uint16",
-        DType::I16 => "int16",
-        DType::U32 => "uint32",
-        DType::I32 => "int32",
-        DType::U64 => "uint64",
-        DType::I64 => "int64",
-        DType::F4E2M1 => "float4_e2m1fn",
-        DType::F8E4M3FN => "float8_e4m3fn",
-        DType::F8E4M3FNUZ => "float8_e4m3fnuz",
-        DType::F8E5M2 => "float8_e5m2",
-        DType::F8E5M2FNUZ => "float8_e5m2fnuz",
-        DType::F8E8M0 => "float8_e8m0fnu",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::F32 => "float32",
-        DType::F64 => "float64",
+    /// What NumPy, with ml_dtypes, calls this type.
+    pub const fn numpy_name(self) -> &'static str {
+        match self {
+            DType::Bool => "bool",
+            DType::U2 => "uint2",
+            DType::I2 => "int2",
+            DType::U4 => "uint4",
+            DType::I4 => "int4",
+            DType::U8 => "uint8",
+            DType::I8 => "int8",
+            DType::U16 => "uint16",
+            DType::I16 => "int16",
+            DType::U32 => "uint32",
+            DType::I32 => "int32",
+            DType::U64 => "uint64",
+            DType::I64 => "int64",
+            DType::F4E2M1 => "float4_e2m1fn",
+            DType::F8E4M3FN => "float8_e4m3fn",
+            DType::F8E4M3FNUZ => "float8_e4m3fnuz",
+            DType::F8E5M2 => "float8_e5m2",
+            DType::F8E5M2FNUZ => "float8_e5m2fnuz",
+            DType::F8E8M0 => "float8_e8m0fnu",
+            DType::F16 => "float16",
+            DType::BF16 => "bfloat16",
+            DType::F32 => "float32",
+            DType::F64 => "float64",
+        }
     }
-}
 
-/// The type whose [`DType::numpy_name`] is `name`.
-pub fn from_numpy_name(name: &str) -> Option<DType> {
-    Self::ALL.iter().copied().find(|dtype| dtype.numpy_name() == name)
-}
+    /// The type whose [`DType::numpy_name`] is `name`.
+    pub fn from_numpy_name(name: &str) -> Option<DType> {
+        Self::ALL.iter().copied().find(|dtype| dtype.numpy_name() == name)
+    }
 
     /// The width of one stored element.
     pub const fn bits(self) -> usize {

@@ -73,13 +73,10 @@ impl<'py> Input<'py> {
             Input::Packed(tensor) => tensor.view(),
             Input::Array { array, dtype, shape } => {
                 let len = shape.iter().product::<usize>() * dtype.bytes_for(1);
+                let start = if len == 0 { ptr::dangling() } else { data_of(array).cast_const() };
                 // SAFETY: the array is contiguous, so it has `len` bytes, and NumPy neither frees
                 // nor resizes them while we hold a reference.
-                let bytes = if len == 0 {
-                    &[]
-                } else {
-                    unsafe { std::slice::from_raw_parts(data_of(array), len) }
-                };
+                let bytes = unsafe { std::slice::from_raw_parts(start, len) };
                 TensorView { dtype: *dtype, shape, bytes }
             }
         }

@@ -96,7 +96,7 @@ impl Message {
 impl Layout {
     fn take(&self, payload: &mut &[u8]) -> Result<Tensor> {
         let dtype = DType::from_numpy_name(&self.dtype);
-        let dtype = *dtype.ok_or_else(|| unsupported!("the element type '{}'", self.dtype))?;
+        let dtype = dtype.ok_or_else(|| unsupported!("the element type '{}'", self.dtype))?;
         let ty = TensorType::new(dtype, &self.shape[..])?;
         let bytes = payload.split_off(..ty.count() * dtype.bytes_for(1));
         let bytes = bytes.ok_or_else(|| invalid!("there are too few bytes for {ty}"))?;

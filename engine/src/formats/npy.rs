@@ -26,17 +26,8 @@ fn spelling(dtype: DType) -> (&'static str, Option<&'static str>) {
         DType::F16 => ("f2", None),
         DType::F32 => ("f4", None),
         DType::F64 => ("f8", None),
-        DType::BF16 => ("u2", Some("bfloat16")),
-        DType::F8E4M3FN => ("u1", Some("float8_e4m3fn")),
-        DType::F8E4M3FNUZ => ("u1", Some("float8_e4m3fnuz")),
-        DType::F8E5M2 => ("u1", Some("float8_e5m2")),
-        DType::F8E5M2FNUZ => ("u1", Some("float8_e5m2fnuz")),
-        DType::F8E8M0 => ("u1", Some("float8_e8m0fnu")),
-        DType::F4E2M1 => ("u1", Some("float4_e2m1fn")),
-        DType::U4 => ("u1", Some("uint4")),
-        DType::I4 => ("u1", Some("int4")),
-        DType::U2 => ("u1", Some("uint2")),
-        DType::I2 => ("u1", Some("int2")),
+        DType::BF16 => ("u2", Some(dtype.numpy_name())),
+        _ => ("u1", Some(dtype.numpy_name())),
     }
 }
 

@@ -258,14 +258,14 @@ fn sum<S: Lanes, T: Real>(
     for start in (0..length).step_by(PIECE) {
         let piece = (&row[start..], PIECE.min(length - start));
         total += fold_lanes(
-                simd,
-                piece,
-                T::of(0.0),
-                term,
-                #[inline(always)]
-                |a, b| a + b,
-            )
-            .reduce_sum();
+            simd,
+            piece,
+            T::of(0.0),
+            term,
+            #[inline(always)]
+            |a, b| a + b,
+        )
+        .reduce_sum();
     }
     total
 }

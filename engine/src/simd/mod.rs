@@ -144,16 +144,6 @@ fn or_nan<S: Simd, V: SimdFloat<S>>(value: V, other: V) -> V {
     other.is_nan().select(ones, value)
 }
 
-#[inline(always)]
-pub(crate) fn at_least<S: Lanes>(x: S::f32s, floor: S::f32s) -> S::f32s {
-    x.at_least(floor)
-}
-
-#[inline(always)]
-pub(crate) fn at_most<S: Lanes>(x: S::f32s, ceiling: S::f32s) -> S::f32s {
-    x.at_most(ceiling)
-}
-
 /// Transposes the square that the first [`Lanes::LANES`] vectors form.
 #[inline(always)]
 pub(crate) fn transpose_square<S: Lanes>(square: &mut [S::f32s; MAX_LANES]) {

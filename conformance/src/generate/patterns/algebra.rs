@@ -66,7 +66,7 @@ fn inverse_pair(g: &Draft) -> Made<'_> {
     let x = wild_input(g);
     let other = x.peer(&g.partner(&x.shape()?));
     let y = match g.below(if x.dtype().is_float() { 12 } else { 4 }) {
-        0 => x - x,
+        0 => x.and(Sub, x),
         1 => x + other - other,
         2 => x.either_way(g.pick(&[Add, Sub, Mul]), other.then(Neg)),
         3 => {

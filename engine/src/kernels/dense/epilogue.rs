@@ -111,11 +111,11 @@ impl Term {
                 (Post::Mul, false) => each!(|sum, at| sum * simd.read_splat(at.row)),
                 (Post::AtLeast, _) => {
                     let floor = simd.read_splat(spot(0, 0).row);
-                    each!(|sum, _| at_least::<S>(sum, floor));
+                    each!(|sum, _| sum.at_least(floor));
                 }
                 (Post::AtMost, _) => {
                     let ceiling = simd.read_splat(spot(0, 0).row);
-                    each!(|sum, _| at_most::<S>(sum, ceiling));
+                    each!(|sum, _| sum.at_most(ceiling));
                 }
             }
         }

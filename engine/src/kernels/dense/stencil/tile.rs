@@ -257,6 +257,6 @@ impl Accumulate for Max {
     fn accumulate<S: Dense>(_: S, greatest: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
         // Setting every bit makes a NaN, and `at_least` keeps one.
         let nans = S::u8s::from_bytes(x.is_nan().to_vector().to_bytes());
-        (at_least::<S>(greatest, x).to_bytes() | nans).bitcast()
+        (greatest.at_least(x).to_bytes() | nans).bitcast()
     }
 }
