@@ -14,6 +14,7 @@ use crate::Law;
 pub(super) const ALL: &[Entry] = &[
     ("matmul/tile-edges", 5, 7, |g| product(g, [g.size(1..=26), g.size(1..=12), g.size(1..=70)])),
     ("matmul/deep", 4, 7, |g| product(g, [g.size(1..=7), deep(g), g.pick(&[2, 3, 5, 9, 17])])),
+    ("matmul/blocks", 3, 7, blocks),
     ("matmul/vector", 3, 7, vector),
     ("matmul/narrow-weights", 3, 19, narrow_weights),
     ("matmul/large", 1, 7, large_product),
@@ -23,6 +24,7 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
+    ("graph/long-image", 16, 7, long_image),
     ("graph/long-axis", 30, 7, long_axis),
     ("graph/large", 6, 7, large_map),
 ];
@@ -79,6 +81,16 @@ fn product(g: &Draft, [rows, depth, columns]: [usize; 3]) -> Made<'_> {
         _ => x.and(Op::MatMul, weights),
     };
     Some(epilogue(y, &[rows, columns], &[columns]))
+}
+
+/// Past the size, in every direction at once, below which a runtime keeps to plain loops.
+fn blocks(g: &Draft) -> Made<'_> {
+    let [rows, depth, columns] = [(); 3].map(|()| g.pick(&[17, 18, 20, 24, 33, 35]));
+    if g.chance(50) {
+        return product(g, [rows, depth, columns]);
+    }
+    let x = summable(g, &[2, rows, depth]);
+    Some(x.and(Op::MatMul, x.weights(&[2, depth, columns][g.below(2)..])))
 }
 
 fn vector(g: &Draft) -> Made<'_> {
@@ -204,6 +216,18 @@ fn long_axis(g: &Draft) -> Made<'_> {
         false => vec![length, 2],
     })?;
     x.apply(op)
+}
+
+/// An op on images with many channels, long lines or long columns.
+fn long_image(g: &Draft) -> Made<'_> {
+    use Op::*;
+    const OPS: &[Op] =
+        &[Conv, Conv, Conv, Conv, ConvTranspose, MaxPool, MaxPool, AveragePool, Resize];
+    let x = g.blank(g.float());
+    let mut shape = vec![1, g.size(1..=2), g.size(1..=3), g.size(1..=2)];
+    shape[g.pick(&[1, 2, 3, 3])] = g.pick(&[64, 128, 128, 256]) + g.size(1..=30);
+    x.shape_or(|| shape)?;
+    x.apply(g.pick(OPS))
 }
 
 /// One common op on enough elements to be shared among threads.

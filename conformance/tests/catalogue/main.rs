@@ -4,8 +4,10 @@ mod faults;
 mod runtime;
 mod variants;
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
-use tensorproof_conformance::backend::{Kind, Limit, Settings};
+use tensorproof_conformance::backend::{Backend, Kind, Limit, Settings};
 use tensorproof_conformance::campaign::{Budget, Campaign, case_seed};
 use tensorproof_conformance::{Case, Judge, Property, Target, Trial, Verdict, judge};
 use tensorproof_reference::{self as reference, Profile};
@@ -43,7 +45,7 @@ fn hunt(seed: u64) -> (Vec<Catch>, Vec<Quirk>) {
     let mut caught = Vec::new();
     for (cases, (property, seed)) in (1..=PATIENCE).zip(schedule(&target(), seed)) {
         let trial = Trial::of(property.case(seed, &target()));
-        let verdict = |quirk| Judge::new(Runtime::boxed(quirk)).verdict(&trial);
+        let verdict = |quirk| Judge::new(Box::new(Runtime::new(quirk))).verdict(&trial);
         let is_exposed = |fault: &mut Quirk| {
             concerns(fault, &trial.case)
                 && matches!(verdict(*fault), Verdict::Failed(failure) if failure.kind == Kind::Wrong)
@@ -71,7 +73,8 @@ fn every_fault_is_caught_and_shrunk() {
         let only = vec![property.name.clone()];
         let campaign =
             Campaign { only, seed, budget: Budget::Cases(1), jobs: 1, ..Campaign::default() };
-        let finding = campaign.run(&|_| Ok(Runtime::boxed(fault))).unwrap().findings.remove(0);
+        let finding =
+            campaign.run(&|_| Ok(Box::new(Runtime::new(fault)))).unwrap().findings.remove(0);
         let (nodes, elements) = (finding.nodes.len(), finding.largest_tensor);
         println!(
             "{cases:5} cases, {nodes} nodes, {elements:5} elements: {} ({})",
@@ -104,37 +107,40 @@ fn other_seeds_catch_every_fault() {
     assert_eq!(misses, 0);
 }
 
-/// Puts `count` cases to the legal variants, each case to those that have an op in it.
+/// Has the legal variants run `count` cases between them, each only those that have its ops.
 fn assert_no_alarm(count: usize) {
-    let target = Target::default();
-    let (mut judged, mut alarms) = (0, std::collections::BTreeMap::new());
-    let valid = schedule(&target, 0).filter(|turn| turn.0.applies_to(&runtime::target()));
-    for (property, seed) in valid {
-        let case = property.case(seed, &target);
-        let variants =
-            variants::ALL.iter().filter(|variant| concerns(variant, &case)).collect_vec();
+    let mut runtimes =
+        variants::ALL.iter().map(|&variant| (variant, Runtime::new(variant))).collect_vec();
+    let (mut judged, mut alarms) = (0, 0);
+    let turns = schedule(&Target::default(), 0).filter(|turn| turn.0.applies_to(&target()));
+    for (property, seed) in turns {
+        let case = property.case(seed, &Target::default());
         let allowed =
             |inputs: &Vec<_>| reference::allowed(&case.model, inputs, &Profile::default());
-        let runs = case.runs.iter().filter(|_| !variants.is_empty());
-        let Ok(expected) = runs.map(allowed).collect::<Result<Vec<_>, _>>() else { continue };
-        for &variant in variants {
-            let outputs = Runtime::boxed(variant).run(&case, &Settings::new(), &Limit::default());
+        let expected =
+            LazyCell::new(|| case.runs.iter().map(allowed).collect::<Result<Vec<_>, _>>());
+        for (variant, runtime) in runtimes.iter_mut().filter(|it| concerns(&it.0, &case)) {
+            let Ok(expected) = &*expected else { break };
+            let outputs = runtime.run(&case, &Settings::new(), &Limit::default());
             if let Err(failure) =
-                outputs.and_then(|it| judge::compare(&case.model.graph, &expected, &it))
+                outputs.and_then(|it| judge::compare(&case.model.graph, expected, &it))
             {
-                let alarm = format!("{} seed {seed}: {failure}", property.name);
-                alarms.entry(variant.0).or_insert_with(Vec::new).push(alarm);
+                println!("{}: {} seed {seed}: {failure}", variant.0, property.name);
+                alarms += 1;
             }
             judged += 1;
+            if judged % 50_000 == 0 {
+                println!("{alarms} alarms in {judged} cases");
+            }
         }
         if judged >= count {
             break;
         }
     }
-    let summary = alarms.iter().map(|(name, all)| {
-        format!("{name}: {} alarms\n  {}", all.len(), all.iter().take(4).join("\n  "))
-    });
-    assert!(alarms.is_empty(), "{}", summary.format("\n"));
+    assert_eq!(alarms, 0);
+    for (variant, runtime) in runtimes {
+        assert!(runtime.changes > 0, "'{}' never differs from the reference", variant.0);
+    }
 }
 
 #[test]

@@ -18,11 +18,13 @@ pub(crate) fn target() -> Target {
 pub(crate) struct Runtime {
     description: Description,
     quirk: Quirk,
+    /// How many results the quirk has changed.
+    pub(crate) changes: usize,
 }
 
 impl Runtime {
-    pub(crate) fn boxed(quirk: Quirk) -> Box<dyn Backend> {
-        Box::new(Runtime { description: Description::new(quirk.0, "0", target()), quirk })
+    pub(crate) fn new(quirk: Quirk) -> Runtime {
+        Runtime { description: Description::new(quirk.0, "0", target()), quirk, changes: 0 }
     }
 }
 
@@ -51,6 +53,7 @@ impl Backend for Runtime {
                 if let Some(y) =
                     self.quirk.1.contains(&node.op).then(|| self.quirk.2(&site)).flatten()
                 {
+                    self.changes += usize::from(y != call.y);
                     values.insert(&node.outputs[0], y);
                 }
                 calls.push(call);

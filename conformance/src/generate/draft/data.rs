@@ -21,7 +21,7 @@ pub(crate) enum Fill {
     Negative,
     /// Moderate values that use every bit. Integers are as large as dot products allow.
     Smooth,
-    /// Smooth, with many elements at minus infinity.
+    /// Smooth, with minus infinity here and there, or over one end of each row.
     Masked,
     /// Magnitudes whose exponentials or squares overflow. Integers are as large as sums allow.
     Large,
@@ -68,9 +68,10 @@ impl Fill {
         let (dtype, count) = (ty.dtype(), ty.count());
         let longest = ty.shape().iter().copied().max().unwrap_or(1).max(1);
         let terms = if ty.shape().len() > 2 { longest.max(count.min(64)) } else { longest };
+        let row = ty.shape().last().copied().unwrap_or(1);
         let source = Source::from_seed(seed);
         let style = if matches!(self, Ties | Close) { palette } else { source.bits() };
-        let painter = Painter { dtype, terms, source, style: Source::from_seed(style) };
+        let painter = Painter { dtype, terms, row, source, style: Source::from_seed(style) };
         let mut bits = if dtype == DType::Bool {
             let percent = painter.style.pick(&[50, 50, 50, 50, 15, 85, 0, 100]);
             painter.repeat(count, || painter.source.chance(percent).into())
@@ -101,6 +102,8 @@ struct Painter {
     dtype: DType,
     /// About how many elements one sum may take in.
     terms: usize,
+    /// The size of the last axis.
+    row: usize,
     /// Choices for each element.
     source: Source,
     /// Choices for the whole tensor.
@@ -133,7 +136,18 @@ impl Painter {
                 })
             }
             Smooth => scaled(&[0, 0, 1, 2, 3]),
-            Masked => values(&|| if source.chance(30) { -INFINITY } else { signed_unit(source) }),
+            Masked => {
+                let edge = style.below(self.row).max(style.below(self.row));
+                let (hidden, percent) = style.pick(&[
+                    (0..0, 30),
+                    (0..edge, 0),
+                    (0..edge, 0),
+                    (self.row - edge..self.row, 0),
+                ]);
+                let is_masked = |at| hidden.contains(&(at % self.row)) || source.chance(percent);
+                let value = |at| if is_masked(at) { -INFINITY } else { signed_unit(source) };
+                (0..count).map(|at| encode(*dtype, value(at))).collect()
+            }
             Large => scaled(&[5, 7, 8, 10, format.max_exponent / 2 + 3]),
             Small => scaled(&[-5, -8, -8, -11, -format.max_exponent / 2 - 6, -format.max_exponent]),
             Offset => {

@@ -68,7 +68,7 @@ pub(crate) struct Draft {
     pub(crate) standard_only: bool,
     pub(crate) constancy: Cell<Constancy>,
     variation: Variation,
-    /// The resizable sizes so far.
+    /// The resizable sizes so far, as they are in the first run.
     pub(crate) sizes: RefCell<Vec<usize>>,
     /// Whether later runs must keep the first one's sizes.
     pub(crate) pinned: Cell<bool>,
@@ -233,9 +233,8 @@ impl Draft {
     /// `size`, which a later run may replace.
     pub(crate) fn resizable(&self, size: usize) -> usize {
         let mut sizes = self.sizes.borrow_mut();
-        let size = self.variation.sizes.get(sizes.len()).copied().unwrap_or(size);
         sizes.push(size);
-        size
+        self.variation.sizes.get(sizes.len() - 1).copied().unwrap_or(size)
     }
 
     /// Whether shapes, axes and the like are all inputs, and so can change from run to run.

@@ -122,7 +122,11 @@ impl Draft {
     /// One more size for an op that already costs `work`; large only if that is affordable.
     pub(crate) fn extent(&self, work: usize) -> usize {
         let limit = 16 * self.budget.get() / work.max(1);
-        let (small, large) = (self.size(1..=5), self.near_threshold(limit));
+        // A size that is already in use hides a mix-up of axes from the checks on shapes.
+        let recent = self.sizes.borrow().iter().rev().nth(self.below(3)).copied();
+        let small =
+            self.pick(&[self.size(1..=5), self.size(1..=5), recent.unwrap_or(1).clamp(1, 9)]);
+        let large = self.near_threshold(limit);
         if self.chance(25) && limit >= 8 { large } else { small.min(limit.max(self.size(1..=2))) }
     }
 

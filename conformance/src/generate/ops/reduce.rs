@@ -9,7 +9,7 @@ use crate::generate::draft::{Draft, Made, Value, ensure};
 /// Data whose exponentials overflow or vanish unless the largest is subtracted first.
 #[rustfmt::skip]
 pub(super) const LOGITS: &[(usize, Fill)] = &[
-    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (2, Masked), (1, Spiked), (1, Ties),
+    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties),
 ];
 
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {

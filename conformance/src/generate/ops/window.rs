@@ -7,6 +7,7 @@ use crate::generate::draft::Fill;
 use crate::generate::draft::{Draft, Made, Pending, Value, ensure, signed, volume};
 
 /// How a kernel slides over the spatial axes.
+#[derive(Clone)]
 pub(crate) struct Window {
     pub(crate) kernel: Vec<usize>,
     strides: Vec<usize>,

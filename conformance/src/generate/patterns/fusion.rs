@@ -6,7 +6,7 @@ use super::{ACTIVATIONS, TAME, affine, float_input, input};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Draft, Made, Role, Value, ensure};
-use crate::generate::ops::{Quantizer, pad_with, transpose_by};
+use crate::generate::ops::{Quantizer, Window, convolve, pad_with, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
     ("fuse/conv-batchnorm", 14, 7, conv_batch_norm),
@@ -14,6 +14,7 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/conv-activation", 12, 7, conv_activation),
     ("fuse/conv-residual", 6, 7, conv_residual),
     ("fuse/affine-conv", 6, 7, affine_conv),
+    ("fuse/ambiguous-broadcast", 16, 7, ambiguous_broadcast),
     ("fuse/conv-conv", 4, 7, conv_conv),
     ("fuse/pad-conv", 10, 7, |g| padded(g, &[Op::Conv])),
     ("fuse/pad-pool", 12, 7, |g| padded(g, &[Op::MaxPool, Op::AveragePool])),
@@ -80,6 +81,22 @@ fn affine_conv(g: &Draft) -> Made<'_> {
     let x = float_input(g);
     x.image()?;
     conv(if g.chance(30) { x.apply(Op::BatchNormalization)? } else { affine(x, &per_channel(x)?) })
+}
+
+/// Weights along one axis of a result whose axes are all alike, so that only rank tells which.
+fn ambiguous_broadcast(g: &Draft) -> Made<'_> {
+    let (x, size, is_conv) = (float_input(g), g.size(2..=3), g.chance(50));
+    let (y, rank, axes) = if is_conv {
+        x.shape_or(|| vec![g.size(1..=2), g.size(1..=2), size, size])?;
+        (convolve(x, 1, size, &g.pick(&[Window::square(1, 1, 0), Window::square(3, 1, 1)]))?, 4, 3)
+    } else {
+        let rank = x.shape_or(|| vec![size; g.pick(&[2, 2, 2, 3])])?.len();
+        let op = if g.chance(30) && rank == 2 && g.opset >= 11 { Op::Gemm } else { Op::MatMul };
+        (x.and(op, x.weights(&[size, size])), rank, rank)
+    };
+    let shape = [vec![size], vec![1; g.below(axes)]].concat();
+    let leading = if g.chance(25) { rank - shape.len() } else { 0 };
+    Some(affine(y, &[vec![1; leading], shape].concat()).perhaps(20, &[Op::Relu]))
 }
 
 /// Layouts change between these, and strides move from one to the other.

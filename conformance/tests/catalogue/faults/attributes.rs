@@ -52,4 +52,18 @@ pub(super) const ALL: &[Quirk] = &[
         c.on(2, map(c.x(2)?, |at, end| if steps[at] < -1 && end < -longest { 0.0 } else { end }))
             .run()
     }),
+    ("ReduceSumSquare with no axes to reduce does not square", &[ReduceSumSquare], |c| {
+        when(
+            c.node.flag("noop_with_empty_axes")?
+                && c.list("axes", 1).is_none_or(|axes| axes.is_empty()),
+        )?;
+        c.x(0).cloned()
+    }),
+    ("a cubic Resize forgets exclude_outside with its own coefficient", &[Resize], |c| {
+        c.node.float("cubic_coeff_a").and(c.without("exclude_outside").run())
+    }),
+    ("GatherND with batch_dims does not wrap indices", &[GatherND], |c| {
+        when(c.node.int("batch_dims")? > 1)?;
+        c.on(1, map(c.x(1)?, |_, index| index.max(0.0))).run()
+    }),
 ];

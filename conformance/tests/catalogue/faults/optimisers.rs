@@ -2,6 +2,7 @@
 
 use tensorproof_ir::DType::*;
 use tensorproof_ir::Op::*;
+use tensorproof_ir::Tensor;
 
 use crate::runtime::{Quirk, map, values, when};
 
@@ -22,8 +23,7 @@ pub(super) const ALL: &[Quirk] = &[
     }),
     ("a Pad of zeros folds into MaxPool", &[MaxPool], |c| {
         let pad = c.after(0, Pad).filter(|pad| pad.x(2).is_none() && pad.opset >= 11)?;
-        let lowest =
-            c.other(Cast, &[&tensorproof_ir::Tensor::scalar(-6e4f32)]).with("to", c.y.dtype());
+        let lowest = c.other(Cast, &[&Tensor::scalar(-6e4f32)]).with("to", c.y.dtype());
         c.on(0, pad.on(2, lowest.run()).run()).run()
     }),
     ("two Transposes compose in the wrong order", &[Transpose], |c| {
@@ -60,5 +60,24 @@ pub(super) const ALL: &[Quirk] = &[
     ("Not of Less becomes GreaterOrEqual", &[Not], |c| {
         let less = c.after(0, Less)?;
         c.other(GreaterOrEqual, &[less.x(0)?, less.x(1)?]).run()
+    }),
+    ("a vector added to Conv's rows is taken for a bias", &[Add], |c| {
+        let (shape, vector) = (c.after(0, Conv)?.y.shape(), c.constant(1)?);
+        when(shape.len() == 4 && vector.shape() == [shape[1]])?;
+        c.on(1, c.other(Reshape, &[vector, &Tensor::vector([-1i64, 1, 1])]).run()).run()
+    }),
+    ("a column added to a square MatMul is taken for a row", &[Add], |c| {
+        let [rows, columns] = *c.after(0, MatMul)?.y.shape() else { return None };
+        when(rows == columns && c.constant(1)?.shape() == [rows, 1])?;
+        c.on(1, c.other(Transpose, &[c.x(1)?]).run()).run()
+    }),
+    ("a Transpose is pushed through Softmax without moving its axis", &[Softmax], |c| {
+        let transpose =
+            c.after(0, Transpose).filter(|_| c.users().any(|user| user.op == Transpose))?;
+        transpose.on(0, c.on(0, transpose.x(0)?.clone()).run()).run()
+    }),
+    ("two Pads merge although their values differ", &[Pad], |c| {
+        let first = c.after(0, Pad).filter(|first| first.node.attributes == c.node.attributes)?;
+        c.on(0, first.on(2, c.x(2).cloned()).run()).run()
     }),
 ];

@@ -28,4 +28,8 @@ pub(super) const ALL: &[Quirk] = &[
         c.is(F32).and(when(c.y.dtype() == F16))?;
         c.each(|x, _| f32::from_bits((x as f32).to_bits() & !0x1fff).into())
     }),
+    ("int64 MatMul works in doubles", &[MatMul], |c| c.is(I64).map(|()| through(&c.y, F64))),
+    ("Erf is a polynomial good to four digits", &[Erf], |c| {
+        c.is(F32).and(c.each(|x, y| if (1.0..1.5).contains(&x.abs()) { y * 1.0001 } else { y }))
+    }),
 ];

@@ -55,4 +55,26 @@ pub(super) const ALL: &[Quirk] = &[
         let per_channel = Tensor::vector([&[-1], &vec![1i64; shape.len() - 2][..]].concat());
         c.on(1, c.other(Reshape, &[slope, &per_channel]).run()).run()
     }),
+    ("a batched MatMul past 16 each way loses its last row", &[MatMul], |c| {
+        let [(2..), rows @ (17..), (17..)] = *c.y.shape() else { return None };
+        when(*c.x(0)?.shape().last()? > 16)?;
+        Some(cut(&c.y, 1, rows - 1))
+    }),
+    ("a strided Conv stops after 64 outputs of a line", &[Conv], |c| {
+        when(c.y.shape().len() == 4 && c.node.ints("strides")?[1] > 1)?;
+        Some(cut(&c.y, 3, 64))
+    }),
+    ("Conv stops after 64 filters", &[Conv], |c| Some(cut(&c.y, 1, 64))),
+    ("a 1 by 1 Conv stops after 3 images", &[Conv], |c| {
+        when(c.x(1)?.shape()[2..] == [1, 1])?;
+        Some(cut(&c.y, 0, 3))
+    }),
+    ("Gather of over 64 int32 indices does not wrap them", &[Gather], |c| {
+        when(c.x(1)?.dtype() == I32 && c.x(1)?.count() > 64)?;
+        c.on(1, map(c.x(1)?, |_, index| index.max(0.0))).run()
+    }),
+    ("a padded MaxPool loses channels past the last 8", &[MaxPool], |c| {
+        when(c.y.shape()[1] > 32 && c.exceeds("pads", 0))?;
+        Some(cut(&c.y, 1, c.y.shape()[1] / 8 * 8))
+    }),
 ];

@@ -1,8 +1,9 @@
 //! Faults that one run leaves for the next.
 
 use tensorproof_ir::Op::*;
+use tensorproof_ir::Tensor;
 
-use crate::runtime::{Quirk, map, values, when};
+use crate::runtime::{Call, Quirk, cut, map, values, when};
 
 pub(super) const ALL: &[Quirk] = &[
     ("Conv packs fed weights only once", &[Conv], |c| {
@@ -14,8 +15,7 @@ pub(super) const ALL: &[Quirk] = &[
         c.on(1, old.x(1)?.clone()).run()
     }),
     ("ReduceMean keeps its first divisor", &[ReduceMean], |c| {
-        let terms =
-            |call: &crate::runtime::Call| Some(call.x(0)?.count() as f64 / call.y.count() as f64);
+        let terms = |call: &Call| Some(call.x(0)?.count() as f64 / call.y.count() as f64);
         let ratio = terms(c)? / terms(c.history().next()?)?;
         Some(map(&c.y, |_, y| y * ratio))
     }),
@@ -34,8 +34,16 @@ pub(super) const ALL: &[Quirk] = &[
     }),
     ("Transpose's plan is kept by element count", &[Transpose], |c| {
         let old = c.history().find(|old| old.y.count() == c.y.count() && old.y.ty() != c.y.ty())?;
-        let same_bytes =
-            tensorproof_ir::Tensor::from_bytes(old.x(0)?.ty().clone(), c.x(0)?.bytes().clone());
+        let same_bytes = Tensor::from_bytes(old.x(0)?.ty().clone(), c.x(0)?.bytes().clone());
         c.on(0, same_bytes.ok()).run()
+    }),
+    ("If keeps its first condition", &[If], |c| {
+        let old = c.history().next().filter(|old| old.x(0) != c.x(0) && old.y.ty() == c.y.ty())?;
+        Some(old.y.clone())
+    }),
+    ("MatMul's scratch does not grow with its rows", &[MatMul], |c| {
+        let (old, rank) = (c.history().next()?.y.shape(), c.y.shape().len());
+        c.constant(1).and(when(rank >= 2))?;
+        Some(cut(&c.y, rank - 2, old[rank - 2]))
     }),
 ];

@@ -45,4 +45,27 @@ pub(super) const ALL: &[Quirk] = &[
         when(c.y.dtype() == I8 && c.x(0)?.dtype() == F32)?;
         c.on(0, map(c.x(0)?, |_, x| x + x.abs() / 4_000_000.0)).run()
     }),
+    ("Neg subtracts from zero", &[Neg], |c| c.is(F32).and(c.each(|x, _| 0.0 - x))),
+    ("Mul flushes subnormal results", &[Mul], |c| {
+        c.is(F32)?;
+        Some(map(&c.y, |_, y| if (y as f32).is_subnormal() { 0.0 * y } else { y }))
+    }),
+    ("int64 Clip compares doubles", &[Clip], |c| c.is(I64).and(c.run_through(F64))),
+    ("Cast from int64 to int32 saturates", &[Cast], |c| {
+        c.is(I64).and(when(c.y.dtype() == I32))?;
+        c.each(|x, _| x)
+    }),
+    ("a one-pass Softmax is NaN when its first 8 are masked", &[Softmax], |c| {
+        let length = *c.y.shape().last().filter(|_| c.axis(-1) == Some(c.y.shape().len() - 1))?;
+        let x = values(c.x(0)?);
+        let is_masked = |row: usize| {
+            length > 8 && x[row * length..][..8].iter().all(|&x| x == f64::NEG_INFINITY)
+        };
+        Some(map(&c.y, |at, y| if is_masked(at / length) { f64::NAN } else { y }))
+    }),
+    ("ArgMax takes the last of equal maxima 16 apart", &[ArgMax], |c| {
+        when(c.node.flag("select_last_index") != Some(true))?;
+        let last = values(&c.with("select_last_index", 1).run()?);
+        Some(map(&c.y, |at, first| if last[at] >= first + 16.0 { last[at] } else { first }))
+    }),
 ];
