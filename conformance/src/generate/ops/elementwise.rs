@@ -157,6 +157,12 @@ pub(super) fn select(op: Op, x: Value) -> Made {
 }
 
 pub(super) fn prelu(op: Op, x: Value) -> Made {
+    let g = x.draft;
+    if g.chance(25) && x.is_blank() {
+        // A vector of slopes runs along the last axis, however much it looks like one per channel.
+        let shape = x.shape_or(|| vec![g.size(2..=3); g.size(3..=4)])?;
+        return Some(x.and(op, x.weights(&shape[..1])));
+    }
     let shape = x.prefer(&[(2, Mixed), (2, Dyadic), (1, Smooth)]).elementwise()?;
-    Some(x.and(op, x.weights(&x.draft.narrower(&shape))))
+    Some(x.and(op, x.weights(&g.narrower(&shape))))
 }

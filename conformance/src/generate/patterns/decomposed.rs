@@ -157,9 +157,15 @@ fn softmax(g: &Draft) -> Made<'_> {
 
 fn attention(g: &Draft) -> Made<'_> {
     let x = input(g, g.weighted(&[(9, DType::F32), (1, DType::F16)]), &[(1, Within(-1.0, 1.0))]);
-    let [batch, queries] = [g.size(1..=2), g.extent(200)].map(|size| g.resizable(size));
-    let (heads, size, keys) =
-        (g.size(1..=3), g.pick(&[2, 4, 4, 8]), g.pick(&[queries, queries, g.extent(200)]));
+    let [batch, heads, queries, keys] = match (g.below(20), g.extent(200)) {
+        // Enough for a fused kernel to take the keys in blocks.
+        (0, _) => [1, 1, g.size(8..=9), g.size(257..=280)],
+        (1..4, _) => [1, g.size(1..=2), g.size(8..=17), g.size(8..=35)],
+        (_, length) => {
+            [g.size(1..=2), g.size(1..=3), length, g.pick(&[length, length, g.extent(200)])]
+        }
+    };
+    let (batch, queries, size) = (g.resizable(batch), g.resizable(queries), g.pick(&[2, 4, 4, 8]));
     let is_packed = g.chance(50);
     let operand = |length, order: &[usize]| {
         if !is_packed {
@@ -185,9 +191,10 @@ fn attention(g: &Draft) -> Made<'_> {
         [batch, heads, queries, keys],
         [1, heads, queries, 1],
     ]);
-    scores = match g.below(3) {
+    scores = match g.below(4) {
         0 => scores + x.peer(&mask),
-        1 => g
+        1 => scores + g.leaf(Role::Peer, x.dtype(), &mask, Masked),
+        2 => g
             .node(
                 Op::Where,
                 [g.leaf(Role::Peer, DType::Bool, &mask, Dyadic), scores, x.scalar(-1e4)],
@@ -196,7 +203,11 @@ fn attention(g: &Draft) -> Made<'_> {
         _ => scores,
     };
     ensure(scores.shape()?.len() == 4)?;
-    let shares = g.node(Op::Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
+    let mut shares =
+        g.node(Op::Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
+    if g.chance(15) {
+        shares = g.node(Op::Where, [shares.then(Op::IsNaN), x.scalar(0.0), shares]).output();
+    }
     let y = shares.and(Op::MatMul, operand(keys, &[0, 2, 1, 3]));
     Some(if is_packed {
         reshape_to(transpose_by(y, &[0, 2, 1, 3]), &[batch, queries, heads * size])
