@@ -233,6 +233,10 @@ fn twins(g: &Draft) -> Made<'_> {
         ReduceSum, Softmax, Softmax, Sub, Div, Less, Concat, TopK, Transpose, Transpose, Trilu,
     ];
     let (x, op) = (float_input(g), g.pick(OPS));
+    if op == BatchNormalization {
+        // On a blank operand it might train, and then its twin would need three results.
+        x.ranked(2..=4)?;
+    }
     let first = x.apply(op)?;
     let node = first.again()?;
     let changed = |(name, value): (&String, &Attribute)| {
