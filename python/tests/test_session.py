@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import ml_dtypes
@@ -120,3 +122,13 @@ def test_a_bad_model_is_named(tmp_path):
 def test_a_single_node_runs():
     [y] = tensorproof.backend.run_node(helper.make_node("Sub", ["a", "b"], ["y"]), [X, K])
     np.testing.assert_array_equal(y, X - 2)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tpa"])
+def test_a_session_outlives_its_file(tmp_path, name):
+    source, path = tmp_path / "source.onnx", tmp_path / name
+    source.write_bytes(model("g (int64[1] i) => (float[1] y) <float[3] w = {1, 2, 3}> { y = Gather(w, i) }"))
+    subprocess.run([sys.executable, "-m", "tensorproof", "convert", source, path], check=True)
+    session = tensorproof.Session(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert session.run(None, {"i": [2]})[0] == [3]

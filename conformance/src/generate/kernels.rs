@@ -159,8 +159,10 @@ fn three_by_three(g: &Draft) -> Made<'_> {
 fn one_by_three(g: &Draft) -> Made<'_> {
     let mut window = Window::square(3, 1, 0);
     window.kernel[0] = 1;
-    let x = summable(g, &[1, g.pick(&[32, 35]), 1, g.size(90..=100)]);
-    convolve(x, 1, g.pick(&[32, 48]), &window)
+    // The sizes at which it pays off are slow for the reference, so most cases stay below them.
+    let channels = if g.chance(8) { [96, 99] } else { [16, 19] };
+    let x = summable(g, &[1, g.pick(&channels), 1, g.size(90..=100)]);
+    convolve(x, 1, g.pick(&channels), &window)
 }
 
 /// Layers between which a runtime may keep the channels of a pixel together.

@@ -1,7 +1,8 @@
 //! The generators reach each way in which the engine multiplies, convolves and pools.
 
+use itertools::iproduct;
 use tensorproof_conformance::{Property, Target};
-use tensorproof_engine::{Options, Session};
+use tensorproof_engine::{Isa, Options, Session};
 
 /// A property, and how the names of steps in its cases must start.
 const PATHS: &[(&str, &[&str])] = &[
@@ -22,10 +23,11 @@ const PATHS: &[(&str, &[&str])] = &[
 fn fast_paths_are_reached() {
     for &(name, paths) in PATHS {
         let (property, mut missing) = (Property::named(name).unwrap(), paths.to_vec());
-        for seed in 0..500 {
+        // The choice of path depends on the vector width.
+        for (isa, seed) in iproduct!(Isa::available().into_iter().rev(), 0..500) {
             let case = property.case(seed, &Target::default());
             let inputs: Vec<_> = case.runs[0].iter().map(|input| input.ty().clone()).collect();
-            let session = Session::new(case.model, &Options::default());
+            let session = Session::new(case.model, &Options { isa, ..Options::default() });
             let steps = session.and_then(|session| session.steps(&inputs)).unwrap_or_default();
             missing.retain(|path| !steps.iter().any(|step| step.starts_with(path)));
             if missing.is_empty() {

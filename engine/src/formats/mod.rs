@@ -8,8 +8,6 @@ mod npz;
 mod onnx_file;
 mod safetensors_file;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -49,20 +47,18 @@ impl Format {
     }
 }
 
-/// Reads the model in an archive or an ONNX file, whatever the file is called.
+/// Reads the model in an archive or an ONNX file, whatever the file is called. The file is not
+/// mapped, so it may be overwritten while the model is in use.
 pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
-    let mut start = [0; MAGIC.len()];
-    // Looking into a pipe would use up its first bytes.
-    let is_archive = path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == MAGIC;
-    if is_archive || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
-        mapping::read(path, |bytes| Archive::from_bytes(bytes)?.model())
-    } else {
-        let model = mapping::load(path).and_then(|bytes| onnx::decode_beside(bytes, path));
-        model.map_err(|error| error.in_file(path))
-    }
+    let decode = |bytes: Bytes| {
+        if bytes.starts_with(&MAGIC) || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
+            Archive::from_bytes(bytes)?.model()
+        } else {
+            onnx::decode_beside(bytes, path)
+        }
+    };
+    mapping::load(path).and_then(decode).map_err(|error| error.in_file(path))
 }
 
 /// Reads the model in the bytes of an archive or an ONNX file.

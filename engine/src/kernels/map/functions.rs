@@ -197,6 +197,9 @@ fn integer_binary(isa: Isa, op: Binary, dtype: DType) -> Option<Call> {
         Binary::Rem => {
             by_type!(T => scalar_binary(|a: T, b| if b == 0 { 0 } else { a.wrapping_rem(b) }))
         }
+        Binary::Pow if dtype == DType::I32 => {
+            vectorised!(isa, i32, |simd, x, y| math::integer_power(simd, x, y))
+        }
         Binary::Pow => by_type!(T => scalar_binary(|a: T, b| power(a as i128, b as i128) as T)),
         Binary::Atan2 => return None,
     })

@@ -67,3 +67,16 @@ pub(crate) fn remainder<S: Lanes>(simd: S, x: f32x16<S>, y: f32x16<S>) -> f32x16
     let rest: f32x16<S> = (x0 - (x0 / y0).trunc() * y0).narrow(x1 - (x1 / y1).trunc() * y1);
     rest.copysign(x)
 }
+
+/// A wrapping power. A negative exponent gives the truncated quotient.
+#[inline(always)]
+pub(crate) fn integer_power<S: Lanes>(simd: S, base: i32x16<S>, exponent: i32x16<S>) -> i32x16<S> {
+    let is_negative = exponent.simd_lt(0);
+    let (mut result, mut square) = (i32x16::splat(simd, 1), base);
+    let mut bits = is_negative.select(exponent & 1, exponent);
+    while bits.simd_ne(0).any_true() {
+        result = (bits & 1).simd_eq(0).select(result, result * square);
+        (square, bits) = (square * square, bits >> 1);
+    }
+    (is_negative & base.abs().simd_ne(1)).select(i32x16::splat(simd, 0), result)
+}
