@@ -4,6 +4,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, require};
 
+use super::formula::exp;
 use super::{Builder, Built, Formula, resized};
 use crate::program::{Dims, Primitive, Rank, Reduction, Scan, Value};
 
@@ -34,7 +35,15 @@ impl Builder<'_> {
     }
 
     pub(crate) fn softmax(&mut self, x: Value, axis: usize, log: bool) -> Built {
+        /// With this many lines side by side, working across them beats transposing twice.
+        const MANY: usize = 16;
         let x = self.widen(x)?;
+        if !log && self.shape(x)[axis + 1..].iter().product::<usize>() >= MANY {
+            let top = self.reduce(x, Reduction::Max, &[axis])?;
+            let powers = self.compute(exp(x - top))?;
+            let total = self.sum(powers, &[axis])?;
+            return self.compute(powers * (1.0 / total));
+        }
         self.push(Primitive::Softmax { axis, log }, &[x], self.dtype(x), &self.dims(x))
     }
 

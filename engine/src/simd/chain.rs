@@ -13,7 +13,7 @@ use super::*;
 
 const VECTORS: usize = 8;
 
-/// A chain handles elements in multiples of this.
+/// The fewest elements that a chain handles.
 pub(crate) const CHUNK: usize = VECTORS * MAX_LANES;
 
 /// Memory that the machine reads or writes.
@@ -143,9 +143,9 @@ impl Chain {
         position.try_into().expect("an expression has few terms")
     }
 
-    /// Runs on `len` elements, rounded up to whole chunks, for which every register must have room.
+    /// Runs on `len` elements, or one chunk if that is more. Every register must have that room.
     pub(crate) fn run(&self, isa: Isa, registers: &mut [Register], len: usize) {
-        let len = len.next_multiple_of(CHUNK);
+        let len = len.max(CHUNK);
         let unset = Address { start: NonNull::dangling(), moves: 0 };
         let mut addresses = SmallVec::<[Address; 16]>::from_elem(unset, self.operands.len());
         for (address, &Operand { register, width, written }) in
@@ -210,11 +210,13 @@ impl Address {
 
 /// # Safety
 /// Each operand must have an address that is aligned and holds `len` elements of its opcode's width, or one chunk if it
-/// does not move. Those that are stored to must be writable.
+/// does not move. Those that are stored to must be writable. `len` must be at least a chunk.
 #[inline(always)]
 unsafe fn execute<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Address], len: usize) {
     let mut accumulator = [simd.splat(0.0); VECTORS];
+    // The last turn overlaps the one before it. No register is both an input and an output.
     for first in (0..len).step_by(VECTORS * S::LANES) {
+        let first = first.min(len - VECTORS * S::LANES);
         for &Instruction { load, opcode, operands: [x, y], store } in code {
             // Unrolled by hand: one loop that the compiler kept would put the accumulator in memory.
             macro_rules! each {

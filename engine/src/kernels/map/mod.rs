@@ -45,15 +45,11 @@ pub(crate) fn plan(
     let layout = Layout::dense(request.shape, &order);
     let block = block_length(&feeds).min(layout.count().next_multiple_of(CHUNK));
     let blocks_per_task = schedule.items_per_task(layout.count().div_ceil(block), block * cost / 2);
-    let is_direct = |source: &Source| match source.content {
-        Content::Argument(arg) => feeds[arg].is_direct(source) && feeds[arg].row() >= 2 * BLOCK,
-        Content::Literal(_) => true,
-    };
-    let streams = routine.streams() && routine.sources.iter().all(is_direct);
     let kernel = MapKernel {
         terms: expression.terms.len() - args.len(),
         has_chain: routine.has_chain(),
-        streams,
+        follows_rows: follows_rows(&routine, &feeds, block),
+        streams: routine.streams(),
         routine,
         feeds,
         width: width(request.dtype),
@@ -103,6 +99,19 @@ fn block_length(feeds: &[Feed]) -> usize {
         .min()
         .and_then(|row| (1..=2 * BLOCK / CHUNK).map(|n| n * CHUNK).find(|n| n % row == 0));
     unit.map_or(BLOCK, |unit| unit * (BLOCK / unit).max(1))
+}
+
+/// Whether starting a block at each row costs less than staging the operands that have rows.
+fn follows_rows(routine: &Routine, feeds: &[Feed], block: usize) -> bool {
+    const SHORTEST: usize = 3 * CHUNK;
+    let is_direct = |source: &Source| match source.content {
+        Content::Argument(arg) => feeds[arg].is_direct(source) && feeds[arg].row() >= SHORTEST,
+        Content::Literal(_) => true,
+    };
+    let mut with_rows = feeds.iter().filter(|feed| feed.layout.shape.len() > 1).peekable();
+    let is_staged_once =
+        with_rows.peek().is_some() && with_rows.all(|feed| block.is_multiple_of(feed.period));
+    routine.sources.iter().all(is_direct) && !is_staged_once
 }
 
 /// How one argument is read.
@@ -196,7 +205,9 @@ struct MapKernel {
     feeds: Vec<Feed>,
     terms: usize,
     has_chain: bool,
-    /// Whether blocks run to the end of the operands' rows, which are long and need no staging.
+    /// Whether blocks end with the operands' rows, and so need no staging.
+    follows_rows: bool,
+    /// Whether such a block may be of any length.
     streams: bool,
     /// The bytes in an element of the result.
     width: usize,
@@ -230,12 +241,13 @@ impl Kernel for MapKernel {
 impl MapKernel {
     fn next_block(&self, inputs: &[&[u8]], first: usize, end: usize) -> usize {
         // An operand that is overwritten in place is staged.
-        if !self.streams || inputs.iter().any(|input| input.is_empty()) {
-            return self.block.min(end - first);
+        let is_unbounded =
+            self.follows_rows && self.streams && !inputs.iter().any(|input| input.is_empty());
+        let longest = if is_unbounded { end - first } else { self.block.min(end - first) };
+        if !self.follows_rows {
+            return longest;
         }
-        let direct =
-            self.feeds.iter().map(|feed| feed.rest_of_row(first)).fold(end - first, usize::min);
-        (direct - direct % CHUNK).max(CHUNK).min(end - first)
+        self.feeds.iter().map(|feed| feed.rest_of_row(first)).fold(longest, usize::min)
     }
 
     fn run_task(
@@ -259,11 +271,8 @@ impl MapKernel {
             let len = self.next_block(inputs, first, end);
             let output =
                 output.split_off_mut(..len * self.width).expect("a block lies within its task");
-            let block = Block {
-                first,
-                len,
-                padded: if self.has_chain { len.next_multiple_of(CHUNK) } else { len },
-            };
+            let block =
+                Block { first, len, padded: if self.has_chain { len.max(CHUNK) } else { len } };
             let (for_sources, rest) = scratch.split_at_mut(sources.len() * area);
             let (for_result, for_temporaries) = rest.split_at_mut(area);
             let mut registers = SmallVec::<[Register; 12]>::new();

@@ -116,7 +116,7 @@ impl Routine {
         }
     }
 
-    /// Whether registers need room for whole chunks.
+    /// Whether registers need room for a whole chunk.
     pub(super) fn has_chain(&self) -> bool {
         self.stages.iter().any(|stage| matches!(stage, Stage::Chain(_)))
     }
