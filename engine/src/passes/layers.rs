@@ -1,4 +1,4 @@
-//! Recognises normalisation, GELU and Mish where an exporter spelled them out.
+//! Recognises normalisation, softmax, GELU and Mish where an exporter spelled them out.
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -8,11 +8,14 @@ use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Va
 pub(super) fn fuse(program: &mut Program, _: &Readers) {
     for value in program.values() {
         let matcher = Matcher(program);
-        if let Some((primitive, x)) = matcher
-            .normalization(value)
-            .or_else(|| matcher.gelu(value))
-            .or_else(|| matcher.mish(value))
-        {
+        let layers = [
+            Matcher::normalization,
+            Matcher::softmax,
+            Matcher::log_softmax,
+            Matcher::gelu,
+            Matcher::mish,
+        ];
+        if let Some((primitive, x)) = layers.iter().find_map(|layer| layer(&matcher, value)) {
             program.redefine(value, primitive, &[x]);
         }
     }
@@ -46,6 +49,38 @@ impl Matcher<'_> {
             Primitive::Normalize { axis, centred: x.is_some(), epsilon, epilogue: vec![] },
             x.unwrap_or(d),
         ))
+    }
+
+    /// `e / sum(e)` along the last axis, for `e = exp(x - max(x))`.
+    fn softmax(&self, value: Value) -> Option<(Primitive, Value)> {
+        let [powers, total] = self.binary(Binary::Div, value)?;
+        let (x, axis) = self.sum_of_powers(self.spread(total)?, self.unary(Unary::Exp, powers)?)?;
+        (axis + 1 == self.0[x].shape.len()).then_some((Primitive::Softmax { axis, log: false }, x))
+    }
+
+    /// `d - ln(sum(exp(d)))`, for `d = x - max(x)`.
+    fn log_softmax(&self, value: Value) -> Option<(Primitive, Value)> {
+        let [shifted, logarithm] = self.binary(Binary::Sub, value)?;
+        let (x, axis) =
+            self.sum_of_powers(self.unary(Unary::Log, self.spread(logarithm)?)?, shifted)?;
+        Some((Primitive::Softmax { axis, log: true }, x))
+    }
+
+    /// `sum(exp(shifted))` along one axis, where `shifted` is `x - max(x)` along the same.
+    fn sum_of_powers(&self, value: Value, shifted: Value) -> Option<(Value, usize)> {
+        let (powers, &[axis]) = self.reduced(Reduction::Sum, value)? else { return None };
+        let [x, top] = self.binary(Binary::Sub, shifted)?;
+        let is_shifted = self.reduced(Reduction::Max, self.spread(top)?)? == (x, &[axis][..]);
+        (is_shifted && self.unary(Unary::Exp, powers)? == shifted).then_some((x, axis))
+    }
+
+    fn reduced(&self, wanted: Reduction, value: Value) -> Option<(Value, &[usize])> {
+        match &self.0[value].primitive {
+            Primitive::Reduce { reduction, axes } if *reduction == wanted => {
+                Some((self.0[value].args[0], axes))
+            }
+            _ => None,
+        }
     }
 
     /// `x * (1 + erf(x / sqrt(2))) * 0.5`, with the factors in any order.
@@ -90,11 +125,7 @@ impl Matcher<'_> {
     /// The mean of a value over all its axes from some axis on.
     fn trailing_mean(&self, value: Value) -> Option<(Value, usize)> {
         let [sum, count] = self.binary(Binary::Div, value)?;
-        let (Primitive::Reduce { reduction: Reduction::Sum, axes }, &[x]) =
-            (&self.0[sum].primitive, &self.0[sum].args[..])
-        else {
-            return None;
-        };
+        let (x, axes) = self.reduced(Reduction::Sum, sum)?;
         let first = *axes.iter().min()?;
         let is_trailing = self.0[sum].shape[first..].iter().all(|&size| size == 1);
         let size: usize = self.0[x].shape[first..].iter().product();
