@@ -16,6 +16,8 @@ class Problem:
     feeds: dict[str, Array]
     # The target's name in NumPy if the model is a lone Cast, the one thing that PyTorch is raced on.
     cast_to: str | None = None
+    # Whether onnxruntime is to run the graph as it is written.
+    unoptimised: bool = False
 
 
 @dataclass(frozen=True)

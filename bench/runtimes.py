@@ -43,6 +43,8 @@ def onnxruntime(ort: Any, problem: Problem, threads: int) -> Call:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    if problem.unoptimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(problem.model, options, providers=["CPUExecutionProvider"])
     types = [value.type for value in session.get_inputs() + session.get_outputs()]
     if not any("float8" in name or "bfloat16" in name for name in types):

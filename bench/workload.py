@@ -24,8 +24,8 @@ class Workload:
     build: Callable[[], Problem]
     # The ratio to reach: the fastest correct peer's time over ours.
     target: float | None = None
-    # The relative error that counts as wrong, where the outputs' types alone do not settle it.
-    tolerance: float | None = None
+    # Whether last-bit differences become whole steps of a quantiser, layer after layer.
+    is_quantised: bool = False
 
 
 class Net:

@@ -9,9 +9,6 @@ from bench.workload import Workload
 
 HEADLINE_TARGETS = {"resnet18": 1.5, "resnet50": 1.2, "minilm": 1.1, "distilgpt2": 1.1}
 
-# Dynamic quantisation turns a last-bit difference into a whole step, layer after layer.
-QUANTIZED_TOLERANCE = 5e-2
-
 
 def workload(inputs: Path) -> Workload:
     name = inputs.stem
@@ -19,7 +16,7 @@ def workload(inputs: Path) -> Workload:
         name,
         lambda: Problem(str(inputs.with_suffix(".onnx")), dict(np.load(inputs))),
         HEADLINE_TARGETS.get(name, 1.0),
-        QUANTIZED_TOLERANCE if name.endswith("quantized") else None,
+        is_quantised=name.endswith("quantized"),
     )
 
 
