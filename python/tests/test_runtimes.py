@@ -84,16 +84,20 @@ def test_the_example_speaks_the_protocol():
 @pytest.mark.parametrize(
     ("mischief", "column"),
     [
-        ("print('{}'); os.write(1, b'rubbish')", "exact"),
         ("raise NotImplementedError", "unsupported"),
         ("raise RuntimeError('Neg is not supported')", "unsupported"),
         ("raise KeyError('Neg')", "refused"),
     ],
 )
-def test_chatter_and_lack_of_support_are_not_findings(mischief, column):
+def test_lack_of_support_is_not_a_finding(mischief, column):
     status, report = check(*mischievous(mischief))
     assert (status, report["findings"]) == (0, [])
     assert report[column] > 15
+
+
+def test_chatter_is_not_a_finding():
+    status, report = check(*mischievous("print('{}'); os.write(1, b'rubbish')"))
+    assert (status, report["exact"] + report["bounded"]) == (0, 30)
 
 
 @pytest.mark.parametrize(
