@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::Entry;
 use super::draft::Fill::*;
-use super::draft::{Draft, FOLDABLE, Made, Role, Value};
+use super::draft::{Draft, EXPORTED, FOLDABLE, Made, Role, Value};
 use super::ops::{SUMMABLE, Window, convolve, transpose_by};
 use super::patterns::{self, ACTIVATIONS, float_input, grow};
 use crate::Law;
@@ -18,8 +18,10 @@ pub(super) const ALL: &[Entry] = &[
     ("matmul/vector", 3, 7, vector),
     ("matmul/narrow-weights", 3, 19, narrow_weights),
     ("matmul/large", 1, 7, large_product),
+    ("matmul/packed-late", 6, 7, packed_late),
     ("conv/3x3", 1, 7, three_by_three),
     ("conv/1x3", 1, 7, one_by_three),
+    ("conv/winograd", 20, 7, winograd),
     ("conv/chain", 2, 7, chain),
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
@@ -33,7 +35,7 @@ pub(super) const ENGINE_LAWS: &[(Law, Entry)] = &[
     (Law::SameAsUnfolded, ("fold/same-as-unfolded", 10, 7, foldable)),
     (Law::SameAsUnfused, ("fuse/same-as-unfused", 10, 7, any_graph)),
     (Law::SameAsFreshPlan, ("plan/same-as-fresh", 6, 7, any_graph)),
-    (Law::SameOnAnyThreadCount, ("threads/same-on-any-count", 1, 7, large)),
+    (Law::SameOnAnyThreadCount, ("threads/same-on-any-count", 30, 7, divisible)),
 ];
 
 /// A depth past the blocks that products are cut into.
@@ -107,6 +109,19 @@ fn large_product(g: &Draft) -> Made<'_> {
     product(g, sizes.map(|size| size + g.size(0..=3)))
 }
 
+/// A right factor that is fed, and so packed during the run, and that fills a whole block.
+fn packed_late(g: &Draft) -> Made<'_> {
+    // These sizes are slow for the reference, and mean less to another runtime.
+    if g.standard_only && g.chance(85) {
+        return blocks(g);
+    }
+    let (depth, columns) = g.pick(&[(250, 190), (380, 125), (760, 60)]);
+    let [rows, depth, columns] = [13, depth, columns].map(|size| size + g.size(0..=9));
+    let x = summable(g, &[rows, depth]);
+    let right = g.leaf(Role::Data, x.dtype(), &[columns, depth], Dyadic);
+    Some(x.and(Op::MatMul, transpose_by(right, &[1, 0])))
+}
+
 /// Weights stored in a narrow type, which a runtime may keep narrow until the kernel reads them.
 fn narrow_weights(g: &Draft) -> Made<'_> {
     use DType::*;
@@ -163,6 +178,30 @@ fn one_by_three(g: &Draft) -> Made<'_> {
     let channels = if g.chance(8) { [96, 99] } else { [16, 19] };
     let x = summable(g, &[1, g.pick(&channels), 1, g.size(90..=100)]);
     convolve(x, 1, g.pick(&channels), &window)
+}
+
+/// The least work at which the engine prefers Winograd's method, for each of its square tiles and
+/// for a kernel that it cuts into several.
+fn winograd(g: &Draft) -> Made<'_> {
+    // These sizes are slow for the reference, and mean less to another runtime.
+    if g.standard_only && g.chance(85) {
+        return pointwise(g);
+    }
+    let (kernel, [channels, filters, height, width]) = g.weighted(&[
+        (2, (3, [40, 24, 8, g.size(15..=16)])),
+        (2, (3, [80, 48, 4, 12])),
+        (1, (6, [16, 24, 8, g.size(15..=16)])),
+    ]);
+    let [channels, filters] = [channels, filters].map(|count| count - g.below(2));
+    let (dilation, pad) = (g.size(1..=2), g.below(2));
+    let mut window = Window::square(kernel, 1, pad);
+    window.dilations = vec![dilation; 2];
+    let extent = |outputs| outputs + (kernel - 1) * dilation - 2 * pad;
+    g.constancy.set(EXPORTED);
+    let shape = [1, channels, extent(height), extent(width)];
+    let x = g.leaf(Role::Data, DType::F32, &shape, g.weighted(SUMMABLE));
+    let y = convolve(x, 1, filters, &window)?;
+    Some(epilogue(y, &[1, filters, height, width], &[filters, 1, 1]))
 }
 
 /// Layers between which a runtime may keep the channels of a pixel together.
@@ -257,8 +296,20 @@ fn large_map(g: &Draft) -> Made<'_> {
     x.apply_any(OPS)
 }
 
-fn large(g: &Draft) -> Made<'_> {
-    g.pick::<fn(&Draft) -> Made>(&[large_map, large_map, large_product, three_by_three])(g)
+/// Work that threads share. Most is small, and shows whether tasks are cut between lines.
+fn divisible(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        CumSum, CumSum, TopK, ArgMax, ReduceSum, Softmax, LayerNormalization, Resize, Gather,
+        ScatterElements, NonZero, Concat,
+    ];
+    if g.chance(6) {
+        return g.pick(&[large_map, large_product, three_by_three, winograd])(g);
+    }
+    let x = g.blank(g.float());
+    x.shape_or(|| vec![g.size(3..=9), g.size(3..=9), g.size(3..=9)])?;
+    x.apply_any(OPS)
 }
 
 fn foldable(g: &Draft) -> Made<'_> {

@@ -14,6 +14,7 @@ const PATHS: &[(&str, &[&str])] = &[
         &["winograd 4x4", "winograd 4x4, to planes", "winograd 2x2", "conv across filters"],
     ),
     ("conv/1x3", &["winograd 1x4"]),
+    ("conv/winograd", &["winograd 4x4, to planes", "winograd 2x2"]),
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),

@@ -11,7 +11,7 @@ use crate::generate::draft::{Draft, Made, Pending, Value, ensure, signed, volume
 pub(crate) struct Window {
     pub(crate) kernel: Vec<usize>,
     strides: Vec<usize>,
-    dilations: Vec<usize>,
+    pub(crate) dilations: Vec<usize>,
     /// Before each axis, then after each.
     pads: Vec<usize>,
     auto_pad: Option<&'static str>,

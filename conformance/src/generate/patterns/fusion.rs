@@ -16,6 +16,7 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/affine-conv", 6, 7, affine_conv),
     ("fuse/ambiguous-broadcast", 16, 7, ambiguous_broadcast),
     ("fuse/conv-conv", 4, 7, conv_conv),
+    ("fuse/norm-activation", 6, 7, norm_activation),
     ("fuse/pad-conv", 10, 7, |g| padded(g, &[Op::Conv])),
     ("fuse/pad-pool", 12, 7, |g| padded(g, &[Op::MaxPool, Op::AveragePool])),
     ("fuse/matmul-affine", 16, 7, matmul_affine),
@@ -47,6 +48,16 @@ fn per_channel(x: Value) -> Option<Vec<usize>> {
 
 fn conv_batch_norm(g: &Draft) -> Made<'_> {
     Some(conv(float_input(g))?.apply(Op::BatchNormalization)?.perhaps(30, ACTIVATIONS))
+}
+
+fn norm_activation(g: &Draft) -> Made<'_> {
+    use Op::*;
+    let norms = [InstanceNormalization, GroupNormalization, LayerNormalization, RMSNormalization];
+    let mut y = float_input(g).apply_any(&norms)?;
+    if g.chance(30) {
+        y = affine(y, &g.narrower(&y.shape()?));
+    }
+    y.apply_any(ACTIVATIONS)
 }
 
 fn conv_affine(g: &Draft) -> Made<'_> {
