@@ -167,8 +167,12 @@ impl Selector<'_> {
 
     fn reinterpret(&mut self, operand: usize, to: DType) -> Result<Forms, OpError> {
         let bits = self.stored(operand)?;
-        let hops = to.is_packed().then(|| (casts::keep_low_bits(self.isa, to), to));
-        Ok(stored(self.follow(bits, hops.into_iter().collect())))
+        let hops = match to {
+            DType::Bool => casts::direct(self.isa, DType::U8, to),
+            _ if to.is_packed() => vec![(casts::keep_low_bits(self.isa, to), to)],
+            _ => vec![],
+        };
+        Ok(stored(self.follow(bits, hops)))
     }
 
     fn cast(&mut self, operand: usize, to: DType, rounding: Rounding) -> Result<Forms, OpError> {
