@@ -133,7 +133,9 @@ fn assert_no_alarm(count: usize) {
                 println!("{alarms} alarms in {judged} cases");
             }
         }
-        if judged >= count {
+        // A variant that has not yet changed a result has shown nothing, so it gets more cases.
+        let have_all_differed = runtimes.iter().all(|(_, runtime)| runtime.changes > 0);
+        if judged >= if have_all_differed { count } else { 10 * count } {
             break;
         }
     }
