@@ -75,11 +75,10 @@ pub(super) fn shrink(b: &mut Builder, call: &Call) -> Built {
     let (given, threshold, bias) = (call.input(0), call.real("lambd", 0.5), call.real("bias", 0.0));
     let is_float = b.dtype(given).is_float();
     let real = b.cast(given, if is_float { wide(b.dtype(given)) } else { DType::F64 })?;
-    // Not every 64-bit integer is an `f64`.
-    let (x, bias) = match b.dtype(given).bits() {
-        64 if !is_float && f64::from(bias as i32) == bias => (given, Formula::from(bias as i64)),
-        _ => (real, Formula::from(bias)),
-    };
+    // A whole bias is applied in the integer type, where it is exact and wraps.
+    let is_whole = !is_float && f64::from(bias as i32) == bias;
+    let (x, bias) =
+        if is_whole { (given, Formula::from(bias as i64)) } else { (real, Formula::from(bias)) };
     let above = select(less(threshold, real), x - bias.clone(), 0.0);
     call.finish(b, select(less(real, -threshold), x + bias, above))
 }
