@@ -33,10 +33,8 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
             let (other, again) = replay(variation.clone());
             let Some(again) = again.filter(|again| again.model == finished.model) else { continue };
             let others = other.feeds(&again, run);
-            let is_alike = others.len() == runs[0].len();
-            if is_alike
-                && others.iter().zip(&runs[0]).all(|(a, b)| a.shape().len() == b.shape().len())
-            {
+            let kind = |feed: &Tensor| (feed.dtype(), feed.shape().len());
+            if others.iter().map(kind).eq(runs[0].iter().map(kind)) {
                 (kept, feeds) = (variation, Some(others));
                 // A model with several samples has more to vary.
                 if !g.standard_only {
