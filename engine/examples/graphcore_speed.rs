@@ -5,11 +5,13 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use tensorproof_engine::conv::{ConvArgs, ConvParams, Convolver, MultiConvOptions, PlanType};
-use tensorproof_engine::encode::{OneHot, ViewMut, iota};
-use tensorproof_engine::expr::{Expr, Mapper, arg};
-use tensorproof_engine::float8::{Encoding, Float8};
-use tensorproof_engine::prepare::{Anchor, Preparation};
+use tensorproof_engine::graphcore::conv::{
+    ConvArgs, ConvParams, Convolver, MultiConvOptions, PlanType,
+};
+use tensorproof_engine::graphcore::encode::{OneHot, ViewMut, iota};
+use tensorproof_engine::graphcore::expr::{Expr, Mapper, arg};
+use tensorproof_engine::graphcore::float8::{Encoding, Float8};
+use tensorproof_engine::graphcore::prepare::{Anchor, Preparation};
 use tensorproof_engine::{Options, Overflow, TensorMut};
 use tensorproof_ir::{DType, Function, GraphBuilder, Op, Result, Tensor, TensorType};
 

@@ -19,27 +19,18 @@
 
 pub mod archive;
 mod build;
-pub mod conv;
-mod conv_params;
-pub mod encode;
-pub mod expr;
-pub mod float8;
 pub mod formats;
+pub mod graphcore;
 mod kernels;
 mod lower;
-mod mapping;
-mod nodes;
 mod options;
 mod passes;
 mod plan;
-pub mod prepare;
 mod program;
 mod runtime;
 mod schedule;
 mod session;
 mod simd;
-mod survey;
-pub mod train;
 
 pub use options::{Options, Pass, Passes};
 pub use runtime::Buffer;

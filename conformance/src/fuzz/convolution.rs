@@ -1,6 +1,6 @@
 //! General convolutions, valid or not, with sizes up to those that overflow.
 
-use tensorproof_engine::conv::{ConvParams, OutputTransform, Transform};
+use tensorproof_engine::graphcore::conv::{ConvParams, OutputTransform, Transform};
 use tensorproof_ir::{DType, ErrorKind, Result, Tensor, TensorType, invalid, require};
 use tensorproof_reference::{self as reference, Profile, codec};
 

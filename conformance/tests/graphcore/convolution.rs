@@ -3,7 +3,9 @@
 use itertools::Itertools;
 use rstest::rstest;
 use tensorproof_conformance::Source;
-use tensorproof_engine::conv::{ConvArgs, ConvOptions, ConvParams, Convolver, Operand, Transform};
+use tensorproof_engine::graphcore::conv::{
+    ConvArgs, ConvOptions, ConvParams, Convolver, Operand, Transform,
+};
 use tensorproof_engine::{CacheCounts, Options, Session};
 use tensorproof_ir::DType::{self, F16, F32, F64, I32};
 use tensorproof_ir::{ErrorKind, Tensor, TensorType};

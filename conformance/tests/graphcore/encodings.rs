@@ -3,7 +3,7 @@
 use itertools::iproduct;
 use rstest::rstest;
 use tensorproof_conformance::Source;
-use tensorproof_engine::encode::{Counter, MASKED_LABEL, OneHot, ViewMut, iota};
+use tensorproof_engine::graphcore::encode::{Counter, MASKED_LABEL, OneHot, ViewMut, iota};
 use tensorproof_engine::{Options, TensorMut};
 use tensorproof_ir::DType::{F16, F32, I32, I64, U32};
 use tensorproof_ir::{Element, GraphBuilder, Op, Tensor, TensorType};

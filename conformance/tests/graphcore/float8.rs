@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use rstest::rstest;
 use tensorproof_conformance::Source;
-use tensorproof_engine::float8::{Encoding, Float8};
+use tensorproof_engine::graphcore::float8::{Encoding, Float8};
 use tensorproof_engine::{Isa, Options, Overflow, Session};
 use tensorproof_ir::DType::{self, *};
 use tensorproof_ir::{GraphBuilder, Model, Op, Tensor, TensorType};

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rstest::rstest;
 use tensorproof_conformance::Source;
-use tensorproof_engine::expr::{Expr, Mapper, arg};
+use tensorproof_engine::graphcore::expr::{Expr, Mapper, arg};
 use tensorproof_engine::{CacheCounts, Options, Pass, Passes, TensorMut};
 use tensorproof_ir::DType::{self, Bool, F16, F32, F64, I32, U32};
 use tensorproof_ir::{Function, Tensor, TensorType, TensorView};

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tensorproof_conformance::Source;
-use tensorproof_engine::conv::{
+use tensorproof_engine::graphcore::conv::{
     ConvArgs, ConvOptions, ConvParams, Convolver, MultiConvOptions, MultiConvPlan, Operand,
     PlanType,
 };

@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use rstest::rstest;
 use tensorproof_conformance::{Property, Source, Target};
-use tensorproof_engine::prepare::{Anchor, Preparation};
+use tensorproof_engine::graphcore::prepare::{Anchor, Preparation};
 use tensorproof_engine::{Options, Pass, Session};
 use tensorproof_ir::DType::{self, Bool, F16, F32, I32, U32};
 use tensorproof_ir::{Dim, GraphBuilder, Model, Op, Tensor, TensorType};

@@ -8,8 +8,10 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tensorproof_conformance::Source;
-use tensorproof_engine::conv::{ConvArgs, ConvParams, Convolver, OutputTransform, Transform};
-use tensorproof_engine::float8::Float8;
+use tensorproof_engine::graphcore::conv::{
+    ConvArgs, ConvParams, Convolver, OutputTransform, Transform,
+};
+use tensorproof_engine::graphcore::float8::Float8;
 use tensorproof_engine::{Options, Overflow, Pass, Passes};
 use tensorproof_ir::{DType, Tensor, TensorType};
 

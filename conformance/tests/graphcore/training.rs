@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use rstest::rstest;
 use tensorproof_conformance::{Property, Source, Target};
-use tensorproof_engine::prepare::{Anchor, Preparation};
-use tensorproof_engine::{Session, train};
+use tensorproof_engine::Session;
+use tensorproof_engine::graphcore::prepare::{Anchor, Preparation};
+use tensorproof_engine::graphcore::train;
 use tensorproof_ir::DType::{self, F16, F32, F64, I32};
 use tensorproof_ir::{GraphBuilder, Model, Op, Tensor, ValueInfo};
 use tensorproof_reference as reference;

@@ -32,7 +32,7 @@ pub use self::layout::{ALIGNMENT, MAGIC, MAX_DESCRIPTION_BYTES, VERSION};
 pub(crate) use self::model::MAIN;
 pub use self::reader::Reader;
 pub use self::writer::Writer;
-use crate::mapping;
+use crate::runtime::mapping;
 
 /// The blobs of a whole archive, in file order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -16,7 +16,7 @@ use strum::VariantNames;
 use tensorproof_ir::{Error, Graph, Model, Result, Tensor, file, invalid, onnx, unsupported};
 
 use crate::archive::{Archive, Blob, MAGIC};
-use crate::mapping;
+use crate::runtime::mapping;
 
 /// A kind of file, which prints as its extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantNames)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use tensorproof_ir::{Graph, Model, Result, ValueInfo, onnx};
 
 use crate::archive::{Archive, Blob, Content, MAIN};
-use crate::mapping;
+use crate::runtime::mapping;
 
 pub(super) fn read(path: &Path) -> Result<Archive> {
     Archive::from_model(&onnx::read(path)?, mapping::read(path, onnx::decode_properties)?)

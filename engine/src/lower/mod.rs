@@ -32,6 +32,7 @@ mod window;
 use tensorproof_ir::{Node, Op, unsupported};
 
 use self::call::Call;
+pub(crate) use self::graphcore::conv_params;
 pub(crate) use self::graphcore::convolution::params_of_conv;
 use crate::build::{Builder, Built};
 use crate::program::{Binary, Rank, Scan, Unary, Value};

@@ -1,6 +1,7 @@
 //! Threads and memory for running kernels.
 
 mod buffer;
+pub(crate) mod mapping;
 mod pages;
 mod pool;
 mod shared;

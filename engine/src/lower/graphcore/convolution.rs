@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use tensorproof_ir::{Node, Result, TensorType, invalid, require};
 
+use super::conv_params::{ConvParams, Crew, MultiConvOptions, MultiConvPlan, Transform};
 use super::float8::scale_sums;
 use crate::build::{Border, Builder, Built, spliced, wide};
-use crate::conv_params::{ConvParams, Crew, MultiConvOptions, MultiConvPlan, Transform};
 use crate::lower::call::Call;
 use crate::lower::convolution::add_bias;
 use crate::lower::window::Sliding;

@@ -1,5 +1,6 @@
 //! The ops of PopART and PopLibs.
 
+pub(crate) mod conv_params;
 pub(super) mod convolution;
 pub(super) mod elementwise;
 pub(super) mod float8;

@@ -9,7 +9,7 @@ use tensorproof_ir::{Model, Result, Tensor, TensorType, TensorView, require};
 use super::operand::Variant;
 use super::{ConvArgs, ConvParams, Convolved, Operand};
 use crate::Options;
-use crate::nodes::{model_of, transpose};
+use crate::graphcore::graphs::{model_of, transpose};
 use crate::program::Dims;
 use crate::runtime::Workers;
 use crate::schedule::Kernel;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use tensorproof_ir::Result;
 
-use crate::runtime::filled_pages;
+use super::pages::filled_pages;
 
 /// Parses the bytes of `path`, naming the file in any error.
 pub(crate) fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {

@@ -1,7 +1,7 @@
 //! float8: casts to and from every numeric type, and matrix products.
 //!
 //! ```
-//! use tensorproof_engine::float8::{Encoding, Float8};
+//! use tensorproof_engine::graphcore::float8::{Encoding, Float8};
 //! use tensorproof_ir::DType;
 //!
 //! let float8 = Float8::default();
@@ -16,14 +16,14 @@
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 //!
-//! [`conv`](crate::conv) has the scaled convolution, and `docs/float8.md` the formats.
+//! [`conv`](crate::graphcore::conv) has the scaled convolution, and `docs/float8.md` the formats.
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use tensorproof_ir::{DType, Element, Op, Result, Tensor, TensorType, TensorView, require};
 
-use crate::nodes::model_of;
+use crate::graphcore::graphs::model_of;
 use crate::session::{Routine, Routines};
 use crate::{Options, Overflow, Passes};
 
@@ -109,7 +109,8 @@ impl Float8 {
     /// `f32`. The operands' formats may differ.
     ///
     /// ```
-    /// use tensorproof_engine::{Overflow, float8::Float8};
+    /// use tensorproof_engine::Overflow;
+    /// use tensorproof_engine::graphcore::float8::Float8;
     /// use tensorproof_ir::{DType, Tensor};
     ///
     /// let float8 = Float8::default();

@@ -1,7 +1,8 @@
-//! Gradients, as a transform that adds nodes to a graph. [`prepare`](crate::prepare) trains with it.
+//! Gradients, as a transform that adds nodes to a graph. [`prepare`](crate::graphcore::prepare) trains with it.
 //!
 //! ```
-//! use tensorproof_engine::{Options, Session, train};
+//! use tensorproof_engine::graphcore::train;
+//! use tensorproof_engine::{Options, Session};
 //! use tensorproof_ir::{DType, GraphBuilder, Op, Tensor};
 //!
 //! let mut graph = GraphBuilder::new();
@@ -25,8 +26,8 @@ use tensorproof_ir::{GraphBuilder, Model, Op, Result, Tensor, ValueInfo, require
 use self::tape::{Tape, Typed};
 use crate::Options;
 use crate::build::wide;
-use crate::expr::arg;
-use crate::survey::Survey;
+use crate::graphcore::expr::arg;
+use crate::graphcore::survey::Survey;
 
 /// As in PopART.
 const GRADIENT_PREFIX: &str = "Gradient___";

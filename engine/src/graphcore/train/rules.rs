@@ -5,7 +5,7 @@ use tensorproof_ir::{Node, Op, Result, unsupported};
 
 use super::products;
 use super::tape::{Tape, Typed};
-use crate::expr::arg;
+use crate::graphcore::expr::arg;
 use crate::program::position_of;
 
 /// What a node's input at `position` gets of the gradient `dy` of its output.

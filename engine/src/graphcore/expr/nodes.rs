@@ -7,7 +7,7 @@ use tensorproof_ir::{
 
 use super::{Expr, Term, arg};
 use crate::build::broadcast_shapes;
-use crate::nodes::{integers, model_of};
+use crate::graphcore::graphs::{integers, model_of};
 
 /// Bounds the depth of recursion.
 const MAX_TERMS: u64 = 2048;

@@ -1,7 +1,7 @@
 //! Prepares a graph as PopART does, lets it be queried, and runs or trains it on batches.
 //!
 //! ```
-//! use tensorproof_engine::prepare::{Anchor, Preparation};
+//! use tensorproof_engine::graphcore::prepare::{Anchor, Preparation};
 //! use tensorproof_ir::{DType, GraphBuilder, Op, Tensor};
 //!
 //! let mut graph = GraphBuilder::new();
@@ -39,7 +39,8 @@ use tensorproof_ir::{Error, Model, Result, Tensor, TensorType, ValueInfo, invali
 
 pub use self::anchors::Anchor;
 pub use self::prepared::PreparedGraph;
-use crate::{Options, train};
+use crate::Options;
+use crate::graphcore::train;
 
 /// A model, and what is to be done with it. The [module](self) has an example.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorproof_ir::{Graph, Model, Node, Op, Result, TensorType};
 
-use crate::survey::Survey;
+use crate::graphcore::survey::Survey;
 use crate::{Options, Pass};
 
 /// Each tensor of a graph, with its type if that is known.

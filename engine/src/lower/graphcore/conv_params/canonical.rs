@@ -18,7 +18,7 @@ impl ConvParams {
     /// result is truncated, outputs known to be zero are padding, and the kernel has no padding.
     ///
     /// ```
-    /// use tensorproof_engine::conv::ConvParams;
+    /// use tensorproof_engine::graphcore::conv::ConvParams;
     /// use tensorproof_ir::DType;
     ///
     /// let plain = ConvParams::new(DType::F32, 1, [9], [3], 4, 4, 1);

@@ -50,7 +50,7 @@ impl Transform {
     }
 
     /// What becomes of `size`. Even with every number at its greatest, this fits.
-    pub(super) fn size(&self, name: &str, dim: usize, size: usize) -> Result<u128> {
+    pub(crate) fn size(&self, name: &str, dim: usize, size: usize) -> Result<u128> {
         let truncation = [self.truncation_lower[dim], self.truncation_upper[dim]];
         let kept = truncated(name, dim, size as u128, truncation)?;
         let dilated = kept.checked_sub(1).map_or(0, |gaps| gaps * self.dilation[dim] as u128 + 1);

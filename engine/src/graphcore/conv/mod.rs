@@ -1,7 +1,7 @@
 //! PopLibs' general convolution, its gradients, and sets of convolutions that run side by side.
 //!
 //! ```
-//! use tensorproof_engine::conv::{ConvArgs, ConvParams, Convolver, MultiConvOptions};
+//! use tensorproof_engine::graphcore::conv::{ConvArgs, ConvParams, Convolver, MultiConvOptions};
 //! use tensorproof_ir::{DType, Tensor};
 //!
 //! let convolver = Convolver::default();
@@ -19,6 +19,8 @@
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 
+mod gradients;
+mod nodes;
 mod operand;
 mod plan;
 
@@ -31,7 +33,7 @@ use tensorproof_ir::{Result, Tensor, TensorView, require};
 pub use self::operand::Operand;
 pub use self::plan::ConvPlan;
 use self::plan::Gradient;
-pub use crate::conv_params::{
+pub use crate::lower::conv_params::{
     ConvOptions, ConvParams, Crew, MultiConvOptions, MultiConvPlan, OutputTransform, PlanType,
     Transform,
 };

@@ -1,9 +1,8 @@
 //! The parameters of PopLibs' general convolution: their rules, their canonical form, and their
 //! spelling as a node.
 
+mod attributes;
 mod canonical;
-mod gradients;
-mod node;
 mod options;
 mod sharing;
 mod transforms;
@@ -23,7 +22,7 @@ pub use self::transforms::{OutputTransform, Transform};
 /// `[batch, groups * out_channels, ..]`. Any size may be zero.
 ///
 /// ```
-/// use tensorproof_engine::conv::ConvParams;
+/// use tensorproof_engine::graphcore::conv::ConvParams;
 /// use tensorproof_ir::DType;
 ///
 /// let mut params = ConvParams::new(DType::F16, 4, [8, 8], [3, 3], 16, 32, 1);

@@ -6,9 +6,9 @@ use tensorproof_ir::{
 };
 
 use crate::build::{broadcast_shapes, wide};
-use crate::expr::{Expr, arg};
-use crate::nodes::{self, integers};
-use crate::survey::Survey;
+use crate::graphcore::expr::{Expr, arg};
+use crate::graphcore::graphs::{self, integers};
+use crate::graphcore::survey::Survey;
 
 /// A tensor of the graph.
 #[derive(Clone)]
@@ -83,12 +83,12 @@ impl<'s, 'a> Tape<'s, 'a> {
         if x.shape() == shape {
             return Ok(x.clone());
         }
-        x.like(nodes::reshape(&mut self.graph, &x.name, x.ty.dtype(), shape)?, shape)
+        x.like(graphs::reshape(&mut self.graph, &x.name, x.ty.dtype(), shape)?, shape)
     }
 
     pub(super) fn transpose(&mut self, x: &Typed, order: &[usize]) -> Result<Typed> {
         let shape = order.iter().map(|&axis| x.shape()[axis]).collect_vec();
-        x.like(nodes::transpose(&mut self.graph, &x.name, order), &shape)
+        x.like(graphs::transpose(&mut self.graph, &x.name, order), &shape)
     }
 
     /// Repeats the result of a reduction along its `axes`, to fill `shape`.

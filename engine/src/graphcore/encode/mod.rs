@@ -5,8 +5,8 @@ mod iota;
 use tensorproof_ir::{DType, Op, Result, Tensor, TensorView};
 
 pub use self::iota::{Counter, ViewMut, iota};
-use crate::expr::Expr;
-use crate::nodes::model_of;
+use crate::graphcore::expr::Expr;
+use crate::graphcore::graphs::model_of;
 use crate::session::{Routine, Routines};
 use crate::{Options, TensorMut};
 
@@ -19,7 +19,7 @@ pub const MASKED_LABEL: u32 = u32::MAX;
 ///
 /// ```
 /// use tensorproof_engine::Options;
-/// use tensorproof_engine::encode::{MASKED_LABEL, OneHot};
+/// use tensorproof_engine::graphcore::encode::{MASKED_LABEL, OneHot};
 /// use tensorproof_ir::{DType, Tensor};
 ///
 /// let one_hot = OneHot::new(3, DType::F32, &Options::default());

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Result, Tensor, require};
 
 use crate::Options;
 use crate::build::wide;
-use crate::expr::{Mapper, arg};
+use crate::graphcore::expr::{Mapper, arg};
 
 /// Which batches of a step hand back a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,7 +1,7 @@
 //! Element-wise expressions, written with Rust's operators and run in one pass over memory.
 //!
 //! ```
-//! use tensorproof_engine::expr::{Mapper, arg};
+//! use tensorproof_engine::graphcore::expr::{Mapper, arg};
 //! use tensorproof_engine::{Options, TensorMut};
 //! use tensorproof_ir::Tensor;
 //!

@@ -83,7 +83,7 @@ impl<'a, T> From<&'a mut [T]> for ViewMut<'a, T> {
 ///
 /// ```
 /// use tensorproof_engine::Options;
-/// use tensorproof_engine::encode::{ViewMut, iota};
+/// use tensorproof_engine::graphcore::encode::{ViewMut, iota};
 ///
 /// let mut buffer = [0; 6];
 /// iota(&mut buffer[..], -1, &Options::default())?;
