@@ -48,8 +48,8 @@ pub enum Op {
     // Recurrent layers.
     GRU, LSTM, RNN,
     // Convolution, pooling and resampling.
-    AveragePool, CausalConvWithState, Conv, ConvTranspose, GlobalAveragePool, GlobalLpPool,
-    GlobalMaxPool, LpPool, MaxPool, MaxUnpool, Resize, Upsample,
+    AffineGrid, AveragePool, CausalConvWithState, Col2Im, Conv, ConvTranspose, GlobalAveragePool,
+    GlobalLpPool, GlobalMaxPool, GridSample, LpPool, MaxPool, MaxUnpool, Resize, Upsample,
     // Shapes and data movement.
     CenterCropPad, Concat, DepthToSpace, Dropout, Expand, Flatten, Identity, Pad, Reshape,
     ReverseSequence, Shape, Size, Slice, SpaceToDepth, Split, Squeeze, Tile, Transpose, Trilu,
@@ -58,7 +58,7 @@ pub enum Op {
     Compress, Gather, GatherElements, GatherND, NonZero, OneHot, Scatter, ScatterElements,
     ScatterND, TensorScatter,
     // New tensors.
-    Constant, ConstantOfShape, EyeLike, Range,
+    BlackmanWindow, Constant, ConstantOfShape, EyeLike, HammingWindow, HannWindow, Range,
     // Quantisation.
     ConvInteger, DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, QLinearConv,
     QLinearMatMul, QuantizeLinear,

@@ -9,7 +9,7 @@ from onnx.backend.test.runner import Runner
 
 import tensorproof
 
-FEWEST_PASSES = 1850
+FEWEST_PASSES = 1987
 
 
 def as_array(value):

@@ -1,12 +1,14 @@
 //! Ops that make a tensor from a pattern.
 
-use smallvec::smallvec;
-use tensorproof_ir::{DType, require};
+use std::f64::consts::TAU;
 
-use super::call::{Call, scalar_of, shape_of};
-use crate::build::formula::{cast, equal, less_or_equal, select};
+use smallvec::smallvec;
+use tensorproof_ir::{DType, Op, require};
+
+use super::call::{Call, known_integer, scalar_of, shape_of};
+use crate::build::formula::{cast, equal, less_or_equal, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Value, View};
+use crate::program::{Unary, Value, View};
 
 pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
     let shape = shape_of(&call.required_list(b, "the shape", 0)?)?;
@@ -50,6 +52,26 @@ fn integer_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
     require!(delta != 0, "cannot go from {start} to {limit} by 0");
     let distance = ((limit - start) * delta.signum()).max(0) as u128;
     Ok(distance.div_ceil(delta.unsigned_abs()) as usize)
+}
+
+/// HannWindow, HammingWindow and BlackmanWindow.
+pub(super) fn window(b: &mut Builder, call: &Call) -> Built {
+    let size = known_integer(b, call.input(0), "the size")?;
+    let (size, dtype) = (shape_of(&[size])?[0], call.dtype("output_datatype")?);
+    let dtype = dtype.unwrap_or(DType::F32);
+    let period = if call.flag("periodic").unwrap_or(true) { size } else { size.saturating_sub(1) };
+    if period == 0 {
+        return b.full(dtype, &[size], 1.0);
+    }
+    let [level, first, second] = match call.op {
+        Op::HannWindow => [0.5, 0.5, 0.0],
+        Op::BlackmanWindow => [0.42, 0.5, 0.08],
+        _ if call.opset >= 29 => [call.real("alpha", 0.54), call.real("beta", 0.46), 0.0],
+        _ => [25.0 / 46.0, 21.0 / 46.0, 0.0],
+    };
+    let steps = b.iota(size)?;
+    let cos = b.compute(unary(Unary::Cos, cast(steps, DType::F64) * TAU / period))?;
+    b.compute(cast(level - first * cos + second * (2.0 * cos * cos - 1.0), dtype))
 }
 
 pub(super) fn eye_like(b: &mut Builder, call: &Call) -> Built {

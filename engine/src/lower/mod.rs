@@ -24,6 +24,7 @@ mod ranking;
 mod recurrent;
 mod reduction;
 mod resize;
+mod sampling;
 mod scatter;
 mod shape;
 mod signature;
@@ -174,13 +175,16 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
 
         Op::GRU | Op::LSTM | Op::RNN => return recurrent::layer(b, call),
 
+        Op::AffineGrid => sampling::affine_grid(b, call),
         Op::AveragePool => pooling::average(b, call),
         Op::CausalConvWithState => return convolution::causal(b, call),
+        Op::Col2Im => scatter::blocks(b, call),
         Op::Conv => convolution::conv(b, call),
         Op::ConvTranspose => convolution::transposed(b, call),
         Op::GlobalAveragePool => pooling::global(b, call, reduction::mean),
         Op::GlobalLpPool => pooling::global_lp(b, call),
         Op::GlobalMaxPool => pooling::global(b, call, reduction::greatest),
+        Op::GridSample => sampling::grid_sample(b, call),
         Op::LpPool => pooling::lp(b, call),
         Op::MaxPool => return pooling::max(b, call),
         Op::MaxUnpool => pooling::unpool(b, call),
@@ -217,6 +221,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::ScatterND => scatter::tuples(b, call),
         Op::TensorScatter => scatter::cache(b, call),
 
+        Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => create::window(b, call),
         Op::ConstantOfShape => create::constant_of_shape(b, call),
         Op::EyeLike => create::eye_like(b, call),
         Op::Range => create::range(b, call),

@@ -1,12 +1,13 @@
 //! Ops that write at positions given by data.
 
 use strum::EnumString;
-use tensorproof_ir::{DType, require};
+use tensorproof_ir::{DType, TensorType, require};
 
 use super::arithmetic::floor_modulo;
-use super::call::{Call, axis_of, known_integer};
+use super::call::{Call, axis_of, known_integer, shape_of};
 use super::reduction::roomy;
-use crate::build::formula::{less, select};
+use super::window::Sliding;
+use crate::build::formula::{less, less_or_equal, select};
 use crate::build::{Builder, Built, resized, spliced};
 use crate::program::{Reduction, Value};
 
@@ -130,4 +131,42 @@ pub(super) fn one_hot(b: &mut Builder, call: &Call) -> Built {
         indices = b.compute(select(less(indices, 0.0), indices + depth, indices))?;
     }
     b.one_hot(indices, axis, depth as usize, marks)
+}
+
+/// Col2Im: adds each element of each block to its place in an image.
+pub(super) fn blocks(b: &mut Builder, call: &Call) -> Built {
+    let x = call.input(0);
+    let [batch, rows, count] = b.sizes(x, "the input")?;
+    let image = shape_of(&call.required_list(b, "image_shape", 1)?)?;
+    let block = shape_of(&call.required_list(b, "block_shape", 2)?)?;
+    let [input, weights] = [&image, &block].map(|field| spliced(field, 0..0, &[1, 1]));
+    let Sliding { axes, field, .. } = Sliding::new(call, &input, Some(&weights))?;
+    TensorType::check_size(&field)?;
+    let [taps, area, places] =
+        [&block, &image, &field].map(|shape| shape.iter().product::<usize>());
+    require!(
+        rows.is_multiple_of(taps) && count == places,
+        "input {:?} does not hold {field:?} blocks of {block:?}",
+        b.shape(x)
+    );
+
+    // Positions have the shape `[block.., field..]`. Padding lands on one more, after the image.
+    let (mut positions, rank) = (b.scalar(DType::I64, 0.0)?, axes.len());
+    let mut is_inside = b.scalar(DType::Bool, 1.0)?;
+    for (index, axis) in axes.iter().enumerate() {
+        let (tap, step) = (b.iota(axis.kernel)?, b.iota(field[index])?);
+        let (tap, step) = (b.align(tap, index, 2 * rank)?, b.align(step, rank + index, 2 * rank)?);
+        let at = b.compute(tap * axis.dilation + step * axis.stride - axis.pads[0])?;
+        positions = b.compute(positions * axis.input + at)?;
+        is_inside = b.compute(less_or_equal(0.0, at) & less(at, axis.input) & is_inside)?;
+    }
+    let positions = b.compute(select(is_inside, positions, area))?;
+    let positions = b.flatten(positions, 0..2 * rank)?;
+    let channels = rows / taps;
+    let updates = b.reshape(x, &[batch, channels, b.count(positions)])?;
+    let blank = b.full(b.dtype(x), &[batch, channels, area + 1], 0.0)?;
+    let sums = b.scatter(blank, 2, positions, updates, Some(Reduction::Sum))?;
+    let sums = b.slice(sums, 2, 0..area)?;
+    let sums = b.regroup(sums, 2..3, &image)?;
+    call.finish(b, sums)
 }

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod blocks;
 mod cast;
 mod convolution;
 mod creation;
@@ -21,8 +22,10 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod rotary;
+mod sampling;
 mod scatter;
 mod softmax;
+mod taper;
 mod window;
 
 use tensorproof_ir::{Op, invalid};
@@ -150,8 +153,10 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
 
         Op::GRU | Op::LSTM | Op::RNN => return recurrent::recurrent(call),
 
+        Op::AffineGrid => sampling::affine_grid(call),
         Op::AveragePool => pooling::average_pool(call),
         Op::CausalConvWithState => return convolution::causal_conv_with_state(call),
+        Op::Col2Im => blocks::col2im(call),
         Op::Conv => convolution::conv(call, call.input(0)?, call.input(1)?, call.optional(2)),
         Op::ConvTranspose => convolution::conv_transpose(call),
         Op::GlobalAveragePool => pooling::global(call, |x| m.mean(x.iter().copied())),
@@ -159,6 +164,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::GlobalMaxPool => {
             pooling::global(call, |x| m.running_extreme(Extreme::Max, x.iter().copied()))
         }
+        Op::GridSample => sampling::grid_sample(call),
         Op::LpPool => pooling::lp_pool(call),
         Op::MaxPool => return pooling::max_pool(call),
         Op::MaxUnpool => pooling::max_unpool(call),
@@ -195,6 +201,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::ScatterND => scatter::scatter_nd(call),
         Op::TensorScatter => scatter::tensor_scatter(call),
 
+        Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => taper::cosine_sum(call),
         Op::Constant => creation::constant(call),
         Op::ConstantOfShape => creation::constant_of_shape(call),
         Op::EyeLike => creation::eye_like(call),

@@ -39,6 +39,15 @@ pub(super) fn eye(op: Op, x: Value) -> Made {
     Some(node.giving(dtype.unwrap_or(x.dtype())).output())
 }
 
+pub(super) fn window(op: Op, x: Value) -> Made {
+    let (g, run) = (x.draft, x.draft.per_run());
+    let dtype = g.sometimes(60, || g.float());
+    let longest = if dtype == Some(DType::F16) { 16 } else { run.pick(&[9, 9, 70, 520]) };
+    let node = g.node(op, [g.integers(x.dtype(), &[], &[run.int(2..=longest)])]);
+    let node = node.maybe("periodic", g.chance(40)).maybe("alpha", 0.625).maybe("beta", 0.25);
+    Some(node.given("output_datatype", dtype).giving(dtype.unwrap_or(DType::F32)).output())
+}
+
 pub(super) fn range(op: Op, x: Value) -> Made {
     let (g, dtype, run) = (x.draft, x.dtype(), x.draft.per_run());
     let longest = if dtype.bits() == 16 { 8 } else { run.pick(&[8, 8, 70, 1100]) };

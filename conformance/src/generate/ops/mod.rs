@@ -17,6 +17,7 @@ mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
+mod sampling;
 mod window;
 
 use tensorproof_ir::{DType, Op};
@@ -121,6 +122,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         Conv => ("conv", 36, window::conv),
         ConvTranspose => ("conv", 16, window::conv_transpose),
         CausalConvWithState => ("conv", 1, window::causal),
+        Col2Im => ("conv", 3, window::col2im),
         AveragePool | MaxPool => ("pool", 22, window::pool),
         LpPool => ("pool", 4, window::pool),
         GlobalAveragePool | GlobalMaxPool => ("pool", 4, window::global_pool),
@@ -128,6 +130,8 @@ pub(crate) fn generator(op: Op) -> Generator {
         MaxUnpool => ("pool", 2, window::unpool),
         Resize => ("resize", 32, resize::resize),
         Upsample => ("resize", 1, resize::resize),
+        GridSample => ("resize", 8, sampling::grid_sample),
+        AffineGrid => ("resize", 2, sampling::affine_grid),
 
         Slice => ("move", 20, movement::slice),
         Pad => ("move", 18, movement::pad),
@@ -162,6 +166,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         ConstantOfShape => ("create", 2, create::constant_of_shape),
         EyeLike => ("create", 2, create::eye),
         Range => ("create", 5, create::range),
+        BlackmanWindow | HammingWindow | HannWindow => ("create", 1, create::window),
 
         QuantizeLinear => ("quantize", 10, quantize::quantize),
         DequantizeLinear => ("quantize", 7, quantize::dequantize),

@@ -117,6 +117,27 @@ impl Window {
     }
 }
 
+pub(super) fn col2im(op: Op, x: Value) -> Made {
+    let g = x.draft;
+    let shape = g.image(g.pick(&[2, 2, 2, 3]));
+    let image = &shape[2..];
+    ensure(!image.contains(&0))?;
+    let window = Window::over(g, op, image);
+    ensure(window.auto_pad.is_none())?;
+    let places =
+        |(axis, size)| (window.padding(axis) + size - window.span(axis)) / window.strides[axis] + 1;
+    let columns = [
+        shape[0],
+        shape[1] * volume(&window.kernel),
+        image.iter().enumerate().map(places).product(),
+    ];
+    ensure(
+        volume(&columns) <= 20_000 && x.prefer(SUMMABLE).shape_or(|| columns.into())? == columns,
+    )?;
+    let node = window.describe(g.node(op, [x])).list("image_shape", signed(image));
+    Some(node.list("block_shape", signed(&window.kernel)).output())
+}
+
 /// The number of groups, and of filters in each.
 pub(super) fn filters(g: &Draft, shape: &[usize], window: &Window) -> (usize, usize) {
     let groups = g.weighted(&[(5, 1), (4, g.divisor(shape[1])), (2, shape[1])]);

@@ -1,0 +1,181 @@
+//! Sampling an image at points that are data.
+
+use itertools::Itertools;
+use strum::EnumString;
+use tensorproof_ir::{DType, Error, require, unsupported};
+
+use super::call::{Call, shape_of};
+use crate::build::formula::{abs, cast, clamp, equal, less, min, round_even, select, unary};
+use crate::build::{Builder, Built, Formula, spliced};
+use crate::program::{Unary, Value};
+
+/// Each is a gather of its own.
+const MAX_TAPS: u64 = 256;
+
+pub(super) fn affine_grid(b: &mut Builder, call: &Call) -> Built {
+    let size = shape_of(&call.required_list(b, "size", 1)?)?;
+    require!(matches!(size.len(), 4 | 5), "'size' must have 4 or 5 entries, not {size:?}");
+    let (batch, rank) = (size[0], size.len() - 2);
+    b.require_shape(call.input(0), "theta", &[batch, rank, rank + 1])?;
+    let theta = b.widen(call.input(0))?;
+    let theta = b.regroup(theta, 1..1, &vec![1; rank])?;
+    // From the outermost axis in, so that only the last sum has the whole grid's size.
+    let mut grid = b.pick(theta, rank + 2, rank)?;
+    for (axis, &length) in size[2..].iter().enumerate() {
+        let span = if call.is_set("align_corners") { length.max(2) - 1 } else { length };
+        let steps = b.iota(length)?;
+        let steps = b.align(steps, 1 + axis, rank + 2)?;
+        let column = b.pick(theta, rank + 2, rank - 1 - axis)?;
+        let positions = cast(steps + steps + 1.0 - length, b.dtype(theta)) / span;
+        grid = b.compute(positions * column + grid)?;
+    }
+    call.finish(b, grid)
+}
+
+#[derive(Clone, Copy, Default, PartialEq, EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum Mode {
+    Nearest,
+    #[default]
+    #[strum(serialize = "linear", serialize = "bilinear")]
+    Linear,
+    #[strum(serialize = "cubic", serialize = "bicubic")]
+    Cubic,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum Padding {
+    #[default]
+    Zeros,
+    Border,
+    Reflection,
+}
+
+/// One of the elements that each point takes in.
+#[derive(Clone, Copy)]
+struct Tap {
+    /// Always within the image.
+    position: Value,
+    /// Zero if the element lies in the zeros around the image.
+    weight: Value,
+}
+
+pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
+    let [x, grid] = call.required();
+    let (shape, points, dtype) = (b.dims(x), b.dims(grid), b.dtype(x));
+    let rank = shape.len().saturating_sub(2);
+    require!(
+        rank > 0 && points.len() == rank + 2 && [points[0], points[rank + 1]] == [shape[0], rank],
+        "grid {points:?} does not fit input {shape:?}"
+    );
+    require!(!shape[2..].contains(&0), "input {shape:?} has no element to sample");
+    let mode = call.choice("mode")?.unwrap_or_default();
+    if let Some(name) = call.string("mode").filter(|_| mode != Mode::Nearest) {
+        let opset = call.opset;
+        require!(name.starts_with("bi") == (opset < 20), "opset {opset} has no mode '{name}'");
+    }
+    if mode != Mode::Nearest && !dtype.is_float() {
+        return Err(unsupported!("interpolating {dtype}").into());
+    }
+    let (x, grid) = (b.flatten(x, 2..rank + 2)?, b.widen(grid)?);
+    let grid = b.regroup(grid, 1..rank + 1, &[1, points[1..=rank].iter().product()])?;
+    let sampler = Sampler {
+        mode,
+        padding: call.choice("padding_mode")?.unwrap_or_default(),
+        is_aligned: call.is_set("align_corners"),
+        index: if i32::try_from(b.shape(x)[2]).is_ok() { DType::I32 } else { DType::I64 },
+    };
+    let taps = sampler.taps(b, grid, &shape[2..])?;
+
+    let mut total = None;
+    for Tap { position, weight } in taps {
+        let mut term = b.take_along(x, 2, position)?;
+        if mode != Mode::Nearest {
+            term = b.widen(term)?;
+            term = b.compute(term * cast(weight, b.dtype(term)))?;
+        }
+        // Multiplying by the weight would not clear an infinity.
+        if sampler.padding == Padding::Zeros {
+            term = b.compute(select(equal(weight, 0.0), 0.0, term))?;
+        }
+        total = Some(total.map_or(Ok(term), |total: Value| b.compute(total + term))?);
+    }
+    let y = call.finish(b, total.expect("each axis has a tap"))?;
+    b.reshape(y, &spliced(&shape, 2..rank + 2, &points[1..=rank]))
+}
+
+struct Sampler {
+    mode: Mode,
+    padding: Padding,
+    is_aligned: bool,
+    /// The narrowest type that holds any position in an image.
+    index: DType,
+}
+
+impl Sampler {
+    /// The taps of the `[batch, 1, points, axes]` grid in an image of the shape `field`.
+    fn taps(&self, b: &mut Builder, grid: Value, field: &[usize]) -> Built<Vec<Tap>> {
+        let mut taps: Vec<Tap> = Vec::new();
+        for (axis, &size) in field.iter().enumerate() {
+            let normalized = b.pick(grid, 3, field.len() - 1 - axis)?;
+            let along = self.taps_along(b, normalized, size)?;
+            Error::check_limit(
+                "the taps of a sample",
+                (taps.len() * along.len()) as u128,
+                MAX_TAPS,
+            )?;
+            let join = |(outer, inner): (&Tap, &Tap)| {
+                let position = b.compute(outer.position * size + inner.position)?;
+                Ok(Tap { position, weight: b.compute(outer.weight * inner.weight)? })
+            };
+            let joined = taps.iter().cartesian_product(&along).map(join).collect::<Built<_>>()?;
+            taps = if axis == 0 { along } else { joined };
+        }
+        Ok(taps)
+    }
+
+    fn taps_along(&self, b: &mut Builder, normalized: Value, size: usize) -> Built<Vec<Tap>> {
+        let last = size as f64 - 1.0;
+        // The image reaches this far beyond the centres of its outermost elements.
+        let rim = if self.is_aligned { 0.0 } else { 0.5 };
+        let mut x = b.compute(normalized * (last / 2.0 + rim) + last / 2.0)?;
+        if self.padding == Padding::Border {
+            let is_off = less(x, -rim) | less(last + rim, x);
+            x = b.compute(match self.mode {
+                Mode::Cubic => select(is_off, clamp(x, 0.0, last), x),
+                _ => clamp(x, 0.0, last),
+            })?;
+        }
+        let below = b.compute(unary(Unary::Floor, x))?;
+        let t = b.compute(x - below)?;
+        let near = |d: Formula| (d.clone() * 1.25 - 2.25) * d.clone() * d + 1.0;
+        let far = |d: Formula| (d.clone() * -0.75) * (1.0 - d.clone()) * (1.0 - d);
+        let taps: Vec<(Formula, Formula)> = match self.mode {
+            Mode::Nearest => vec![(round_even(x), cast(1.0, b.dtype(x)))],
+            Mode::Linear => vec![(below.into(), 1.0 - t), (below + 1.0, t.into())],
+            Mode::Cubic => vec![
+                (below - 1.0, far(t.into())),
+                (below.into(), near(t.into())),
+                (below + 1.0, near(1.0 - t)),
+                (below + 2.0, far(1.0 - t)),
+            ],
+        };
+        let tap = |(at, weight): (Formula, Formula)| {
+            let (mut at, mut weight) = (b.compute(at)?, b.compute(weight)?);
+            match self.padding {
+                Padding::Zeros => {
+                    weight = b.compute(select(less(at, 0.0) | less(last, at), 0.0, weight))?;
+                }
+                Padding::Border => {}
+                Padding::Reflection => {
+                    let period = 2.0 * last + 4.0 * rim;
+                    let phase = b.compute(abs(at + rim) % period)?;
+                    at = b.compute(min(phase, period - phase) - rim)?;
+                }
+            }
+            Ok(Tap { position: b.compute(clamp(cast(at, self.index), 0.0, size - 1))?, weight })
+        };
+        taps.into_iter().map(tap).collect()
+    }
+}
