@@ -2,9 +2,8 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::fs;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -13,47 +12,57 @@ use tensorproof_conformance::backend::{self, Spec};
 use tensorproof_conformance::report::{Expectations, Report};
 use tensorproof_conformance::{Terms, sample_inputs};
 use tensorproof_engine::{Options, Session, formats};
-use tensorproof_ir::{Graph, Model, Tensor};
+use tensorproof_ir::{Graph, Model, Tensor, file};
 
-use crate::{Status, print};
+use crate::Status;
+use crate::print::{self, Rows};
+
+/// What to feed a model.
+#[derive(clap::Args)]
+pub(crate) struct InputArgs {
+    /// Inputs by name, in a .npz, .safetensors, .tpa, .npy or .pb file. It may be repeated.
+    #[arg(long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// Make the inputs up, with this size for a symbolic dimension. It may be repeated.
+    #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<usize>, conflicts_with = "input")]
+    dim: Vec<(String, usize)>,
+}
+
+impl InputArgs {
+    pub(crate) fn are_given(&self) -> bool {
+        !self.input.is_empty() || !self.dim.is_empty()
+    }
+
+    /// The inputs in the files, or else made-up ones.
+    pub(crate) fn read(&self, graph: &Graph) -> Result<Vec<Tensor>> {
+        Ok(match &self.input[..] {
+            [] => sample_inputs(graph, &self.dim)?,
+            paths => formats::read_inputs(paths, graph)?,
+        })
+    }
+}
 
 /// A user's model, and what to feed it.
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
     /// An ONNX model, or an archive that holds one.
-    model: PathBuf,
-    /// Inputs by name, in a .npz, .safetensors, .tpa, .npy or .pb file. It may be repeated.
-    #[arg(long, value_name = "FILE")]
-    input: Vec<PathBuf>,
-    /// The size of a symbolic dimension, when the inputs are made up.
-    #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<usize>, conflicts_with = "input")]
-    dim: Vec<(String, usize)>,
+    #[arg(value_name = "MODEL")]
+    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) inputs: InputArgs,
 }
 
 impl ModelArgs {
     pub(crate) fn read(&self) -> Result<Model> {
-        Ok(formats::read_model(&self.model)?)
-    }
-
-    pub(crate) fn given_inputs(&self, graph: &Graph) -> Result<Vec<Tensor>> {
-        Ok(formats::read_inputs(&self.input, graph)?)
-    }
-
-    /// The inputs that were given, or else made-up ones.
-    pub(crate) fn inputs(&self, graph: &Graph) -> Result<Vec<Tensor>> {
-        if self.input.is_empty() {
-            Ok(sample_inputs(graph, &self.dim)?)
-        } else {
-            self.given_inputs(graph)
-        }
+        Ok(formats::read_model(&self.path)?)
     }
 
     /// These arguments again.
     pub(crate) fn words(&self) -> Vec<String> {
-        let inputs =
-            self.input.iter().flat_map(|path| ["--input".into(), path.display().to_string()]);
-        let model = [self.model.display().to_string()];
-        model.into_iter().chain(inputs).chain(assignments("--dim", &self.dim)).collect()
+        let InputArgs { input, dim } = &self.inputs;
+        let inputs = input.iter().flat_map(|path| ["--input".into(), path.display().to_string()]);
+        let model = [self.path.display().to_string()];
+        model.into_iter().chain(inputs).chain(assignments("--dim", dim)).collect()
     }
 }
 
@@ -72,7 +81,7 @@ impl SessionArgs {
         let usual = Options::default();
         let options =
             Options { threads: self.threads.map_or(usual.threads, NonZero::get), ..usual };
-        Ok(Session::new(self.model.read()?, &options).map_err(|e| e.in_file(&self.model.model))?)
+        Ok(Session::open(&self.model.path, &options)?)
     }
 }
 
@@ -130,11 +139,11 @@ impl ReportArgs {
     pub(crate) fn publish(
         &self,
         json: bool,
-        with_table: bool,
+        rows: Rows,
         make: impl FnOnce() -> Result<Report>,
     ) -> Result<Status> {
         let expectations = self.expect.as_deref().map(Expectations::read).transpose()?;
-        fs::create_dir_all(&self.out).with_context(|| self.out.display().to_string())?;
+        file::create_folder(&self.out)?;
         let mut report = make()?;
         if let Some(expectations) = expectations {
             expectations.apply(&mut report);
@@ -142,14 +151,20 @@ impl ReportArgs {
         if json {
             print::json(&report);
         } else {
-            if with_table {
-                print::verdicts(&report);
-            }
+            print::verdicts(&report, rows);
             print::findings(&report, &self.out);
         }
         report.save(&self.out)?;
         Ok(if report.new_findings().next().is_some() { Status::Findings } else { Status::Clean })
     }
+}
+
+/// Refuses to write over the file that the work starts from.
+pub(crate) fn spare(source: &Path, output: &Path) -> Result<()> {
+    let is_source =
+        source.canonicalize().is_ok_and(|real| output.canonicalize().ok() == Some(real));
+    ensure!(!is_source, "{}: writing there would replace the file being read", output.display());
+    Ok(())
 }
 
 /// Makes Ctrl-C end the work in good order. A second one ends the process.
@@ -164,7 +179,7 @@ pub(crate) fn handle_interrupts() {
 /// Parses a positive number of seconds.
 pub(crate) fn seconds(text: &str) -> Result<Duration> {
     const YEAR: f64 = 365.0 * 86_400.0;
-    let seconds: f64 = text.parse()?;
+    let seconds: f64 = text.parse().ok().context("it must be a number of seconds")?;
     ensure!(seconds > 0.0 && seconds <= YEAR, "it must be above 0 and at most a year");
     Ok(Duration::from_secs_f64(seconds))
 }

@@ -56,8 +56,9 @@ pub(crate) fn findings(report: &Report, out: &Path) {
             note.seed, note.message
         ));
     }
-    if let (0, Some(gap)) = (report.total.passed(), report.gaps.values().next()) {
-        line(format_args!("warning: no case passed. One was {}", gap.message));
+    if report.total.passed() == 0 && report.findings.is_empty() {
+        let gap = report.gaps.values().next().map(|gap| format!(" One was {}", gap.message));
+        line(format_args!("warning: no case passed.{}", gap.unwrap_or_default()));
     }
     let (new, all) = (report.new_findings().count(), report.findings.len());
     line(format_args!(
@@ -72,8 +73,17 @@ pub(crate) fn findings(report: &Report, out: &Path) {
     ));
 }
 
-/// Prints each property's counts. Columns past "bounded" appear only if they are not all zero.
-pub(crate) fn verdicts(report: &Report) {
+/// What a table of verdicts lists.
+#[derive(Clone, Copy)]
+pub(crate) enum Rows {
+    /// Each property, and their total.
+    Properties,
+    /// The total over a model's nodes.
+    Nodes,
+}
+
+/// Prints the counts. Columns past "bounded" appear only if they are not all zero.
+pub(crate) fn verdicts(report: &Report, rows: Rows) {
     let totals = report.total.columns();
     let shown = || (0..totals.len()).filter(|&column| column < 3 || totals[column] > 0);
     let row = |(name, tally): (&str, &Tally)| {
@@ -81,8 +91,12 @@ pub(crate) fn verdicts(report: &Report) {
         let counts = counts.map(|count| if count == 0 { "-".into() } else { count.to_string() });
         [name.into()].into_iter().chain(counts).collect()
     };
-    let rows = report.properties.iter().map(|(name, tally)| (name.as_str(), tally));
-    let heading = ["property"].into_iter().chain(shown().map(|column| Tally::HEADINGS[column]));
-    table(heading.collect(), rows.chain([("total", &report.total)]).map(row));
+    let (corner, listed, total) = match rows {
+        Rows::Properties => ("property", report.properties.len(), "total"),
+        Rows::Nodes => ("", 0, "nodes"),
+    };
+    let rows = report.properties.iter().take(listed).map(|(name, tally)| (name.as_str(), tally));
+    let heading = [corner].into_iter().chain(shown().map(|column| Tally::HEADINGS[column]));
+    table(heading.collect(), rows.chain([(total, &report.total)]).map(row));
     line("");
 }

@@ -92,12 +92,27 @@ fn a_model_is_run_timed_and_compared() {
 }
 
 #[test]
+fn a_test_folder_is_replayed_by_its_name_or_its_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let exported = run_json(&folder, "export --out tests --format onnx --only */Neg --cases 1");
+    let test = exported["written"][0].as_str().unwrap();
+    assert_eq!(run_json(&folder, &format!("replay {test}/model.onnx"))["passed"], 1);
+    fs::write(folder.path().join(test).join("data.json"), "{").unwrap();
+    let (status, _, err) = run(&folder, "replay tests");
+    assert!(status == 2 && err.contains("data.json") && !err.contains("vector"), "{err}");
+}
+
+#[test]
 fn bad_input_is_exit_status_2_with_the_cause() {
     let folder = workspace();
     for (line, cause) in [
         ("run cut.onnx", "cut.onnx"),
         ("run absent.onnx", "absent.onnx"),
-        ("run model.onnx", "input 'x' is missing"),
+        ("run model.onnx", "input 'x' is missing; give --input"),
+        ("run model.onnx --random --output ./model.onnx", "would replace the file being read"),
+        ("convert good.npz good.npz", "would replace the file being read"),
+        ("inspect good.npz --plan", "good.npz holds no model"),
+        ("check --time 1m", "a number of seconds"),
         ("run model.onnx --input bad.npz", "input 'x' must be f32[n]"),
         ("diff model.onnx --input bad.npz", "input 'x' must be f32[n]"),
         ("bench model.onnx --dim m=2", "no dimension named 'm'"),

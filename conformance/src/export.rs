@@ -9,7 +9,7 @@ use tensorproof_reference::{AllowedTensor, Coverage, Profile};
 
 use crate::campaign::{self, case_seed};
 pub use crate::forgery::ARCHIVE_FAULTS;
-use crate::test_folder::{TestFolder, create_folder};
+use crate::test_folder::TestFolder;
 use crate::vector::{Test, Vector};
 use crate::{Case, Law, Property, Source, Target, forgery};
 
@@ -65,7 +65,7 @@ impl Export {
     /// Writes the tests under `folder`. The same export always gives the same bytes.
     pub fn write(&self, folder: &Path) -> Result<Exported> {
         let (properties, has_archives) = self.select()?;
-        create_folder(folder)?;
+        file::create_folder(folder)?;
         let mut exported = Exported::default();
         let seeds =
             || (0..self.cases.saturating_mul(TRIES)).map(|index| case_seed(self.seed, index));
@@ -136,7 +136,7 @@ impl Export {
     fn save_one(&self, vector: Vector, folder: &Path) -> Result<Option<PathBuf>> {
         if self.format == Format::Json {
             let path = folder.join(format!("{}.json", vector.id));
-            create_folder(path.parent().unwrap_or(folder))?;
+            file::create_folder(path.parent().unwrap_or(folder))?;
             return vector.write(&path).map(|()| Some(path));
         }
         let Test::Results { case, expected, .. } = vector.test else { return Ok(None) };

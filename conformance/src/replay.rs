@@ -12,7 +12,7 @@ use tensorproof_reference::AllowedTensor;
 use crate::Case;
 use crate::backend::{Failure, Kind, Settings};
 use crate::judge::{Expected, Judge, Trial, compare};
-use crate::test_folder::{TestFolder, entries};
+use crate::test_folder::{TOLERANCE_FILE, TestFolder, entries};
 use crate::vector::{Test, Vector};
 
 /// How a stored test went.
@@ -29,14 +29,18 @@ pub enum Outcome {
     Unreadable(String),
 }
 
-/// Every vector and test folder at or under `path`, in order of name.
+/// Every vector and test folder at or under `path`, in order of name. A test folder's model
+/// stands for its folder.
 pub fn discover(path: &Path) -> Result<Vec<PathBuf>> {
     let is_folder = fs::metadata(path).map_err(|error| Error::from(error).in_file(path))?.is_dir();
     let mut tests = Vec::new();
+    let beside = path.with_file_name(".");
     if is_folder {
-        walk(path, &mut Vec::new(), &mut tests)?
+        walk(path, &mut Vec::new(), &mut tests)?;
+    } else if has_extension(path, "onnx") && TestFolder::exists(&beside) {
+        tests.push(beside);
     } else {
-        tests.push(path.into())
+        tests.push(path.into());
     }
     if tests.is_empty() {
         return Err(Error::from(invalid!("it holds no vector and no test folder")).in_file(path));
@@ -51,18 +55,16 @@ fn walk(folder: &Path, above: &mut Vec<PathBuf>, tests: &mut Vec<PathBuf>) -> Re
         return Ok(());
     }
     above.push(real);
-    let mut vectors = Vec::new();
+    let (mut vectors, is_test) = (Vec::new(), TestFolder::exists(folder));
     for path in entries(folder)? {
         // Hidden files include the `._NAME.json` that macOS leaves beside each file it copies.
         let is_hidden =
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_json =
-            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        if is_hidden {
+        if is_hidden || is_test && path.ends_with(TOLERANCE_FILE) {
             continue;
         } else if path.is_dir() {
             walk(&path, above, tests)?;
-        } else if is_json
+        } else if has_extension(&path, "json")
             && path.is_file()
             && !fs::read(&path).is_ok_and(|bytes| Vector::is_foreign(&bytes))
         {
@@ -70,10 +72,14 @@ fn walk(folder: &Path, above: &mut Vec<PathBuf>, tests: &mut Vec<PathBuf>) -> Re
         }
     }
     // A finding holds one test in both forms, of which the vector is the sharper.
-    tests.extend((vectors.is_empty() && TestFolder::exists(folder)).then(|| folder.into()));
+    tests.extend((vectors.is_empty() && is_test).then(|| folder.into()));
     tests.extend(vectors);
     above.pop();
     Ok(())
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 /// A backend that is given stored tests.

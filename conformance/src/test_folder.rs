@@ -12,6 +12,9 @@ use crate::Case;
 
 const DATA_SET: &str = "test_data_set_";
 
+/// The file in which a folder may set its [`Tolerance`].
+pub(crate) const TOLERANCE_FILE: &str = "data.json";
+
 /// A case, with one stored result for each output of each run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TestFolder {
@@ -120,7 +123,7 @@ impl TestFolder {
             runs.push(read_tensors(data, "input", &model.graph.inputs)?);
             outputs.push(read_tensors(data, "output", &model.graph.outputs)?);
         }
-        let settings = folder.join("data.json");
+        let settings = folder.join(TOLERANCE_FILE);
         let tolerance = if settings.exists() {
             file::read(settings, parse_tolerance)?
         } else {
@@ -132,16 +135,16 @@ impl TestFolder {
     /// Writes the folder, in place of any test that it held.
     pub fn write(&self, folder: impl AsRef<Path>) -> Result<()> {
         let (folder, Case { model, runs }) = (folder.as_ref(), &self.case);
-        create_folder(folder)?;
+        file::create_folder(folder)?;
         remove_data_sets(folder)?;
         onnx::write(folder.join("model.onnx"), model)?;
         file::write(
-            folder.join("data.json"),
+            folder.join(TOLERANCE_FILE),
             format!("{:#}\n", serde_json::json!(self.tolerance)),
         )?;
         for (run, (inputs, outputs)) in runs.iter().zip(&self.outputs).enumerate() {
             let data = folder.join(format!("{DATA_SET}{run}"));
-            create_folder(&data)?;
+            file::create_folder(&data)?;
             write_tensors(&data, "input", &model.graph.inputs, inputs)?;
             write_tensors(&data, "output", &model.graph.outputs, outputs)?;
         }
@@ -157,10 +160,6 @@ pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
             .process_results(|paths| paths.sorted().collect())
     };
     list().map_err(|error| Error::from(error).in_file(folder))
-}
-
-pub(crate) fn create_folder(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).map_err(|error| Error::from(error).in_file(folder))
 }
 
 fn file_name(path: &Path) -> String {

@@ -37,8 +37,3 @@ pub use runtime::Buffer;
 pub use session::{CacheCounts, Output, Session, StepTime, TensorMut};
 pub use simd::Isa;
 pub use simd::floats::Overflow;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/engine.md")]
-#[doc = include_str!("../../docs/float8.md")]
-struct Manual;

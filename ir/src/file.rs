@@ -11,6 +11,11 @@ pub fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Vec<u8>) -> Result<T>)
     fs::read(&path).map_err(Error::from).and_then(parse).map_err(|error| error.in_file(path))
 }
 
+/// Makes a folder and any that lead to it, unless it is there.
+pub fn create_folder(path: impl AsRef<Path>) -> Result<()> {
+    fs::create_dir_all(&path).map_err(|error| Error::from(error).in_file(path))
+}
+
 /// Replaces `path` with `bytes`, as [`write_with`] does.
 pub fn write(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, |file| Ok(file.write_all(bytes.as_ref())?))

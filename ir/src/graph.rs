@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Attribute, DType, Error, Op, OpError, Result, Tensor, TensorType};
-use crate::{invalid, unsupported};
+use crate::{invalid, require, unsupported};
 
 /// A graph, and the opset that gives its standard ops their meaning.
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +95,13 @@ impl ValueInfo {
         ValueInfo { name: name.into(), dtype: Some(ty.dtype()), shape: Some(shape) }
     }
 
+    /// The declared type, if it is whole and every dimension is a number.
+    pub fn fixed_type(&self) -> Option<Result<TensorType>> {
+        let size = |dim: &Dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None };
+        let shape: Vec<usize> = self.shape.as_ref()?.iter().map(size).collect::<Option<_>>()?;
+        Some(TensorType::new(self.dtype?, shape).map_err(|error| error.in_tensor(&self.name)))
+    }
+
     /// Refuses to feed this input a tensor that contradicts its declaration.
     pub fn check(&self, actual: &TensorType) -> Result<()> {
         let fits = |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(n) if *n != size);
@@ -116,14 +123,19 @@ impl ValueInfo {
 }
 
 impl Graph {
-    /// Puts named tensors in the order of [`Graph::inputs`], refusing a missing or unknown name.
+    /// Puts named tensors in the order of [`Graph::inputs`], each of which needs exactly one.
     pub fn order_inputs<T>(
         &self,
         feeds: impl IntoIterator<Item = (impl AsRef<str>, T)>,
     ) -> Result<Vec<T>> {
         let mut ordered: Vec<Option<T>> = self.inputs.iter().map(|_| None).collect();
+        let positions: FxHashMap<&str, usize> =
+            self.inputs.iter().map(|input| input.name.as_str()).zip(0..).collect();
         for (name, feed) in feeds {
-            ordered[position(&self.inputs, "input", name.as_ref())?] = Some(feed);
+            let name = name.as_ref();
+            let position =
+                positions.get(name).ok_or_else(|| unknown(&self.inputs, "input", name))?;
+            require!(ordered[*position].replace(feed).is_none(), "input '{name}' is given twice");
         }
         let missing = |input: &ValueInfo| Error::MissingInput { name: input.name.clone() };
         ordered
@@ -135,7 +147,8 @@ impl Graph {
 
     /// Where the output called `name` stands in [`Graph::outputs`].
     pub fn output_position(&self, name: &str) -> Result<usize> {
-        position(&self.outputs, "output", name)
+        let position = self.outputs.iter().position(|output| output.name == name);
+        position.ok_or_else(|| unknown(&self.outputs, "output", name))
     }
 
     /// Every node, those of subgraphs included.
@@ -160,11 +173,9 @@ impl Graph {
     }
 }
 
-fn position(values: &[ValueInfo], role: &'static str, name: &str) -> Result<usize> {
-    values.iter().position(|value| value.name == name).ok_or_else(|| {
-        let known = values.iter().map(|value| value.name.clone()).collect();
-        Error::UnknownName { role, name: name.into(), known }
-    })
+fn unknown(values: &[ValueInfo], role: &'static str, name: &str) -> Error {
+    let known = values.iter().map(|value| value.name.clone()).collect();
+    Error::UnknownName { role, name: name.into(), known }
 }
 
 fn present<'a>(names: impl Iterator<Item = &'a String>) -> impl Iterator<Item = &'a str> {
@@ -214,6 +225,11 @@ impl Node {
     /// Every value that this node reads, those that its subgraphs capture included.
     pub fn uses(&self) -> impl Iterator<Item = &str> {
         present(self.inputs.iter()).chain(self.subgraphs().flat_map(Graph::captures))
+    }
+
+    /// The values that this node makes.
+    pub fn results(&self) -> impl Iterator<Item = &str> {
+        present(self.outputs.iter())
     }
 
     /// What messages call this node: its name, or else that of its first output.

@@ -22,6 +22,10 @@
 
 #![forbid(unsafe_code)]
 
+// Elements are read in place from little-endian files, and sizes up to the limits fill a `usize`.
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("tensorproof needs a 64-bit, little-endian target");
+
 mod attribute;
 mod builder;
 mod dtype;

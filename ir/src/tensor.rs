@@ -74,6 +74,15 @@ impl Tensor {
         Tensor::from_bytes(ty, bytes)
     }
 
+    /// As [`Tensor::from_bytes`], from NumPy's storage, where a packed type takes a byte for each
+    /// element.
+    pub fn from_unpacked_bytes(ty: TensorType, bytes: impl Into<Bytes>) -> Result<Tensor> {
+        if ty.dtype().is_packed() {
+            return Tensor::from_bits(ty, bytes.into().into_iter().map(u64::from));
+        }
+        Tensor::from_bytes(ty, bytes)
+    }
+
     /// The element type and shape.
     pub fn ty(&self) -> &TensorType {
         &self.ty
@@ -99,6 +108,14 @@ impl Tensor {
         &self.storage.bytes
     }
 
+    /// The data as [`Tensor::from_unpacked_bytes`] takes it.
+    pub fn unpacked_bytes(&self) -> Bytes {
+        if self.dtype().is_packed() {
+            return self.bits().map(|bits| bits as u8).collect();
+        }
+        self.bytes().clone()
+    }
+
     /// The data, aligned for its element type.
     pub fn aligned_bytes(&self) -> &[u8] {
         let Storage { bytes, aligned } = &*self.storage;
@@ -120,17 +137,26 @@ impl Tensor {
     /// Each element's bit pattern, zero-extended.
     pub fn bits(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator + Clone + '_ {
         let (bytes, width) = (&self.bytes()[..], self.dtype().bits());
-        (0..self.count()).map(move |index| {
-            let element = &bytes[index * width / 8..][..width.div_ceil(8)];
-            let word = element.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            (word >> (index * width % 8)) & low_bits(width)
-        })
+        (0..self.count()).map(move |position| element_bits(bytes, width, position))
+    }
+
+    /// The bit pattern of the element at a row-major `position`, which must be within the tensor.
+    #[inline]
+    pub fn bits_at(&self, position: usize) -> u64 {
+        element_bits(self.bytes(), self.dtype().bits(), position)
     }
 
     /// Borrows this tensor.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { dtype: self.dtype(), shape: self.shape(), bytes: self.aligned_bytes() }
     }
+}
+
+#[inline]
+fn element_bits(bytes: &[u8], width: usize, position: usize) -> u64 {
+    let element = &bytes[position * width / 8..][..width.div_ceil(8)];
+    let word = element.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    (word >> (position * width % 8)) & low_bits(width)
 }
 
 fn low_bits(width: usize) -> u64 {

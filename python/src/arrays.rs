@@ -64,7 +64,7 @@ impl<'py> Input<'py> {
         }
         let TensorView { shape, bytes, .. } = input.view();
         let packed = TensorType::new(dtype, shape)
-            .and_then(|ty| Tensor::from_bits(ty, bytes.iter().map(|&byte| byte.into())));
+            .and_then(|ty| Tensor::from_unpacked_bytes(ty, bytes.to_vec()));
         packed.map(Input::Packed).map_err(raise)
     }
 
@@ -94,9 +94,8 @@ pub(crate) fn to_array(
     /// Below this, copying is cheaper than making a base object.
     const SMALL: usize = 2048;
     if ty.dtype().is_packed() {
-        let elements: Vec<u8> =
-            Tensor::from(Output { ty: ty.clone(), data }).bits().map(|bits| bits as u8).collect();
-        return copied(py, &ty, &elements);
+        let tensor = Tensor::from(Output { ty, data });
+        return copied(py, tensor.ty(), &tensor.unpacked_bytes());
     }
     if data.len() < SMALL {
         return copied(py, &ty, &data);

@@ -8,6 +8,9 @@ from onnx.backend import base
 
 from tensorproof import Session
 
+# What `tensorproof check` may expect of the arithmetic: the engine uses Winograd convolution.
+tensorproof_profile = {"fast_convolution": True}
+
 
 class PreparedModel(base.BackendRep):
     """A model that is ready to run."""

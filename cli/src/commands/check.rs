@@ -8,8 +8,9 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use tensorproof_conformance::campaign::{self, Budget, Campaign, Shard};
 
+use crate::Status;
 use crate::options::{self, BackendArgs, ReportArgs};
-use crate::{Status, print};
+use crate::print::{self, Rows};
 
 /// Test a runtime on generated models, and shrink each failure to a bug report.
 #[derive(clap::Args)]
@@ -77,7 +78,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
         ..usual
     };
     options::handle_interrupts();
-    args.results.publish(json, true, || {
+    args.results.publish(json, Rows::Properties, || {
         let (backend, _bar) = (&args.backend.backend, progress_bar(&campaign));
         let report = campaign.run(&|limit| backend.start(limit))?;
         report.save_findings(&args.results.out, backend)?;

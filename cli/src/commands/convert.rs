@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde_json::json;
 use tensorproof_engine::formats;
 
-use crate::{Status, print};
+use crate::{Status, options, print};
 
 /// Convert a model or tensors between .onnx, .tpa, .safetensors, .npz, .npy and .pb.
 ///
 /// Whatever the new format has no place for is named. A tensor whose values it cannot keep is an
 /// error, and then nothing is written.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The file to read.
     #[arg(value_name = "IN")]
@@ -22,7 +23,13 @@ pub(crate) struct Args {
     output: PathBuf,
 }
 
+const EXAMPLES: &str = "\
+Examples:
+  tensorproof convert model.onnx model.tpa
+  tensorproof convert model.onnx weights.safetensors";
+
 pub(crate) fn run(Args { input, output }: Args, json: bool) -> Result<Status> {
+    options::spare(&input, &output)?;
     let left_out = formats::convert(input, &output)?;
     if json {
         print::json(&json!({ "written": output.to_string_lossy(), "left_out": left_out }));

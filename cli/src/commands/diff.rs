@@ -8,6 +8,7 @@ use tensorproof_conformance::{Judge, diff};
 
 use crate::Status;
 use crate::options::{self, BackendArgs, ModelArgs, ReportArgs};
+use crate::print::Rows;
 
 /// Find the nodes of a model that a runtime gets wrong.
 #[derive(clap::Args)]
@@ -31,11 +32,11 @@ Examples:
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     let model = args.model.read()?;
-    let inputs = args.model.inputs(&model.graph)?;
+    let inputs = args.model.inputs.read(&model.graph)?;
     let (backend, terms) = (&args.backend.backend, args.backend.terms());
     let command = args.backend.command([vec!["diff".into()], args.model.words()].concat())?;
     options::handle_interrupts();
-    args.results.publish(json, false, || {
+    args.results.publish(json, Rows::Nodes, || {
         let limit = Limit { timeout: args.timeout, deadline: None };
         let mut judge = Judge { limit, ..terms.judge(backend.start(&limit)?)? };
         let mut report = diff(&mut judge, &terms.settings, model, inputs)?;

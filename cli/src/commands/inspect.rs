@@ -3,32 +3,33 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde_json::{Value, json};
+use tensorproof_conformance::text;
 use tensorproof_conformance::vector::{Test, Vector};
-use tensorproof_conformance::{sample_inputs, text};
 use tensorproof_engine::archive::{Archive, Blob, Content};
 use tensorproof_engine::formats::{self, Format};
 use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Model, Tensor, ValueInfo};
 
+use crate::options::InputArgs;
 use crate::{Status, print};
 
 /// Describe a model and its plan, an archive, a file of tensors or a test vector.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  tensorproof inspect model.onnx --nodes --plan")]
 pub(crate) struct Args {
     /// A .onnx, .tpa, .safetensors, .npz, .npy, .pb or .json file.
     file: PathBuf,
     /// List a model's nodes.
     #[arg(long)]
     nodes: bool,
-    /// List the steps that the engine plans for a model.
+    /// List the steps that the engine plans for a model. --input and --dim imply it.
     #[arg(long)]
     plan: bool,
-    /// Plan for these inputs, not for made-up ones. It may be repeated.
-    #[arg(long, value_name = "FILE", requires = "plan")]
-    input: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: InputArgs,
 }
 
 /// The same facts for people and for programs.
@@ -53,13 +54,20 @@ impl Facts {
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     let mut facts = Facts::default();
-    if let Some(model) = describe_file(&args.file, &mut facts)? {
+    let model = describe_file(&args.file, &mut facts)?;
+    let wants_plan = args.plan || args.inputs.are_given();
+    ensure!(
+        model.is_some() || !(args.nodes || wants_plan),
+        "{} holds no model",
+        args.file.display()
+    );
+    if let Some(model) = model {
         describe_model(&model, &mut facts);
         if args.nodes {
             facts.add_list("graph", model.graph.nodes.iter().map(ToString::to_string).collect());
         }
-        if args.plan {
-            facts.add_list("plan", plan(model, &args.input)?);
+        if wants_plan {
+            facts.add_list("plan", plan(model, &args.inputs)?);
         }
     }
     if json {
@@ -146,12 +154,8 @@ fn describe_model(Model { graph, opset }: &Model, facts: &mut Facts) {
     facts.add("ops", json!(ops), [format!("nodes: {} ({listed})", nodes.len())]);
 }
 
-fn plan(model: Model, inputs: &[PathBuf]) -> Result<Vec<String>> {
-    let inputs = match inputs {
-        [] => sample_inputs(&model.graph, &[])?,
-        paths => formats::read_inputs(paths, &model.graph)?,
-    };
-    let types = inputs.iter().map(Tensor::ty).cloned().collect_vec();
+fn plan(model: Model, inputs: &InputArgs) -> Result<Vec<String>> {
+    let types = inputs.read(&model.graph)?.iter().map(Tensor::ty).cloned().collect_vec();
     Ok(Session::new(model, &Options::default())?.steps(&types)?)
 }
 

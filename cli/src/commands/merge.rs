@@ -6,6 +6,7 @@ use tensorproof_conformance::report::Report;
 
 use crate::Status;
 use crate::options::ReportArgs;
+use crate::print::Rows;
 
 /// Join the results of a campaign's shards.
 #[derive(clap::Args)]
@@ -19,5 +20,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
-    args.results.publish(json, true, || Ok(Report::merge(&args.shards, &args.results.out)?))
+    args.results
+        .publish(json, Rows::Properties, || Ok(Report::merge(&args.shards, &args.results.out)?))
 }

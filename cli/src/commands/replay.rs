@@ -15,6 +15,7 @@ use crate::{Status, print};
 ///
 /// A test that needs something the backend lacks is counted, but is not a failure.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  tensorproof replay vectors tests --backend onnxruntime")]
 pub(crate) struct Args {
     /// Vector files, test folders, or folders to search for both.
     #[arg(value_name = "PATH", required = true)]

@@ -26,7 +26,7 @@ pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
     if json {
         print::json(&serde_json::json!({ "page": page }))
     } else {
-        print::line(page)
+        print::line(format_args!("Wrote {page}"))
     }
     Ok(Status::Clean)
 }

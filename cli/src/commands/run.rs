@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 use tensorproof_conformance::text;
 use tensorproof_engine::formats::{self, Format};
 use tensorproof_ir::Tensor;
 
-use crate::options::SessionArgs;
+use crate::options::{self, SessionArgs};
 use crate::{Status, print};
 
 /// Run a model on the engine.
@@ -26,10 +26,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
-    args.output.as_ref().map(Format::of).transpose()?;
-    let (session, model) = (args.session.open()?, &args.session.model);
+    let model = &args.session.model;
+    if let Some(path) = &args.output {
+        Format::of(path)?;
+        options::spare(&model.path, path)?;
+    }
+    let session = args.session.open()?;
     let graph = &session.model().graph;
-    let inputs = if args.random { model.inputs(graph)? } else { model.given_inputs(graph)? };
+    if let Some(input) = graph.inputs.first().filter(|_| !args.random && !model.inputs.are_given())
+    {
+        bail!("input '{}' is missing; give --input FILE, or --random to make it up", input.name);
+    }
+    let inputs = model.inputs.read(graph)?;
     let names = graph.outputs.iter().map(|output| output.name.clone());
     let outputs: Vec<(String, Tensor)> = names.zip(session.run(&inputs)?).collect();
     if let Some(path) = &args.output {

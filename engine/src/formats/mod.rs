@@ -12,6 +12,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use strum::VariantNames;
 use tensorproof_ir::{Error, Graph, Model, Result, Tensor, file, invalid, onnx, unsupported};
 
@@ -152,21 +153,19 @@ pub fn write_tensors(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Re
 /// Tensors are matched by name. Those that have none of their own, a `.npy` file's or those that
 /// `numpy.savez` calls `arr_0` and so on, fill the remaining inputs in turn.
 pub fn read_inputs(paths: &[impl AsRef<Path>], graph: &Graph) -> Result<Vec<Tensor>> {
+    let inputs: FxHashSet<&str> = graph.inputs.iter().map(|input| &*input.name).collect();
     let (mut named, mut unnamed) = (Vec::new(), Vec::new());
     for path in paths {
         let stem = path.as_ref().file_stem().unwrap_or_default();
         let is_lone = matches!(Format::of(path)?, Format::Npy | Format::Pb);
         for (index, (name, tensor)) in read_tensors(path)?.into_iter().enumerate() {
             let is_made_up = (is_lone && stem == &*name) || name == format!("arr_{index}");
-            let is_input = graph.inputs.iter().any(|input| input.name == name);
-            if is_made_up && !is_input { &mut unnamed } else { &mut named }.push((name, tensor));
+            if is_made_up && !inputs.contains(&*name) { &mut unnamed } else { &mut named }
+                .push((name, tensor));
         }
     }
-    if let Some(name) = named.iter().map(|(name, _)| name).duplicates().next() {
-        return Err(invalid!("input '{name}' is given twice").into());
-    }
-    let open =
-        graph.inputs.iter().filter(|input| named.iter().all(|(name, _)| *name != input.name));
+    let taken: FxHashSet<&str> = named.iter().map(|(name, _)| name.as_str()).collect();
+    let open = graph.inputs.iter().filter(|input| !taken.contains(&*input.name));
     for ((name, _), input) in unnamed.iter_mut().zip(open) {
         name.clone_from(&input.name);
     }

@@ -47,10 +47,7 @@ pub(super) fn write(stream: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let width = (PREAMBLE + header.len() + 1).next_multiple_of(64) - PREAMBLE - 1;
     stream.write_all(&[MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes()].concat())?;
     writeln!(stream, "{header:width$}")?;
-    if tensor.dtype().is_packed() {
-        return Ok(stream.write_all(&tensor.bits().map(|bits| bits as u8).collect_vec())?);
-    }
-    Ok(stream.write_all(tensor.bytes())?)
+    Ok(stream.write_all(&tensor.unpacked_bytes())?)
 }
 
 pub(super) fn read(mut stream: impl Read) -> Result<Tensor> {
@@ -67,10 +64,7 @@ pub(super) fn read(mut stream: impl Read) -> Result<Tensor> {
     if is_column_major {
         data = to_row_major(&data, ty.shape(), width);
     }
-    if ty.dtype().is_packed() {
-        return Tensor::from_bits(ty, data.into_iter().map(u64::from));
-    }
-    Tensor::from_bytes(ty, data)
+    Tensor::from_unpacked_bytes(ty, data)
 }
 
 struct Header {
@@ -133,6 +127,10 @@ fn parse_descr(text: &str) -> Result<(DType, bool)> {
         "'<V1'" | "'|V1'" => Err(unsupported!(
             "NumPy did not record which one-byte type this is; \
              save `array.view([(array.dtype.name, 'u1')])` instead"
+        )
+        .into()),
+        "'|O'" => Err(unsupported!(
+            "pickled Python objects; save a dict of arrays with `numpy.savez(path, **arrays)`"
         )
         .into()),
         _ => Err(unsupported!("NumPy elements of type {text}").into()),

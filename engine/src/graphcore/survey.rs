@@ -12,7 +12,6 @@ use crate::plan::{Fault, Planner};
 use crate::program::{Constant, Value, fingerprint};
 use crate::runtime::Workers;
 use crate::schedule::Derived;
-use crate::session::fixed_type;
 use crate::{Options, lower};
 
 /// Covers the main graph. A tensor whose shape depends on data, on a branch or on a symbolic
@@ -35,7 +34,7 @@ impl<'a> Survey<'a> {
         let mut survey =
             Survey { model, builder: Builder::new(&planner), values: FxHashMap::default() };
         for (position, input) in model.graph.inputs.iter().enumerate() {
-            if let Some(ty) = fixed_type(input).transpose()? {
+            if let Some(ty) = input.fixed_type().transpose()? {
                 survey.values.insert(&input.name, survey.builder.input(position, &ty));
             }
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use tensorproof_ir::{Dim, Error, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
+use tensorproof_ir::{Error, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
 use tensorproof_ir::{require, unsupported};
 
 pub use self::cache::CacheCounts;
@@ -77,8 +77,13 @@ impl Session {
         let (listing, options) = (Listing::new(&model.graph)?, options.clone());
         let (stages, derived, memory) = Default::default();
         let session = Session { model, options, listing, stages, derived, memory };
-        if let Some(types) =
-            session.model.graph.inputs.iter().map(fixed_type).collect::<Option<Result<Vec<_>>>>()
+        if let Some(types) = session
+            .model
+            .graph
+            .inputs
+            .iter()
+            .map(ValueInfo::fixed_type)
+            .collect::<Option<Result<Vec<_>>>>()
         {
             session.first_stage(types?, &Workers::new(session.options.threads))?;
         }
@@ -218,16 +223,4 @@ impl Session {
 
 fn is_aligned(input: &TensorView) -> bool {
     input.bytes.is_empty() || input.bytes.as_ptr().addr() & (width(input.dtype) - 1) == 0
-}
-
-pub(crate) fn fixed_type(input: &ValueInfo) -> Option<Result<TensorType>> {
-    let sizes = input
-        .shape
-        .as_ref()?
-        .iter()
-        .map(|dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None });
-    Some(
-        TensorType::new(input.dtype?, sizes.collect::<Option<Vec<_>>>()?)
-            .map_err(|error| error.in_tensor(&input.name)),
-    )
 }

@@ -71,7 +71,8 @@ fn parse<M: Message + Default>(bytes: Bytes) -> Result<M> {
     if bytes.starts_with(b"version https://git-lfs") {
         return Err(malformed("it is a Git LFS pointer; run `git lfs pull` to get the file"));
     }
-    M::decode(bytes).map_err(|error| malformed(format!("it is cut short or damaged ({error})")))
+    let causes = "it is cut short, damaged, compressed, or not in ONNX's binary form";
+    M::decode(bytes).map_err(|error| malformed(format!("{causes} ({error})")))
 }
 
 fn malformed(reason: impl Into<String>) -> Error {

@@ -32,7 +32,7 @@ impl ConvParams {
     }
 
     /// Adds the node that gives the input's gradient from the output's and the weights.
-    pub(crate) fn add_input_gradient(
+    pub(in crate::graphcore) fn add_input_gradient(
         &self,
         graph: &mut GraphBuilder,
         [gradient, weights]: [&str; 2],
@@ -42,7 +42,7 @@ impl ConvParams {
     }
 
     /// Adds the nodes that give the weights' gradient from the output's and the input.
-    pub(crate) fn add_weight_gradient(
+    pub(in crate::graphcore) fn add_weight_gradient(
         &self,
         graph: &mut GraphBuilder,
         [gradient, input]: [&str; 2],

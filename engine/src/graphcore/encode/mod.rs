@@ -2,6 +2,8 @@
 
 mod iota;
 
+use std::sync::Arc;
+
 use tensorproof_ir::{DType, Op, Result, Tensor, TensorView};
 
 pub use self::iota::{Counter, ViewMut, iota};
@@ -59,7 +61,7 @@ impl OneHot {
         self.routine(labels)?.run_into(&[labels], rows)
     }
 
-    fn routine(&self, labels: TensorView) -> Result<std::sync::Arc<Routine>> {
+    fn routine(&self, labels: TensorView) -> Result<Arc<Routine>> {
         self.routines.get(&self.values, &[labels], |types| {
             model_of(types, |graph, labels| {
                 let [on, off] = self.values.clone().map(|x| x.cast(self.dtype).add_to(graph, &[]));

@@ -22,7 +22,7 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
         let (mut needed, mut budget) = (anchored, survey.fold_budget());
         let (mut kept, mut data) = (Vec::new(), BTreeMap::new());
         for (node, is_foldable) in nodes.iter().zip(foldable).rev() {
-            let wanted: Vec<&str> = results(node).filter(|name| needed.contains(name)).collect();
+            let wanted: Vec<&str> = node.results().filter(|name| needed.contains(name)).collect();
             if wanted.is_empty() {
                 continue;
             }
@@ -54,10 +54,6 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
     })
 }
 
-fn results(node: &Node) -> impl Iterator<Item = &str> {
-    node.outputs.iter().map(String::as_str).filter(|name| !name.is_empty())
-}
-
 /// For each node, whether its results follow from constants alone and may take its place.
 fn foldable(survey: &Survey, anchored: &FxHashSet<&str>, options: &Options) -> Vec<bool> {
     let (graph, budget) = (&survey.model.graph, survey.fold_budget());
@@ -73,8 +69,8 @@ fn foldable(survey: &Survey, anchored: &FxHashSet<&str>, options: &Options) -> V
             Op::Shape | Op::Size => true,
             _ => node.uses().all(|name| constants.contains(name)),
         };
-        let folds = is_constant && results(node).all(may_vanish);
-        constants.extend(results(node).filter(|_| folds));
+        let folds = is_constant && node.results().all(may_vanish);
+        constants.extend(node.results().filter(|_| folds));
         verdicts.push(folds);
     }
     verdicts

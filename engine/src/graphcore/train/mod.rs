@@ -97,10 +97,9 @@ fn backpropagate(survey: &mut Survey, loss: &str, tensors: &[&str]) -> Result<Gr
         if node.uses().any(|name| varying.contains(name)) {
             let is_float =
                 |name: &&str| tape.survey.ty(name).is_none_or(|ty| ty.dtype().is_float());
-            varying.extend(node.outputs.iter().map(String::as_str).filter(is_float));
+            varying.extend(node.results().filter(is_float));
         }
     }
-    varying.remove("");
 
     let mut gradients = FxHashMap::from_iter([(loss, tape.filled(1, &objective.ty)?)]);
     for node in model.graph.nodes.iter().rev() {
