@@ -18,18 +18,21 @@ pub(super) fn affine_grid(b: &mut Builder, call: &Call) -> Built {
     let (batch, rank) = (size[0], size.len() - 2);
     b.require_shape(call.input(0), "theta", &[batch, rank, rank + 1])?;
     let theta = b.widen(call.input(0))?;
-    let theta = b.regroup(theta, 1..1, &vec![1; rank])?;
-    // From the outermost axis in, so that only the last sum has the whole grid's size.
-    let mut grid = b.pick(theta, rank + 2, rank)?;
+    let theta = b.regroup(theta, 2..2, &vec![1; rank])?;
+    // Each coordinate has a plane of its own, for long rows. Only the last sum fills a whole one.
+    let mut planes = b.pick(theta, rank + 2, rank)?;
     for (axis, &length) in size[2..].iter().enumerate() {
         let span = if call.is_set("align_corners") { length.max(2) - 1 } else { length };
         let steps = b.iota(length)?;
-        let steps = b.align(steps, 1 + axis, rank + 2)?;
+        let steps = b.align(steps, 2 + axis, rank + 2)?;
         let column = b.pick(theta, rank + 2, rank - 1 - axis)?;
         let positions = cast(steps + steps + 1.0 - length, b.dtype(theta)) / span;
-        grid = b.compute(positions * column + grid)?;
+        planes = b.compute(positions * column + planes)?;
     }
-    call.finish(b, grid)
+    let planes = call.finish(b, planes)?;
+    let planes = b.flatten(planes, 2..rank + 2)?;
+    let points = b.swap_axes(planes, 1, 2)?;
+    b.regroup(points, 1..2, &size[2..])
 }
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString)]

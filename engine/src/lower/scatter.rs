@@ -150,23 +150,28 @@ pub(super) fn blocks(b: &mut Builder, call: &Call) -> Built {
         b.shape(x)
     );
 
-    // Positions have the shape `[block.., field..]`. Padding lands on one more, after the image.
+    // Positions have the shape `[field.., block..]`. Padding lands on one more, after the image.
     let (mut positions, rank) = (b.scalar(DType::I64, 0.0)?, axes.len());
     let mut is_inside = b.scalar(DType::Bool, 1.0)?;
     for (index, axis) in axes.iter().enumerate() {
         let (tap, step) = (b.iota(axis.kernel)?, b.iota(field[index])?);
-        let (tap, step) = (b.align(tap, index, 2 * rank)?, b.align(step, rank + index, 2 * rank)?);
+        let (tap, step) = (b.align(tap, rank + index, 2 * rank)?, b.align(step, index, 2 * rank)?);
         let at = b.compute(tap * axis.dilation + step * axis.stride - axis.pads[0])?;
         positions = b.compute(positions * axis.input + at)?;
         is_inside = b.compute(less_or_equal(0.0, at) & less(at, axis.input) & is_inside)?;
     }
     let positions = b.compute(select(is_inside, positions, area))?;
-    let positions = b.flatten(positions, 0..2 * rank)?;
+    let positions = b.reshape(positions, &[b.count(positions), 1])?;
+
+    // With the channels last, each position takes a whole row.
     let channels = rows / taps;
-    let updates = b.reshape(x, &[batch, channels, b.count(positions)])?;
-    let blank = b.full(b.dtype(x), &[batch, channels, area + 1], 0.0)?;
-    let sums = b.scatter(blank, 2, positions, updates, Some(Reduction::Sum))?;
-    let sums = b.slice(sums, 2, 0..area)?;
+    let updates = b.regroup(x, 1..2, &[channels, taps])?;
+    let updates = b.swap_axes(updates, 1, 3)?;
+    let updates = b.flatten(updates, 1..3)?;
+    let blank = b.full(b.dtype(x), &[batch, area + 1, channels], 0.0)?;
+    let sums = b.scatter(blank, 1, positions, updates, Some(Reduction::Sum))?;
+    let sums = b.slice(sums, 1, 0..area)?;
+    let sums = b.swap_axes(sums, 1, 2)?;
     let sums = b.regroup(sums, 2..3, &image)?;
     call.finish(b, sums)
 }
