@@ -160,8 +160,8 @@ impl Graph {
     /// The names that this graph itself gives to values.
     pub fn definitions(&self) -> impl Iterator<Item = &str> {
         let inputs = self.inputs.iter().map(|input| &input.name);
-        let results = self.nodes.iter().flat_map(|node| &node.outputs);
-        present(inputs.chain(self.constants.keys()).chain(results))
+        let results = self.nodes.iter().flat_map(Node::results);
+        present(inputs.chain(self.constants.keys())).chain(results)
     }
 
     /// The values that this graph takes from the graphs around it.

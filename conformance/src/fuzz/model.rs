@@ -10,6 +10,7 @@ use tensorproof_reference::{Interpreter, codec};
 
 use super::engine::{self, MOST_ELEMENTS};
 use crate::backend::Kind;
+use crate::surgery::leaves;
 use crate::{Case, Law, Trial};
 
 pub(super) fn check(input: &[u8]) -> Result<()> {
@@ -45,12 +46,10 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
 fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
     let mut probe = model.clone();
     probe.graph.outputs.clear();
-    for name in
-        model.graph.nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty())
-    {
+    for name in model.graph.nodes.iter().flat_map(Node::results) {
         let shape = format!("shape of {name}");
         probe.graph.outputs.push(ValueInfo::untyped(&shape));
-        let (inputs, outputs) = (vec![name.clone()], vec![shape]);
+        let (inputs, outputs) = (vec![name.into()], vec![shape]);
         probe.graph.nodes.push(Node {
             name: String::new(),
             op: Op::Shape,
@@ -68,8 +67,7 @@ fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
 /// Runs the reference, and tells whether each node kept to the types of its signature.
 fn has_only_listed_types(model: &Model, inputs: &[Tensor]) -> Result<bool> {
     let (graph, mut reference) = (&model.graph, Interpreter::concrete(model.opset));
-    let fed = graph.inputs.iter().map(|input| &input.name).zip(inputs);
-    fed.chain(&graph.constants).for_each(|(name, tensor)| reference.insert(name, tensor.clone()));
+    leaves(graph, inputs).for_each(|(name, tensor)| reference.insert(name, tensor.clone()));
     graph.nodes.iter().try_for_each(|node| reference.eval(node))?;
     let is_listed = |name: &str, parameter: Option<&Parameter>| {
         reference
@@ -95,8 +93,7 @@ fn has_only_listed_types(model: &Model, inputs: &[Tensor]) -> Result<bool> {
 fn is_all_live(graph: &Graph) -> bool {
     let outputs = graph.outputs.iter().map(|output| output.name.as_str());
     let used = graph.nodes.iter().flat_map(Node::uses).chain(outputs).collect_vec();
-    let mut results = graph.nodes.iter().flat_map(|node| &node.outputs);
-    results.all(|name| name.is_empty() || used.contains(&name.as_str()))
+    graph.nodes.iter().flat_map(Node::results).all(|name| used.contains(&name))
 }
 
 /// The declared types, with 2 for each size that is left open.

@@ -118,6 +118,12 @@ impl Call<'_> {
     }
 }
 
+/// The size of the axis that follows the batch.
+pub(super) fn channels(b: &Builder, x: Value) -> Built<usize> {
+    require!(b.rank(x) >= 2, "the input must be [N, C, ..], not {:?}", b.shape(x));
+    Ok(b.shape(x)[1])
+}
+
 /// `x` with rank 0. A vector of one element will do, as it does for other runtimes.
 pub(super) fn scalar_of(b: &mut Builder, x: Value, name: &str) -> Built {
     require!(matches!(b.shape(x), [] | [1]), "{name} must be a scalar, not {:?}", b.shape(x));

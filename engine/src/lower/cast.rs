@@ -43,7 +43,8 @@ pub(super) fn bit_cast(b: &mut Builder, call: &Call) -> Built {
     b.reinterpret(call.input(0), target(call)?)
 }
 
-fn target(call: &Call) -> Built<DType> {
+/// The type that the attribute `to` names.
+pub(super) fn target(call: &Call) -> Built<DType> {
     Ok(call.dtype("to")?.ok_or_else(|| invalid!("'to' names no element type"))?)
 }
 

@@ -55,7 +55,7 @@ fn integer_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
 }
 
 /// HannWindow, HammingWindow and BlackmanWindow.
-pub(super) fn window(b: &mut Builder, call: &Call) -> Built {
+pub(super) fn cosine_window(b: &mut Builder, call: &Call) -> Built {
     let size = known_integer(b, call.input(0), "the size")?;
     let (size, dtype) = (shape_of(&[size])?[0], call.dtype("output_datatype")?);
     let dtype = dtype.unwrap_or(DType::F32);

@@ -1,9 +1,9 @@
 //! Softmax and the losses built on it.
 
 use strum::EnumString;
-use tensorproof_ir::{DType, Op, require};
+use tensorproof_ir::{DType, Op};
 
-use super::call::Call;
+use super::call::{Call, channels};
 use crate::build::formula::{cast, equal, select};
 use crate::build::{Builder, Built, spliced};
 use crate::program::{Dims, Rank, Value};
@@ -31,18 +31,13 @@ pub(super) fn softmax(b: &mut Builder, call: &Call) -> Built {
 
 pub(super) fn cross_entropy(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let scores = call.input(0);
-    classes(b, scores)?;
+    channels(b, scores)?;
     let log_shares = b.softmax(scores, 1, true)?;
     Ok(vec![loss(b, call, log_shares)?, call.finish(b, log_shares)?])
 }
 
 pub(super) fn negative_log_likelihood(b: &mut Builder, call: &Call) -> Built {
     loss(b, call, call.input(0))
-}
-
-fn classes(b: &Builder, scores: Value) -> Built<usize> {
-    require!(b.rank(scores) >= 2, "the scores must be [N, C, ..], not {:?}", b.shape(scores));
-    Ok(b.shape(scores)[1])
 }
 
 #[derive(Default, EnumString)]
@@ -55,7 +50,7 @@ enum Summary {
 }
 
 fn loss(b: &mut Builder, call: &Call, log_shares: Value) -> Built {
-    let (classes, target) = (classes(b, log_shares)?, b.cast(call.input(1), DType::I64)?);
+    let (classes, target) = (channels(b, log_shares)?, b.cast(call.input(1), DType::I64)?);
     let shape = spliced(b.shape(log_shares), 1..2, &[]);
     b.require_shape(target, "the target", &shape)?;
     let is_ignored = call.int("ignore_index").map(|index| equal(target, index));

@@ -221,7 +221,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::ScatterND => scatter::tuples(b, call),
         Op::TensorScatter => scatter::cache(b, call),
 
-        Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => create::window(b, call),
+        Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => create::cosine_window(b, call),
         Op::ConstantOfShape => create::constant_of_shape(b, call),
         Op::EyeLike => create::eye_like(b, call),
         Op::Range => create::range(b, call),

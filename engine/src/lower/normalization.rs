@@ -3,7 +3,7 @@
 use tensorproof_ir::{DType, Op, require, unsupported};
 
 use super::arithmetic::power;
-use super::call::{Call, axes_of};
+use super::call::{Call, axes_of, channels};
 use super::reduction;
 use crate::build::formula::{cast, equal, select, sqrt};
 use crate::build::{Builder, Built, wide};
@@ -60,11 +60,6 @@ pub(super) fn root_mean_square(b: &mut Builder, call: &Call) -> Built {
     let normal = b.cast(normal, wide(dtype))?;
     let scale = spread(b, scale, normal)?;
     b.compute(cast(normal * scale, dtype))
-}
-
-fn channels(b: &Builder, x: Value) -> Built<usize> {
-    require!(b.rank(x) >= 2, "the input must be [N, C, ..], not {:?}", b.shape(x));
-    Ok(b.shape(x)[1])
 }
 
 /// GroupNormalization, and InstanceNormalization, whose every channel is a group.

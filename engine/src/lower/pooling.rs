@@ -3,7 +3,7 @@
 use tensorproof_ir::{DType, require};
 
 use super::arithmetic::power;
-use super::call::{Call, shape_of};
+use super::call::{Call, channels, shape_of};
 use super::reduction::Reducer;
 use super::window::{self, Axis, Sliding};
 use crate::build::formula::{self, abs, cast, clamp, sqrt};
@@ -102,7 +102,7 @@ pub(super) fn global(b: &mut Builder, call: &Call, reducer: Reducer) -> Built {
 }
 
 fn spatial_axes(b: &Builder, x: Value) -> Built<Dims> {
-    require!(b.rank(x) >= 2, "the input must be [N, C, ..], not {:?}", b.shape(x));
+    channels(b, x)?;
     Ok((2..b.rank(x)).collect())
 }
 

@@ -1,12 +1,13 @@
 //! Casts and products of float8 that are scaled by a power of two.
 
 use strum::EnumString;
-use tensorproof_ir::{DType, Op, invalid, require};
+use tensorproof_ir::{DType, Op, require};
 
 use crate::Overflow;
 use crate::build::formula::{binary, cast, clamp};
 use crate::build::{Builder, Built};
 use crate::lower::call::Call;
+use crate::lower::cast::target;
 use crate::program::{Binary, Log2Scale, Primitive, Rounding, Value};
 
 /// Pow2ScaleThenCast and CastThenPow2Scale.
@@ -32,7 +33,7 @@ pub(in crate::lower) fn popart_cast(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(in crate::lower) fn scaled_cast(b: &mut Builder, call: &Call) -> Built {
-    let to = call.dtype("to")?.ok_or_else(|| invalid!("'to' names no element type"))?;
+    let to = target(call)?;
     let from = b.dtype(call.input(0));
     require!(from.is_float8() || to.is_float8(), "neither {from} nor {to} is float8");
     scale_and_round(b, call, to, call.choice("overflow")?.unwrap_or_default())
