@@ -11,3 +11,4 @@ pub(crate) mod rotate;
 pub(crate) mod rows;
 pub(crate) mod scale;
 pub(crate) mod storage;
+mod transfer;

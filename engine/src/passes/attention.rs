@@ -2,8 +2,8 @@
 
 use tensorproof_ir::DType;
 
-use super::layers::Matcher;
-use super::{Readers, uniform_f32};
+use super::Readers;
+use super::matcher::{Matcher, uniform_f32};
 use crate::program::{Attention, Binary, Map, Primitive, Program, Unary, Value};
 
 /// The kernel has a lane for each of 16 queries, and loses to plain products if most are idle.

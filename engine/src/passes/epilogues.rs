@@ -2,8 +2,9 @@
 
 use tensorproof_ir::DType;
 
-use super::{Readers, uniform_f32};
-use crate::program::{Binary, Map, Post, Primitive, Program};
+use super::Readers;
+use super::matcher::uniform_f32;
+use crate::program::{Binary, Map, Post, Primitive, Program, SHORT_ROW};
 
 /// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
 const LONGEST: usize = 7;
@@ -33,11 +34,12 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
                 };
                 let mut fused =
                     Some(&program[product]).filter(|_| readers.of(product) == 1)?.clone();
-                let (Primitive::MatMul { epilogue }
-                | Primitive::Conv { epilogue, .. }
-                | Primitive::Normalize { epilogue, .. }) = &mut fused.primitive
-                else {
-                    return None;
+                let is_long =
+                    |axis: usize| fused.shape[axis..].iter().product::<usize>() > SHORT_ROW;
+                let epilogue = match &mut fused.primitive {
+                    Primitive::MatMul { epilogue } | Primitive::Conv { epilogue, .. } => epilogue,
+                    Primitive::Normalize { axis, epilogue, .. } if is_long(*axis) => epilogue,
+                    _ => return None,
                 };
                 epilogue.push(post);
                 fused.args.push(operand);

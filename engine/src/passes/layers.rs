@@ -2,8 +2,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use super::{Readers, uniform_f32};
-use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Value};
+use super::Readers;
+use super::matcher::{Matcher, uniform_f32};
+use crate::program::{Binary, Map, Primitive, Program, Reduction, Unary, Value};
 
 pub(super) fn fuse(program: &mut Program, _: &Readers) {
     for value in program.values() {
@@ -20,9 +21,6 @@ pub(super) fn fuse(program: &mut Program, _: &Readers) {
         }
     }
 }
-
-/// Each method gives the operands of a value, if it has the form that the method is named for.
-pub(super) struct Matcher<'a>(pub &'a Program);
 
 impl Matcher<'_> {
     /// `d / sqrt(mean(d * d) + epsilon)`, where `d` may be `x - mean(x)`.
@@ -74,15 +72,6 @@ impl Matcher<'_> {
         (is_shifted && self.unary(Unary::Exp, powers)? == shifted).then_some((x, axis))
     }
 
-    fn reduced(&self, wanted: Reduction, value: Value) -> Option<(Value, &[usize])> {
-        match &self.0[value].primitive {
-            Primitive::Reduce { reduction, axes } if *reduction == wanted => {
-                Some((self.0[value].args[0], axes))
-            }
-            _ => None,
-        }
-    }
-
     /// `x * (1 + erf(x / sqrt(2))) * 0.5`, with the factors in any order.
     fn gelu(&self, value: Value) -> Option<(Primitive, Value)> {
         let x = self.either_way(Binary::Mul, value, |pair, c| {
@@ -130,48 +119,5 @@ impl Matcher<'_> {
         let is_trailing = self.0[sum].shape[first..].iter().all(|&size| size == 1);
         let size: usize = self.0[x].shape[first..].iter().product();
         (is_trailing && self.is(count, size as f32)).then_some((x, first))
-    }
-
-    /// A broadcast that leaves each axis where it is.
-    fn spread(&self, value: Value) -> Option<Value> {
-        let (Primitive::View(view), &[source]) =
-            (&self.0[value].primitive, &self.0[value].args[..])
-        else {
-            return None;
-        };
-        let (from, to) = (&self.0[source].shape, &self.0[value].shape);
-        let moving = view.moves.iter().copied().filter(|&(axis, ..)| to[axis] != 1);
-        let kept: Dims = (0..from.len()).filter(|&axis| from[axis] != 1).collect();
-        let in_place =
-            from.len() == to.len() && moving.eq(kept.iter().map(|&axis| (axis, axis, 1)));
-        (in_place && kept.iter().all(|&axis| from[axis] == to[axis])).then_some(source)
-    }
-
-    fn with_number(&self, op: Binary, value: Value, number: f32) -> Option<Value> {
-        self.either_way(op, value, |x, other| self.is(other, number).then_some(x))
-    }
-
-    pub(super) fn either_way<T>(
-        &self,
-        op: Binary,
-        value: Value,
-        matches: impl Fn(Value, Value) -> Option<T>,
-    ) -> Option<T> {
-        let [a, b] = self.binary(op, value)?;
-        matches(a, b).or_else(|| matches(b, a))
-    }
-
-    pub(super) fn unary(&self, op: Unary, value: Value) -> Option<Value> {
-        (self.0[value].primitive == Primitive::Map(Map::Unary(op))).then(|| self.0[value].args[0])
-    }
-
-    pub(super) fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
-        let definition = &self.0[value];
-        (definition.primitive == Primitive::Map(Map::Binary(op)))
-            .then(|| [definition.args[0], definition.args[1]])
-    }
-
-    fn is(&self, value: Value, number: f32) -> bool {
-        uniform_f32(self.0, value) == Some(number)
     }
 }

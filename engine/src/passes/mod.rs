@@ -4,6 +4,7 @@ mod attention;
 mod epilogues;
 mod layers;
 mod maps;
+mod matcher;
 
 use crate::program::{Program, Value};
 use crate::{Options, Pass};
@@ -46,20 +47,5 @@ impl Readers {
 
     fn of(&self, value: Value) -> usize {
         self.0[value.index()]
-    }
-}
-
-/// The one element that fills an `f32` value, if that is a constant.
-fn uniform_f32(program: &Program, mut value: Value) -> Option<f32> {
-    use crate::program::Primitive::{Constant, Reshape, View};
-    loop {
-        let definition = &program[value];
-        match &definition.primitive {
-            View(_) | Reshape => value = definition.args[0],
-            Constant(constant) if definition.dtype == tensorproof_ir::DType::F32 => {
-                return bytemuck::try_pod_read_unaligned(constant.tensor.bytes()).ok();
-            }
-            _ => return None,
-        }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::elementwise::{
 };
 pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
 pub(crate) use self::primitive::{
-    Attention, Convolution, Pooling, Post, Primitive, Reduction, View, Window,
+    Attention, Convolution, Pooling, Post, Primitive, Reduction, SHORT_ROW, View, Window,
 };
 pub(crate) use self::scale::Log2Scale;
 

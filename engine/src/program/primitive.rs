@@ -124,6 +124,10 @@ pub(crate) struct Attention {
     pub clears_nan: bool,
 }
 
+/// Up to this length a row costs more to fold across its lanes than to transpose twice. The
+/// normalisation of such rows has no epilogue.
+pub(crate) const SHORT_ROW: usize = 24;
+
 /// Says which element of the argument each element of the result is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct View {

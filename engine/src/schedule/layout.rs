@@ -114,6 +114,22 @@ impl Layout {
         offset.wrapping_add_signed(position as isize * self.strides.first().unwrap_or(&0))
     }
 
+    /// Where an index lies, which may be outside the layout. Axes left out count as 0.
+    #[inline(always)]
+    pub(crate) fn position(&self, index: &[usize]) -> isize {
+        let (mut position, strides) = (self.offset as isize, &self.strides[..index.len()]);
+        for (axis, &at) in index.iter().enumerate() {
+            position = position.wrapping_add(strides[axis].wrapping_mul(at as isize));
+        }
+        position
+    }
+
+    /// One past the furthest element of a layout that is not empty.
+    pub(crate) fn end(&self) -> usize {
+        let reach = |(size, &stride): (&usize, &isize)| (size - 1) * stride.max(0) as usize;
+        self.offset + self.shape.iter().zip(&self.strides).map(reach).sum::<usize>() + 1
+    }
+
     fn moving_axes(&self) -> impl Iterator<Item = usize> {
         (0..self.shape.len()).filter(|&axis| self.shape[axis] > 1)
     }

@@ -1,11 +1,15 @@
 //! The list of kernels that a plan will run, and what a primitive needs to add its own.
 
+mod buffers;
 mod derived;
 mod layout;
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError};
 
+pub(crate) use self::buffers::Buffers;
 pub(crate) use self::derived::Derived;
 pub(crate) use self::layout::{Layout, coalesce, row_major_order};
 use crate::Options;
@@ -133,4 +137,35 @@ impl Schedule<'_> {
 /// The bytes that the engine gives one element.
 pub(crate) const fn width(dtype: DType) -> usize {
     dtype.bytes_for(1)
+}
+
+/// `with_width!(bytes, T => body)` runs `body` with `T` as an unsigned integer of that width.
+macro_rules! with_width {
+    ($bytes:expr, $T:ident => $body:expr) => {
+        match $bytes {
+            1 => {
+                type $T = u8;
+                $body
+            }
+            2 => {
+                type $T = u16;
+                $body
+            }
+            4 => {
+                type $T = u32;
+                $body
+            }
+            _ => {
+                type $T = u64;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_width;
+
+/// Share number `index` of `items` that are dealt evenly into `shares`.
+#[inline]
+pub(crate) fn share(items: usize, index: usize, shares: usize) -> Range<usize> {
+    if shares == 1 { 0..items } else { items * index / shares..items * (index + 1) / shares }
 }

@@ -64,7 +64,7 @@ pub(crate) trait Dense: Lanes {
             // SAFETY: the caller vouches for the square.
             *vector = unsafe { self.read(from.wrapping_offset(row as isize * pitch)) };
         }
-        transpose_square::<Self>(&mut square);
+        transpose_square(&mut square);
         square
     }
 
@@ -108,6 +108,19 @@ impl Isa {
         #[cfg(not(target_arch = "x86_64"))]
         false
     }
+}
+
+/// Makes the compiler store `value`, and load from there whatever is next read of it.
+#[inline(always)]
+pub(crate) fn in_memory<T>(value: &mut T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        let address = std::ptr::from_mut(value);
+        std::arch::asm!("/* {} */", in(reg) address, options(nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
 }
 
 /// Asks for the cache line at `address`, which need not be valid.

@@ -18,7 +18,7 @@ pub enum Overflow {
     NonFinite,
 }
 
-/// A float type that widens to `f32` exactly. [`with_format!`] picks one by its `DType`.
+/// A type that widens to `f32` exactly. [`with_format!`] picks a float by its `DType`.
 pub(crate) trait Format: Copy + Send + Sync + 'static {
     /// One stored element.
     type Bits: Pod + Send + Sync;
@@ -216,18 +216,19 @@ impl Encoding {
     fn encode<S: Lanes>(&self, simd: S, value: S::f32s, overflow: Overflow) -> S::u32s {
         let (dropped, sign_bit) = (23 - self.mantissa_bits, 1 << self.sign_position());
         let magnitude = value.to_bits() & !SIGN;
-        // 2^20 overflows every format here, and keeps the arithmetic below in range.
-        let bounded = magnitude.min((127 + 20) << 23);
-        let exponent = (bounded & INFINITY).max(self.smallest_normal());
-        // Adding a number whose last place is the format's makes the CPU do the rounding.
-        let rounder = exponent + (dropped << 23);
-        let sum = S::f32s::from_bits(bounded) + S::f32s::from_bits(rounder);
-        let code = sum.to_bits() - rounder + ((exponent - self.smallest_normal()) >> dropped);
-
         let has_more = !matches!(self.specials, Specials::None);
         let ceiling =
             self.largest_finite() + u32::from(has_more && overflow == Overflow::NonFinite);
-        let code = code.min(ceiling);
+        // The number that the ceiling would be as an ordinary code.
+        let bounded = magnitude.min((ceiling << dropped) + ((127 - self.bias) << 23));
+        let exponent = (bounded & INFINITY).max(self.smallest_normal());
+        // Adding a number whose last place is the format's makes the CPU do the rounding. Its low bits
+        // count the codes below this exponent, so those of the sum are the code.
+        let rounder = exponent
+            + ((dropped << 23) - (self.smallest_normal() >> dropped))
+            + (exponent >> dropped);
+        let code = (S::f32s::from_bits(bounded) + S::f32s::from_bits(rounder)).to_bits() & 0xffff;
+
         let last_number = INFINITY - u32::from(overflow == Overflow::SaturateFinite);
         let is_nan = magnitude.cast_signed().simd_gt(last_number as i32);
         let sign = (value.to_bits() >> (31 - self.sign_position())) & sign_bit;
@@ -235,11 +236,40 @@ impl Encoding {
         match self.specials {
             Specials::Ieee | Specials::TopIsNan => is_nan.select(top, code) | sign,
             Specials::NegativeZeroIsNan => {
-                is_nan.select(top + 1, code.simd_eq(0).select(code, code | sign))
+                is_nan.select(top + 1, code | sign.min(code << self.sign_position()))
             }
             Specials::None => is_nan.select(top, code | sign),
         }
     }
+}
+
+/// Narrow integers, to which a float is truncated and saturated, with NaN as zero.
+macro_rules! integer_formats {
+    ($($type:ident: $bits:ident, $load:ident, $store:ident;)*) => {$(
+        impl Format for $type {
+            type Bits = $bits;
+
+            #[inline(always)]
+            fn load<S: Lanes>(simd: S, from: &[$bits]) -> S::f32s {
+                let sign = i32::from($type::MIN as $bits);
+                ((simd.$load(from).cast_signed() ^ sign) - sign).to_float()
+            }
+
+            #[inline(always)]
+            fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [$bits]) {
+                let number = value.is_nan().select(simd.splat(0.0), value);
+                let bounded = number.at_least(f32::from($type::MIN)).at_most(f32::from($type::MAX));
+                simd.$store(bounded.to_int::<S::i32s>().cast_unsigned() & u32::from($bits::MAX), to);
+            }
+        }
+    )*};
+}
+
+integer_formats! {
+    u8: u8, load_u8, store_u8;
+    i8: u8, load_u8, store_u8;
+    u16: u16, load_u16, store_u16;
+    i16: u16, load_u16, store_u16;
 }
 
 macro_rules! byte_formats {

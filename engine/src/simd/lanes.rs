@@ -1,5 +1,6 @@
 //! What the kernels need of a CPU beyond `fearless_simd`: narrow loads and stores.
 
+use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 #[cfg(target_arch = "x86_64")]
@@ -58,6 +59,20 @@ pub(crate) trait Lanes: Simd {
         to[..Self::LANES].copy_from_slice(&value.relaxed_narrow(value).as_slice()[..Self::LANES]);
     }
 
+    /// `value`, computed after all those that were passed here before it. The compiler would rather
+    /// finish one chain of instructions before it starts the next. With few registers the chains then
+    /// fail to overlap, or what they share is spilled.
+    #[inline(always)]
+    fn in_turn(self, value: Self::f32s) -> Self::f32s {
+        value
+    }
+
+    /// [`Lanes::in_turn`] for each register of a wide vector.
+    #[inline(always)]
+    fn abreast(self, value: f32x16<Self>) -> f32x16<Self> {
+        value
+    }
+
     /// Widens halves, if the CPU has an instruction for it.
     #[inline(always)]
     fn load_f16(self, _from: &[u16]) -> Option<Self::f32s> {
@@ -81,9 +96,12 @@ macro_rules! native_lanes {
         load_u8: |$bytes:ident| $load_u8:expr,
         load_u16: $load_u16:expr,
         load_f16: $load_f16:expr,
-        store_f16: $store_f16:expr $(,)?
+        store_f16: $store_f16:expr,
+        $($extra:item)*
     ) => {
         impl Lanes for fearless_simd::$token {
+            $($extra)*
+
             #[inline(always)]
             fn load_u8(self, from: &[u8]) -> Self::u32s {
                 let mut $bytes = [0u8; 16];
@@ -129,6 +147,28 @@ mod x86 {
         load_u16: _mm256_cvtepu16_epi32,
         load_f16: _mm256_cvtph_ps,
         store_f16: _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
+
+        #[inline(always)]
+        fn in_turn(self, value: Self::f32s) -> Self::f32s {
+            // SAFETY: the token proves that the CPU has the registers.
+            unsafe { pinned(value.into()) }.simd_into(self)
+        }
+
+        #[inline(always)]
+        fn abreast(self, value: f32x16<Self>) -> f32x16<Self> {
+            let (low, high) = value.split();
+            self.in_turn(low).combine(self.in_turn(high))
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    fn pinned(mut value: __m256) -> __m256 {
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags))
+        };
+        value
     }
 
     native_lanes! {

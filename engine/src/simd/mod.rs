@@ -144,14 +144,14 @@ fn or_nan<S: Simd, V: SimdFloat<S>>(value: V, other: V) -> V {
     other.is_nan().select(ones, value)
 }
 
-/// Transposes the square that the first [`Lanes::LANES`] vectors form.
+/// Transposes the square that the first few vectors form.
 #[inline(always)]
-pub(crate) fn transpose_square<S: Lanes>(square: &mut [S::f32s; MAX_LANES]) {
-    for _ in 0..S::LANES.ilog2() {
+pub(crate) fn transpose_square<S: Simd, V: SimdBase<S>>(square: &mut [V; MAX_LANES]) {
+    for _ in 0..V::LEN.ilog2() {
         let rows = *square;
-        for pair in 0..S::LANES / 2 {
+        for pair in 0..V::LEN / 2 {
             (square[2 * pair], square[2 * pair + 1]) =
-                rows[pair].interleave(rows[pair + S::LANES / 2]);
+                rows[pair].interleave(rows[pair + V::LEN / 2]);
         }
     }
 }

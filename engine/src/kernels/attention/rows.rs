@@ -120,7 +120,7 @@ pub(super) fn transpose<S: Lanes>(
             for lane in 0..S::LANES {
                 square[lane] = simd.load(&from[(top + lane) * from_pitch + left..]);
             }
-            transpose_square::<S>(&mut square);
+            transpose_square(&mut square);
             for lane in 0..S::LANES {
                 simd.store(square[lane], &mut to[(left + lane) * to_pitch + top..]);
             }

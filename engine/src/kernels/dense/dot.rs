@@ -4,11 +4,12 @@
 
 use tensorproof_ir::{DType, OpError};
 
-use super::arrange::{self, read_floats};
+use super::arrange;
 use super::epilogue::{Destination, Spot, Term};
-use super::part::{Buffers, Part};
+use super::part::Part;
+use crate::kernels::transfer::read_floats;
 use crate::runtime::Workers;
-use crate::schedule::{Kernel, Layout, Placed, Schedule, row_major_order};
+use crate::schedule::{Buffers, Kernel, Layout, Placed, Schedule, row_major_order};
 use crate::simd::dense::Dense;
 use crate::simd::floats::{self, Format};
 use crate::simd::*;

@@ -4,9 +4,21 @@ use tensorproof_ir::{DType, OpError};
 
 use super::arrange;
 use crate::program::Post;
-use crate::schedule::{Layout, Placed, Schedule};
+use crate::schedule::{Buffers, Layout, Placed, Schedule};
 use crate::simd::dense::Dense;
 use crate::simd::*;
+
+/// `each!(sums, |sum, row, vector| new)` replaces every sum of a tile.
+macro_rules! each {
+    ($sums:ident, |$sum:ident, $r:pat_param, $v:pat_param| $new:expr) => {
+        for r in 0..R {
+            for v in 0..V {
+                let ($sum, $r, $v) = ($sums[r][v], r, v);
+                $sums[r][v] = $new;
+            }
+        }
+    };
+}
 
 /// The layout of a result, and the steps of its epilogue with their operands, all of one shape.
 #[derive(Clone, Debug)]
@@ -53,6 +65,26 @@ impl Destination {
         Ok(())
     }
 
+    /// Takes a first bias and a last clamp out of the epilogue, for vectors that run along `axis`.
+    /// Their operands join `inputs`, after those of the steps that are left.
+    pub(super) fn take_ends(&mut self, axis: usize, inputs: &mut Vec<Placed>) -> Ends {
+        let is_bias = |(post, Placed { layout, .. }): &(Post, Placed)| {
+            let mut row = layout.clone();
+            *post == Post::Add && std::mem::take(&mut row.strides[axis]) == 1 && row.is_uniform()
+        };
+        let steps = &mut self.epilogue;
+        let bias = steps.first().is_some_and(is_bias).then(|| steps.remove(0));
+        let [ceiling, floor] =
+            [Post::AtMost, Post::AtLeast].map(|post| steps.pop_if(|step| step.0 == post));
+        inputs.extend(self.operands().cloned());
+        Ends([bias, floor, ceiling].map(|step| {
+            let (_, operand) = step?;
+            let place = (inputs.len(), operand.layout.offset);
+            inputs.push(operand);
+            Some(place)
+        }))
+    }
+
     /// The epilogue for vectors that run along the last axis, which must be aligned.
     pub(super) fn terms(&self) -> Vec<Term> {
         let term = |(post, operand): &(Post, Placed)| Term {
@@ -61,6 +93,74 @@ impl Destination {
             streams: !operand.layout.is_broadcast(),
         };
         self.epilogue.iter().map(term).collect()
+    }
+}
+
+/// The bias, floor and ceiling at the ends of most epilogues, each as an input and an offset in it.
+/// They are the same for every row, and so cost a tile less than a [`Term`] would.
+pub(super) struct Ends([Option<(usize, usize)>; 3]);
+
+impl Ends {
+    /// # Safety
+    /// `buffers` must hold the inputs that were planned.
+    pub(super) unsafe fn bind(&self, buffers: &Buffers, first_column: usize) -> BoundEnds {
+        let start = |(input, offset)| buffers.input::<f32>(input).wrapping_add(offset);
+        let [bias, floor, ceiling] = self.0.map(|place| place.map(start));
+        // SAFETY: each bound is an element of its input.
+        let [floor, ceiling] = [floor, ceiling].map(|at| Some(unsafe { at?.read_unaligned() }));
+        BoundEnds { bias: bias.map(|bias| bias.wrapping_add(first_column)), floor, ceiling }
+    }
+}
+
+/// [`Ends`], in the memory of one run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BoundEnds {
+    bias: Option<*const f32>,
+    floor: Option<f32>,
+    ceiling: Option<f32>,
+}
+
+impl BoundEnds {
+    /// Applies the whole epilogue to a tile that starts at `column`, and whose last vector has `last`
+    /// lanes. `spot` is given the number of a term, and indices into `sums`.
+    ///
+    /// # Safety
+    /// The bias must have the tile's columns, and `spot` must be as for [`Term::apply`].
+    #[inline(always)]
+    pub(super) unsafe fn apply_around<S: Dense, const R: usize, const V: usize>(
+        self,
+        simd: S,
+        sums: &mut [[S::f32s; V]; R],
+        [column, last]: [usize; 2],
+        terms: &[Term],
+        spot: impl Fn(usize, usize, usize) -> Spot,
+    ) {
+        if let Some(row) = self.bias {
+            let mut biases = [simd.splat(0.0); V];
+            for (v, bias) in biases.iter_mut().enumerate() {
+                let lanes = if v + 1 == V { last } else { S::LANES };
+                // SAFETY: the caller vouches for these columns.
+                *bias = unsafe { Spot { row, column: column + v * S::LANES, lanes }.read(simd) };
+            }
+            each!(sums, |sum, _, v| sum + biases[v]);
+        }
+        for (index, term) in terms.iter().enumerate() {
+            // SAFETY: the caller vouches for each spot.
+            unsafe {
+                term.apply(
+                    simd,
+                    sums,
+                    #[inline(always)]
+                    |r, v| spot(index, r, v),
+                );
+            }
+        }
+        if let Some(floor) = self.floor {
+            each!(sums, |sum, _, _| sum.at_least(floor));
+        }
+        if let Some(ceiling) = self.ceiling {
+            each!(sums, |sum, _, _| sum.at_most(ceiling));
+        }
     }
 }
 
@@ -92,30 +192,24 @@ impl Term {
         sums: &mut [[S::f32s; V]; R],
         spot: impl Fn(usize, usize) -> Spot,
     ) {
-        macro_rules! each {
-            (|$sum:ident, $spot:pat_param| $new:expr) => {
-                for (r, row) in sums.iter_mut().enumerate() {
-                    for (v, place) in row.iter_mut().enumerate() {
-                        let ($sum, $spot) = (*place, spot(r, v));
-                        *place = $new;
-                    }
-                }
-            };
-        }
         // SAFETY: the caller vouches for each spot.
         unsafe {
             match (self.post, self.varies) {
-                (Post::Add, true) => each!(|sum, at| sum + at.read(simd)),
-                (Post::Mul, true) => each!(|sum, at| sum * at.read(simd)),
-                (Post::Add, false) => each!(|sum, at| sum + simd.read_splat(at.row)),
-                (Post::Mul, false) => each!(|sum, at| sum * simd.read_splat(at.row)),
+                (Post::Add, true) => each!(sums, |sum, r, v| sum + spot(r, v).read(simd)),
+                (Post::Mul, true) => each!(sums, |sum, r, v| sum * spot(r, v).read(simd)),
+                (Post::Add, false) => {
+                    each!(sums, |sum, r, v| sum + simd.read_splat(spot(r, v).row))
+                }
+                (Post::Mul, false) => {
+                    each!(sums, |sum, r, v| sum * simd.read_splat(spot(r, v).row))
+                }
                 (Post::AtLeast, _) => {
                     let floor = simd.read_splat(spot(0, 0).row);
-                    each!(|sum, _| sum.at_least(floor));
+                    each!(sums, |sum, _, _| sum.at_least(floor));
                 }
                 (Post::AtMost, _) => {
                     let ceiling = simd.read_splat(spot(0, 0).row);
-                    each!(|sum, _| sum.at_most(ceiling));
+                    each!(sums, |sum, _, _| sum.at_most(ceiling));
                 }
             }
         }
@@ -132,7 +226,7 @@ pub(super) unsafe fn store<S: Dense, const R: usize, const V: usize>(
     sums: &[[S::f32s; V]; R],
     spot: impl Fn(usize, usize) -> Spot,
 ) {
-    macro_rules! each {
+    macro_rules! write_all {
         (|$spot:ident| $lanes:expr) => {
             for (r, row) in sums.iter().enumerate() {
                 for (v, &sum) in row.iter().enumerate() {
@@ -144,9 +238,9 @@ pub(super) unsafe fn store<S: Dense, const R: usize, const V: usize>(
         };
     }
     if spot(0, V - 1).lanes == S::LANES {
-        each!(|at| S::LANES);
+        write_all!(|at| S::LANES);
     } else {
-        each!(|at| at.lanes);
+        write_all!(|at| at.lanes);
     }
 }
 

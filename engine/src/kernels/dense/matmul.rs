@@ -10,6 +10,13 @@ use super::{arrange, dot};
 use crate::program::{Dims, Post};
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
+use crate::simd::MAX_LANES;
+
+/// The `f32`s in a cache line, and in the first-level cache.
+const LINE: usize = 16;
+const CACHE: usize = 8192;
+/// The rows that repay packing pairs of bf16s: while planning, and at each run.
+const ROWS_FOR_PAIRS: [usize; 2] = [5, 128];
 
 pub(crate) fn matmul(
     schedule: &mut Schedule,
@@ -21,7 +28,7 @@ pub(crate) fn matmul(
     let [m, n] = [shape.len() - 2, shape.len() - 1];
     let innermost = |order: &Dims| order.iter().copied().rfind(|&axis| shape[axis] > 1);
     let is_constant = args[1].constant_bytes().is_some();
-    let can_write = |axis: usize| axis == n || axis == m && !is_constant && shape[m] >= 16;
+    let can_write = |axis: usize| axis == n || axis == m && !is_constant && shape[m] >= MAX_LANES;
     let order = order.filter(|order| innermost(order).is_some_and(can_write));
     let layout =
         order.map_or_else(|| Layout::row_major(shape), |order| Layout::dense(shape, order));
@@ -87,9 +94,9 @@ impl Problem {
         let is_readable =
             dtype == self.left.dtype && (group == 1 || stride == 1 && depth.is_multiple_of(group));
         // Then each step would read a cache line of its own, again for every panel.
-        let is_scattered = stride.abs() >= 16
-            && depth * stride.unsigned_abs() > 8192
-            && columns > 64
+        let is_scattered = stride.unsigned_abs() >= LINE
+            && depth * stride.unsigned_abs() > CACHE
+            && columns > 4 * LINE
             && self.rows() > 1;
         let left = if is_readable && !is_scattered {
             self.left.clone()
@@ -122,7 +129,7 @@ impl Problem {
 
     /// Whether both factors are exact in bf16, and there are rows enough to repay packing pairs.
     fn suits_bf16(&self) -> bool {
-        let fewest_rows = if self.right.constant_bytes().is_some() { 5 } else { 128 };
+        let fewest_rows = ROWS_FOR_PAIRS[usize::from(self.right.constant_bytes().is_none())];
         [&self.left, &self.right]
             .iter()
             .all(|value| value.dtype == DType::BF16 || value.dtype.is_float8())

@@ -3,10 +3,9 @@
 use tensorproof_ir::OpError;
 
 use super::{advance, try_each_chunk};
-use crate::kernels::copy::{read_run, with_width};
 use crate::program::{out_of_range, position_of};
 use crate::runtime::Workers;
-use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, coalesce, width};
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, coalesce, width, with_width};
 
 pub(crate) fn gather(
     schedule: &mut Schedule,
@@ -115,7 +114,14 @@ impl Gather {
         };
         match strides {
             [across, 0] => {
-                read_run(data, advance(line, position(indices[index])?, stride), across, run);
+                let start = advance(line, position(indices[index])?, stride);
+                if across == 1 {
+                    run.copy_from_slice(&data[start..][..run.len()]);
+                    return Ok(());
+                }
+                for (step, element) in run.iter_mut().enumerate() {
+                    *element = data[advance(start, step, across)];
+                }
             }
             [0, 1] if stride == 1 && size > 0 => {
                 let line = &data[line..][..size];

@@ -5,16 +5,17 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tensorproof_ir::{OpError, unsupported};
 
 use super::{advance, try_each_chunk};
-use crate::kernels::copy::{read_range, with_width};
+use crate::kernels::copy;
 use crate::kernels::reduce::{Fold, with_fold};
 use crate::program::{Reduction, out_of_range, position_of};
 use crate::runtime::Workers;
-use crate::schedule::{Kernel, Layout, Placed, Schedule, coalesce, width};
+use crate::schedule::{Kernel, Layout, Placed, Schedule, width, with_width};
+use crate::simd::{Isa, dispatch};
 
 pub(crate) fn scatter(
     schedule: &mut Schedule,
     reduction: Option<Reduction>,
-    args @ [data, indices, updates]: [&Placed; 3],
+    [data, indices, updates]: [&Placed; 3],
 ) -> Result<Placed, OpError> {
     let function: Function = match reduction {
         None => with_width!(width(data.dtype), T => Scatter::replace::<T>),
@@ -30,24 +31,35 @@ pub(crate) fn scatter(
     if rows_per_task > size || reads * 16 > size * inner {
         rows_per_task = rows_per_task.next_multiple_of(size);
     }
-    let [layout] = coalesce([data.layout.clone()]);
+    let is_uniform = data.layout.is_uniform();
+    let data = &if is_uniform { data.clone() } else { copy::row_major(schedule, data) };
     let kernel = Scatter {
         function,
-        data: layout,
+        isa: schedule.options.isa,
+        start: data.layout.offset,
+        is_uniform,
         indices: indices.layout.clone(),
         updates: updates.layout.clone(),
         size,
         takes_rows,
         task: rows_per_task * inner,
     };
-    Ok(schedule.emit(kernel, &args, data.dtype, Layout::row_major(data.shape())))
+    Ok(schedule.emit(
+        kernel,
+        &[data, indices, updates],
+        data.dtype,
+        Layout::row_major(data.shape()),
+    ))
 }
 
 type Function = fn(&Scatter, &Workers, &[&[u8]], &mut [u8]) -> Result<(), OpError>;
 
 struct Scatter {
     function: Function,
-    data: Layout,
+    isa: Isa,
+    /// Where the data starts. It is row-major, unless it repeats one element.
+    start: usize,
+    is_uniform: bool,
     indices: Layout,
     updates: Layout,
     /// The rows of one slab of the data.
@@ -96,7 +108,12 @@ impl Scatter {
         let (indices, updates, inner) =
             (cast_slice(inputs[1]), cast_slice(inputs[2]), self.updates.shape[2]);
         try_each_chunk(workers, cast_slice_mut::<u8, T>(output), self.task, |first, mut owned| {
-            read_range(cast_slice(inputs[0]), &self.data, first, owned);
+            let data = &cast_slice::<u8, T>(inputs[0])[self.start..];
+            if self.is_uniform {
+                dispatch!(self.isa, _ => owned.fill(data[0]));
+            } else {
+                owned.copy_from_slice(&data[first..][..owned.len()]);
+            }
             let (mut slab, mut top) = (first / inner / self.size, first / inner % self.size);
             while !owned.is_empty() {
                 let (rows, rest) = owned.split_at_mut(((self.size - top) * inner).min(owned.len()));

@@ -63,15 +63,13 @@ fn each_pair<A: Copy, R>(a: &[A], b: &[A], to: &mut [R], f: &impl Fn(A, A) -> R)
     }
 }
 
-/// `vectorised!(isa, f32, |simd, a, b| body)` makes a [`Call`] of a function on vectors.
+/// `vectorised!(isa, f32x16<_>, |simd, a, b| body)` makes a [`Call`] of a function on vectors.
 macro_rules! vectorised {
-    ($isa:expr, $element:ty, |$simd:ident, $($operand:ident),+| $body:expr) => {{
+    ($isa:expr, $vector:ty, |$simd:ident, $($operand:ident),+| $body:expr) => {{
         let isa: $crate::simd::Isa = $isa;
         Box::new(move |operands: &[&[u8]], output: &mut [u8]| {
-            let operands = std::array::from_fn(|index| bytemuck::cast_slice(operands[index]));
-            let output = bytemuck::cast_slice_mut::<u8, $element>(output);
-            $crate::simd::dispatch!(isa, $simd => $crate::simd::map_vectors(
-                $simd, operands, output, #[inline(always)] |[$($operand),+]| $body
+            $crate::simd::dispatch!(isa, $simd => $crate::simd::map_vectors::<_, $vector, _>(
+                $simd, std::array::from_fn(|index| bytemuck::cast_slice(operands[index])), bytemuck::cast_slice_mut(output), #[inline(always)] |[$($operand),+]| $body
             ))
         }) as $crate::kernels::map::call::Call
     }};

@@ -1,14 +1,15 @@
 //! Loops that convert between types. Narrow floats are reached through `f32`.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{f32x16, i32x16};
 use tensorproof_ir::DType;
 
 use super::call::{Call, unary, vectorised};
 use super::functions::with_integer;
-use crate::kernels::copy::with_width;
 use crate::program::{ExponentRounding, Rounding};
-use crate::schedule::width;
+use crate::schedule::{width, with_width};
 use crate::simd::floats::{F32, Format, Overflow, convert, with_format};
+use crate::simd::math::double;
 use crate::simd::*;
 
 /// A loop, and the type that it gives.
@@ -113,15 +114,18 @@ pub(super) fn direct(isa: Isa, from: DType, to: DType) -> Vec<Hop> {
         }
         (DType::F32, DType::F64) => unary(isa, |x: f32| f64::from(x)),
         (DType::F64, DType::F32) => unary(isa, |x: f64| x as f32),
-        (DType::F32, DType::I32) => vectorised!(isa, f32, |simd, x| truncated(simd, x)),
-        (DType::F32, _) if width(to) < 4 => {
-            let clamp = with_integer!(to, T => unary(isa, |x: i32| x.clamp(T::MIN as i32, T::MAX as i32) as T), else unreachable!("{to} is an integer"));
-            return through(DType::I32).chain([(clamp, to)]).collect();
-        }
+        (DType::F32, DType::I32) => vectorised!(isa, f32x16<_>, |_simd, x| truncated(x)),
+        (DType::F32, DType::U8) => converter::<F32, u8>(isa, Overflow::Saturate),
+        (DType::F32, DType::I8) => converter::<F32, i8>(isa, Overflow::Saturate),
+        (DType::F32, DType::U16) => converter::<F32, u16>(isa, Overflow::Saturate),
+        (DType::F32, DType::I16) => converter::<F32, i16>(isa, Overflow::Saturate),
         (DType::F32, _) => return through(DType::F64).chain(direct(isa, DType::F64, to)).collect(),
-        (DType::F64, _) => {
-            with_integer!(to, T => unary(isa, |x: f64| x as T), else unreachable!("{to} is an integer"))
-        }
+        (DType::F64, DType::I64) => to_long(isa, -MODERATE, |x| x as i64 as u64),
+        (DType::F64, DType::U64) => to_long(isa, -1.0, |x| x as u64),
+        (DType::F64, _) => with_integer!(to, T => unary(isa, |x: f64| {
+            // The language's saturating casts are not vectorised.
+            if x.is_nan() { 0 } else { low_bits(x.clamp(T::MIN as f64, T::MAX as f64)) as T }
+        }), else unreachable!("{to} is an integer")),
         (_, DType::F32) => from_integer!(T => |x: T| x as f32),
         (_, DType::F64) => from_integer!(T => |x: T| x as f64),
         (_, _) if width(from) == width(to) => return vec![],
@@ -132,8 +136,37 @@ pub(super) fn direct(isa: Isa, from: DType, to: DType) -> Vec<Hop> {
 
 /// The bits of each element as a saturated `i32`.
 #[inline(always)]
-fn truncated<S: Lanes>(_: S, x: S::f32s) -> S::f32s {
-    x.to_int_precise::<S::i32s>().bitcast()
+fn truncated<S: Lanes>(x: f32x16<S>) -> f32x16<S> {
+    x.to_int_precise::<i32x16<S>>().bitcast()
+}
+
+/// The magnitude below which [`low_bits`] holds.
+const MODERATE: f64 = (1u64 << 51) as f64;
+
+/// `x`, truncated, in two's complement.
+#[inline(always)]
+fn low_bits(x: f64) -> u64 {
+    (x.trunc() + double::ROUNDER).to_bits().wrapping_sub(double::ROUNDER.to_bits())
+}
+
+/// From `f64` to a 64-bit integer, by `saturate` only where some number is not moderate or not above `floor`.
+fn to_long(isa: Isa, floor: f64, saturate: fn(f64) -> u64) -> Call {
+    Box::new(move |operands, output| {
+        let pieces = cast_slice_mut::<u8, u64>(output).chunks_mut(1024);
+        for (to, from) in pieces.zip(cast_slice::<u8, f64>(operands[0]).chunks(1024)) {
+            let outliers = dispatch!(isa, _ => {
+                let (mut outliers, floor) = (0, floor);
+                for (result, &x) in to.iter_mut().zip(from) {
+                    *result = low_bits(x);
+                    outliers |= u64::from(!((x > floor) & (x < MODERATE))).wrapping_neg();
+                }
+                outliers
+            });
+            if outliers != 0 {
+                to.iter_mut().zip(from).for_each(|(result, &x)| *result = saturate(x));
+            }
+        }
+    })
 }
 
 /// Wraps a byte into a narrower integer type.

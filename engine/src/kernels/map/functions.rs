@@ -1,11 +1,11 @@
 //! The loop for each operation and type that the accumulator machine does not handle.
 
+use fearless_simd::{f32x16, f64x8, i32x16};
 use tensorproof_ir::DType;
 
 use super::call::{self, Call, binary, scalar_binary, scalar_unary, unary, vectorised};
-use crate::kernels::copy::with_width;
 use crate::program::{Binary, Map, Unary};
-use crate::schedule::width;
+use crate::schedule::{width, with_width};
 use crate::simd::Isa;
 use crate::simd::math::{self, double};
 
@@ -47,16 +47,19 @@ pub(super) fn find(isa: Isa, map: Map, dtype: DType) -> Option<Call> {
     }
 }
 
+/// `table!(isa, op, type, Op: function, ..)` is the loop of the function that is listed for `op`.
+macro_rules! table {
+    ($isa:ident, $op:ident, $type:ty, $($name:ident: $function:path),*) => {
+        match $op {
+            $(Unary::$name => Some(vectorised!($isa, $type, |simd, x| $function(simd, x))),)*
+            _ => None,
+        }
+    };
+}
+
 fn single_unary(isa: Isa, op: Unary) -> Option<Call> {
-    macro_rules! table {
-        ($($op:ident: $function:ident),*) => {
-            match op {
-                $(Unary::$op => Some(vectorised!(isa, f32, |simd, x| math::$function(simd, x))),)*
-                _ => None,
-            }
-        };
-    }
-    table! {
+    use math::*;
+    table! { isa, op, f32x16<_>,
         Sign: sign, RoundAway: round_away, Cbrt: cbrt, Exp: exp, Exp2: exp2, Expm1: expm1, Log: log,
         Log1p: log1p, Sigmoid: sigmoid, Sin: sin, Cos: cos, Tan: tan, Asin: asin, Acos: acos,
         Atan: atan, Sinh: sinh, Cosh: cosh, Tanh: tanh, Asinh: asinh, Acosh: acosh, Atanh: atanh,
@@ -66,9 +69,9 @@ fn single_unary(isa: Isa, op: Unary) -> Option<Call> {
 
 fn single_binary(isa: Isa, op: Binary) -> Option<Call> {
     Some(match op {
-        Binary::Pow => vectorised!(isa, f32, |simd, x, y| math::pow(simd, x, y)),
-        Binary::Atan2 => vectorised!(isa, f32, |simd, y, x| math::atan2(simd, y, x)),
-        Binary::Rem => vectorised!(isa, f32, |simd, x, y| math::remainder(simd, x, y)),
+        Binary::Pow => vectorised!(isa, f32x16<_>, |simd, x, y| math::pow(simd, x, y)),
+        Binary::Atan2 => vectorised!(isa, f32x16<_>, |simd, y, x| math::atan2(simd, y, x)),
+        Binary::Rem => vectorised!(isa, f32x16<_>, |simd, x, y| math::remainder(simd, x, y)),
         _ => return None,
     })
 }
@@ -84,38 +87,22 @@ fn double_unary(isa: Isa, op: Unary) -> Option<Call> {
         Unary::RoundEven => return Some(unary(isa, f64::round_ties_even)),
         Unary::RoundAway => return Some(unary(isa, f64::round)),
         Unary::Sqrt => return Some(unary(isa, f64::sqrt)),
-        Unary::Exp => {
-            return Some(vectorised!(isa, f64, |simd, x| double::exp::<_, { double::EXP_TERMS }>(
-                simd, x
-            )));
-        }
-        Unary::Log => {
-            return Some(vectorised!(isa, f64, |simd, x| double::log::<_, { double::LOG_TERMS }>(
-                simd, x
-            )));
-        }
-        Unary::Sigmoid => return Some(vectorised!(isa, f64, |simd, x| double::sigmoid(simd, x))),
         Unary::Cbrt => libm::cbrt,
         Unary::Exp2 => libm::exp2,
-        Unary::Expm1 => libm::expm1,
-        Unary::Log1p => libm::log1p,
-        Unary::Sin => libm::sin,
-        Unary::Cos => libm::cos,
-        Unary::Tan => libm::tan,
         Unary::Asin => libm::asin,
         Unary::Acos => libm::acos,
         Unary::Atan => libm::atan,
-        Unary::Sinh => libm::sinh,
-        Unary::Cosh => libm::cosh,
-        Unary::Tanh => libm::tanh,
-        Unary::Asinh => libm::asinh,
-        // libm gives a number for some negative arguments.
-        Unary::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
-        Unary::Atanh => libm::atanh,
         Unary::Erf => libm::erf,
-        Unary::Mish => |x| x * libm::tanh(libm::log1p(libm::exp(x))),
         Unary::Gelu => |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
-        Unary::Not | Unary::LeadingZeros | Unary::PopCount => return None,
+        _ => {
+            use double::{cos, exp, log, sigmoid, sin, tan, tanh};
+            use math::{acosh, asinh, atanh, cosh, expm1, log1p, mish, sinh};
+            return table! { isa, op, f64x8<_>,
+                Exp: exp, Expm1: expm1, Log: log, Log1p: log1p, Sigmoid: sigmoid, Sin: sin, Cos: cos,
+                Tan: tan, Sinh: sinh, Cosh: cosh, Tanh: tanh, Asinh: asinh, Acosh: acosh,
+                Atanh: atanh, Mish: mish
+            };
+        }
     };
     Some(scalar_unary(function))
 }
@@ -198,7 +185,7 @@ fn integer_binary(isa: Isa, op: Binary, dtype: DType) -> Option<Call> {
             by_type!(T => scalar_binary(|a: T, b| if b == 0 { 0 } else { a.wrapping_rem(b) }))
         }
         Binary::Pow if dtype == DType::I32 => {
-            vectorised!(isa, i32, |simd, x, y| math::integer_power(simd, x, y))
+            vectorised!(isa, i32x16<_>, |simd, x, y| math::integer_power(simd, x, y))
         }
         Binary::Pow => by_type!(T => scalar_binary(|a: T, b| power(a as i128, b as i128) as T)),
         Binary::Atan2 => return None,

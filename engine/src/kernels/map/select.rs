@@ -17,7 +17,7 @@ pub(super) type Id = usize;
 
 pub(super) struct Operation {
     pub work: Work,
-    pub operands: SmallVec<[Id; 3]>,
+    pub operands: SmallVec<[Id; 4]>,
     /// The bytes in each element of the result.
     pub width: usize,
 }
@@ -199,8 +199,10 @@ impl Selector<'_> {
             _ if map == Map::Select => is_single(dtype) && width(dtype) > 1,
             _ => is_single(dtype),
         };
+        let chosen = self.choice(operands).filter(|_| map == Map::Select && in_lanes);
+        let operands = chosen.as_ref().map_or(operands, |(_, operands)| operands);
         // From last to first, so that the first operand is the one left in the accumulator.
-        let mut ids: SmallVec<[Id; 3]> = operands.into();
+        let mut ids: SmallVec<[Id; 4]> = operands.into();
         for (id, &operand) in ids.iter_mut().zip(operands).rev() {
             *id = if in_lanes { self.lanes(operand)? } else { self.stored(operand)? };
         }
@@ -208,7 +210,7 @@ impl Selector<'_> {
             let call = functions::find(self.isa, map, dtype).ok_or_else(refusal)?;
             return Ok(stored(self.push(Work::Loop(call), &ids, width(result))));
         }
-        let id = match opcode(map, dtype) {
+        let id = match chosen.map(|(opcode, _)| opcode).or(opcode(map, dtype)) {
             Some(opcode) => self.instruction(opcode, &ids),
             None => {
                 let call = functions::find(self.isa, map, DType::F32).ok_or_else(refusal)?;
@@ -221,6 +223,19 @@ impl Selector<'_> {
             let rounding = Rounding { overflow: Overflow::NonFinite, ..Rounding::default() };
             Forms { unrounded: Some((id, rounding)), ..Forms::default() }
         })
+    }
+
+    /// One instruction for a `Select` and the comparison of floats that it goes by, with its operands.
+    fn choice(&self, select: &[usize]) -> Option<(Opcode, [usize; 4])> {
+        let &[condition, yes, no] = select else { return None };
+        let Term::Apply(Map::Binary(op), compared) = &self.terms[condition].0 else { return None };
+        let opcode = match op {
+            Binary::Equal => Opcode::IfEqual,
+            Binary::Less => Opcode::IfLess,
+            Binary::LessOrEqual => Opcode::IfLessOrEqual,
+            _ => return None,
+        };
+        self.is_mask(condition).then_some((opcode, [yes, compared[0], compared[1], no]))
     }
 
     /// Whether a bool term is born as a mask, by comparing floats.

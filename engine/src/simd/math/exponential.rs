@@ -14,7 +14,7 @@ const ROUNDER: f32 = (3 << 22) as f32;
 fn expm1_near_zero<S: Lanes>(simd: S, r: f32x16<S>) -> f32x16<S> {
     let coefficients =
         [4.999_999_7e-1, 1.666_654_6e-1, 4.166_743_5e-2, 8.366_272e-3, 1.387_069_6e-3];
-    polynomial(simd, r, coefficients).mul_add(r * r, r)
+    simd.abreast(polynomial(simd, r, coefficients).mul_add(r * r, r))
 }
 
 /// Splits `e^x` into `2^n * (1 + q)`. Returns `n + offset + 127` in the low bits, and `q`.
@@ -22,7 +22,7 @@ fn expm1_near_zero<S: Lanes>(simd: S, r: f32x16<S>) -> f32x16<S> {
 fn split_exp<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> (u32x16<S>, f32x16<S>) {
     let rounder = splat(simd, ROUNDER + (127 + offset) as f32);
     let rounded = x.mul_add(splat(simd, LOG2_E), rounder);
-    let n = rounded - rounder;
+    let n = simd.abreast(rounded - rounder);
     let r = n.mul_add(splat(simd, -LN_2_PARTS[1]), n.mul_add(splat(simd, -LN_2_PARTS[0]), x));
     (rounded.to_bits(), expm1_near_zero(simd, r))
 }
@@ -36,16 +36,9 @@ fn scale_by_halves<S: Lanes>(exponents: u32x16<S>, q: f32x16<S>) -> f32x16<S> {
     q.mul_add(first, first) * second
 }
 
-/// `e^x * 2^offset`, for a small offset.
 #[inline(always)]
-fn exp_scaled<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> f32x16<S> {
-    let (exponents, q) = split_exp(simd, x.at_least(-110.0).at_most(100.0), 127 + offset);
-    scale_by_halves(exponents, q)
-}
-
-#[inline(always)]
-pub(crate) fn exp<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    exp_scaled(simd, x, 0)
+pub(crate) fn exp<S: Lanes>(_: S, x: f32x16<S>) -> f32x16<S> {
+    x.exp_scaled(0)
 }
 
 /// What [`exp_lifted`] multiplies by.
@@ -67,47 +60,54 @@ pub(crate) fn exp2<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     scale_by_halves(rounded.to_bits(), expm1_near_zero(simd, (x - (rounded - rounder)) * LN_2))
 }
 
-/// `e^x - 1` for `|x| < 80`.
-#[inline(always)]
-fn expm1_bounded<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let (exponent, q) = split_exp(simd, x, 0);
-    let scale = f32x16::from_bits(exponent << 23);
-    q.mul_add(scale, scale - 1.0)
-}
+impl<S: Lanes> Basis<S> for f32x16<S> {
+    #[inline(always)]
+    fn of(simd: S, number: f64) -> Self {
+        splat(simd, number as f32)
+    }
 
-#[inline(always)]
-pub(crate) fn expm1<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let bounded = x.at_least(-20.0).at_most(60.0);
-    let result = expm1_bounded(simd, bounded).copysign(x);
-    let large = x.simd_gt(60.0);
-    if large.any_true() { large.select(exp(simd, x), result) } else { result }
+    #[inline(always)]
+    fn exp_scaled(self, offset: i32) -> Self {
+        let (exponents, q) =
+            split_exp(self.token(), self.at_least(-110.0).at_most(100.0), 127 + offset);
+        scale_by_halves(exponents, q)
+    }
+
+    #[inline(always)]
+    fn expm1_bounded(self) -> Self {
+        let (exponent, q) = split_exp(self.token(), self, 0);
+        let scale = f32x16::from_bits(exponent << 23);
+        q.mul_add(scale, scale - 1.0)
+    }
+
+    #[inline(always)]
+    fn log(self) -> Self {
+        log(self.token(), self)
+    }
+
+    #[inline(always)]
+    fn exp_moderate(self) -> Self {
+        exp_lifted(self.token(), self) * (1.0 / LIFT)
+    }
 }
 
 #[inline(always)]
 pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let (small, one) = (exp_lifted(simd, -x.abs()), splat(simd, LIFT));
-    x.simd_lt(0.0).select(small, one) / (small + one)
+    x.is_sign_negative().select(small, one) / (small + one)
 }
 
+/// The addition formula for `x = n ln(2) / 2 + r`, whose first term has the tangent `(2^n - 1) / (2^n + 1)`.
 #[inline(always)]
 pub(crate) fn tanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let magnitude = x.abs().at_most(10.0);
-    let e = expm1_bounded(simd, magnitude + magnitude);
-    (e / (e + 2.0)).copysign(x)
-}
-
-#[inline(always)]
-pub(crate) fn sinh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let magnitude = x.abs();
-    let e = expm1_bounded(simd, magnitude.at_most(20.0));
-    let moderate = (e + e / (e + 1.0)) * 0.5;
-    magnitude.simd_gt(20.0).select(exp_scaled(simd, magnitude, -1), moderate).copysign(x)
-}
-
-#[inline(always)]
-pub(crate) fn cosh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let half = exp_scaled(simd, x.abs(), -1);
-    half + splat(simd, 0.25) / half
+    let (magnitude, rounder) = (x.abs().at_most(10.0), splat(simd, ROUNDER + 127.0));
+    let rounded = magnitude.mul_add(splat(simd, 2.0 * LOG2_E), rounder);
+    // The larger `n` is, the less its error matters.
+    let r = simd.abreast(rounded - rounder).mul_add(splat(simd, -LN_2 / 2.0), magnitude);
+    let small = polynomial(simd, r * r, [-3.333_126_6e-1, 1.311_037_4e-1]).mul_add(r * (r * r), r);
+    let (small, power) = (simd.abreast(small), f32x16::from_bits(rounded.to_bits() << 23));
+    let (below, above) = (power - 1.0, power + 1.0);
+    times_sign(above.mul_add(small, below) / below.mul_add(small, above), x.to_bits())
 }
 
 /// `1 - e^(ln erfc)`, which keeps its relative accuracy near zero.
@@ -124,7 +124,9 @@ pub(crate) fn erf<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
         -3.482_074e-5,
     ];
     let magnitude = x.abs().at_most(4.2);
-    expm1_bounded(simd, magnitude * polynomial(simd, magnitude, LN_ERFC_OVER_X)).copysign(x)
+    simd.abreast(magnitude * polynomial(simd, magnitude, LN_ERFC_OVER_X))
+        .expm1_bounded()
+        .copysign(x)
 }
 
 #[inline(always)]
@@ -158,53 +160,17 @@ fn log_normal<S: Lanes>(simd: S, x: f32x16<S>, offset: f32x16<S>) -> f32x16<S> {
     let shifted = x.to_bits() - FRAC_1_SQRT_2.to_bits();
     let n = (shifted.bitcast::<i32x16<S>>() >> 23).to_float::<f32x16<S>>() + offset;
     let f = f32x16::from_bits((shifted & 0x007f_ffff) + FRAC_1_SQRT_2.to_bits()) - 1.0;
-    let small_terms = polynomial(simd, f, COEFFICIENTS).mul_add(f * f, n * LN_2_PARTS[1]);
+    let small_terms =
+        simd.abreast(polynomial(simd, f, COEFFICIENTS)).mul_add(f * f, n * LN_2_PARTS[1]);
     n.mul_add(splat(simd, LN_2_PARTS[0]), small_terms + f)
-}
-
-#[inline(always)]
-pub(crate) fn log1p<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let sum = x + 1.0;
-    // What rounding the sum lost, times the logarithm's slope. NaN at -1 and at infinity.
-    let correction = (x - (sum - 1.0)) / sum;
-    (log(simd, sum) + correction.is_nan().select(splat(simd, 0.0), correction)).copysign(x)
-}
-
-/// From here on `x + sqrt(x^2 +- 1)` rounds to `2x`, well before the square overflows.
-const HUGE: f32 = (1 << 30) as f32;
-
-/// `log1p(excess)`, or `ln(2x)` where `x` is huge.
-#[inline(always)]
-fn log_of_area<S: Lanes>(simd: S, x: f32x16<S>, excess: f32x16<S>) -> f32x16<S> {
-    let is_huge = x.simd_gt(HUGE);
-    log1p(simd, is_huge.select(x, excess)) + is_huge.select(splat(simd, LN_2), splat(simd, 0.0))
-}
-
-#[inline(always)]
-pub(crate) fn asinh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let (magnitude, square) = (x.abs(), x * x);
-    log_of_area(simd, magnitude, magnitude + square / ((square + 1.0).sqrt() + 1.0)).copysign(x)
-}
-
-#[inline(always)]
-pub(crate) fn acosh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let above = x - 1.0;
-    let result = log_of_area(simd, x, above + above.sqrt() * (x + 1.0).sqrt());
-    x.simd_lt(1.0).select(splat(simd, f32::NAN), result)
-}
-
-#[inline(always)]
-pub(crate) fn atanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let magnitude = x.abs();
-    (log1p(simd, (magnitude + magnitude) / (splat(simd, 1.0) - magnitude)) * 0.5).copysign(x)
 }
 
 /// `e^(y ln x)` for `x >= 0`, in `f64` because the exponential magnifies the logarithm's error.
 #[inline(always)]
 fn power_of_magnitude<S: Lanes>(simd: S, x: f32x16<S>, y: (f64x8<S>, f64x8<S>)) -> f32x16<S> {
     let (low, high) = x.widen();
-    let low = double::exp::<S, 9>(simd, y.0 * double::log::<S, 6>(simd, low));
-    low.narrow(double::exp::<S, 9>(simd, y.1 * double::log::<S, 6>(simd, high)))
+    let low = double::exp_by::<S, 8>(y.0 * double::log_by::<S, 6>(simd, low), 0);
+    low.narrow(double::exp_by::<S, 8>(y.1 * double::log_by::<S, 6>(simd, high), 0))
 }
 
 #[inline(always)]
@@ -242,18 +208,10 @@ pub(crate) fn gelu<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     const EXP2: [f32; 6] =
         [1.0, 6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
     let (magnitude, rounder) = (x.abs(), splat(simd, ROUNDER + 127.0));
-    let exponent = polynomial(simd, magnitude, LOG2_TAIL);
+    let exponent = simd.abreast(polynomial(simd, magnitude, LOG2_TAIL));
     let rounded = exponent + rounder;
-    let tail = polynomial(simd, exponent - (rounded - rounder), EXP2)
+    let tail = simd.abreast(polynomial(simd, exponent - (rounded - rounder), EXP2))
         * f32x16::from_bits(rounded.to_bits() << 23);
     let shortfall = magnitude.simd_lt(6.0).select(magnitude * tail, splat(simd, 0.0));
     (x.at_least(0.0) - shortfall).copysign(x)
-}
-
-/// `x * tanh(ln(1 + e^x))`, whose second factor is `n / (n + 2)` for `n = e^x * (e^x + 2)`.
-#[inline(always)]
-pub(crate) fn mish<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let e = exp_lifted(simd, x.at_most(20.0)) * (1.0 / LIFT);
-    let n = e * (e + 2.0);
-    x * (n / (n + 2.0))
 }

@@ -1,21 +1,23 @@
 //! Elementary functions on vectors.
 //!
-//! Each `f32` function is within 4 units in the last place, with or without FMA, and treats
-//! zeros, subnormals, infinities and NaN as C does. Coefficients are minimax fits for the relative
+//! Each function is within 4 units in the last place, with or without FMA, and treats
+//! zeros, subnormals, infinities and NaN as C does. Coefficients in `f32` are minimax fits for the relative
 //! error of the function that uses them.
 //!
 //! Vectors have 16 lanes on every CPU. Where that is several registers, their long chains of
 //! dependent instructions interleave and hide each other's latency.
 
 mod circular;
+mod composite;
 pub(crate) mod double;
 mod exponential;
 #[cfg(test)]
 mod tests;
 
-use fearless_simd::{f32x16, f64x8, i32x16, u32x16, u64x8};
+use fearless_simd::{f32x16, f64x8, i32x16, mask64x8, u32x16, u64x8};
 
 pub(crate) use self::circular::*;
+pub(crate) use self::composite::*;
 pub(crate) use self::exponential::*;
 use super::*;
 

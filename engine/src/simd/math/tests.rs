@@ -63,6 +63,34 @@ within_four_ulps! {
     round_away(x) = libm::round(x);
 }
 
+/// The yardstick may itself be nearly one unit off.
+#[test]
+fn functions_in_f64() {
+    let spread = (0..=u64::MAX).step_by(1_000_000_000_000_037).map(f64::from_bits);
+    let turns = (1..2000).map(|turn| f64::from(turn * turn) * std::f64::consts::FRAC_PI_2);
+    let ordinary = samples().step_by(5).map(|x| f64::from(x) * 1.000_000_000_123_4);
+    let special = [0.0, 1.0, 710.2, f64::INFINITY].into_iter().flat_map(|x| [x, -x]);
+    let values: Vec<f64> = itertools::chain!(spread, turns, ordinary, special).collect();
+    macro_rules! compare {
+        ($($function:path: $exact:expr),*) => {$(
+            for (isa, &x) in itertools::iproduct!(Isa::available(), &values) {
+                let actual = dispatch!(isa, simd => $function(simd, f64x8::splat(simd, x))[0]);
+                let exact: f64 = $exact(x);
+                let is_close = actual.to_bits().abs_diff(exact.to_bits()) <= 4;
+                let name = stringify!($function);
+                assert!(is_close || actual.is_nan() && exact.is_nan(), "{isa}: {name}({x:e}) is not {actual:e}");
+            }
+        )*};
+    }
+    compare! {
+        double::exp: libm::exp, double::log: libm::log, double::tanh: libm::tanh,
+        double::sin: libm::sin, double::cos: libm::cos, double::tan: libm::tan,
+        super::expm1: libm::expm1, super::log1p: libm::log1p, super::sinh: libm::sinh,
+        super::cosh: libm::cosh, super::asinh: libm::asinh, super::atanh: libm::atanh,
+        super::acosh: |x: f64| if x < 1.0 { f64::NAN } else { libm::acosh(x) }
+    }
+}
+
 #[test]
 fn functions_of_two_arguments() {
     let special = [0.0, 1.0, 2.0, 3.0, 0.5, 1.000_001, 1e-45, 3e9, f32::INFINITY, f32::NAN];

@@ -1,27 +1,19 @@
 //! Puts operands in the form that a kernel reads fastest: while planning if they are constant,
 //! and otherwise in a step of their own.
 
-mod axis;
-mod convert;
-
-mod region;
 mod strips;
-mod transfer;
 
 use std::hash::Hash;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
-pub(super) use self::axis::{Axis, Conversion};
-pub(super) use self::convert::read_floats;
-
-pub(super) use self::region::{Fill, Region, Span};
 pub(super) use self::strips::{Strips, spread};
-use super::part::{Buffers, share};
 use super::window::{IDENTITY, Overlap};
+use crate::kernels::transfer::{Assemble, Conversion, Region};
 use crate::program::{Constant, Dims, fingerprint};
-use crate::runtime::{Workers, filled_pages};
+use crate::runtime::Buffer;
 use crate::schedule::{Kernel, Layout, Placed, Schedule, Slot, row_major_order, width};
 
 /// The `len` elements that a kernel makes of `source`. `key` must cover all else they depend on.
@@ -40,9 +32,9 @@ pub(super) fn derive<K: Kernel>(
     let identity = fingerprint((source, dtype, len, key));
     let tensor = schedule.derived.get_or_make(identity, || {
         let ty = TensorType::new(DType::U8, [len * width(dtype)])?;
-        let fill = |output: &mut [u8]| kernel(schedule).run(schedule.workers, &[bytes], output);
-        let data = filled_pages(ty.byte_len(), fill)?;
-        Ok::<_, OpError>(Tensor::from_bytes(ty, data)?)
+        let mut data = Buffer::zeroed(ty.byte_len())?;
+        kernel(schedule).run(schedule.workers, &[bytes], &mut data)?;
+        Ok::<_, OpError>(Tensor::from_bytes(ty, Bytes::from_owner(data))?)
     })?;
     Ok(Placed { slot: Slot::Constant(Constant { tensor, identity }), dtype, layout })
 }
@@ -59,21 +51,14 @@ pub(super) fn assemble(
     regions: &[Region],
     by: &[usize],
 ) -> Result<Placed, OpError> {
-    /// A piece of this many elements stays in the cache between its padding and its copy.
-    const PIECE: usize = 16384;
-    const MOST_PIECES: usize = 4096;
     derive(schedule, source, (dtype, len), regions, |schedule| {
         let conversion = Conversion { isa: schedule.options.isa, from: source.dtype, to: dtype };
         let per_task = schedule.items_per_task(len, 1);
-        let (tasks, limit) =
-            (len.div_ceil(per_task), (2 * per_task).min(PIECE).max(len / MOST_PIECES));
+        let tasks = len.div_ceil(per_task).max(1);
         let regions = regions.iter().filter(|region| region.count() > 0);
         let bands = regions.flat_map(|region| region.clone().into_bands(by, tasks));
-        let mut pieces = Vec::new();
-        for (_, band) in bands.sorted_by(|a, b| a.0.total_cmp(&b.0)) {
-            band.cut(limit, &mut |piece| pieces.push(piece.plan(conversion)));
-        }
-        Assemble { name, tasks: tasks.min(pieces.len()), pieces, bytes: len * width(dtype) }
+        let bands = bands.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, band)| (0, band));
+        Assemble::new(name, conversion, &Assemble::cut(bands, len, 2 * per_task), tasks)
     })
 }
 
@@ -135,33 +120,4 @@ pub(super) fn in_strips(
     let regions: Vec<Region> = strips.regions(&origin, shape).collect();
     let filled = assemble(schedule, name, value, (dtype, strips.len()), &regions, by)?;
     Ok(filled.with_layout(strips.layout.clone()))
-}
-
-struct Assemble {
-    name: &'static str,
-    pieces: Vec<Fill>,
-    tasks: usize,
-    bytes: usize,
-}
-
-impl Kernel for Assemble {
-    fn name(&self) -> String {
-        self.name.into()
-    }
-
-    fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
-        assert_eq!(output.len(), self.bytes);
-        let buffers = Buffers::new(inputs, output);
-        workers.for_each(self.tasks, |task| {
-            for piece in &self.pieces[share(self.pieces.len(), task, self.tasks)] {
-                // SAFETY: regions lie within their buffers, and each piece has one task.
-                unsafe { piece.run(buffers.input(0), buffers.output(), Some(0)) };
-            }
-        });
-        Ok(())
-    }
-
-    fn needs_alignment(&self) -> bool {
-        false
-    }
 }

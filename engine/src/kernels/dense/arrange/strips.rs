@@ -6,8 +6,8 @@
 use itertools::Itertools;
 use tensorproof_ir::{Error, OpError, TensorType};
 
-use super::region::{Region, Span};
 use crate::kernels::dense::window::{Overlap, within};
+use crate::kernels::transfer::{Region, Span};
 use crate::program::{Dims, Window};
 use crate::schedule::Layout;
 use crate::simd::MAX_LANES;

@@ -5,7 +5,7 @@
 
 use std::iter::zip;
 
-use super::direct::{as_matrix, readable_in_place, with_one_last_axis};
+use super::direct::{SHALLOW, as_matrix, readable_in_place, suits_planes, with_one_last_axis};
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use super::winograd::Tiling;
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
@@ -185,7 +185,7 @@ fn packing(problem: &Problem, elements: f64) -> f64 {
 fn across_filters(problem: &Problem, arithmetic: Arithmetic, isa: Isa) -> f64 {
     let depth = problem.channels() * problem.taps();
     let sums = product(isa, arithmetic, pixels(problem), depth, problem.filters());
-    let is_planar = problem.input.layout.strides[CHANNEL] != 1 && problem.taps() > 1;
+    let is_planar = problem.input.layout.strides[CHANNEL] != 1 && suits_planes(problem);
     let input = readable_in_place(problem, arithmetic)
         .map_or_else(|| strips(problem, usize::MAX, is_planar), |_| 0.0);
     let weights = problem.weights.layout.count() as f64;
@@ -201,6 +201,9 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
         Some(layout) => COPY * layout.count() as f64,
         None => strips(problem, merged + 1, true),
     };
+    // Each band of filters reads the strips again, and those of a deep sum outgrow the first-level cache.
+    let is_deep = problem.taps() > 1 && problem.channels() * problem.taps() > SHALLOW;
+    let sums = if is_deep { 1.2 * sums } else { sums };
     streaming(matrices * sums, problem.weights.layout.count() as f64) + input
 }
 

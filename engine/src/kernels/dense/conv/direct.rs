@@ -12,6 +12,16 @@ use crate::kernels::dense::window::{Overlap, offsets, tap_offsets};
 use crate::program::Dims;
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
 
+/// The most terms of a sum whose cache lines, in a planar input, fit the first-level cache.
+pub(super) const SHALLOW: usize = 256;
+
+/// Whether a product across filters reads planes as fast as it would channels that come last.
+/// Neighbouring taps share cache lines, but each panel of filters reads those lines again.
+pub(super) fn suits_planes(problem: &Problem) -> bool {
+    problem.taps() > 1
+        && (problem.channels() * problem.taps() <= SHALLOW || problem.filters() <= 32)
+}
+
 /// Pixels are rows and filters are columns, so the result has its channels last.
 pub(super) fn across_filters(
     schedule: &mut Schedule,
@@ -26,9 +36,8 @@ pub(super) fn across_filters(
             tap_offsets(&input.layout.strides[FIELD..], &problem.windows),
         ),
         None => {
-            // Neighbouring taps share cache lines in either order, so planes can stay planes.
             let stays_planar =
-                input.layout.strides[CHANNEL] != 1 && group == 1 && problem.taps() > 1;
+                input.layout.strides[CHANNEL] != 1 && group == 1 && suits_planes(problem);
             let order = if stays_planar {
                 row_major_order(rank)
             } else {
@@ -69,7 +78,7 @@ pub(super) fn readable_in_place(problem: &Problem, arithmetic: Arithmetic) -> Op
                 && input.layout.strides[FIELD..].iter().all(is_in_words)
         }
         // Each step of a deep 1x1 convolution would read a cache line of its own.
-        _ => group == 1 && (problem.taps() > 1 || problem.channels() <= 32),
+        _ => group == 1 && (suits_planes(problem) || problem.channels() <= 32),
     };
     problem.unpadded().filter(|_| is_readable && arithmetic.operand(input.dtype) == input.dtype)
 }

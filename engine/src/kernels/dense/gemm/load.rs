@@ -1,7 +1,7 @@
 //! How a tile reads vectors of the right factor, widening narrow floats in its registers.
 
-use crate::kernels::dense::arrange::read_floats;
-use crate::simd::dense::Dense;
+use crate::kernels::transfer::read_floats;
+use crate::simd::dense::{Dense, in_memory};
 use crate::simd::floats::{F16, Format};
 use crate::simd::*;
 
@@ -58,7 +58,9 @@ impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
         let mut codes = [0u8; 2 * MAX_LANES];
         // SAFETY: the caller vouches for these vectors.
         unsafe { from.copy_to_nonoverlapping(codes.as_mut_ptr(), vectors.len() * S::LANES) };
-        let halves = (simd.load_i8(&codes).cast_unsigned() << SHIFT) & (0x8000 | 0x7f << SHIFT);
+        let mut halves = (simd.load_i8(&codes).cast_unsigned() << SHIFT) & (0x8000 | 0x7f << SHIFT);
+        // Widening from memory spares the shuffles that would split the vector.
+        in_memory(&mut halves);
         for (index, vector) in vectors.iter_mut().enumerate() {
             *vector = <F16 as Format>::load(simd, &halves.as_slice()[index * S::LANES..]);
         }

@@ -21,9 +21,10 @@ pub(super) use self::split::{Extent, Split, pieces};
 pub(super) use self::steps::{Steps, Walk};
 pub(super) use self::tile::{Block, TILE_ROWS, panel_words};
 use super::arithmetic::Arithmetic;
-use super::arrange::{Axis, spread};
+use super::arrange::spread;
 use super::epilogue::Destination;
 use super::part::Part;
+use crate::kernels::transfer::Axis;
 use crate::schedule::{Layout, Placed, Schedule, coalesce, row_major_order, width};
 
 /// The words in a block of the right factor.
@@ -48,6 +49,8 @@ impl Product {
         let Product { name, arithmetic, depth, left, left_walk, right, mut destination } = self;
         let (isa, words, outer) = (schedule.options.isa, arithmetic.words(), left.shape().len());
         destination.align(schedule, outer)?;
+        let mut inputs = vec![left.clone(), right.value.clone()];
+        let ends = destination.take_ends(outer, &mut inputs);
         let (batch, columns) = (right.value.layout.count(), destination.layout.shape[outer]);
         let (rows, step) = (left.layout.count() / batch, right.walk.stride().unwrap_or(0));
         let (panel, pitch) = (panel_words(isa) / words, panel_columns(isa, arithmetic, columns));
@@ -98,6 +101,7 @@ impl Product {
             block_columns: (BLOCK_WORDS / 64 / block_depth).max(1) * 64 / words,
             starts: layouts.map(row_starts).zip(widths).collect(),
             terms: destination.terms(),
+            ends,
             matrices: coalesce([right.value.layout.clone()])[0].clone(),
             panel: Axis {
                 size: panel,
@@ -122,7 +126,6 @@ impl Product {
                 overheads,
             ),
         };
-        let inputs = [left, right.value].into_iter().chain(destination.operands().cloned());
-        Ok(Part { kernel: Box::new(kernel), inputs: inputs.collect() })
+        Ok(Part { kernel: Box::new(kernel), inputs })
     }
 }

@@ -7,7 +7,8 @@ use tensorproof_ir::{DType, OpError};
 use super::steps::Walk;
 use super::tile::panel_words;
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
-use crate::kernels::dense::arrange::{self, Region, Span};
+use crate::kernels::dense::arrange;
+use crate::kernels::transfer::{Region, Span};
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
 use crate::simd::Isa;
 

@@ -10,11 +10,10 @@ use super::split::{Split, pieces};
 use super::steps::Steps;
 use super::tile::{Block, TILE_ROWS};
 use crate::kernels::dense::arithmetic::Arithmetic;
-use crate::kernels::dense::arrange::{Axis, Conversion};
-use crate::kernels::dense::epilogue::Term;
-use crate::kernels::dense::part::Buffers;
+use crate::kernels::dense::epilogue::{Ends, Term};
+use crate::kernels::transfer::{Axis, Conversion};
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, width};
+use crate::schedule::{Buffers, Kernel, Layout, width};
 use crate::simd::{Isa, MAX_LANES};
 
 /// The rows whose addresses are worked out at once.
@@ -22,7 +21,7 @@ const BLOCK_ROWS: usize = 10 * TILE_ROWS;
 
 type Starts = SmallVec<[*const f32; 256]>;
 
-/// Its inputs are the left factor, the right factor and each term's operand.
+/// Its inputs are the left factor, the right factor, each term's operand and those of the ends.
 pub(super) struct Gemm {
     pub name: &'static str,
     pub isa: Isa,
@@ -37,6 +36,7 @@ pub(super) struct Gemm {
     /// Where each row starts, and the bytes of an element: on the left, in the sums, in each term.
     pub starts: Vec<(Layout, usize)>,
     pub terms: Vec<Term>,
+    pub ends: Ends,
     /// Where each right factor starts.
     pub matrices: Layout,
     /// A panel's columns, and the distance between panels in the right factor and in scratch.
@@ -113,7 +113,8 @@ impl Task<'_> {
     unsafe fn multiply(&self, columns: Range<usize>, scratch: *mut u8) {
         let gemm = self.gemm;
         let (words, bytes) = (gemm.arithmetic.words(), width(gemm.stored) as isize);
-        let mut starts = Starts::new();
+        // SAFETY: these are the buffers of the plan.
+        let (mut starts, ends) = (Starts::new(), unsafe { gemm.ends.bind(self.buffers, 0) });
         for columns in pieces(columns, gemm.block_columns, gemm.panel.size) {
             let panel_at =
                 |column: usize| column.div_ceil(gemm.panel.size) as isize * gemm.panel.from;
@@ -137,7 +138,8 @@ impl Task<'_> {
                     steps.len(),
                     columns.len(),
                 );
-                let terms = if is_last { &gemm.terms[..] } else { &[] };
+                let (terms, ends) =
+                    if is_last { (&gemm.terms[..], ends) } else { Default::default() };
                 for rows in pieces(self.rows.clone(), BLOCK_ROWS, TILE_ROWS) {
                     let is_aside = gemm.keeps_sums && !is_last;
                     self.find_starts(
@@ -167,6 +169,7 @@ impl Task<'_> {
                         right,
                         panel,
                         terms,
+                        ends,
                         lookahead: lookahead.after((rows.start - self.rows.start) / TILE_ROWS),
                     };
                     // SAFETY: the block is a part of what the caller vouches for.
@@ -243,8 +246,9 @@ impl Task<'_> {
 
     /// Lists where `rows` start in each of the first few operands.
     fn find_starts(&self, operands: usize, rows: &Range<usize>, starts: &mut Starts) {
-        starts.clear();
+        starts.resize(operands * rows.len(), std::ptr::null());
         for (operand, (layout, bytes)) in self.gemm.starts[..operands].iter().enumerate() {
+            let starts = &mut starts[operand * rows.len()..];
             let buffer: *const f32 =
                 if operand == 1 { self.buffers.output() } else { self.buffers.input(operand) };
             let last = layout.shape.len() - 1;
@@ -256,9 +260,9 @@ impl Task<'_> {
                     buffer.wrapping_byte_add(layout.locate(row) * bytes),
                     (line - within).min(rows.end - row),
                 );
-                starts.extend(
-                    (0..count as isize).map(|index| start.wrapping_byte_offset(index * stride)),
-                );
+                for (place, index) in starts[row - rows.start..][..count].iter_mut().zip(0..) {
+                    *place = start.wrapping_byte_offset(index * stride);
+                }
                 (row, within) = (row + count, 0);
             }
         }

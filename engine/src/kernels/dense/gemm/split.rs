@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::kernels::dense::part::share;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, share};
 
 /// One dimension of the work, which is cut only at multiples of `unit`.
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ use super::lookahead::Lookahead;
 use super::steps::Steps;
 use crate::kernels::dense::arithmetic::{self, Arithmetic, MultiplyAdd};
 
-use crate::kernels::dense::epilogue::{Spot, Term, store};
+use crate::kernels::dense::epilogue::{BoundEnds, Spot, Term, store};
 use crate::simd::dense::{Dense, prefetch};
 use crate::simd::floats;
 use crate::simd::*;
@@ -35,6 +35,7 @@ pub(crate) fn panel_words(isa: Isa) -> usize {
 }
 
 /// Some steps of the sums in a few rows and columns.
+#[derive(Clone)]
 pub(crate) struct Block<'a> {
     pub steps: &'a Steps,
     /// Which of them.
@@ -50,6 +51,7 @@ pub(crate) struct Block<'a> {
     pub right: *const u8,
     pub panel: isize,
     pub terms: &'a [Term],
+    pub ends: BoundEnds,
     pub lookahead: Lookahead,
 }
 
@@ -137,24 +139,27 @@ impl Block<'_> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let mut ahead = self.lookahead.after(row.div_ceil(TILE_ROWS));
+                // The compiler must assume that storing sums changes whatever is not a local.
+                let block = self.clone();
+                let mut ahead = block.lookahead.after(row.div_ceil(TILE_ROWS));
                 let panels = (vectors.start / panel_vectors::<S>()) as isize;
                 ahead.start = ahead.start.wrapping_offset(panels * ahead.panel);
-                let mut first = vectors.start;
-                while first < vectors.end {
-                    let right = self.right.wrapping_offset(self.locate::<S, L>(first));
-                    let column = self.columns.start + first * S::LANES;
-                    let last = (self.columns.end - column - (V - 1) * S::LANES).min(S::LANES);
-                    // SAFETY: the caller vouches for the tile.
-                    unsafe {
-                        if self.depth.len() >= 48 {
-                            self.fetch_results::<S, R, V>(row, column);
+                // SAFETY: the caller vouches for the tiles.
+                unsafe {
+                    let (left, results) = (block.starts::<R>(0, row), block.starts::<R>(1, row));
+                    let (mut first, end) = (vectors.start, vectors.end);
+                    while first < end {
+                        let right = block.right.wrapping_offset(block.locate::<S, L>(first));
+                        let column = block.columns.start + first * S::LANES;
+                        let last = (block.columns.end - column - (V - 1) * S::LANES).min(S::LANES);
+                        if block.depth.len() >= 48 {
+                            block.fetch_results::<S, R, V>(row, column);
                         }
-                        let sums = self.sum::<S, A, L, R, V>(simd, row, right, last, ahead);
-                        self.finish::<S, A, R, V>(simd, sums, row, column, last);
+                        let sums = block.sum::<S, A, L, R, V>(simd, left, right, last, ahead);
+                        block.finish::<S, A, R, V>(simd, sums, (row, results), column, last);
+                        first += V;
+                        ahead.start = ahead.start.wrapping_offset(ahead.panel);
                     }
-                    first += V;
-                    ahead.start = ahead.start.wrapping_offset(ahead.panel);
                 }
             },
         );
@@ -173,6 +178,16 @@ impl Block<'_> {
         let row = if r + 1 == R { (row + r).min(self.rows - 1) } else { row + r };
         // SAFETY: `starts` has `rows` entries for each operand.
         unsafe { *self.starts.get_unchecked(operand * self.rows + row) }
+    }
+
+    #[inline(always)]
+    unsafe fn starts<const R: usize>(&self, operand: usize, row: usize) -> [*const f32; R] {
+        let mut starts = [std::ptr::null(); R];
+        for (r, start) in starts.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the rows.
+            *start = unsafe { self.start::<R>(operand, row, r) };
+        }
+        starts
     }
 
     /// Asks for the lines that [`Block::finish`] will use, so that they come while the tile is summed.
@@ -200,13 +215,13 @@ impl Block<'_> {
     unsafe fn sum<S: Dense, A: MultiplyAdd, L: Load, const R: usize, const V: usize>(
         &self,
         simd: S,
-        row: usize,
+        left: [*const f32; R],
         right: *const u8,
         last: usize,
         mut ahead: Lookahead,
     ) -> [[S::f32s; V]; R] {
         let zero = simd.splat(0.0);
-        let (mut sums, mut factors, mut left) = ([[zero; V]; R], [zero; V], [std::ptr::null(); R]);
+        let (mut sums, mut factors) = ([[zero; V]; R], [zero; V]);
         let mut vectors = [0; V];
         for (v, offset) in vectors.iter_mut().enumerate() {
             *offset = self.locate::<S, L>(v);
@@ -240,9 +255,6 @@ impl Block<'_> {
         };
         // SAFETY: the caller vouches for every step of the tile.
         unsafe {
-            for (r, start) in left.iter_mut().enumerate() {
-                *start = self.start::<R>(0, row, r);
-            }
             match *self.steps {
                 Steps::Even(left_stride, right_stride) => {
                     let (first, pitch) =
@@ -280,7 +292,7 @@ impl Block<'_> {
         &self,
         simd: S,
         mut sums: [[S::f32s; V]; R],
-        row: usize,
+        (row, results): (usize, [*const f32; R]),
         column: usize,
         last: usize,
     ) {
@@ -299,24 +311,20 @@ impl Block<'_> {
                 }
             }
             if A::SUMS_F32 {
-                for (index, term) in self.terms.iter().enumerate() {
-                    term.apply(
-                        simd,
-                        &mut sums,
-                        #[inline(always)]
-                        |r, v| spot(2 + index, r, v),
-                    );
-                }
-            }
-            let mut starts = [std::ptr::null(); R];
-            for (r, start) in starts.iter_mut().enumerate() {
-                *start = self.start::<R>(1, row, r);
+                self.ends.apply_around(
+                    simd,
+                    &mut sums,
+                    [column, last],
+                    self.terms,
+                    #[inline(always)]
+                    |term, r, v| spot(2 + term, r, v),
+                );
             }
             store(
                 simd,
                 &sums,
                 #[inline(always)]
-                |r, v| Spot { row: starts[r], ..spot(1, 0, v) },
+                |r, v| Spot { row: results[r], ..spot(1, 0, v) },
             );
         }
     }

@@ -15,10 +15,11 @@ use self::slide::Slide;
 pub(super) use self::tile::Combine;
 use self::zones::Taps;
 use super::arithmetic::{Arithmetic, lanes};
-use super::arrange::{self, Conversion, Region, Span, Strips};
+use super::arrange::{self, Strips};
 use super::epilogue::Destination;
 use super::part::Part;
 use super::window::{IDENTITY, Overlap, channels_last, first_taps, tap_offsets};
+use crate::kernels::transfer::{Conversion, Region, Span};
 use crate::program::{Dims, Window};
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
 use crate::simd::{Isa, MAX_LANES};
@@ -74,6 +75,10 @@ impl Stencil {
         let (isa, rank) = (schedule.options.isa, self.input.shape().len());
         let order = if self.is_planar { row_major_order(rank) } else { channels_last(rank) };
         self.destination.align(schedule, order[rank - 1])?;
+        // Pooling reads no weights, but its input keeps their place.
+        let arranged = self.weights.as_ref().map(|weights| self.arrange(schedule, weights));
+        let mut inputs = vec![self.input.clone(), arranged.unwrap_or(Ok(self.input.clone()))?];
+        let ends = self.destination.take_ends(order[rank - 1], &mut inputs);
         let shape = self.destination.layout.shape.clone();
         let windows = chain!([IDENTITY; 2], self.windows.iter().copied()).collect_vec();
         let types = Conversion {
@@ -87,8 +92,8 @@ impl Stencil {
             && self.input.layout.strides[CHANNEL] == 1
             && shape[CHANNEL].is_multiple_of(lanes(isa))
             && count <= 64
-// Planning visits each index of each axis.
-&& shape.iter().all(|&size| size <= 1 << 20);
+            // Planning visits each index of each axis.
+            && shape.iter().all(|&size| size <= 1 << 20);
         let mut block = if is_in_place { shape.clone() } else { self.block(&windows) };
         let axes = windows
             .iter()
@@ -133,18 +138,13 @@ impl Stencil {
             weights,
             results: self.destination.layouts().cloned().collect(),
             terms: self.destination.viewed(|layout| layout.permuted(&order)).terms(),
+            ends,
             order,
             block,
             blocks,
             tasks: blocks.div_ceil(schedule.items_per_task(blocks, cost)),
         };
-        // Pooling reads no weights, but its input keeps their place.
-        let weights = self
-            .weights
-            .as_ref()
-            .map_or(Ok(self.input.clone()), |weights| self.arrange(schedule, weights))?;
-        let inputs = chain!([self.input, weights], self.destination.operands().cloned());
-        Ok(Part { kernel: Box::new(kernel), inputs: inputs.collect() })
+        Ok(Part { kernel: Box::new(kernel), inputs })
     }
 
     /// Adds a first spatial axis of size 1.

@@ -5,14 +5,14 @@ use tensorproof_ir::OpError;
 
 use super::tile::{Combine, Sheets, Stack, Stream};
 use super::zones::Zone;
-use crate::kernels::dense::arrange::{Conversion, Fill, Region, Strips};
-use crate::kernels::dense::epilogue::Term;
-use crate::kernels::dense::part::{Buffers, position, share};
+use crate::kernels::dense::arrange::Strips;
+use crate::kernels::dense::epilogue::{Ends, Term};
+use crate::kernels::transfer::{Conversion, Fill, Region};
 use crate::program::Dims;
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, width};
+use crate::schedule::{Buffers, Kernel, Layout, share, width};
 
-/// Its inputs are the input, the weights and each term's operand.
+/// Its inputs are the input, the weights, each term's operand and those of the ends.
 pub(super) struct Slide {
     pub types: Conversion,
     pub combine: Combine,
@@ -27,6 +27,7 @@ pub(super) struct Slide {
     /// The result, and each term's operand.
     pub results: Vec<Layout>,
     pub terms: Vec<Term>,
+    pub ends: Ends,
     /// The axes from the outermost to the one along vectors.
     pub order: Dims,
     pub block: Dims,
@@ -106,7 +107,7 @@ impl Task<'_> {
                 Some(strips) => {
                     self.stage(strips, block);
                     let origin =
-                        self.scratch.wrapping_offset(-position(&strips.layout, &block.origin));
+                        self.scratch.wrapping_offset(-strips.layout.position(&block.origin));
                     (origin.cast_const(), &strips.layout)
                 }
                 None => (self.buffers.input(0), &slide.first_taps),
@@ -143,7 +144,7 @@ impl Task<'_> {
             }
         };
         let shift =
-            position(first_taps, &block.origin[..2]) - position(first_taps, &planned.origin[..2]);
+            first_taps.position(&block.origin[..2]) - first_taps.position(&planned.origin[..2]);
         let source =
             self.buffers.input::<u8>(0).wrapping_offset(shift * width(types.from) as isize);
         let padding = if self.slide.combine == Combine::Max { f32::NEG_INFINITY } else { 0.0 };
@@ -167,7 +168,7 @@ impl Task<'_> {
         let vectors = block.shape.iter().product::<usize>().div_ceil(slide.lanes);
         let after = |buffer: *const u8, layout: &Layout, bytes: usize| {
             let (start, end) =
-                (position(layout, &block.origin), position(layout, &last).wrapping_add(1));
+                (layout.position(&block.origin), layout.position(&last).wrapping_add(1));
             let len = end.wrapping_sub(start).clamp(0, 1 << 20) as usize;
             Stream::new(
                 buffer.wrapping_offset(end.wrapping_mul(bytes as isize)),
@@ -188,6 +189,8 @@ impl Task<'_> {
     ) {
         let slide = self.slide;
         let Some((outer, &[sheet, row, column])) = slide.order.split_last_chunk() else { return };
+        // SAFETY: these are the buffers of the plan.
+        let ends = unsafe { slide.ends.bind(self.buffers, area.origin[column]) };
         let mut index = area.origin.clone();
         for stack in 0..outer.iter().map(|&axis| area.shape[axis]).product() {
             outer.iter().rev().fold(stack, |rest: usize, &axis| {
@@ -195,7 +198,7 @@ impl Task<'_> {
                 rest / area.shape[axis]
             });
             let sheets = |buffer: *const f32, layout: &Layout| Sheets {
-                start: buffer.wrapping_offset(position(layout, &index)),
+                start: buffer.wrapping_offset(layout.position(&index)),
                 sheet: layout.strides[sheet],
                 row: layout.strides[row],
             };
@@ -204,12 +207,13 @@ impl Task<'_> {
                 slide.results.iter().enumerate().map(result).collect();
             let stack = Stack {
                 sizes: [sheet, row, column].map(|axis| area.shape[axis]),
-                runs: &zone.runs,
+                runs: zone.runs.each_ref().map(Vec::as_slice),
                 input: sheets(input.0, input.1),
                 weights: sheets(self.buffers.input(1), &slide.weights),
                 weights_vary: !slide.is_planar,
                 results: &results,
                 terms: &slide.terms,
+                ends,
                 streams: streams.as_ref(),
             };
             // SAFETY: the stack is a part of the area. Strips and weights have room to spare, and

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::kernels::dense::arithmetic::{self, MultiplyAdd};
-use crate::kernels::dense::epilogue::{Spot, Term, store};
+use crate::kernels::dense::epilogue::{BoundEnds, Spot, Term, store};
 use crate::simd::dense::{Dense, prefetch};
 use crate::simd::*;
 
@@ -20,7 +20,6 @@ pub(crate) enum Combine {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Run {
     pub input: isize,
-    pub len: usize,
     pub weights: [usize; 3],
 }
 
@@ -64,9 +63,11 @@ impl Stream {
 }
 
 /// Sheets of rows of outputs, whose columns are neighbours in the input and in the result.
+#[derive(Clone, Copy)]
 pub(super) struct Stack<'a> {
     pub sizes: [usize; 3],
-    pub runs: &'a [Run],
+    /// Those of one, two and three taps.
+    pub runs: [&'a [Run]; 3],
     pub input: Sheets,
     pub weights: Sheets,
     /// Whether each column has its own weights. If not, each weight fills a vector.
@@ -74,6 +75,7 @@ pub(super) struct Stack<'a> {
     /// The result, and each term's operand.
     pub results: &'a [Sheets],
     pub terms: &'a [Term],
+    pub ends: BoundEnds,
     pub streams: Option<&'a [Stream; 2]>,
 }
 
@@ -93,8 +95,9 @@ impl Stack<'_> {
         });
     }
 
+    /// Takes a copy, as the compiler must assume that storing a tile changes whatever is not a local.
     #[inline(always)]
-    unsafe fn cover<S: Dense, C: Accumulate>(&self, simd: S) {
+    unsafe fn cover<S: Dense, C: Accumulate>(self, simd: S) {
         let [sheets, rows, columns] = self.sizes;
         let vectors = columns.div_ceil(S::LANES);
         for sheet in 0..sheets {
@@ -133,7 +136,7 @@ impl Stack<'_> {
         count: usize,
     ) {
         let (input, weights) = (self.input.row(sheet, row), self.weights.row(sheet, 0));
-        let across = if self.weights_vary { S::LANES } else { 0 };
+        let (across, result) = (if self.weights_vary { S::LANES } else { 0 }, self.results[0]);
         for tile in 0..count {
             let vector = first + tile * V;
             let (column, weights) = (vector * S::LANES, weights.wrapping_add(vector * across));
@@ -150,27 +153,20 @@ impl Stack<'_> {
             let mut sums = [[simd.splat(C::START); V]; R];
             // SAFETY: the caller vouches for the tiles.
             unsafe {
-                for run in self.runs {
-                    let (input, sums) =
-                        (input.wrapping_add(column).wrapping_offset(run.input), &mut sums);
-                    match run.len {
-                        3 => self.add::<S, C, R, V, 3>(simd, sums, input, run, weights, across),
-                        2 => self.add::<S, C, R, V, 2>(simd, sums, input, run, weights, across),
-                        _ => self.add::<S, C, R, V, 1>(simd, sums, input, run, weights, across),
-                    }
-                }
+                let input = input.wrapping_add(column);
+                self.add::<S, C, R, V, 3>(simd, &mut sums, input, weights, across);
+                self.add::<S, C, R, V, 2>(simd, &mut sums, input, weights, across);
+                self.add::<S, C, R, V, 1>(simd, &mut sums, input, weights, across);
                 if C::HAS_EPILOGUE {
-                    for (index, term) in self.terms.iter().enumerate() {
-                        let operand = self.results[1 + index];
-                        term.apply(
-                            simd,
-                            &mut sums,
-                            #[inline(always)]
-                            |r, v| spot(operand, r, v),
-                        );
-                    }
+                    self.ends.apply_around(
+                        simd,
+                        &mut sums,
+                        [column, last],
+                        self.terms,
+                        #[inline(always)]
+                        |term, r, v| spot(self.results[1 + term], r, v),
+                    );
                 }
-                let result = self.results[0];
                 store(
                     simd,
                     &sums,
@@ -181,35 +177,38 @@ impl Stack<'_> {
         }
     }
 
-    /// Adds a run of `TAPS` taps to a tile.
+    /// Adds the runs of `TAPS` taps to a tile.
     #[inline(always)]
     unsafe fn add<S: Dense, C: Accumulate, const R: usize, const V: usize, const TAPS: usize>(
         &self,
         simd: S,
         sums: &mut [[S::f32s; V]; R],
         input: *const f32,
-        run: &Run,
         weights: *const f32,
         across: usize,
     ) {
-        for v in 0..V {
-            let mut factors = [simd.splat(0.0); TAPS];
-            // SAFETY: the caller vouches for the run's inputs and weights.
-            unsafe {
-                if C::HAS_WEIGHTS {
-                    for (tap, factor) in factors.iter_mut().enumerate() {
-                        *factor = simd.read(weights.wrapping_add(run.weights[tap] + v * across));
+        for run in self.runs[TAPS - 1] {
+            let input = input.wrapping_offset(run.input);
+            for v in 0..V {
+                let mut factors = [simd.splat(0.0); TAPS];
+                // SAFETY: the caller vouches for the run's inputs and weights.
+                unsafe {
+                    if C::HAS_WEIGHTS {
+                        for (tap, factor) in factors.iter_mut().enumerate() {
+                            *factor =
+                                simd.read(weights.wrapping_add(run.weights[tap] + v * across));
+                        }
                     }
-                }
-                for line in 0..R + TAPS - 1 {
-                    let x = simd.read(
-                        input
-                            .wrapping_offset(line as isize * self.input.row)
-                            .wrapping_add(v * S::LANES),
-                    );
-                    for (tap, &factor) in factors.iter().enumerate() {
-                        if let Some(sums) = sums.get_mut(line.wrapping_sub(tap)) {
-                            sums[v] = C::accumulate(simd, sums[v], x, factor);
+                    for line in 0..R + TAPS - 1 {
+                        let x = simd.read(
+                            input
+                                .wrapping_offset(line as isize * self.input.row)
+                                .wrapping_add(v * S::LANES),
+                        );
+                        for (tap, &factor) in factors.iter().enumerate() {
+                            if let Some(sums) = sums.get_mut(line.wrapping_sub(tap)) {
+                                sums[v] = simd.in_turn(C::accumulate(simd, sums[v], x, factor));
+                            }
                         }
                     }
                 }

@@ -11,7 +11,8 @@ use crate::program::Window;
 /// A box of outputs whose windows all meet the input with the same taps.
 pub(super) struct Zone {
     pub outputs: Vec<Range<usize>>,
-    pub runs: Vec<Run>,
+    /// Those of one, two and three taps.
+    pub runs: [Vec<Run>; 3],
 }
 
 pub(super) struct Taps<'a> {
@@ -50,22 +51,23 @@ impl Taps<'_> {
     }
 
     /// Groups the taps in a box of the window.
-    fn runs(&self, taps: &[Range<usize>]) -> Vec<Run> {
+    fn runs(&self, taps: &[Range<usize>]) -> [Vec<Run>; 3] {
         let (Overlap { period, shift }, along_rows) =
             (self.axes[self.row_axis].1, &taps[self.row_axis]);
         let most = if shift == 1 { 3 } else { 1 };
         let next = period
             * self.axes[self.row_axis + 1..].iter().map(|axis| axis.0.size).product::<usize>();
-        let run = |index: Vec<usize>| {
+        let mut runs: [Vec<Run>; 3] = Default::default();
+        for index in taps.iter().cloned().multi_cartesian_product() {
             let tap =
                 izip!(self.axes, &index).fold(0, |tap, (axis, index)| tap * axis.0.size + index);
             let row = index[self.row_axis];
-            ((row - along_rows.start) / period).is_multiple_of(most).then(|| Run {
-                input: self.offsets[tap],
-                len: (along_rows.end - row).div_ceil(period).min(most),
-                weights: [0, 1, 2].map(|step| (tap + step * next) * self.weight_stride),
-            })
-        };
-        taps.iter().cloned().multi_cartesian_product().filter_map(run).collect()
+            if ((row - along_rows.start) / period).is_multiple_of(most) {
+                let len = (along_rows.end - row).div_ceil(period).min(most);
+                let weights = [0, 1, 2].map(|step| (tap + step * next) * self.weight_stride);
+                runs[len - 1].push(Run { input: self.offsets[tap], weights });
+            }
+        }
+        runs
     }
 }

@@ -23,10 +23,10 @@ use super::direct;
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
 use crate::kernels::dense::arithmetic::Arithmetic;
 use crate::kernels::dense::arrange;
-use crate::kernels::dense::part::{Buffers, Detour, Part};
+use crate::kernels::dense::part::{Detour, Part};
 
 use crate::runtime::Workers;
-use crate::schedule::{Kernel, Schedule};
+use crate::schedule::{Buffers, Kernel, Schedule};
 
 /// Whether vectors of channels can be read from the input as it is.
 pub(super) fn reads_in_place(problem: &Problem) -> bool {

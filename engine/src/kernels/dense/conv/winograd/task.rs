@@ -15,10 +15,9 @@ use crate::kernels::dense::epilogue::{Spot, Term, store};
 use crate::kernels::dense::gemm::{
     Block, Extent, Lookahead, Split, Steps, TILE_ROWS, panel_words, pieces,
 };
-use crate::kernels::dense::part::{Buffers, position};
 use crate::program::Dims;
 use crate::runtime::with_scratch;
-use crate::schedule::{Layout, Schedule};
+use crate::schedule::{Buffers, Layout, Schedule};
 use crate::simd::dense::Dense;
 use crate::simd::*;
 
@@ -299,6 +298,7 @@ impl Unit<'_> {
                 right: right.cast(),
                 panel: 4 * panel as isize,
                 terms: &[],
+                ends: Default::default(),
                 lookahead: Lookahead::packed(
                     weights.wrapping_add(next).cast(),
                     4 * panel as isize,
@@ -406,7 +406,7 @@ impl Unit<'_> {
         operand: usize,
     ) -> [[*const f32; ACROSS]; DOWN] {
         let (layout, x) = (&self.plan.results[operand], origins.len() - 1);
-        let first = position(layout, origins) + self.group as isize * layout.strides[x + 1];
+        let first = layout.position(origins) + self.group as isize * layout.strides[x + 1];
         let start = self.buffers.result(operand, INPUT + 1).wrapping_offset(first);
         let along = |axis: usize, output: usize| {
             let steps = output.min(self.plan.tiling.axes[axis].within(origins[axis]) - 1);

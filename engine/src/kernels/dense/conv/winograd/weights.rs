@@ -5,12 +5,12 @@ use tensorproof_ir::{DType, OpError};
 use super::tiling::Tiling;
 use super::transforms::{self, on_tile, points, with_tile};
 use crate::kernels::dense::arithmetic::Arithmetic;
-use crate::kernels::dense::arrange::{self, Conversion, Region, Span};
+use crate::kernels::dense::arrange;
 use crate::kernels::dense::conv::problem::{CHANNEL, FIELD, Problem};
 use crate::kernels::dense::gemm::panel_columns;
-use crate::kernels::dense::part::{Buffers, share};
+use crate::kernels::transfer::{Conversion, Region, Span};
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, Placed, Schedule};
+use crate::schedule::{Buffers, Kernel, Layout, Placed, Schedule, share};
 use crate::simd::dense::Dense;
 use crate::simd::*;
 

@@ -1,16 +1,19 @@
 //! Softmax and normalisation: a few passes over each row while it is in the cache.
 
-use std::ops::{Add, Div, Mul, Range, Sub};
+mod real;
+mod short;
+
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
+use self::real::{Real, clamp, combine, update, write};
 use super::copy;
-use crate::program::{Dims, Post};
+use crate::program::{Dims, Post, SHORT_ROW};
 use crate::runtime::{Workers, with_scratch};
 use crate::schedule::{Kernel, Layout, Placed, Schedule, coalesce};
-use crate::simd::fold::{Float, fold_lanes};
-use crate::simd::math::{self, double};
+use crate::simd::fold::fold_lanes;
 use crate::simd::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -69,16 +72,26 @@ struct PostStep {
 
 impl PostStep {
     #[inline(always)]
-    fn apply<T: Real>(&self, operand: &[T], row_number: usize, row: &mut [T]) {
+    fn apply<S: Lanes, T: Real>(&self, simd: S, operand: &[T], row_number: usize, row: &mut [T]) {
         let operand = &operand[self.rows.locate(row_number)..];
-        let first = operand[0];
+        let (first, bound) = (operand[0], <T::Vector<S>>::splat(simd, operand[0]));
         match (self.post, self.is_uniform) {
-            (Post::Add, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x += y),
-            (Post::Mul, false) => row.iter_mut().zip(operand).for_each(|(x, &y)| *x *= y),
+            (Post::Add, false) => combine(row, operand, |x, y| x + y),
+            (Post::Mul, false) => combine(row, operand, |x, y| x * y),
             (Post::Add, true) => update(row, |x| x + first),
             (Post::Mul, true) => update(row, |x| x * first),
-            (Post::AtLeast, _) => update(row, |x| if first > x { first } else { x }),
-            (Post::AtMost, _) => update(row, |x| if first < x { first } else { x }),
+            (Post::AtLeast, _) => clamp(
+                simd,
+                row,
+                #[inline(always)]
+                |x| x.at_least(bound),
+            ),
+            (Post::AtMost, _) => clamp(
+                simd,
+                row,
+                #[inline(always)]
+                |x| x.at_most(bound),
+            ),
         }
     }
 }
@@ -116,8 +129,14 @@ impl Kernel for Rows {
 const BATCH: usize = 2048;
 
 impl Rows {
+    fn is_short(&self) -> bool {
+        self.length <= SHORT_ROW && !matches!(self.function, RowFunction::LogSoftmax)
+    }
+
     fn run_as<T: Real>(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [T]) {
-        let batch = self.length * (BATCH / self.length).max(1);
+        // Short rows lie in lanes, and a ragged end would cost as much as all the rest.
+        let multiple = if self.is_short() { 4 * MAX_LANES } else { 1 };
+        let batch = self.length * multiple * (BATCH / self.length / multiple).max(1);
         workers.for_each_chunk(output, self.task, |first, output| {
             with_scratch(2 * BATCH, |scratch| {
                 for (first, output) in (first..).step_by(batch).zip(output.chunks_mut(batch)) {
@@ -138,6 +157,9 @@ impl Rows {
     ) {
         let (input, length) =
             (&cast_slice(inputs[0])[self.offset + first..][..output.len()], self.length);
+        if self.is_short() {
+            return short::apply((simd, self.isa), self.function, input, length, output, scratch);
+        }
         if let RowFunction::Normalize { centred, epsilon } = self.function {
             normalize(simd, input, length, centred, T::of(epsilon), output, scratch);
         } else {
@@ -157,7 +179,7 @@ impl Rows {
                 RowFunction::Normalize { .. } => {}
             }
             for (step, operand) in self.epilogue.iter().zip(&inputs[1..]) {
-                step.apply(cast_slice(operand), number, &mut output[start..][..length]);
+                step.apply(simd, cast_slice(operand), number, &mut output[start..][..length]);
             }
         }
     }
@@ -269,79 +291,3 @@ fn sum<S: Lanes, T: Real>(
     }
     total
 }
-
-#[inline(always)]
-fn write<T: Copy>(from: &[T], to: &mut [T], f: impl Fn(T) -> T) {
-    for (result, &x) in to.iter_mut().zip(from) {
-        *result = f(x);
-    }
-}
-
-#[inline(always)]
-fn update<T: Copy>(row: &mut [T], f: impl Fn(T) -> T) {
-    for x in row {
-        *x = f(*x);
-    }
-}
-
-trait Real:
-    Float
-    + Send
-    + Sync
-    + PartialOrd
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-{
-    const LOWEST: Self;
-    /// The factor on the results of [`Real::exp_lifted`].
-    const LIFT: Self;
-
-    fn of(x: f64) -> Self;
-    fn sqrt(self) -> Self;
-    fn ln(self) -> Self;
-    fn ln_1p(self) -> Self;
-    fn exp_lifted<S: Lanes>(simd: S, from: &[Self], to: &mut [Self]);
-}
-
-macro_rules! real {
-    ($type:ident, $lift:expr, $exp:expr) => {
-        impl Real for $type {
-            const LOWEST: Self = $type::NEG_INFINITY;
-            const LIFT: Self = $lift;
-
-            #[inline(always)]
-            fn of(x: f64) -> Self {
-                x as _
-            }
-
-            #[inline(always)]
-            fn sqrt(self) -> Self {
-                $type::sqrt(self)
-            }
-
-            fn ln(self) -> Self {
-                $type::ln(self)
-            }
-
-            fn ln_1p(self) -> Self {
-                $type::ln_1p(self)
-            }
-
-            #[inline(always)]
-            fn exp_lifted<S: Lanes>(simd: S, from: &[Self], to: &mut [Self]) {
-                map_vectors(
-                    simd,
-                    [from],
-                    to,
-                    #[inline(always)]
-                    |[x]| $exp(simd, x),
-                );
-            }
-        }
-    };
-}
-
-real!(f32, math::LIFT, math::exp_lifted);
-real!(f64, 1.0, double::exp::<S, { double::EXP_TERMS }>);

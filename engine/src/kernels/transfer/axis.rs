@@ -21,6 +21,11 @@ impl Axis {
         Axis { size, from: 1, to: 1 }
     }
 
+    /// The same axis, with its strides in parts of an element.
+    pub(super) fn scaled(self, parts: usize) -> Axis {
+        Axis { from: self.from * parts as isize, to: self.to * parts as isize, ..self }
+    }
+
     /// Where step `index` lies in the source and in the target.
     #[inline(always)]
     pub(super) fn step<A, B>(self, index: usize, from: *const A, to: *mut B) -> (*const A, *mut B) {
@@ -37,6 +42,21 @@ pub(crate) struct Conversion {
     pub to: DType,
 }
 
+/// `each_row!(axes, |from, to| body)` runs `body` with both pointers moved to the start of each row.
+macro_rules! each_row {
+    ($axes:expr, |$from:ident, $to:ident| $body:expr) => {{
+        let [planes, rows, _]: [Axis; 3] = $axes;
+        for plane in 0..planes.size {
+            let ($from, $to) = planes.step(plane, $from, $to);
+            for row in 0..rows.size {
+                let ($from, $to) = rows.step(row, $from, $to);
+                $body
+            }
+        }
+    }};
+}
+pub(super) use each_row;
+
 /// Writes each row from `read`, which is given an element of the source and a number of lanes.
 /// The source's columns are `STRIDE` apart.
 #[inline(always)]
@@ -44,38 +64,30 @@ pub(super) unsafe fn fill_rows<S: Dense, T, const STRIDE: usize>(
     simd: S,
     from: *const T,
     to: *mut f32,
-    [planes, rows, columns]: [Axis; 3],
+    axes: [Axis; 3],
     read: impl Fn(*const T, usize) -> S::f32s,
 ) {
-    macro_rules! each_row {
-        (|$from:ident, $to:ident| $body:expr) => {
-            for plane in 0..planes.size {
-                let (mut $from, mut $to) = planes.step(plane, from, to);
-                for _ in 0..rows.size {
-                    // SAFETY: the vectors stay within the row, the last by overlapping the others.
-                    unsafe { $body };
-                    ($from, $to) = rows.step(1, $from, $to);
-                }
-            }
-        };
-    }
     macro_rules! copy {
         ($from:ident, $to:ident, $column:expr) => {
             simd.write(read($from.wrapping_add($column * STRIDE), S::LANES), $to.add($column))
         };
     }
-    match columns.size.checked_sub(S::LANES) {
-        None => each_row!(|from, to| simd.write_first(read(from, columns.size), to, columns.size)),
-        // The rows of a panel are too short for a loop.
-        Some(last) if last <= S::LANES => each_row!(|from, to| {
-            copy!(from, to, 0);
-            copy!(from, to, last);
-        }),
-        Some(last) => each_row!(|from, to| {
-            for vector in 0..last.div_ceil(S::LANES) {
-                copy!(from, to, vector * S::LANES);
-            }
-            copy!(from, to, last);
-        }),
+    let size = axes[2].size;
+    // SAFETY: the vectors stay within the row, the last by overlapping the others.
+    unsafe {
+        match size.checked_sub(S::LANES) {
+            None => each_row!(axes, |from, to| simd.write_first(read(from, size), to, size)),
+            // The rows of a panel are too short for a loop.
+            Some(last) if last <= S::LANES => each_row!(axes, |from, to| {
+                copy!(from, to, 0);
+                copy!(from, to, last);
+            }),
+            Some(last) => each_row!(axes, |from, to| {
+                for vector in 0..last.div_ceil(S::LANES) {
+                    copy!(from, to, vector * S::LANES);
+                }
+                copy!(from, to, last);
+            }),
+        }
     }
 }

@@ -7,18 +7,18 @@ use super::select::{Id, Operation, Work};
 use crate::simd::Isa;
 use crate::simd::chain::{Chain, Opcode, Register};
 
-/// Registers are numbered: the sources, then the result, then the temporaries.
-pub(super) struct Routine {
+/// Registers are numbered: the inputs, then the result, then the temporaries.
+pub(super) struct Stages {
     isa: Isa,
     stages: Vec<Stage>,
-    pub sources: Vec<Source>,
+    pub inputs: Vec<Input>,
     /// Whether each temporary is [`Register::Local`].
     pub temporaries: Vec<bool>,
     /// The bytes in the widest element of any register.
     pub widest: usize,
 }
 
-pub(super) struct Source {
+pub(super) struct Input {
     pub content: Content,
     /// Loops need a whole block even of a value that is the same throughout.
     pub read_by_loop: bool,
@@ -34,13 +34,12 @@ enum Stage {
     Loop { call: Call, operands: SmallVec<[usize; 3]>, result: usize, width: usize },
 }
 
-impl Routine {
-    pub(super) fn new(isa: Isa, operations: Vec<Operation>) -> Routine {
+impl Stages {
+    pub(super) fn new(isa: Isa, operations: Vec<Operation>) -> Stages {
         let uses = Uses::new(&operations);
         let result = operations.len() - 1;
         let widest = operations.iter().map(|operation| operation.width).max().unwrap_or(1);
-        let mut routine =
-            Routine { isa, stages: vec![], sources: vec![], temporaries: vec![], widest };
+        let mut this = Stages { isa, stages: vec![], inputs: vec![], temporaries: vec![], widest };
         let mut registers = vec![usize::MAX; operations.len()];
         for (id, operation) in operations.iter().enumerate() {
             let content = match operation.work {
@@ -48,15 +47,15 @@ impl Routine {
                 Work::Literal(value) => Content::Literal(value),
                 Work::Machine(_) | Work::Loop(_) => continue,
             };
-            registers[id] = routine.sources.len();
-            routine.sources.push(Source { content, read_by_loop: uses.by_loop[id] });
+            registers[id] = this.inputs.len();
+            this.inputs.push(Input { content, read_by_loop: uses.by_loop[id] });
         }
-        registers[result] = routine.sources.len();
+        registers[result] = this.inputs.len();
 
         // The operation whose value each temporary holds.
         let mut holders: Vec<Id> = Vec::new();
         for (id, Operation { work, operands, width }) in operations.into_iter().enumerate() {
-            if uses.stage[id] == SOURCE {
+            if uses.stage[id] == INPUT {
                 continue;
             }
             if id != result && uses.needs_memory[id] {
@@ -70,31 +69,28 @@ impl Routine {
                     }
                 };
                 let free = (0..holders.len())
-                    .find(|&t| routine.temporaries[t] == local && is_free(holders[t]));
+                    .find(|&t| this.temporaries[t] == local && is_free(holders[t]));
                 let temporary = free.unwrap_or_else(|| {
-                    routine.temporaries.push(local);
+                    this.temporaries.push(local);
                     holders.push(id);
                     holders.len() - 1
                 });
                 holders[temporary] = id;
-                registers[id] = routine.sources.len() + 1 + temporary;
+                registers[id] = this.inputs.len() + 1 + temporary;
             }
             let operands = operands.iter().map(|&operand| registers[operand]).collect();
             match work {
-                Work::Loop(call) => routine.stages.push(Stage::Loop {
-                    call,
-                    operands,
-                    result: registers[id],
-                    width,
-                }),
+                Work::Loop(call) => {
+                    this.stages.push(Stage::Loop { call, operands, result: registers[id], width })
+                }
                 Work::Machine(opcode) => {
                     let target = (id == result || uses.needs_memory[id]).then_some(registers[id]);
-                    routine.extend_chain(opcode, &operands, uses.continues[id], target);
+                    this.extend_chain(opcode, &operands, uses.continues[id], target);
                 }
                 Work::Argument(_) | Work::Literal(_) => {}
             }
         }
-        routine
+        this
     }
 
     fn extend_chain(
@@ -116,6 +112,13 @@ impl Routine {
         }
     }
 
+    /// Whether a loop reads the argument at `position`.
+    pub(super) fn loops_read(&self, position: usize) -> bool {
+        let is_it =
+            |input: &Input| matches!(input.content, Content::Argument(at) if at == position);
+        self.inputs.iter().any(|input| is_it(input) && input.read_by_loop)
+    }
+
     /// Whether registers need room for a whole chunk.
     pub(super) fn has_chain(&self) -> bool {
         self.stages.iter().any(|stage| matches!(stage, Stage::Chain(_)))
@@ -124,14 +127,14 @@ impl Routine {
     /// Whether nothing has to be held for a whole block, which may then be of any length.
     pub(super) fn streams(&self) -> bool {
         let is_held =
-            |source: &Source| source.read_by_loop && matches!(source.content, Content::Literal(_));
-        self.temporaries.iter().all(|&local| local) && !self.sources.iter().any(is_held)
+            |source: &Input| source.read_by_loop && matches!(source.content, Content::Literal(_));
+        self.temporaries.iter().all(|&local| local) && !self.inputs.iter().any(is_held)
     }
 
-    pub(super) fn run(&self, registers: &mut [Register], len: usize) {
+    pub(super) fn run(&self, registers: &mut [Register], [rows, len]: [usize; 2]) {
         for stage in &self.stages {
             match stage {
-                Stage::Chain(chain) => chain.run(self.isa, registers, len),
+                Stage::Chain(chain) => chain.run(self.isa, registers, [rows, len]),
                 Stage::Loop { call, operands, result, width } => {
                     let mut target =
                         std::mem::replace(&mut registers[*result], Register::Read(&[]));
@@ -141,7 +144,10 @@ impl Routine {
                                 .get(position)
                                 .map_or(&[][..], |&r: &usize| registers[r].bytes())
                         };
-                        call(&[operand(0), operand(1), operand(2)], &mut output[..len * width]);
+                        call(
+                            &[operand(0), operand(1), operand(2)],
+                            &mut output[..rows * len * width],
+                        );
                     }
                     registers[*result] = target;
                 }
@@ -151,7 +157,7 @@ impl Routine {
 }
 
 /// The stage of an argument or literal, which is there before any.
-const SOURCE: usize = 0;
+const INPUT: usize = 0;
 
 /// What is known of each operation from those that read it.
 struct Uses {
@@ -168,14 +174,14 @@ impl Uses {
     fn new(operations: &[Operation]) -> Uses {
         let flags = || vec![false; operations.len()];
         let mut uses = Uses {
-            stage: vec![SOURCE; operations.len()],
+            stage: vec![INPUT; operations.len()],
             last: (0..operations.len()).collect(),
             continues: flags(),
             needs_memory: flags(),
             by_loop: flags(),
         };
         // What the accumulator holds, while a chain is open.
-        let (mut stage, mut accumulator) = (SOURCE, None);
+        let (mut stage, mut accumulator) = (INPUT, None);
         for (id, Operation { work, operands, .. }) in operations.iter().enumerate() {
             match *work {
                 Work::Argument(_) | Work::Literal(_) => continue,

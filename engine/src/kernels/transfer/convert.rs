@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use tensorproof_ir::DType;
 
-use super::axis::{Axis, Conversion, fill_rows};
+use super::axis::{Axis, Conversion, each_row, fill_rows};
 use crate::simd::dense::Dense;
 use crate::simd::floats::{Format, with_format};
 use crate::simd::*;
@@ -59,11 +59,9 @@ unsafe fn to_bf16<S: Dense, F: Format>(
     if const { size_of::<F::Bits>() > 1 } {
         unreachable!("only float8 is read as bf16");
     }
-    let [planes, rows, columns] = axes;
+    let columns = axes[2];
     let mut halves = [0; MAX_LANES];
-    for (plane, row) in itertools::iproduct!(0..planes.size, 0..rows.size) {
-        let (from, to) = planes.step(plane, from, to);
-        let (from, to) = rows.step(row, from, to);
+    each_row!(axes, |from, to| {
         let whole = columns.size - columns.size % S::LANES;
         let mut piece = std::convert::identity(
             #[inline(always)]
@@ -84,25 +82,18 @@ unsafe fn to_bf16<S: Dense, F: Format>(
         if whole < columns.size {
             piece(whole, columns.size - whole);
         }
-    }
+    });
 }
 
 unsafe fn each_element<A: Pod, B: Pod>(
     from: *const u8,
     to: *mut u8,
-    [planes, rows, columns]: [Axis; 3],
+    axes: [Axis; 3],
     convert: impl Fn(A) -> B,
 ) {
-    for plane in 0..planes.size {
-        let (from, to) = planes.step(plane, from.cast::<A>(), to.cast::<B>());
-        for row in 0..rows.size {
-            let (from, to) = rows.step(row, from, to);
-            for column in 0..columns.size {
-                // SAFETY: this is one of the caller's elements.
-                unsafe {
-                    to.add(column).write_unaligned(convert(from.add(column).read_unaligned()))
-                };
-            }
-        }
-    }
+    let (from, to) = (from.cast::<A>(), to.cast::<B>());
+    each_row!(axes, |from, to| for column in 0..axes[2].size {
+        // SAFETY: this is one of the caller's elements.
+        unsafe { to.add(column).write_unaligned(convert(from.add(column).read_unaligned())) };
+    });
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::axis::{Axis, Conversion};
-use super::transfer::Transfer;
+use super::nest::Transfer;
 
 /// One axis of a [`Region`].
 #[derive(Clone, Debug, Hash)]
@@ -37,9 +37,19 @@ impl Region {
         self.spans.iter().map(|span| span.size).product()
     }
 
+    /// One past the last element that is read, and one past the last that is written.
+    pub(super) fn ends(&self) -> [usize; 2] {
+        let reach = |count: usize, stride: isize| (count as isize - 1) * stride.max(0);
+        let read = self.spans.iter().try_fold(self.from + 1, |end, span| {
+            (!span.valid.is_empty()).then(|| end + reach(span.valid.len(), span.from))
+        });
+        let written = self.spans.iter().map(|span| (span.size - 1) * span.to).sum::<usize>();
+        [read.unwrap_or(0) as usize, self.to + written + 1]
+    }
+
     /// Cuts the region into `bands` along the first of `axes` that has room, and gives each with
     /// the fraction of the way through the region at which it starts.
-    pub(super) fn into_bands(self, axes: &[usize], bands: usize) -> Vec<(f64, Region)> {
+    pub(crate) fn into_bands(self, axes: &[usize], bands: usize) -> Vec<(f64, Region)> {
         let (mut done, mut pending) = (Vec::new(), vec![(0.0, 1.0, self)]);
         while let Some((start, share, region)) = pending.pop() {
             let has_room =

@@ -1,0 +1,223 @@
+//! Moves elements as they are. Each pattern of strides has a loop of its own.
+//!
+//! Unsafe functions here are so on the terms of [`Conversion::copy`](super::Conversion::copy). Where
+//! a length is not a multiple of what a loop moves at once, its last move overlaps the one before.
+
+use bytemuck::Pod;
+use fearless_simd::{u8x16, u16x8, u32x4};
+
+use super::axis::{Axis, each_row, fill_rows};
+use crate::schedule::with_width;
+use crate::simd::dense::Dense;
+use crate::simd::*;
+
+/// The bytes that one move of a run takes at most.
+const WIDEST_MOVE: usize = 32;
+/// From this many bytes on, a run repays the call to the system's copy.
+const LONG_RUN: usize = 2048;
+/// Loops over no more elements than this are unrolled.
+const FEW: usize = 4;
+
+/// Fills `to` with the transpose of `from`, whose rows are `length` long.
+pub(crate) fn transpose<T: Pod>(isa: Isa, from: &[T], length: usize, to: &mut [T]) {
+    assert_eq!(from.len(), to.len());
+    let height = from.len() / length;
+    let rows = Axis { size: length, from: 1, to: height as isize };
+    let axes = [Axis::UNIT, rows, Axis { size: height, from: length as isize, to: 1 }];
+    // SAFETY: the axes cover each slice once.
+    unsafe { shuffle(isa, size_of::<T>(), from.as_ptr().cast(), to.as_mut_ptr().cast(), axes) }
+}
+
+/// Moves elements of `width` bytes.
+pub(super) unsafe fn shuffle(
+    isa: Isa,
+    width: usize,
+    from: *const u8,
+    to: *mut u8,
+    axes: [Axis; 3],
+) {
+    let [planes, rows, columns] = axes;
+    // SAFETY: each routine is given the caller's elements, and touches no others.
+    unsafe {
+        if (columns.from, columns.to) == (1, 1) {
+            let bytes = [planes.scaled(width), rows.scaled(width), Axis::run(columns.size * width)];
+            return dispatch!(isa, _ => runs::<u8, false>(from, to, bytes));
+        }
+        with_width!(width, T => dispatch!(isa, simd => scattered::<_, T>(simd, from.cast(), to.cast(), axes)));
+    }
+}
+
+/// Moves rows that are not runs on both sides.
+#[inline(always)]
+unsafe fn scattered<S: Dense, T: Copy>(simd: S, from: *const T, to: *mut T, axes: [Axis; 3]) {
+    let [planes, rows, columns] = axes;
+    let side = if (rows.from, columns.to) == (1, 1) { rows.size.min(columns.size) } else { 0 };
+    let is_woven = side > 1 && rows.to == columns.size as isize && columns.size <= FEW;
+    let is_unwoven = side > 1 && columns.from == rows.size as isize && rows.size <= FEW;
+    let turned = [planes, columns, rows];
+    // SAFETY: each routine is given the caller's elements, and touches no others.
+    unsafe {
+        match size_of::<T>() {
+            _ if is_woven && rows.size > FEW => few_columns::<T, 1, 0>(from, to, axes),
+            _ if is_unwoven && columns.size > FEW => few_columns::<T, 0, 1>(from, to, turned),
+            _ if (columns.from, columns.to) == (0, 1) => runs::<T, true>(from, to, axes),
+            4 if side >= S::LANES => whole_squares(simd, from.cast(), to.cast(), axes),
+            4 if side >= 4 => small_squares::<S, u32x4<S>>(from.cast(), to.cast(), axes),
+            2 if side >= 8 => small_squares::<S, u16x8<S>>(from.cast(), to.cast(), axes),
+            1 if side >= 16 => small_squares::<S, u8x16<S>>(from.cast(), to.cast(), axes),
+            4 if (columns.from, columns.to) == (2, 1) => halve(simd, from.cast(), to.cast(), axes),
+            _ if (2..=FEW).contains(&columns.size) => few_columns::<T, 0, 0>(from, to, axes),
+            _ => one_by_one(from, to, axes),
+        }
+    }
+}
+
+/// Fills runs of the target from runs of the source or, if it `REPEATS`, from one element each.
+#[inline(always)]
+unsafe fn runs<T: Copy, const REPEATS: bool>(from: *const T, to: *mut T, axes: [Axis; 3]) {
+    let size = axes[2].size;
+    macro_rules! in_moves_of {
+        ($($count:literal)*) => {$(
+            if const { $count * size_of::<T>() <= WIDEST_MOVE } && size >= $count {
+                // SAFETY: a row holds at least one move.
+                return unsafe { in_moves::<T, REPEATS, $count>(from, to, axes) };
+            }
+        )*};
+    }
+    if !REPEATS && size * size_of::<T>() >= LONG_RUN {
+        // SAFETY: these are the elements of one row.
+        return each_row!(axes, |from, to| unsafe { from.copy_to_nonoverlapping(to, size) });
+    }
+    in_moves_of!(32 16 8 4 2 1);
+}
+
+#[inline(always)]
+unsafe fn in_moves<T: Copy, const REPEATS: bool, const N: usize>(
+    from: *const T,
+    to: *mut T,
+    axes: [Axis; 3],
+) {
+    let last = axes[2].size - N;
+    // SAFETY: no move starts past `last`, so each lies within its row.
+    each_row!(axes, |from, to| unsafe {
+        let repeated = [from.read_unaligned(); N];
+        let step = |column: usize| {
+            let source = from.wrapping_add(column).cast::<[T; N]>();
+            let elements = if REPEATS { repeated } else { source.read_unaligned() };
+            to.add(column).cast::<[T; N]>().write_unaligned(elements);
+        };
+        step(0);
+        // Only the widest move can be needed more than twice.
+        let mut column = N;
+        while const { N * size_of::<T>() == WIDEST_MOVE } && column < last {
+            step(column);
+            column += N;
+        }
+        step(last);
+    });
+}
+
+/// Moves rows of two to [`FEW`] columns. If the source's rows, or the target's, are neighbours, then
+/// `FROM` or `TO` is 1 and the other side has no gaps. The compiler vectorises those cases.
+#[inline(always)]
+unsafe fn few_columns<T: Copy, const FROM: usize, const TO: usize>(
+    from: *const T,
+    to: *mut T,
+    [planes, rows, columns]: [Axis; 3],
+) {
+    macro_rules! unrolled {
+        ($size:literal) => {{
+            let (rows, columns) = match (FROM, TO) {
+                (1, _) => (Axis { from: 1, to: $size, ..rows }, Axis { to: 1, ..columns }),
+                (_, 1) => (Axis { from: $size, to: 1, ..rows }, Axis { from: 1, ..columns }),
+                _ => (rows, columns),
+            };
+            // SAFETY: these are the caller's axes, with the strides that it promised spelled out.
+            unsafe { one_by_one(from, to, [planes, rows, Axis { size: $size, ..columns }]) }
+        }};
+    }
+    match columns.size {
+        2 => unrolled!(2),
+        3 => unrolled!(3),
+        _ => unrolled!(4),
+    }
+}
+
+#[inline(always)]
+unsafe fn one_by_one<T: Copy>(from: *const T, to: *mut T, axes: [Axis; 3]) {
+    each_row!(axes, |from, to| for column in 0..axes[2].size {
+        let (from, to) = axes[2].step(column, from, to);
+        // SAFETY: this is one of the caller's elements.
+        unsafe { to.write_unaligned(from.read_unaligned()) };
+    });
+}
+
+/// Takes every second word.
+#[inline(always)]
+unsafe fn halve<S: Dense>(simd: S, from: *const f32, to: *mut f32, axes: [Axis; 3]) {
+    // SAFETY: the closure reads no further than the last of its `lanes` elements.
+    unsafe {
+        fill_rows::<S, _, 2>(
+            simd,
+            from,
+            to,
+            axes,
+            #[inline(always)]
+            |from, lanes| {
+                let low = (2 * lanes - 1).min(S::LANES);
+                let high = simd.read_first(from.wrapping_add(S::LANES), 2 * lanes - 1 - low);
+                simd.read_first(from, low).unzip_low(high)
+            },
+        );
+    }
+}
+
+/// `each_square!(axes, side, |from, to| body)` runs `body` at the corner of each square.
+macro_rules! each_square {
+    ($axes:expr, $side:expr, |$from:ident, $to:ident| $body:expr) => {
+        let [planes, rows, columns] = $axes;
+        for plane in 0..planes.size {
+            let ($from, $to) = planes.step(plane, $from, $to);
+            for down in 0..rows.size.div_ceil($side) {
+                let ($from, $to) = rows.step((down * $side).min(rows.size - $side), $from, $to);
+                for across in 0..columns.size.div_ceil($side) {
+                    let column = (across * $side).min(columns.size - $side);
+                    let ($from, $to) = columns.step(column, $from, $to);
+                    $body
+                }
+            }
+        }
+    };
+}
+
+/// Transposes words in squares of whole vectors.
+#[inline(always)]
+unsafe fn whole_squares<S: Dense>(simd: S, from: *const f32, to: *mut f32, axes: [Axis; 3]) {
+    // SAFETY: each square lies within both axes.
+    each_square!(axes, S::LANES, |from, to| unsafe {
+        let square = simd.read_transposed(from, axes[2].from);
+        for (row, &vector) in square.iter().enumerate().take(S::LANES) {
+            simd.write(vector, to.wrapping_offset(row as isize * axes[1].to));
+        }
+    });
+}
+
+/// Transposes the elements of `V` in squares of such vectors.
+#[inline(always)]
+unsafe fn small_squares<S: Dense, V: SimdBase<S>>(
+    from: *const V::Element,
+    to: *mut V::Element,
+    axes: [Axis; 3],
+) {
+    // SAFETY: each square lies within both axes, and a vector is just its lanes.
+    each_square!(axes, V::LEN, |from, to| unsafe {
+        let mut square = [from.cast::<V>().read_unaligned(); MAX_LANES];
+        for (column, vector) in square.iter_mut().enumerate().take(V::LEN) {
+            *vector = axes[2].step(column, from, to).0.cast::<V>().read_unaligned();
+        }
+        transpose_square(&mut square);
+        for (row, &vector) in square.iter().enumerate().take(V::LEN) {
+            axes[1].step(row, from, to).1.cast::<V>().write_unaligned(vector);
+        }
+    });
+}

@@ -1,0 +1,76 @@
+//! The parts from which passes recognise patterns.
+
+use tensorproof_ir::DType;
+
+use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Value};
+
+/// Each method gives the operands of a value, if it has the form that the method is named for.
+pub(super) struct Matcher<'a>(pub &'a Program);
+
+impl Matcher<'_> {
+    pub(super) fn reduced(&self, wanted: Reduction, value: Value) -> Option<(Value, &[usize])> {
+        match &self.0[value].primitive {
+            Primitive::Reduce { reduction, axes } if *reduction == wanted => {
+                Some((self.0[value].args[0], axes))
+            }
+            _ => None,
+        }
+    }
+
+    /// A broadcast that leaves each axis where it is.
+    pub(super) fn spread(&self, value: Value) -> Option<Value> {
+        let (Primitive::View(view), &[source]) =
+            (&self.0[value].primitive, &self.0[value].args[..])
+        else {
+            return None;
+        };
+        let (from, to) = (&self.0[source].shape, &self.0[value].shape);
+        let moving = view.moves.iter().copied().filter(|&(axis, ..)| to[axis] != 1);
+        let kept: Dims = (0..from.len()).filter(|&axis| from[axis] != 1).collect();
+        let in_place =
+            from.len() == to.len() && moving.eq(kept.iter().map(|&axis| (axis, axis, 1)));
+        (in_place && kept.iter().all(|&axis| from[axis] == to[axis])).then_some(source)
+    }
+
+    pub(super) fn with_number(&self, op: Binary, value: Value, number: f32) -> Option<Value> {
+        self.either_way(op, value, |x, other| self.is(other, number).then_some(x))
+    }
+
+    pub(super) fn either_way<T>(
+        &self,
+        op: Binary,
+        value: Value,
+        matches: impl Fn(Value, Value) -> Option<T>,
+    ) -> Option<T> {
+        let [a, b] = self.binary(op, value)?;
+        matches(a, b).or_else(|| matches(b, a))
+    }
+
+    pub(super) fn unary(&self, op: Unary, value: Value) -> Option<Value> {
+        (self.0[value].primitive == Primitive::Map(Map::Unary(op))).then(|| self.0[value].args[0])
+    }
+
+    pub(super) fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
+        let definition = &self.0[value];
+        (definition.primitive == Primitive::Map(Map::Binary(op)))
+            .then(|| [definition.args[0], definition.args[1]])
+    }
+
+    pub(super) fn is(&self, value: Value, number: f32) -> bool {
+        uniform_f32(self.0, value) == Some(number)
+    }
+}
+
+/// The one element that fills an `f32` value, if that is a constant.
+pub(super) fn uniform_f32(program: &Program, mut value: Value) -> Option<f32> {
+    loop {
+        let definition = &program[value];
+        match &definition.primitive {
+            Primitive::View(_) | Primitive::Reshape => value = definition.args[0],
+            Primitive::Constant(constant) if definition.dtype == DType::F32 => {
+                return bytemuck::try_pod_read_unaligned(constant.tensor.bytes()).ok();
+            }
+            _ => return None,
+        }
+    }
+}
