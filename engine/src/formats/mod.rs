@@ -17,7 +17,7 @@ use strum::VariantNames;
 use tensorproof_ir::{Error, Graph, Model, Result, Tensor, file, invalid, onnx, unsupported};
 
 use crate::archive::{Archive, Blob, MAGIC};
-use crate::runtime::mapping;
+use crate::runtime::{Workers, mapping};
 
 /// A kind of file, which prints as its extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantNames)]
@@ -51,7 +51,10 @@ impl Format {
 /// Reads the model in an archive or an ONNX file, whatever the file is called. The file is not
 /// mapped, so it may be overwritten while the model is in use.
 pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
-    let path = path.as_ref();
+    read_model_on(path.as_ref(), &Workers::new(1))
+}
+
+pub(crate) fn read_model_on(path: &Path, workers: &Workers) -> Result<Model> {
     let decode = |bytes: Bytes| {
         if bytes.starts_with(&MAGIC) || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
             Archive::from_bytes(bytes)?.model()
@@ -59,7 +62,7 @@ pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
             onnx::decode_beside(bytes, path)
         }
     };
-    mapping::load(path).and_then(decode).map_err(|error| error.in_file(path))
+    mapping::load(path, workers).and_then(decode).map_err(|error| error.in_file(path))
 }
 
 /// Reads the model in the bytes of an archive or an ONNX file.

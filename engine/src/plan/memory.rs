@@ -1,56 +1,58 @@
 //! Packs the intermediate tensors of a plan into one arena.
+//!
+//! Tensors whose lives do not overlap share a berth, and each lies in the middle of it. Threads split
+//! every tensor in the same proportions, so a core mostly overwrites what its own cache holds. Taking
+//! a line from another core's cache can cost as much as fetching it from memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::runtime::Buffer;
 
-/// Hands out ranges of an arena that grows as needed, best fit first.
+/// A berth is no more than this many times larger or smaller than the tensor that it is given to, so
+/// that a small tensor with a long life does not hold much memory.
+const SLACK: usize = 4;
+
+/// Deals out berths, which may grow until all have been dealt.
 #[derive(Default)]
-pub(super) struct Arena {
-    pub size: usize,
-    /// The end of each free range, by its start.
-    gaps: BTreeMap<usize, usize>,
-    /// The length and start of the same ranges.
-    by_length: BTreeSet<(usize, usize)>,
+pub(super) struct Berths {
+    sizes: Vec<usize>,
+    /// The size and number of each that is vacant.
+    vacant: BTreeSet<(usize, usize)>,
 }
 
-impl Arena {
-    pub(super) fn allocate(&mut self, bytes: usize) -> Range<usize> {
-        let padded = padded(bytes);
-        let at_end = self.gaps.last_key_value().filter(|gap| *gap.1 == self.size).map(|gap| *gap.0);
-        let fitting = self.by_length.range((padded, 0)..).next().map(|gap| gap.1);
-        let start = fitting.or(at_end).unwrap_or(self.size);
-        if let Some(end) = self.remove(start) {
-            self.insert(start + padded..end);
-        }
-        self.size = self.size.max(start + padded);
-        start..start + bytes
+impl Berths {
+    /// The number of a berth for `bytes`: the smallest that is large enough, or else one that grows.
+    pub(super) fn take(&mut self, bytes: usize) -> usize {
+        let size = padded(bytes);
+        let larger = self.vacant.range((size, 0)..=(size.saturating_mul(SLACK), usize::MAX)).next();
+        let smaller = || self.vacant.range((size / SLACK, 0)..(size, 0)).next_back();
+        let Some(&(old, berth)) = larger.or_else(smaller) else {
+            self.sizes.push(size);
+            return self.sizes.len() - 1;
+        };
+        self.vacant.remove(&(old, berth));
+        self.sizes[berth] = old.max(size);
+        berth
     }
 
-    pub(super) fn release(&mut self, range: &Range<usize>) {
-        let (mut start, end) = (range.start, range.start + padded(range.len()));
-        if let Some((&before, _)) =
-            self.gaps.range(..start).next_back().filter(|gap| *gap.1 == start)
-        {
-            self.remove(before);
-            start = before;
-        }
-        let end = self.remove(end).unwrap_or(end);
-        self.insert(start..end);
+    pub(super) fn vacate(&mut self, berth: usize) {
+        self.vacant.insert((self.sizes[berth], berth));
     }
 
-    fn insert(&mut self, gap: Range<usize>) {
-        if !gap.is_empty() {
-            self.gaps.insert(gap.start, gap.end);
-            self.by_length.insert((gap.len(), gap.start));
-        }
-    }
-
-    fn remove(&mut self, start: usize) -> Option<usize> {
-        let end = self.gaps.remove(&start)?;
-        self.by_length.remove(&(end - start, start));
-        Some(end)
+    /// The size of the arena, and where some bytes in a berth lie.
+    pub(super) fn lay_out(self) -> (usize, impl Fn(usize, usize) -> Range<usize>) {
+        let mut end = 0usize;
+        let start = |&size| {
+            let next = end.saturating_add(size);
+            std::mem::replace(&mut end, next)
+        };
+        let starts: Vec<usize> = self.sizes.iter().map(start).collect();
+        (end, move |berth: usize, bytes| {
+            let margin = (self.sizes[berth] - padded(bytes)) / 2;
+            let start = starts[berth].saturating_add(margin - margin % Buffer::ALIGNMENT);
+            start..start.saturating_add(bytes)
+        })
     }
 }
 

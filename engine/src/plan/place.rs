@@ -10,7 +10,7 @@ use tensorproof_ir::{OpError, Tensor};
 
 use super::Fault;
 use crate::kernels::rows::{self, RowFunction};
-use crate::kernels::{attention, copy, dense, index, lines, map, reduce, rotate, storage};
+use crate::kernels::{attention, copy, dense, index, lines, map, reduce, rotate, scale, storage};
 use crate::program::{Constant, Definition, Dims, Expression, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
@@ -85,7 +85,7 @@ fn one(
         Primitive::Pool { pooling, windows } => {
             dense::pool(schedule, *pooling, windows, args[0], request)?
         }
-        Primitive::Scale(range) => crate::kernels::scale::plan(schedule, *range, args[0]),
+        Primitive::Scale(range) => scale::plan(schedule, *range, args[0]),
         Primitive::Iota => storage::iota(schedule, request),
         Primitive::Pack | Primitive::Unpack => storage::repack(schedule, args[0], request),
         Primitive::Map(op) => {

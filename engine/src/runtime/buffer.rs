@@ -2,33 +2,28 @@
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytemuck::Pod;
-use tensorproof_ir::{Error, Result};
+use tensorproof_ir::Result;
+
+use super::storage::{LINE, Storage};
 
 /// Bytes that start on a cache line.
 #[derive(Debug, Default)]
 pub struct Buffer {
-    /// Over-allocated, since the allocator gives zeroed pages for free only at small alignments.
-    storage: Vec<u8>,
-    start: usize,
+    storage: Storage,
     len: usize,
     home: Weak<Recycler>,
 }
 
 impl Buffer {
-    pub(crate) const ALIGNMENT: usize = 64;
+    pub(crate) const ALIGNMENT: usize = LINE;
 
     /// A buffer of zeros.
     pub(crate) fn zeroed(len: usize) -> Result<Buffer> {
-        let storage = bytemuck::try_zeroed_vec(len.saturating_add(Self::ALIGNMENT));
-        Ok(Buffer::within(storage.map_err(|()| Error::OutOfMemory { bytes: len })?, len))
-    }
-
-    fn within(storage: Vec<u8>, len: usize) -> Buffer {
-        let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
-        Buffer { storage, start, len, home: Weak::new() }
+        Ok(Buffer { storage: Storage::zeroed(len)?, len, home: Weak::new() })
     }
 }
 
@@ -37,14 +32,14 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.storage[self.start..][..self.len]
+        &self.storage[..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[self.start..][..self.len]
+        &mut self.storage[..self.len]
     }
 }
 
@@ -66,41 +61,52 @@ impl Drop for Buffer {
 #[derive(Debug, Default)]
 pub(crate) struct Recycler {
     /// The most recently returned comes last.
-    spares: Mutex<Vec<Vec<u8>>>,
+    spares: Mutex<Vec<Storage>>,
+    /// The most bytes that one run has needed.
+    demand: AtomicUsize,
 }
 
 impl Recycler {
     /// Below this the system allocator reuses memory as well as we could.
     const SMALLEST: usize = 4096;
     const MOST_SPARES: usize = 64;
+    const MOST_RUNS: usize = 8;
+
+    /// Notes that a run needs `bytes` in all. The spares come to no more than a few runs' worth.
+    pub(crate) fn expect(&self, bytes: usize) {
+        if bytes > self.demand.load(Relaxed) {
+            self.demand.fetch_max(bytes, Relaxed);
+        }
+    }
 
     /// A buffer whose contents are arbitrary.
     pub(crate) fn take(self: &Arc<Self>, len: usize) -> Result<Buffer> {
         if len < Self::SMALLEST {
             return Buffer::zeroed(len);
         }
-        let needed = len.saturating_add(Buffer::ALIGNMENT);
         let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
         // A result that the caller keeps should not hold on to much more than it needs.
-        let fits = |spare: &Vec<u8>| (needed..=needed.saturating_mul(2)).contains(&spare.len());
-        let mut buffer = match spares.iter().rposition(fits) {
-            Some(index) => Buffer::within(spares.remove(index), len),
+        let fits = |spare: &Storage| (len..=len.saturating_mul(2)).contains(&spare.len());
+        let storage = match spares.iter().rposition(fits) {
+            Some(index) => spares.remove(index),
             None => {
                 // The new buffer will serve most of what these served, so sizes do not pile up.
-                spares.retain(|spare| !(needed / 2..needed).contains(&spare.len()));
-                Buffer::zeroed(len)?
+                spares.retain(|spare| !(len / 2..len).contains(&spare.len()));
+                Storage::zeroed(len)?
             }
         };
-        buffer.home = Arc::downgrade(self);
-        Ok(buffer)
+        Ok(Buffer { storage, len, home: Arc::downgrade(self) })
     }
 
-    fn keep(&self, storage: Vec<u8>) {
+    fn keep(&self, storage: Storage) {
         let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        if spares.len() == Self::MOST_SPARES {
+        spares.push(storage);
+        let most = self.demand.load(Relaxed).saturating_mul(Self::MOST_RUNS);
+        while spares.len() > Self::MOST_SPARES
+            || spares.iter().map(|spare| spare.len()).sum::<usize>() > most
+        {
             spares.remove(0);
         }
-        spares.push(storage);
     }
 }
 
@@ -111,10 +117,10 @@ impl Recycler {
 pub(crate) fn with_scratch<T: Pod, R>(len: usize, body: impl FnOnce(&mut [T]) -> R) -> R {
     thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
     let bytes = len * size_of::<T>();
-    let spare = SPARES.with_borrow_mut(Vec::pop).filter(|s| s.len() >= bytes + Buffer::ALIGNMENT);
-    let mut buffer =
-        Buffer::within(spare.unwrap_or_else(|| vec![0; bytes + Buffer::ALIGNMENT]), bytes);
-    let result = body(bytemuck::cast_slice_mut(&mut buffer));
-    SPARES.with_borrow_mut(|spares| spares.push(std::mem::take(&mut buffer.storage)));
+    let spare = SPARES.with_borrow_mut(Vec::pop).filter(|spare| spare.len() >= bytes + LINE);
+    let mut memory = spare.unwrap_or_else(|| vec![0; bytes + LINE]);
+    let start = memory.as_ptr().addr().wrapping_neg() % LINE;
+    let result = body(bytemuck::cast_slice_mut(&mut memory[start..][..bytes]));
+    SPARES.with_borrow_mut(|spares| spares.push(memory));
     result
 }

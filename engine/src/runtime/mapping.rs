@@ -8,7 +8,8 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use tensorproof_ir::Result;
 
-use super::pages::filled_pages;
+use super::storage::HUGE_PAGE;
+use super::{Buffer, Workers};
 
 /// Parses the bytes of `path`, naming the file in any error.
 pub(crate) fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
@@ -16,11 +17,17 @@ pub(crate) fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Bytes) -> Resul
 }
 
 /// The bytes of `path`, in memory of their own, so that the file may change afterwards.
-pub(crate) fn load(path: &Path) -> Result<Bytes> {
+pub(crate) fn load(path: &Path, workers: &Workers) -> Result<Bytes> {
     let mut file = File::open(path)?;
     let metadata = file.metadata()?;
     match usize::try_from(metadata.len()) {
-        Ok(len) if metadata.is_file() => filled_pages(len, |bytes| Ok(file.read_exact(bytes)?)),
+        Ok(len) if metadata.is_file() => {
+            let mut buffer = Buffer::zeroed(len)?;
+            // New pages cost more than reading into them does, and threads can share that work.
+            workers.for_each_chunk(&mut buffer, HUGE_PAGE, |_, page| page[0] = 0);
+            file.read_exact(&mut buffer)?;
+            Ok(Bytes::from_owner(buffer))
+        }
         _ => drain(file),
     }
 }

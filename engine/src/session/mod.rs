@@ -5,6 +5,7 @@ mod listing;
 mod routine;
 mod stage;
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,12 @@ pub struct Session {
     stages: StageCache,
     derived: Derived,
     memory: Arc<Recycler>,
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Session").field("options", &self.options).finish_non_exhaustive()
+    }
 }
 
 /// A result whose memory the caller owns, and may write to.
@@ -92,7 +99,11 @@ impl Session {
 
     /// Reads an ONNX model or an archive, and goes on as [`Session::new`].
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Session> {
-        Session::new(formats::read_model(&path)?, options).map_err(|error| error.in_file(path))
+        let workers = Workers::new(options.threads.min(Options::MAX_THREADS));
+        let model = formats::read_model_on(path.as_ref(), &workers)?;
+        // Planning then borrows the same team.
+        drop(workers);
+        Session::new(model, options).map_err(|error| error.in_file(path))
     }
 
     /// The model that this session runs.
@@ -145,11 +156,7 @@ impl Session {
         inputs: &[TensorView],
         mut observer: Option<&mut Observer>,
     ) -> Result<Vec<Output>> {
-        if let Some(position) = inputs.iter().position(|input| !is_aligned(input)) {
-            let (copy, mut inputs) = (inputs[position].to_tensor()?, inputs.to_vec());
-            inputs[position] = copy.view();
-            return self.execute(&inputs, observer);
-        }
+        let copies = realigned(inputs)?;
         let workers = Workers::new(self.options.threads);
         let mut stage = match self.stages.find(Query::Inputs(inputs)) {
             Some(stage) => stage,
@@ -158,7 +165,7 @@ impl Session {
         };
         let mut carried: Vec<Buffer> = Vec::new();
         loop {
-            let fed = inputs.iter().map(|input| input.bytes);
+            let fed = aligned_bytes(inputs, &copies);
             let sources: SmallVec<[&[u8]; 8]> =
                 fed.chain(carried.iter().map(Buffer::as_ref)).collect();
             let results = stage.plan.run(&workers, &self.memory, &sources, observer.as_deref_mut());
@@ -219,6 +226,22 @@ impl Session {
         }
         Ok(stage)
     }
+}
+
+/// A copy of each input that is not aligned.
+fn realigned(inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+    inputs.iter().filter(|input| !is_aligned(input)).map(TensorView::to_tensor).collect()
+}
+
+/// The bytes of each input, or of its copy from [`realigned`].
+fn aligned_bytes<'a>(
+    inputs: &'a [TensorView],
+    copies: &'a [Tensor],
+) -> impl Iterator<Item = &'a [u8]> {
+    let mut copies = copies.iter().map(Tensor::aligned_bytes);
+    inputs
+        .iter()
+        .filter_map(move |input| if is_aligned(input) { Some(input.bytes) } else { copies.next() })
 }
 
 fn is_aligned(input: &TensorView) -> bool {

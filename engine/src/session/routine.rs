@@ -9,7 +9,7 @@ use tensorproof_ir::{DType, Element, Model, Result, Tensor, TensorType, TensorVi
 
 use super::cache::{CacheCounts, PlanCache, describe};
 use super::stage::{Sequel, Stage};
-use super::{Output, Session, is_aligned};
+use super::{Output, Session, aligned_bytes, is_aligned, realigned};
 use crate::plan::Observer;
 use crate::runtime::{Recycler, Workers};
 use crate::{Options, Pass};
@@ -140,12 +140,8 @@ impl Routine {
         output: &mut [u8],
         observer: Option<&mut Observer>,
     ) -> Result<()> {
-        let realigned = |input: &TensorView| (!is_aligned(input)).then(|| input.to_tensor());
-        let copies: Vec<Tensor> = inputs.iter().filter_map(realigned).collect::<Result<_>>()?;
-        let mut copies = copies.iter().map(Tensor::aligned_bytes);
-        let sources =
-            inputs.iter().map(|x| if is_aligned(x) { Some(x.bytes) } else { copies.next() });
-        let sources: SmallVec<[&[u8]; 4]> = sources.flatten().collect();
+        let copies = realigned(inputs)?;
+        let sources: SmallVec<[&[u8]; 4]> = aligned_bytes(inputs, &copies).collect();
         let Session { memory, listing, .. } = &self.session;
         let outcome = self.stage.plan.run_into(workers, memory, &sources, &mut [output], observer);
         outcome.map_err(|fault| listing.blame(fault))

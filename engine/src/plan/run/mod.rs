@@ -6,12 +6,13 @@ use std::ops::{DerefMut, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use itertools::Either::{self, Left, Right};
 use itertools::izip;
 use smallvec::SmallVec;
 use tensorproof_ir::Tensor;
 
 use super::Fault;
-use super::memory::Arena;
+use super::memory::Berths;
 use crate::program::Seat;
 use crate::runtime::{Buffer, Recycler, Workers};
 use crate::schedule::{self, Kernel, Slot};
@@ -59,16 +60,8 @@ impl Plan {
         outputs: &[usize],
         options: &Options,
     ) -> Plan {
-        let mut targets: Vec<Option<Target>> = vec![None; scheduled.len()];
-        let mut readers = vec![0usize; scheduled.len()];
-        for (position, &step) in outputs.iter().enumerate() {
-            targets[step] = Some(Target::Output(position));
-        }
-        for slot in scheduled.iter().flat_map(|step| &step.inputs) {
-            if let Slot::Step(step) = slot {
-                readers[*step] += 1;
-            }
-        }
+        let overlaps = side_by_side::overlaps(&scheduled);
+        let (arena_bytes, targets) = targets(&scheduled, &overlaps, outputs, options);
         let outputs = outputs
             .iter()
             .map(|&step| (scheduled[step].output_bytes, scheduled[step].origin))
@@ -76,34 +69,19 @@ impl Plan {
         let hungriest =
             scheduled.iter().max_by_key(|step| step.output_bytes).map_or(0, |step| step.origin);
 
-        let mut arena = Arena::default();
-        let mut steps: Vec<Step> = Vec::with_capacity(scheduled.len());
-        let (overlaps, mut dead) = (side_by_side::overlaps(&scheduled), Vec::new());
-        for (step, target, overlaps) in izip!(scheduled, targets, overlaps) {
-            if !overlaps {
-                dead.drain(..).for_each(|range| arena.release(&range));
-            }
-            let output = target.unwrap_or_else(|| Target::Arena(arena.allocate(step.output_bytes)));
-            let aligned = step.kernel.needs_alignment();
+        let step = |(step, output, overlaps): (schedule::Step, &Target, bool)| {
+            let schedule::Step { kernel, inputs, origin, seat, .. } = step;
+            let aligned = kernel.needs_alignment();
             let source = |slot| match slot {
                 Slot::Input(position) => Source::Input(position),
                 Slot::Constant(constant) => Source::Constant { tensor: constant.tensor, aligned },
-                Slot::Step(writer) => {
-                    readers[writer] -= 1;
-                    if let Target::Arena(range) = &steps[writer].output
-                        && readers[writer] == 0
-                        && options.uses(Pass::ReuseBuffers)
-                    {
-                        dead.push(range.clone());
-                    }
-                    Source::Written(steps[writer].output.clone())
-                }
+                Slot::Step(writer) => Source::Written(targets[writer].clone()),
             };
-            let inputs = step.inputs.into_iter().map(source).collect();
-            let schedule::Step { kernel, origin, seat, .. } = step;
-            steps.push(Step { kernel, inputs, output, origin, seat, overlaps });
-        }
-        Plan { steps, arena_bytes: arena.size, outputs, hungriest }
+            let inputs = inputs.into_iter().map(source).collect();
+            Step { kernel, inputs, output: output.clone(), origin, seat, overlaps }
+        };
+        let steps = izip!(scheduled, &targets, overlaps).map(step).collect();
+        Plan { steps, arena_bytes, outputs, hungriest }
     }
 
     /// Each step's kernel and node.
@@ -145,6 +123,9 @@ impl Plan {
         outputs: &mut [impl DerefMut<Target = [u8]>],
         mut observer: Option<&mut Observer>,
     ) -> Result<(), Fault> {
+        memory.expect(
+            self.outputs.iter().fold(self.arena_bytes, |sum, output| sum.saturating_add(output.0)),
+        );
         let mut arena = memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))?;
         for group in self.steps.chunk_by(|_, next| next.overlaps) {
             if observer.is_none() && side_by_side::has_several_crews(group) {
@@ -161,6 +142,44 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The size of the arena, and where each step writes.
+fn targets(
+    steps: &[schedule::Step],
+    overlaps: &[bool],
+    outputs: &[usize],
+    options: &Options,
+) -> (usize, Vec<Target>) {
+    fn writers(step: &schedule::Step) -> impl Iterator<Item = usize> {
+        step.inputs
+            .iter()
+            .filter_map(|slot| if let Slot::Step(at) = slot { Some(*at) } else { None })
+    }
+    let (mut positions, mut readers) =
+        (vec![None::<usize>; steps.len()], vec![0usize; steps.len()]);
+    outputs.iter().enumerate().for_each(|(position, &step)| positions[step] = Some(position));
+    steps.iter().flat_map(writers).for_each(|writer| readers[writer] += 1);
+
+    let (mut berths, mut dead) = (Berths::default(), Vec::new());
+    // For each step, its berth or else its position among the outputs.
+    let mut dealt: Vec<Either<usize, usize>> = Vec::with_capacity(steps.len());
+    for (step, position, &overlaps) in izip!(steps, &positions, overlaps) {
+        if !overlaps && options.uses(Pass::ReuseBuffers) {
+            dead.drain(..).for_each(|berth| berths.vacate(berth));
+        }
+        dealt.push(position.map_or_else(|| Left(berths.take(step.output_bytes)), Right));
+        for writer in writers(step) {
+            readers[writer] -= 1;
+            dead.extend(dealt[writer].left().filter(|_| readers[writer] == 0));
+        }
+    }
+    let (bytes, place) = berths.lay_out();
+    let target = |(step, dealt): (&schedule::Step, _)| match dealt {
+        Left(berth) => Target::Arena(place(berth, step.output_bytes)),
+        Right(position) => Target::Output(position),
+    };
+    (bytes, steps.iter().zip(dealt).map(target).collect())
 }
 
 impl Step {
