@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorproof_ir::{Tensor, TensorType};
+use tensorproof_ir::{DType, Tensor, TensorType};
 
 use super::{Builder, Built, Halt};
 use crate::Pass;
@@ -42,7 +42,7 @@ impl Builder<'_> {
             return value;
         }
         let bytes = definition.dtype.bytes_for(definition.count());
-        self.define(Definition::new(Primitive::Pack, &[value], tensorproof_ir::DType::U8, &[bytes]))
+        self.define(Definition::new(Primitive::Pack, &[value], DType::U8, &[bytes]))
     }
 
     /// The bytes that folded constants may total.

@@ -2,6 +2,7 @@
 
 use tensorproof_ir::{DType, require};
 
+use super::formula::cast;
 use super::{Builder, Built, broadcast_shapes, spliced, wide};
 use crate::Pass;
 use crate::program::{Convolution, Definition, Dims, Map, Pooling, Primitive, Value, Window};
@@ -47,6 +48,12 @@ impl Builder<'_> {
         );
         let (dtype, args) = self.factors(x, weights)?;
         let shape = spliced(field, 0..0, &[input[0], kernel[0]]);
+        let is_point = |w: &Window| (w.size, w.stride, w.input_dilation, w.before) == (1, 1, 1, 0);
+        if kernel[1] == 1 && shape == input && convolution.windows.iter().all(is_point) {
+            let scales = self.reshape(args[1], &kernel[..1])?;
+            let scales = self.align(scales, 1, shape.len())?;
+            return self.compute(cast(args[0], dtype) * cast(scales, dtype));
+        }
         self.push(Primitive::Conv { convolution, epilogue: Vec::new() }, &args, dtype, &shape)
     }
 

@@ -70,6 +70,13 @@ impl Builder<'_> {
         if self.shape(x) == shape {
             return Ok(x);
         }
+        // One element that is repeated stays so, for folding would spread out its reshape.
+        if let Primitive::View(view) = &self.definition(x).primitive
+            && view.moves.iter().all(|&(axis, ..)| self.shape(x)[axis] == 1)
+        {
+            let view = View { start: view.start.clone(), moves: smallvec![] };
+            return self.view(self.definition(x).args[0], view, shape);
+        }
         self.push(Primitive::Reshape, &[x], self.dtype(x), shape)
     }
 

@@ -1,10 +1,9 @@
 //! Keeps `f16` and `bf16` results in `f32` from one op to the next.
 //!
-//! A product, reduction or composite op works in `f32`. The arithmetic that follows reads that
-//! result as it is, so a bias or clamp can join the product, and a spelled-out softmax keeps its
-//! small terms. The rounded value is what everything else sees: the model's outputs, casts to
-//! another type, comparisons, rankings and ops that move data. Arithmetic on only such stored
-//! values rounds at every node.
+//! Arithmetic works in `f32`, and the arithmetic that follows reads that result as it is. So a bias
+//! or clamp can join a product, a chain of ops rounds once, and a spelled-out softmax keeps its small
+//! terms. The rounded value is what everything else sees: the model's outputs, casts to another
+//! type, comparisons, rankings and ops that move data.
 
 use tensorproof_ir::{DType, Op};
 
@@ -18,11 +17,9 @@ pub(super) fn widened_inputs(
     b: &mut Builder,
     call: &Call,
 ) -> Built<Option<(Vec<Option<Value>>, DType)>> {
-    let mut given = call.inputs.iter().flatten();
-    let Some(&narrowed) = given.find(|&&x| is_smooth(call.op) && b.unrounded(x).is_some()) else {
-        return Ok(None);
-    };
-    let dtype = b.dtype(narrowed);
+    let mut given = call.inputs.iter().flatten().map(|&x| b.dtype(x));
+    let is_narrow = |dtype: &DType| matches!(dtype, DType::F16 | DType::BF16);
+    let Some(dtype) = given.find(is_narrow).filter(|_| is_smooth(call.op)) else { return Ok(None) };
     let mut inputs = call.inputs.to_vec();
     for input in inputs.iter_mut().flatten() {
         if b.dtype(*input) == dtype {

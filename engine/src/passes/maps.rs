@@ -43,7 +43,10 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
         }
         let mut members = group(program, readers, root);
         members.iter().for_each(|member| absorbed[member.index()] = true);
+        let shared = shared_widenings(program, &members);
+        members.extend(shared);
         members.sort();
+        members.dedup();
         let (expression, args) = expression(program, &members);
         program.redefine(root, Primitive::Fused(expression), &args);
     }
@@ -66,6 +69,17 @@ fn group(program: &Program, readers: &Readers, root: Value) -> Vec<Value> {
         }
     }
     members
+}
+
+/// The casts to a wider type that `members` read. Each reader does better to repeat one than to
+/// load its result.
+fn shared_widenings(program: &Program, members: &[Value]) -> Vec<Value> {
+    let widens = |&value: &Value| {
+        let Definition { primitive, args, dtype, .. } = &program[value];
+        matches!(primitive, Primitive::Map(Map::Cast(_)))
+            && program[args[0]].dtype.bits() < dtype.bits()
+    };
+    members.iter().flat_map(|&member| &program[member].args).copied().filter(widens).collect()
 }
 
 fn expression(program: &Program, members: &[Value]) -> (Expression, Vec<Value>) {
