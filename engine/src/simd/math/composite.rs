@@ -59,7 +59,7 @@ pub(crate) fn log1p<S: Lanes, V: Basis<S>>(simd: S, x: V) -> V {
 fn log_of_area<S: Lanes, V: Basis<S>>(simd: S, x: V, excess: V) -> V {
     let is_huge = x.simd_gt(V::of(simd, HUGE));
     let doubling = is_huge.select(V::of(simd, std::f64::consts::LN_2), V::of(simd, 0.0));
-    log1p(simd, is_huge.select(x, excess)) + doubling
+    log1p(simd, is_huge.select(x - V::of(simd, 1.0), excess)) + doubling
 }
 
 #[inline(always)]
