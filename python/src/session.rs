@@ -1,13 +1,16 @@
 //! `tensorproof.Session`.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 use smallvec::SmallVec;
-use tensorproof_engine::{Options, formats};
+use tensorproof_engine::{Isa, Options, Pass, formats};
 use tensorproof_ir::{DType, Dim, TensorView, invalid};
 
 use crate::arrays::{Input, to_array};
@@ -20,34 +23,58 @@ pub(crate) struct Session {
     input_names: Vec<Py<PyString>>,
 }
 
-#[derive(FromPyObject)]
 enum Source {
     Bytes(PyBackedBytes),
     Path(PathBuf),
+}
+
+fn source(value: &Bound<PyAny>) -> PyResult<Source> {
+    if let Ok(bytes) = value.extract() {
+        return Ok(Source::Bytes(bytes));
+    }
+    value.extract().map(Source::Path).or_else(|_| {
+        let given = value.get_type().name()?;
+        Err(PyTypeError::new_err(format!(
+            "a model is a path or bytes, such as `model.SerializeToString()`, not {given}"
+        )))
+    })
+}
+
+/// A list of names, one name, or `None` for no name.
+fn names(value: &Bound<PyAny>) -> PyResult<Vec<String>> {
+    if value.is_instance_of::<PyString>() {
+        return Ok(vec![value.extract()?]);
+    }
+    Ok(value.extract::<Option<_>>()?.unwrap_or_default())
+}
+
+/// The one of `known` that prints as `name`.
+fn choose<T: Display + Copy>(what: &str, name: &str, known: &[T]) -> PyResult<T> {
+    known.iter().copied().find(|choice| choice.to_string() == name).ok_or_else(|| {
+        raise(invalid!("no {what} is called '{name}'; use {}", known.iter().format(", ")).into())
+    })
 }
 
 #[pymethods]
 impl Session {
     #[new]
     #[pyo3(signature = (path_or_bytes, threads = None, *, isa = None, disable = Vec::new()))]
+    #[pyo3(text_signature = "(path_or_bytes, threads=None, *, isa=None, disable=())")]
     fn new(
         py: Python<'_>,
-        path_or_bytes: Source,
+        #[pyo3(from_py_with = source)] path_or_bytes: Source,
         threads: Option<usize>,
         isa: Option<&str>,
-        disable: Vec<String>,
+        #[pyo3(from_py_with = names)] disable: Vec<String>,
     ) -> PyResult<Self> {
-        let unknown =
-            |what: &str, name: &str| raise(invalid!("no {what} is called '{name}'").into());
         let mut options = Options::default();
         // As in onnxruntime, 0 asks for the default.
         options.threads = threads.filter(|&threads| threads > 0).unwrap_or(options.threads);
         if let Some(name) = isa {
-            options.isa = name.parse().map_err(|_| unknown("instruction set", name))?;
+            options.isa = choose("instruction set of this CPU", name, &Isa::available())?;
         }
         for name in disable {
-            options.passes =
-                options.passes.without(name.parse().map_err(|_| unknown("pass", &name))?);
+            options.passes = options.passes.without(choose("pass", &name, Pass::ALL)?);
         }
         let engine = py.detach(|| match path_or_bytes {
             Source::Path(path) => tensorproof_engine::Session::open(path, &options),
@@ -68,11 +95,11 @@ impl Session {
     fn run<'py>(
         &self,
         py: Python<'py>,
-        output_names: Option<Vec<String>>,
+        #[pyo3(from_py_with = names)] output_names: Vec<String>,
         input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
         let graph = &self.engine.model().graph;
-        let wanted = output_names.iter().flatten().map(|name| graph.output_position(name));
+        let wanted = output_names.iter().map(|name| graph.output_position(name));
         let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
         let mut inputs = SmallVec::<[Input; 4]>::new();
         for (value, declared) in self.order(input_feed)?.into_iter().zip(&graph.inputs) {

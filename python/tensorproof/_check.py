@@ -14,7 +14,7 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
     """Runs a campaign and returns its report. Raises `AssertionError` if there is an unexpected finding.
 
     `backend` is as for `--backend`, or a module with ONNX's backend interface. Each keyword is an option of the
-    command, such as `time=10`, `only=["conv", "pool"]` or `strict=True`.
+    command, such as `time=10`, `only=["conv", "pool"]`, `strict=True` or `profile={"flush_subnormals": True}`.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     name = backend if isinstance(backend, str) else f"python:{backend.__name__}"
@@ -36,6 +36,8 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
 def _flags(options: dict[str, Any]) -> list[str]:
     flags = []
     for name, given in options.items():
+        if isinstance(given, dict):
+            given = [f"{key}={json.dumps(value) if isinstance(value, bool) else value}" for key, value in given.items()]
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is not None and value is not False:
                 flags.append(f"--{name}" if value is True else f"--{name}={value}")

@@ -3,7 +3,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 from numpy.typing import ArrayLike, NDArray
-from typing_extensions import Self
+from typing_extensions import Self, disjoint_base
 
 VERSION: str
 
@@ -18,6 +18,7 @@ class ValueInfo:
     @property
     def shape(self) -> list[int | str | None] | None: ...
 
+@disjoint_base
 class Session:
     def __new__(
         cls,

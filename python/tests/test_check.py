@@ -30,6 +30,12 @@ def test_a_finding_fails_the_test_unless_it_is_expected(tmp_path, monkeypatch):
     assert tensorproof.check(backend, only="*/Neg", cases=5, out=tmp_path, expect=tmp_path / "known.txt")["findings"]
 
 
+def test_a_profile_may_be_a_dict(tmp_path):
+    exact = {"function_ulps": 0, "absolute_ulps": 0, "flush_subnormals": False}
+    with pytest.raises(AssertionError, match="wrong-sin"):
+        tensorproof.check(only="*/Sin", cases=50, out=tmp_path, profile=exact)
+
+
 def test_a_backend_that_cannot_start_is_an_error(tmp_path):
     with pytest.raises(tensorproof.Error, match="no_such_module"):
         tensorproof.check("python:no_such_module", out=tmp_path)

@@ -132,3 +132,12 @@ def test_a_session_outlives_its_file(tmp_path, name):
     session = tensorproof.Session(path)
     path.write_bytes(bytes(path.stat().st_size))
     assert session.run(None, {"i": [2]})[0] == [3]
+
+
+def test_mistaken_arguments_are_taken_or_explained():
+    [z] = tensorproof.Session(SCALE, disable="fuse-maps").run("z", {"x": X, "k": K})
+    np.testing.assert_array_equal(z, -X)
+    with pytest.raises(TypeError, match="SerializeToString.*not ModelProto"):
+        tensorproof.Session(onnx.load_from_string(SCALE))
+    with pytest.raises(tensorproof.InvalidError, match="no pass is called 'wino'; use fold, "):
+        tensorproof.Session(SCALE, disable=["wino"])
