@@ -17,41 +17,78 @@ type Log = Arc<Mutex<VecDeque<u8>>>;
 /// Dropping it kills the process, and on Unix those that it started.
 pub(super) struct Child {
     process: process::Child,
+    #[cfg(unix)]
+    _group: Group,
     requests: Sender<Vec<u8>>,
     replies: Receiver<io::Result<Message>>,
     log: Log,
     logger: JoinHandle<()>,
 }
 
+/// A process group that ends when this is dropped, or when our own process ends in any way.
+///
+/// Its leader is a shell that waits for the end of a pipe from us, and then kills every member.
+/// A group of its own also keeps Ctrl-C from reaching a child and passing for a crash.
+#[cfg(unix)]
+struct Group(process::Child);
+
+#[cfg(unix)]
+impl Group {
+    fn around(member: &mut Command) -> io::Result<Group> {
+        use std::os::unix::process::CommandExt;
+        let leader = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        member.process_group(leader.id().cast_signed());
+        Ok(Group(leader))
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Group {
+    fn drop(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        let _ = self.0.wait();
+    }
+}
+
 impl Child {
     /// Starts `command`, which speaks first.
     pub(super) fn spawn(mut command: Command) -> io::Result<Child> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A group of its own keeps Ctrl-C from reaching the child and passing for a crash.
         #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let _group = Group::around(&mut command)?;
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut stdin = process.stdin.take().expect("it is piped");
+        let mut stdout = BufReader::new(process.stdout.take().expect("it is piped"));
+        let stderr = process.stderr.take().expect("it is piped");
         let (requests, inbox) = channel::<Vec<u8>>();
         let (outbox, replies) = channel();
-        let (announce, birth) = channel();
-        // Pipes have no timeouts, so a thread does the blocking. It also starts the child: on
-        // Linux a process that asks to die with its parent dies with the thread that started it.
-        thread::Builder::new().spawn(move || -> Option<()> {
-            let mut spawned = command.spawn();
-            let pipes = spawned.as_mut().ok().and_then(|p| p.stdin.take().zip(p.stdout.take()));
-            announce.send(spawned).ok()?;
-            let (mut stdin, stdout) = pipes?;
-            let mut stdout = BufReader::new(stdout);
+        // Pipes have no timeouts, so a thread does the blocking.
+        thread::spawn(move || -> Option<()> {
             loop {
                 outbox.send(Message::read(&mut stdout)).ok()?;
                 // If the child has gone, the next read says so.
                 let _ = stdin.write_all(&inbox.recv().ok()?);
             }
-        })?;
-        let mut process = birth.recv().map_err(io::Error::other)??;
+        });
         let log = Log::default();
-        let (stderr, shared) = (process.stderr.take().expect("it is piped"), log.clone());
+        let shared = log.clone();
         let logger = thread::spawn(move || keep_ends(stderr, &shared));
-        Ok(Child { process, requests, replies, log, logger })
+        Ok(Child {
+            process,
+            #[cfg(unix)]
+            _group,
+            requests,
+            replies,
+            log,
+            logger,
+        })
     }
 
     /// Sends a request and waits for its reply.
@@ -90,11 +127,6 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        #[cfg(unix)]
-        {
-            use rustix::process::{Pid, Signal, kill_process_group};
-            let _ = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
-        }
         let _ = self.process.kill();
         let _ = self.process.wait();
     }

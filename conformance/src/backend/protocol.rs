@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tensorproof_ir::{DType, Result, Tensor, TensorType, invalid, onnx, unsupported};
+use tensorproof_reference::Profile;
 
 use super::{Failure, Kind, Knob, Outputs, Settings};
 use crate::Case;
@@ -26,6 +27,8 @@ pub(super) struct Greeting {
     pub(super) version: String,
     #[serde(default)]
     pub(super) knobs: Vec<Knob>,
+    #[serde(default)]
+    pub(super) profile: Profile,
 }
 
 #[derive(Serialize, Deserialize)]

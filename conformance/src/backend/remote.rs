@@ -27,9 +27,9 @@ pub(super) struct Remote {
 impl Remote {
     /// Starts `command`, and finds out which opsets it takes.
     pub(super) fn start(command: Vec<String>, limit: &Limit) -> Result<Remote, Failure> {
-        let (child, Greeting { name, version, knobs }) = greet(&command, limit)?;
+        let (child, Greeting { name, version, knobs, profile }) = greet(&command, limit)?;
         let target = Target::standard(*OPSETS.end());
-        let description = Description { knobs, ..Description::new(name, version, target) };
+        let description = Description { knobs, profile, ..Description::new(name, version, target) };
         let mut remote = Remote { description, command, child: Some(child), warm_up: None };
         // The first model may load much of the runtime, but a hang must not use up the campaign.
         let limit = Limit { timeout: (limit.left() / 5).min(STARTUP / 3), ..*limit };

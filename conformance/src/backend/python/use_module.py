@@ -8,6 +8,7 @@ import onnx
 BACKEND = pkgutil.resolve_name("MODULE")
 PREPARE = BACKEND.prepare
 VERSION = str(getattr(BACKEND, "__version__", ""))
+PROFILE = getattr(BACKEND, "tensorproof_profile", {})
 
 
 def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:

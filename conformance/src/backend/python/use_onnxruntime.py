@@ -39,8 +39,10 @@ def to_value(array: Any) -> Any:
 
 def to_array(value: Any) -> Any:
     if value.element_type() in RAW:
+        import ml_dtypes
+
         data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        return np.frombuffer(data, RAW[value.element_type()]).reshape(value.shape())
+        return np.frombuffer(data, getattr(ml_dtypes, RAW[value.element_type()])).reshape(value.shape())
     if value.element_type() > min(RAW):
         raise NotImplementedError(f"outputs of {value.data_type()}")
     return value.numpy().copy()

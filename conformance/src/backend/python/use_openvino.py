@@ -25,7 +25,11 @@ def to_array(tensor: Any) -> Any:
     element = tensor.element_type
     if element.bitwidth < 8 or element == ov.Type.f8e8m0:
         raise NotImplementedError(f"outputs of {element}")
-    return tensor.data.view(RAW.get(element.get_type_name(), tensor.data.dtype)).copy()
+    if element.get_type_name() in RAW:
+        import ml_dtypes
+
+        return tensor.data.view(getattr(ml_dtypes, RAW[element.get_type_name()])).copy()
+    return tensor.data.copy()
 
 
 def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:

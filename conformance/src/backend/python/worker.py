@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import json
 import math
 import os
 import re
-import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -33,11 +31,22 @@ class WrongError(Exception):
     """The runtime misbehaved in a way that only this side of the pipe can see."""
 
 
-def die_with_parent() -> None:
-    """Elsewhere the end of standard input does it, unless the runtime hangs."""
-    if sys.platform == "linux":
-        pr_set_pdeathsig = 1
-        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    with contextlib.suppress(TypeError):
+        return np.dtype(name)
+    # Importing it takes longer than all else that a worker does to start again after a crash.
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise NotImplementedError(f"{name} needs ml_dtypes") from None
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+@functools.cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out afresh each time, which takes longer than a small model's run."""
+    return dtype.name
 
 
 def read_feeds(request: dict[str, Any], data: memoryview) -> list[dict[str, NDArray[Any]]]:
@@ -45,10 +54,7 @@ def read_feeds(request: dict[str, Any], data: memoryview) -> list[dict[str, NDAr
     for layouts in request["runs"]:
         feeds = {}
         for name, layout in zip(request["inputs"], layouts, strict=True):
-            try:
-                dtype = np.dtype(layout["dtype"])
-            except TypeError:
-                raise NotImplementedError(f"{layout['dtype']} needs ml_dtypes") from None
+            dtype = dtype_named(layout["dtype"])
             size = dtype.itemsize * math.prod(layout["shape"])
             feeds[name] = np.frombuffer(data[:size], dtype).reshape(layout["shape"]).copy()
             data = data[size:]
@@ -101,7 +107,6 @@ def send(header: dict[str, Any], payload: bytes = b"") -> None:
 
 
 if __name__ == "__main__":
-    die_with_parent()
     name, package, source = sys.argv[1:]
     del sys.argv[1:]
     # The pipes move out of reach of whatever the runtime prints or reads.
@@ -121,12 +126,8 @@ if __name__ == "__main__":
             reason += f"; {install if ours else 'put it in this folder or on PYTHONPATH'}"
         send({"error": "refused", "message": reason})
         sys.exit()
-    with contextlib.suppress(ImportError):
-        import ml_dtypes  # noqa: F401 - it teaches NumPy the names of the narrow types
-    # NumPy works a name out afresh each time, which takes longer than a small model's run.
-    dtype_name: Callable[[Any], str] = functools.cache(lambda dtype: dtype.name)
 
-    send({"name": name, "version": adapter["VERSION"]})
+    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {})})
     while line := requests.readline():
         request = json.loads(line)
         payload = requests.read(request["bytes"])
