@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::generate::{Recipe, recipes};
+use crate::generate::{ROTA, Recipe, recipes};
 use crate::{Case, Source, Target};
 
 /// What must hold for each case of a [`Property`].
@@ -59,11 +59,11 @@ impl Property {
     pub fn case(&self, seed: u64, target: &Target) -> Case {
         // The name is mixed in, or every property would make the same first choices for a seed.
         let name = twox_hash::XxHash3_64::oneshot(self.name.as_bytes());
-        self.generate(&mut Source::from_seed(seed ^ name), target)
+        self.recipe.case(self.law, seed % ROTA, &mut Source::from_seed(seed ^ name), target)
     }
 
     /// The case that `source` leads to. The property must [apply to](Self::applies_to) `target`.
     pub fn generate(&self, source: &mut Source, target: &Target) -> Case {
-        self.recipe.case(self.law, source, target)
+        self.recipe.case(self.law, source.below(ROTA as usize) as u64, source, target)
     }
 }

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, ErrorKind, Node, OpError, invalid, require};
 use crate::Result;
 use crate::budget::Budget;
 use crate::number::{Math, Scalar};
-use crate::shape::{self, broadcast, broadcast_shape, elements, map_indices};
+use crate::shape::{self, broadcast_positions, broadcast_shape, elements, map_indices};
 use crate::value::{Array, Value};
 
 /// One evaluation of a node.
@@ -202,16 +202,18 @@ impl<'a> Call<'a> {
         let shape = broadcast_shape(operands.iter().map(|operand| operand.shape()))?;
         self.budget.reserve(&shape)?;
         self.budget.spend(&shape, operands.len())?;
-        let views: Vec<_> =
-            operands.iter().map(|operand| broadcast(operand, &shape)).try_collect()?;
-        let mut streams = views.iter().map(|view| view.iter()).collect_vec();
-        let mut matching = Vec::with_capacity(operands.len());
-        let next = |_| {
-            matching.clear();
-            matching.extend(streams.iter_mut().filter_map(|stream| stream.next()));
+        let sources = operands
+            .iter()
+            .map(|x| (elements(x), broadcast_positions(x.shape(), &shape)))
+            .collect_vec();
+        let mut matching = vec![Scalar::integer(0); operands.len()];
+        let element = |at: usize| {
+            for (operand, (scalars, positions)) in matching.iter_mut().zip(&sources) {
+                *operand = scalars[positions[at]];
+            }
             f(&matching)
         };
-        self.result(dtype, &shape, (0..shape.iter().product()).map(next).collect())
+        self.result(dtype, &shape, (0..shape.iter().product()).map(element).collect())
     }
 
     /// [`Call::zip`] over all inputs.

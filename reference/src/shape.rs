@@ -159,11 +159,28 @@ impl Lanes {
 
 /// The row-major positions of a tensor of `shape`, as they lie once its axes are put in `order`.
 pub(crate) fn permuted_positions(shape: &[usize], order: &[usize]) -> Vec<usize> {
-    order.iter().fold(vec![0], |outer, &axis| {
-        let stride: usize = shape[axis + 1..].iter().product();
-        let mut positions = Vec::with_capacity(outer.len() * shape[axis]);
+    strided_positions(order.iter().map(|&axis| (shape[axis], stride(shape, axis))))
+}
+
+/// The row-major positions of a tensor of `shape`, repeated to fill `target`.
+pub(crate) fn broadcast_positions(shape: &[usize], target: &[usize]) -> Vec<usize> {
+    let step = |axis: usize| match (axis + shape.len()).checked_sub(target.len()) {
+        Some(own) if shape[own] != 1 => stride(shape, own),
+        _ => 0,
+    };
+    strided_positions(target.iter().enumerate().map(|(axis, &size)| (size, step(axis))))
+}
+
+fn stride(shape: &[usize], axis: usize) -> usize {
+    shape[axis + 1..].iter().product()
+}
+
+/// The positions that nested loops visit, given the size and stride of each.
+fn strided_positions(loops: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
+    loops.fold(vec![0], |outer, (size, stride)| {
+        let mut positions = Vec::with_capacity(outer.len() * size);
         for start in outer {
-            positions.extend((0..shape[axis]).map(|i| start + i * stride));
+            positions.extend((0..size).map(|i| start + i * stride));
         }
         positions
     })

@@ -176,7 +176,10 @@ impl Value {
 
 fn bits_at(tensor: &Tensor, position: usize) -> u64 {
     let width = tensor.dtype().bits();
-    let bytes = &tensor.bytes()[position * width / 8..][..width.div_ceil(8)];
-    let word = bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    let bytes = &tensor.bytes()[position * width / 8..];
+    let word = match bytes.first_chunk() {
+        Some(&eight) => u64::from_le_bytes(eight),
+        None => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
     word >> (position * width % 8) & u64::MAX >> (64 - width)
 }

@@ -23,9 +23,10 @@ use self::schedule::Schedule;
 use self::worker::Worker;
 use crate::backend::{self, Backend, Limit};
 use crate::finding::{Casebook, Origin};
+use crate::generate::ROTA;
 use crate::parallel::{cores, in_parallel};
 use crate::report::Report;
-use crate::{Judge, Property, Terms};
+use crate::{Judge, Property, Source, Terms};
 
 /// Starts one instance of the backend under test.
 pub type Launcher<'a> = dyn Fn(&Limit) -> Result<Box<dyn Backend>> + Sync + 'a;
@@ -163,7 +164,8 @@ impl Campaign {
 pub fn case_seed(seed: u64, index: u64) -> u64 {
     // The scattering keeps neighbouring campaigns apart. The shift keeps seeds exact as doubles,
     // which is all that many readers of JSON have.
-    seed.wrapping_add(index.wrapping_mul(0xd134_2543_de82_ef95) >> 20)
+    let scattered = Source::from_seed(Source::from_seed(seed).bits() ^ index).bits() >> 20;
+    if index == 0 { seed } else { scattered * ROTA + index % ROTA }
 }
 
 /// The properties whose name or family matches one of `globs`, or all if there are no globs.

@@ -9,9 +9,10 @@ use tensorproof_ir::{DType, ErrorKind, Op};
 
 use super::features::{Features, data_operand};
 use super::schedule::{Schedule, Turn};
-use super::{Budget, Shared, case_seed};
+use super::{Budget, Shared};
 use crate::backend::{Failure, Kind, Settings};
 use crate::finding::{self, Casebook, Origin, Suspect};
+use crate::generate::ROTA;
 use crate::report::{Outcome, Report};
 use crate::surgery::{self, leaves};
 use crate::{Case, Judge, Law, Source, Trial, Verdict, panics};
@@ -107,7 +108,7 @@ impl<'a> Worker<'a> {
         let wanted = if can_afford && dice.chance(70) { 6 } else { 1 };
         let (mut likely, mut unlikely) = (Vec::new(), Vec::new());
         for attempt in 0..wanted as u64 + SPARE_CANDIDATES {
-            let candidate = generate(case_seed(turn.seed, attempt << 56))?;
+            let candidate = generate(turn.seed ^ (attempt * ROTA))?;
             match guide.support(&candidate.features) {
                 _ if !happens(self.casebook().appeal(&candidate.case)) => {}
                 support if happens(support) => {

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::Entry;
 use super::draft::Fill::*;
-use super::draft::{Draft, EXPORTED, FOLDABLE, Made, Role, Value};
+use super::draft::{Draft, EXPORTED, FOLDABLE, Made, Role, Scale, Value};
 use super::ops::{SUMMABLE, Window, convolve, transpose_by};
 use super::patterns::{self, ACTIVATIONS, float_input, grow};
 use crate::Law;
@@ -26,9 +26,6 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
-    ("graph/long-image", 16, 7, long_image),
-    ("graph/long-axis", 30, 7, long_axis),
-    ("graph/large", 6, 7, large_map),
 ];
 
 pub(super) const ENGINE_LAWS: &[(Law, Entry)] = &[
@@ -185,7 +182,7 @@ fn one_by_three(g: &Draft) -> Made<'_> {
 fn winograd(g: &Draft) -> Made<'_> {
     // These sizes are slow for the reference, and mean less to another runtime.
     if g.standard_only && g.chance(85) {
-        return pointwise(g);
+        return g.pick(&[pointwise, depthwise, grouped, chain])(g);
     }
     let (kernel, [channels, filters, height, width]) = g.weighted(&[
         (2, (3, [40, 24, 8, g.size(15..=16)])),
@@ -224,7 +221,7 @@ fn pointwise(g: &Draft) -> Made<'_> {
 
 fn depthwise(g: &Draft) -> Made<'_> {
     let (channels, largest) = g.pick(&[(g.near_threshold(32), 7), (g.size(2..=4), 20)]);
-    layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 5]), 3..=largest)
+    layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 3, 5, 5, 7]), 3..=largest)
 }
 
 fn grouped(g: &Draft) -> Made<'_> {
@@ -237,65 +234,6 @@ fn grouped(g: &Draft) -> Made<'_> {
     )
 }
 
-/// An op that works along an axis, on one long enough to be cut into blocks.
-fn long_axis(g: &Draft) -> Made<'_> {
-    use Op::*;
-    #[rustfmt::skip]
-    const OPS: &[Op] = &[
-        ReduceSum, ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceL2, ArgMax, ArgMin, CumSum,
-        TopK, Softmax, LogSoftmax, LayerNormalization, GlobalAveragePool, Gather, MatMul,
-    ];
-    let op = g.pick(OPS);
-    let dtype = if g.chance(70) { DType::F32 } else { g.operand_dtype(op, 0)? };
-    let (x, other) = (g.blank(dtype), g.size(1..=2));
-    // The engine's blocks are short, and its own cases are to be cheap.
-    let blocks = &[256, 512, 1024, 1024, 1024, 2048, 4096][..if g.standard_only { 7 } else { 3 }];
-    let length = g.pick(blocks) + g.pick(&[1, g.size(2..=40), g.size(41..=500)]);
-    x.shape_or(|| match g.chance(70) {
-        _ if op == GlobalAveragePool => vec![1, other, length],
-        true => vec![other, length],
-        false => vec![length, 2],
-    })?;
-    x.apply(op)
-}
-
-/// An op on images with many channels, long lines or long columns.
-fn long_image(g: &Draft) -> Made<'_> {
-    use Op::*;
-    const OPS: &[Op] =
-        &[Conv, Conv, Conv, Conv, ConvTranspose, MaxPool, MaxPool, AveragePool, Resize];
-    let x = g.blank(g.float());
-    let mut shape = vec![1, g.size(1..=2), g.size(1..=3), g.size(1..=2)];
-    shape[g.pick(&[1, 2, 3, 3])] = g.pick(&[64, 128, 128, 256]) + g.size(1..=30);
-    x.shape_or(|| shape)?;
-    x.apply(g.pick(OPS))
-}
-
-/// One common op on enough elements to be shared among threads.
-fn large_map(g: &Draft) -> Made<'_> {
-    use Op::*;
-    #[rustfmt::skip]
-    const OPS: &[Op] = &[
-        Add, Add, Mul, Sub, Relu, Sigmoid, Cast, Where, ReduceSum, ReduceMean, ReduceMax, ArgMax, CumSum,
-        Softmax, LayerNormalization, Transpose, Gather, Concat, MaxPool,
-    ];
-    // The engine is made to split small work among its threads, and so needs few of these.
-    if !g.standard_only && g.chance(90) {
-        return grow(g, 2);
-    }
-    let x = g.blank(g.float());
-    let sizes = g.pick(&[
-        &[66_000][..],
-        &[2, 33_000],
-        &[257, 259],
-        &[17_000, 3],
-        &[1, 5, 83, 81],
-        &[1, 67, 16, 17],
-    ]);
-    x.shape_or(|| sizes.iter().map(|&size| size + g.below(size / 16)).collect())?;
-    x.apply_any(OPS)
-}
-
 /// Work that threads share. Most is small, and shows whether tasks are cut between lines.
 fn divisible(g: &Draft) -> Made<'_> {
     use Op::*;
@@ -305,10 +243,14 @@ fn divisible(g: &Draft) -> Made<'_> {
         ScatterElements, NonZero, Concat,
     ];
     if g.chance(6) {
-        return g.pick(&[large_map, large_product, three_by_three, winograd])(g);
+        return g.pick(&[large_product, three_by_three, winograd])(g);
     }
     let x = g.blank(g.float());
-    x.shape_or(|| vec![g.size(3..=9), g.size(3..=9), g.size(3..=9)])?;
+    if g.chance(97) {
+        x.shape_or(|| vec![g.size(3..=9), g.size(3..=9), g.size(3..=9)])?;
+    } else {
+        g.scale.set(Scale::Long);
+    }
     x.apply_any(OPS)
 }
 

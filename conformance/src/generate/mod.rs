@@ -15,7 +15,8 @@ use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::schema::Schema;
 use tensorproof_ir::{Domain, Op};
 
-use self::draft::{Draft, Finished, Made, Variation};
+pub(crate) use self::draft::ROTA;
+use self::draft::{Draft, Finished, Made, Scale, Variation};
 use crate::{Case, Law, Source, Target};
 
 /// How to make the cases of one property.
@@ -55,13 +56,18 @@ impl Recipe {
         })
     }
 
-    /// The case that `source` leads to.
-    pub(crate) fn case(self, law: Law, source: &mut Source, target: &Target) -> Case {
+    /// The case that `source` leads to, at place `turn` in the rota of scales.
+    pub(crate) fn case(self, law: Law, turn: u64, source: &mut Source, target: &Target) -> Case {
+        let mut scale = match self {
+            Recipe::Op(_) => Scale::of(turn, target.standard_only),
+            Recipe::Graph(..) => Scale::Roomy,
+        };
         loop {
             let opset = self.opset(source, target);
             let start = source.clone();
             let build = |variation| {
-                let draft = Draft::new(start.clone(), opset, target.standard_only, variation);
+                let draft =
+                    Draft::new(start.clone(), opset, target.standard_only, scale, variation);
                 let finished = self.write(law, &draft);
                 (draft, finished)
             };
@@ -70,6 +76,10 @@ impl Recipe {
             source.clone_from(&draft);
             if let Some(case) = case {
                 return case;
+            }
+            // Not every op has cases at every scale.
+            if source.chance(10) {
+                scale = Scale::Roomy;
             }
         }
     }
@@ -95,7 +105,7 @@ impl Recipe {
         // holds several independent samples.
         let samples = match self {
             _ if law != Law::Allowed => 1,
-            Recipe::Op(_) if g.standard_only => g.pick(&[1, 3, 4, 5, 6, 7]),
+            Recipe::Op(_) if g.standard_only => g.pick(&[1, 4, 5, 6, 7, 8]),
             Recipe::Graph(..) if g.standard_only => g.pick(&[1, 3, 4, 5]),
             _ => g.weighted(&[(9, 1), (1, 2)]),
         };

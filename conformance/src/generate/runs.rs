@@ -20,13 +20,16 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
     let elements: usize = runs[0].iter().map(Tensor::count).sum();
     let (more, varied) = match law {
         Law::SameAsFreshPlan => (g.size(2..=4), 90),
-        Law::Allowed if elements <= LARGE * if g.standard_only { 4 } else { 1 } => {
-            (g.weighted(&[(if g.standard_only { 3 } else { 12 }, 0), (5, 1), (3, 2)]), 60)
+        Law::Allowed if elements <= LARGE => {
+            // Some runtimes tune or compile a model only once it has run several times.
+            let many = usize::from(elements < LARGE / 8);
+            let once = if g.standard_only { 6 } else { 24 };
+            (g.weighted(&[(once, 0), (10, 1), (5, 2), (many, g.size(4..=9))]), 60)
         }
         _ => (0, 0),
     };
     for run in (1..=more as u64).filter(|_| elements > 0) {
-        let tries = if g.chance(varied) && !g.pinned.get() { 3 } else { 0 };
+        let tries = if g.chance(varied) && !g.pinned.get() && run < 5 { 3 } else { 0 };
         let (mut kept, mut feeds) = (Variation { sizes: g.sizes.borrow().clone(), salt: 0 }, None);
         for _ in 0..tries {
             let variation = vary(g, kept.clone());

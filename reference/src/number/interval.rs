@@ -2,6 +2,8 @@
 
 use std::ops::Neg;
 
+use crate::codec::Format;
+
 /// The floats from `lo` to `hi`, with -0 below +0, and perhaps NaN. `lo > hi` holds no number.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Interval {
@@ -13,7 +15,8 @@ pub(crate) struct Interval {
 /// `a <= b`, with -0 below +0.
 #[inline]
 fn precedes(a: f64, b: f64) -> bool {
-    a < b || (a == b && a.is_sign_negative() >= b.is_sign_negative())
+    // A branch here would go either way at random.
+    (a < b) | ((a == b) & (a.is_sign_negative() >= b.is_sign_negative()))
 }
 
 impl Interval {
@@ -78,6 +81,15 @@ impl Interval {
             hi: if precedes(self.hi, other.hi) { other.hi } else { self.hi },
             nan: self.nan || other.nan,
         }
+    }
+
+    /// Adds the nearest value in `format` to each end.
+    #[inline]
+    pub(crate) fn or_rounded(self, format: &Format) -> Interval {
+        let (lo, hi) = (format.round(self.lo), format.round(self.hi));
+        // Rounding keeps the sign, except in formats that turn -0 into +0.
+        let hi = if self.hi > hi { self.hi } else { hi };
+        Interval { lo: if lo < self.lo { lo } else { self.lo }, hi, nan: self.nan }
     }
 
     /// Drops the numbers outside `lo..=hi`.

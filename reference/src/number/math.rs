@@ -163,12 +163,11 @@ impl<'a> Math<'a> {
     }
 
     fn rounded_to(&self, exact: Interval, format: &Format) -> Interval {
-        let or_rounded = |x: Interval, format: &Format| {
-            x.hull(Interval::new(format.round(x.lo), format.round(x.hi)))
+        let mut all = match format.precision {
+            53 => exact,
+            24 => exact.or_rounded(&Format::F32),
+            _ => exact.or_rounded(&Format::F32).or_rounded(format),
         };
-        let is_narrow = format.precision < Format::F32.precision;
-        let mut all =
-            or_rounded(if is_narrow { or_rounded(exact, &Format::F32) } else { exact }, format);
         if self.flushes(all, format) || (!self.rules.profile.signed_zeros && all.has_zero()) {
             all = all.hull(Interval::ZEROS);
         }

@@ -106,7 +106,9 @@ fn scaled_exp_minus_one(m: &Math, alpha: f32, x: Scalar) -> Scalar {
 fn gelu(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
     let curve = if with_tanh {
         let cubic = m.add(x, m.mul(m.constant(0.044715), m.mul(x, m.square(x))));
-        m.apply(Function::Tanh, m.mul(m.constant(FRAC_2_PI.sqrt()), cubic))
+        // The function body takes the root of a constant that it holds in `f32`.
+        let roots = [FRAC_2_PI, (FRAC_2_PI as f32).into()].map(|x: f64| m.constant(x.sqrt()));
+        m.apply(Function::Tanh, m.mul(m.either(roots[0], roots[1]), cubic))
     } else {
         m.apply(Function::Erf, m.blur(m.mul(x, m.constant(FRAC_1_SQRT_2)), 2.0))
     };

@@ -127,6 +127,7 @@ pub(super) fn batch(call: &Call) -> Result<Vec<Value>> {
             "training before opset 14, whose saved statistics are not defined"
         ));
     }
+    require!(!is_training || call.node.outputs.len() == 3, "training must have three outputs");
     let is_spatial = call.flag("spatial", true);
     let is_parameter_axis = |axis: &usize| *axis == 1 || (*axis > 1 && !is_spatial);
     let (parameter_axes, other_axes): (Vec<_>, Vec<_>) = (0..x.ndim()).partition(is_parameter_axis);

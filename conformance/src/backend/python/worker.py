@@ -75,11 +75,11 @@ def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[A
     run = prepare(payload[: request["model"]], request["settings"])
     held, results = [], []
     for feeds in runs:
-        fed = snapshot(feeds.values())
+        fed = [array.tobytes() for array in feeds.values()]
         held.append(list(run(dict(feeds))))
         results.append(snapshot(held[-1]))
-        for name, before, after in zip(feeds, fed, snapshot(feeds.values()), strict=True):
-            if before != after:
+        for (name, array), before in zip(feeds.items(), fed, strict=True):
+            if array.tobytes() != before:
                 raise WrongError(f"it modified its input '{name}'")
     for number, (outputs, result) in enumerate(zip(held[:-1], results, strict=False), 1):
         if snapshot(outputs) != result:

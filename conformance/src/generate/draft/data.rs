@@ -162,7 +162,12 @@ impl Painter {
                     2 => encode(*dtype, style.pick(&[0.0, -0.0])),
                     _ => encode(*dtype, style.int(-3..=3) as f64),
                 };
-                let palette = self.repeat(style.pick(&[1, 2, 2, 3, 3, 4]), any);
+                let mut palette = self.repeat(style.pick(&[1, 2, 2, 3, 3, 4]), any);
+                // The two zeros tie as well.
+                if style.chance(12) {
+                    palette =
+                        [0.0, -0.0, style.pick(&[1.0, -1.0])].map(|x| encode(*dtype, x)).into();
+                }
                 self.repeat(count, || source.pick(&palette))
             }
             Close => {

@@ -7,17 +7,27 @@ use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 
 use super::{Draft, Fill, Home, Origin, Step, Value, ensure, tensor_type};
 
-/// Ops whose first result has the highest rank among their operands, a product with a vector aside.
+/// Ops whose results have the rank of their first operand, unless `keepdims` is cleared.
 #[rustfmt::skip]
 const KEEP_RANK: &[Op] = {
     use Op::*;
     &[
-        Abs, Add, AveragePool, BatchNormalization, Cast, Clip, Concat, Conv,
-        ConvTranspose, CumSum, DequantizeLinear, Div, Equal, Erf, Exp, GatherElements, Gelu,
-        Greater, GroupNormalization, InstanceNormalization, LayerNormalization, LeakyRelu, Less, Log,
-        LogSoftmax, MatMul, Max, MaxPool, Min, Mod, Mul, Neg, PRelu, Pad, Pow, QuantizeLinear, Relu,
-        Resize, ScatterElements, Sigmoid, Slice, Softmax, Sqrt, Sub, Sum, Tanh, Tile, TopK,
-        Transpose, Trilu, Where,
+        ArgMax, ArgMin, AveragePool, Cast, Concat, Conv, ConvInteger, ConvTranspose, CumSum,
+        DequantizeLinear, GatherElements, GroupNormalization, InstanceNormalization, LRN,
+        LayerNormalization, LogSoftmax, MaxPool, Pad, QLinearConv, QuantizeLinear, RMSNormalization,
+        ReduceL2, ReduceMax, ReduceMean, ReduceMin, ReduceSum, Resize, ScatterElements, ScatterND,
+        Slice, Softmax, Split, Tile, TopK, Transpose, Trilu,
+    ]
+};
+
+/// Ops whose result has the highest rank among their operands.
+#[rustfmt::skip]
+const BROADCAST: &[Op] = {
+    use Op::*;
+    &[
+        Abs, Add, Clip, Cos, Div, Elu, Equal, Erf, Exp, Gelu, Greater, GreaterOrEqual, HardSigmoid,
+        LeakyRelu, Less, LessOrEqual, Log, Max, Mean, Min, Mod, Mul, Neg, Not, PRelu, Pow,
+        Reciprocal, Relu, Round, Sigmoid, Sin, Softplus, Sqrt, Sub, Sum, Tanh, Where,
     ]
 };
 
@@ -105,13 +115,20 @@ impl Draft {
     /// The rank of a value. The commonest ops need not be run to find it.
     fn rank_of(&self, id: usize) -> Option<usize> {
         let step = self.slots.borrow()[id].step().map(|step| self.steps.borrow()[step].clone());
-        if let Some(step) =
-            step.filter(|step| step.outputs[0] == Some(id) && KEEP_RANK.contains(&step.op))
-        {
-            let ranks: Vec<usize> =
-                step.inputs.iter().flatten().map(|&id| self.rank_of(id)).collect::<Option<_>>()?;
-            if step.op != Op::MatMul || !ranks.contains(&1) {
-                return ranks.into_iter().max();
+        if let Some(Step { op, inputs, outputs, attributes, .. }) = step {
+            let mut ranks = inputs.iter().flatten().map(|&id| self.rank_of(id));
+            let keeps_rank =
+                KEEP_RANK.contains(&op) && attributes.get("keepdims") != Some(&0.into());
+            if keeps_rank || op == Op::BatchNormalization && outputs[0] == Some(id) {
+                return ranks.next()?;
+            }
+            if BROADCAST.contains(&op) {
+                return ranks.try_fold(0, |highest, rank| Some(highest.max(rank?)));
+            }
+            if matches!(op, Op::MatMul | Op::Gemm)
+                && let (left @ 2.., right @ 2..) = (ranks.next()??, ranks.next()??)
+            {
+                return Some(left.max(right));
             }
         }
         Some(self.shape_of(id)?.len())

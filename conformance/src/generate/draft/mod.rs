@@ -6,6 +6,7 @@
 mod data;
 mod finish;
 mod number;
+mod scale;
 mod sizes;
 mod step;
 mod value;
@@ -19,6 +20,7 @@ use tensorproof_reference::{Interpreter, codec};
 
 pub(crate) use self::data::Fill;
 pub(crate) use self::finish::Finished;
+pub(crate) use self::scale::{ROTA, Scale};
 pub(crate) use self::sizes::{signed, volume};
 pub(crate) use self::step::Pending;
 use self::step::Step;
@@ -72,8 +74,7 @@ pub(crate) struct Draft {
     pub(crate) sizes: RefCell<Vec<usize>>,
     /// Whether later runs must keep the first one's sizes.
     pub(crate) pinned: Cell<bool>,
-    /// About the most elements that a new tensor should have.
-    budget: Cell<usize>,
+    pub(crate) scale: Cell<Scale>,
     palette: u64,
     /// The types of the earlier samples.
     kept_dtypes: RefCell<Vec<DType>>,
@@ -135,6 +136,7 @@ impl Draft {
         source: Source,
         opset: u32,
         standard_only: bool,
+        scale: Scale,
         variation: Variation,
     ) -> Self {
         let constancy = source.weighted(&[
@@ -151,7 +153,7 @@ impl Draft {
             variation,
             sizes: Default::default(),
             pinned: false.into(),
-            budget: sizes::ROOMY.into(),
+            scale: scale.into(),
             palette: source.bits(),
             kept_dtypes: Default::default(),
             slots: Default::default(),
@@ -175,12 +177,13 @@ impl Draft {
     pub(crate) fn dtype(&self, dtypes: &[DType]) -> DType {
         use DType::*;
         let weight = |dtype| match dtype {
+            F32 if self.is_long() && self.is_first_sample() => 300,
             F32 => 54,
             I64 => 18,
             I32 => 16,
             F16 => 13,
             F64 => 10,
-            U8 | I8 => 5,
+            U8 | I8 => 7,
             Bool | BF16 => 3,
             U16 | I16 | U32 | U64 => 2,
             _ => 1,
@@ -201,11 +204,15 @@ impl Draft {
         self.kept_dtypes.replace(self.slots.borrow().iter().map(|slot| slot.dtype).collect());
     }
 
+    pub(crate) fn is_first_sample(&self) -> bool {
+        self.kept_dtypes.borrow().is_empty()
+    }
+
     /// Whether the graph is large enough to take no further sample.
     pub(crate) fn is_full(&self) -> bool {
         let elements: usize =
             self.slots.borrow().iter().flat_map(|slot| slot.shape.as_deref()).map(volume).sum();
-        self.steps.borrow().len() >= 12 || elements > 8000
+        self.steps.borrow().len() >= 12 || elements > if self.is_long() { 9000 } else { 3000 }
     }
 
     /// A float type that every opset has.

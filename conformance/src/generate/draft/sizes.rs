@@ -1,16 +1,11 @@
 //! Shapes, sizes and axes.
 
-use super::Draft;
+use super::{Draft, Scale};
 
-/// About the most elements in a tensor, unless it is very long or meant to be large.
-pub(super) const ROOMY: usize = 1200;
-/// The same for a graph that is about how its nodes fit together, and not about sizes.
-const MODEST: usize = 150;
-
-/// Widths of vectors, tiles and blocks, and sizes at which runtimes start threads.
+/// Widths of vectors, tiles and blocks.
 #[rustfmt::skip]
-const THRESHOLDS: [(usize, usize); 10] = [
-    (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (5, 256), (3, 512), (4, 1024), (1, 2048), (2, 4096),
+const THRESHOLDS: [(usize, usize); 8] = [
+    (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (5, 256), (3, 512), (2, 1024),
 ];
 
 /// The number of elements in `shape`, counting an empty dimension as one.
@@ -24,13 +19,11 @@ pub(crate) fn signed(sizes: &[usize]) -> Vec<i64> {
 }
 
 impl Draft {
-    /// Keeps most of the draft's later shapes small.
-    pub(crate) fn economize(&self) {
-        self.budget.set(if self.chance(94) { MODEST } else { ROOMY });
-    }
-
     /// A shape of `rank`: small, square, empty, or large along one or two axes.
     pub(crate) fn shape(&self, rank: usize) -> Vec<usize> {
+        if self.is_long() && rank > 0 {
+            return self.long_shape(rank);
+        }
         let largest = [7, 9, 7, 5, 4].get(rank).copied().unwrap_or(3);
         let small = |_| if self.chance(15) { 1 } else { self.size(2..=largest) };
         let mut shape: Vec<usize> = (0..rank).map(small).collect();
@@ -47,19 +40,16 @@ impl Draft {
                 }
             }
         };
-        // The engine is made to split even small work among its threads. Other runtimes cannot be.
-        let (budget, huge) = (self.budget.get(), if self.standard_only { 4 } else { 2 });
-        match self.below(if budget == ROOMY { 992 + huge } else { 700 }) {
+        let (budget, is_roomy) = (self.budget(), self.scale.get() == Scale::Roomy);
+        match self.below(if is_roomy { 1000 } else { 700 }) {
             0..350 => {}
             350..445 => shape.fill(self.size(2..=largest.min(4))),
             445..490 => shape[axis] = 0,
             490..860 => {
-                let length = self.near_threshold(if budget == ROOMY { usize::MAX } else { 32 });
+                let length = self.near_threshold(if is_roomy { usize::MAX } else { 32 });
                 enlarge(&[(axis, length)], budget.max(length * self.size(1..=2)));
             }
-            860..992 => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), budget),
-            _ if self.chance(50) => enlarge(&[(axis, self.size(65_537..=70_000))], 0),
-            _ => enlarge(&[axis, other].map(|axis| (axis, self.size(257..=270))), 0),
+            _ => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), budget),
         }
         shape.into_iter().map(|size| self.resizable(size)).collect()
     }
@@ -70,12 +60,10 @@ impl Draft {
         let shape =
             self.shape(self.weighted(&[(1, 0), (4, 1), (8, 2), (8, 3), (6, 4), (2, 5), (1, 6)]));
         match self.below(10) {
+            _ if self.is_long() => shape,
             0..5 => shape,
             5..7 => self.with_ones(&shape),
-            _ => vec![
-                self.resizable(self.size(1..=3)),
-                self.size(40..=160).min(self.budget.get() / 3),
-            ],
+            _ => vec![self.resizable(self.size(1..=3)), self.size(40..=160).min(self.budget() / 3)],
         }
     }
 
@@ -86,7 +74,11 @@ impl Draft {
 
     /// A shape of batch, channels and `rank` spatial axes.
     pub(crate) fn image(&self, rank: usize) -> Vec<usize> {
-        let largest = if self.budget.get() == ROOMY { [12, 8, 4] } else { [8, 5, 3] }[rank - 1];
+        let largest = match self.scale.get() {
+            Scale::Small => [8, 5, 3][rank - 1],
+            Scale::Roomy => [12, 8, 4][rank - 1],
+            Scale::Long | Scale::Huge => return self.long_image(rank),
+        };
         let mut shape = vec![self.pick(&[1, 1, 1, 2, 2, 3]), self.pick(&[1, 2, 2, 3, 4, 4, 6])];
         shape.extend((0..rank).map(|_| self.size(1..=largest).max(self.size(1..=largest))));
         let axis = self.size(2..=rank + 1);
@@ -98,14 +90,11 @@ impl Draft {
                 shape[0] = shape[0].min(2);
                 let axis = self.pick(&[1, 1, 1, axis, rank + 1]);
                 let limit =
-                    self.pick(&[1, 1, 1, 4]) * self.budget.get() / 2 * shape[axis] / volume(&shape);
+                    self.pick(&[1, 1, 1, 4]) * self.budget() / 2 * shape[axis] / volume(&shape);
                 shape[axis] = self.near_threshold(limit);
             }
             45 => shape[0] = 0,
             46 | 47 => shape[0] = self.size(4..=9),
-            48 if rank == 2 && self.standard_only && self.budget.get() == ROOMY => {
-                shape = vec![1, shape[1].min(2), self.size(33..=70), self.size(64..=70)];
-            }
             _ => {}
         }
         shape.into_iter().map(|size| self.resizable(size)).collect()
@@ -121,7 +110,7 @@ impl Draft {
 
     /// One more size for an op that already costs `work`; large only if that is affordable.
     pub(crate) fn extent(&self, work: usize) -> usize {
-        let limit = 16 * self.budget.get() / work.max(1);
+        let limit = 16 * self.budget() / work.max(1);
         // A size that is already in use hides a mix-up of axes from the checks on shapes.
         let recent = self.sizes.borrow().iter().rev().nth(self.below(3)).copied();
         let small =
@@ -139,9 +128,19 @@ impl Draft {
 
     /// A shape that broadcasts with `shape`, in either direction or both.
     pub(crate) fn partner(&self, shape: &[usize]) -> Vec<usize> {
-        let largest = if volume(shape) > 1000 { 1 } else { 3 };
+        let largest = match volume(shape) {
+            ..=1000 => 3,
+            ..=1500 => 2,
+            _ => 1,
+        };
         match self.below(10) {
             0..3 => shape.to_vec(),
+            // A kernel has one loop for an operand that repeats along its longest axis, and
+            // another for one that does not.
+            3..7 if self.is_long() => {
+                let is_repeated = self.chance(50);
+                shape.iter().map(|&size| if (size > 8) == is_repeated { 1 } else { size }).collect()
+            }
             3..6 => self.narrower(shape),
             _ => {
                 let leading = self.pick(&[0, 0, 1, 1, 2]).min(6usize.saturating_sub(shape.len()));

@@ -22,7 +22,7 @@ pub(super) fn cast(op: Op, x: Value) -> Made {
     let is_tame = x.fill() == Dyadic && (to.is_signed_integer() && !to.is_packed());
     ensure(x.is_blank() || is_tame || !is_hazardous)?;
     ensure(to != DType::F8E8M0 || x.dtype().is_float())?;
-    x.prefer(&[(1, BoundFor(to))]).shape_or(|| match g.chance(60) {
+    x.prefer(&[(1, BoundFor(to))]).shape_or(|| match g.chance(60) && !g.is_long() {
         true => vec![g.size(40..=200)],
         false => g.shape(g.size(0..=4)),
     })?;

@@ -11,8 +11,9 @@ pub(super) fn unary(op: Op, x: Value) -> Made {
     ensure(op != Op::Erf || x.dtype().is_float() || !x.draft.standard_only)?;
     let g = x.draft;
     // A coarse approximation is worst over some short stretch, which only many values will find.
-    x.prefer(ANYTHING)
-        .shape_or(|| if g.chance(25) { vec![g.size(100..=300)] } else { g.operand_shape() })?;
+    x.prefer(ANYTHING).shape_or(|| {
+        if g.chance(25) && !g.is_long() { vec![g.size(100..=300)] } else { g.operand_shape() }
+    })?;
     Some(coefficients(op, x, g.node(op, [x]))?.output())
 }
 
@@ -125,7 +126,13 @@ pub(super) fn variadic(op: Op, x: Value) -> Made {
         1 => x.peer(&g.partner(&shape)),
         _ => x.peer(&g.narrower(&shape)),
     };
-    let count = g.weighted(&[(2, 1), (7, 2), (7, 3), (3, 4), (1, 9)]);
+    let count = g.weighted(&[
+        (2, 1),
+        (7, 2),
+        (7, 3),
+        (3, 4),
+        (1, if g.is_long() { 5 } else { g.size(5..=18) }),
+    ]);
     Some(g.node(op, g.shuffled((0..count).map(operand))).output())
 }
 
@@ -158,7 +165,7 @@ pub(super) fn select(op: Op, x: Value) -> Made {
 
 pub(super) fn prelu(op: Op, x: Value) -> Made {
     let g = x.draft;
-    if g.chance(25) && x.is_blank() {
+    if g.chance(25) && x.is_blank() && !g.is_long() {
         // A vector of slopes runs along the last axis, however much it looks like one per channel.
         let shape = x.shape_or(|| vec![g.size(2..=3); g.size(3..=4)])?;
         return Some(x.and(op, x.weights(&shape[..1])));

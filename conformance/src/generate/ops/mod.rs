@@ -64,9 +64,9 @@ pub(crate) fn generator(op: Op) -> Generator {
     use Op::*;
     let (family, weight, build): (_, _, fn(Op, Value) -> Made) = match op {
         Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Expm1 | IsInf | IsNaN | Log1p | Sinh
-        | Tan => ("unary", 2, elementwise::unary),
-        Abs | Ceil | Cos | Floor | Neg | Reciprocal | Sign | Sin | Sqrt => ("unary", 3, elementwise::unary),
-        Erf | Exp | Log | Round | Tanh => ("unary", 6, elementwise::unary),
+        | Tan => ("unary", 3, elementwise::unary),
+        Abs | Ceil | Cos | Floor | Neg | Reciprocal | Sign | Sin | Sqrt => ("unary", 5, elementwise::unary),
+        Erf | Exp | Log | Round | Tanh => ("unary", 7, elementwise::unary),
 
         Add | Mul | Sub => ("arithmetic", 10, elementwise::binary),
         Div | Mod => ("arithmetic", 14, elementwise::divide),
@@ -76,13 +76,13 @@ pub(crate) fn generator(op: Op) -> Generator {
         Clip => ("arithmetic", 10, elementwise::clip),
 
         Equal | Greater | GreaterOrEqual | Less | LessOrEqual => ("logic", 5, elementwise::binary),
-        And | BitwiseAnd | BitwiseOr | BitwiseXor | Or | Xor => ("logic", 2, elementwise::binary),
-        BitwiseNot | Not => ("logic", 1, elementwise::unary),
+        And | BitwiseAnd | BitwiseOr | BitwiseXor | Or | Xor => ("logic", 3, elementwise::binary),
+        BitwiseNot | Not => ("logic", 2, elementwise::unary),
         BitShift => ("logic", 3, elementwise::shift),
         Where => ("logic", 10, elementwise::select),
 
-        Celu | HardSwish | Mish | Selu | Shrink | Softsign | Swish | ThresholdedRelu => ("activation", 2, elementwise::unary),
-        Elu | Gelu | HardSigmoid | LeakyRelu | Relu | Sigmoid | Softplus => ("activation", 4, elementwise::unary),
+        Celu | HardSwish | Mish | Selu | Shrink | Softsign | Swish | ThresholdedRelu => ("activation", 4, elementwise::unary),
+        Elu | Gelu | HardSigmoid | LeakyRelu | Relu | Sigmoid | Softplus => ("activation", 6, elementwise::unary),
         GeGLU | SwiGLU => ("activation", 1, elementwise::gated),
         PRelu => ("activation", 5, elementwise::prelu),
 
@@ -200,6 +200,9 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
     // The usual weights would favour int32 and float8 over bytes.
     let dtype = if matches!(op, Op::DequantizeLinear | Op::QLinearMatMul) {
         quantize::stored_dtype(g, dtypes)
+    } else if op == Op::Cast && g.is_first_sample() && g.chance(30) {
+        // Each pair of types has code of its own.
+        g.pick(dtypes)
     } else {
         g.dtype(dtypes)
     };

@@ -113,6 +113,7 @@ pub(super) fn concat(op: Op, x: Value) -> Made {
         (7, 3),
         (3, 4),
         (usize::from(volume(&shape) < 200), g.size(5..=18)),
+        (usize::from(volume(&shape) < 20), g.size(19..=70)),
     ]);
     let parts = g.shuffled((0..count).map(part));
     Some(g.node(op, parts).with("axis", g.spell_axis(axis, shape.len())).output())
@@ -121,7 +122,8 @@ pub(super) fn concat(op: Op, x: Value) -> Made {
 pub(super) fn split(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let axis = busy_axis(g, &shape);
-    let (size, count) = (shape[axis], g.pick(&[1, 2, 2, 2, 3, 3, 4, 5]));
+    let size = shape[axis];
+    let count = g.pick(&[1, 2, 2, 2, 3, 3, 4, 5, g.size(6..=36).min(size.max(2))]);
     let node = g.node(op, [x]).axis(axis, shape.len(), 0);
     // From opset 18 the last part may be short, but not empty.
     let is_even = size > 0 && size.is_multiple_of(count);
@@ -168,9 +170,11 @@ pub(crate) fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
     let low = run.int(0..=size / 2);
     let high = run.int((low + 1).min(size)..=size);
     let (start, end) = if step > 0 { (low, high) } else { (high - 1, low - 1) };
-    let (before, after) =
-        ([-size - 1, -size - 3, i64::MIN, -i64::MAX], [size, size + 2, i64::MAX, i64::MAX]);
-    let spell = |index: i64, outside: [i64; 4]| match run.below(10) {
+    // Some exporters write these for "no limit", and a cut to 32 bits makes them small.
+    let far = run.pick(&[i32::MAX.into(), 1 << 31, 1 << 32, 10_000_000_000]);
+    let before = [-size - 1, -size - 3, i64::MIN, -i64::MAX, -far];
+    let after = [size, size + 2, i64::MAX, i64::MAX, far];
+    let spell = |index: i64, outside: [i64; 5]| match run.below(10) {
         0..3 => run.pick(&outside),
         _ if index < 0 => -size - 1,
         3..6 if index < size => index - size,
@@ -197,7 +201,11 @@ pub(super) fn pad(op: Op, x: Value) -> Made {
     let modes = ["constant", "constant", "reflect", "reflect", "edge", "wrap"];
     let mode = g.pick(&modes[..if g.opset >= 19 { 6 } else { 5 }]);
     ensure(mode == "constant" || !shape.contains(&0))?;
-    let padded = g.axes(shape.len());
+    let mut padded = g.axes(shape.len());
+    let is_wide = g.chance(15);
+    if is_wide {
+        padded = Vec::from_iter(shape.iter().position_max());
+    }
     let names_axes = g.chance(35) && g.opset >= 18;
     let axes = if names_axes { padded.clone() } else { (0..shape.len()).collect() };
     let (crops, run) = (g.chance(25), g.per_run());
@@ -207,9 +215,16 @@ pub(super) fn pad(op: Op, x: Value) -> Made {
             _ if !padded.contains(&axis) => return (0, 0),
             "reflect" => size - 1,
             "wrap" => size,
+            _ if is_wide => size.max(12),
             _ => 3,
         };
-        let most = most.min(if volume(&shape) > 200 * shape[axis] { 1 } else { 4 });
+        let most = most.min(if volume(&shape) > 200 * shape[axis] {
+            1
+        } else if is_wide {
+            40
+        } else {
+            4
+        });
         let (grow, crop) =
             (|| run.int(0..=most).max(run.int(0..=most)), || -run.int(0..=(size - 1).max(0) / 2));
         // Only with a constant is it all one whether an axis is cropped first or padded first.
@@ -269,7 +284,14 @@ pub(super) fn tile(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=4)?);
     let (run, mut count) = (g.per_run(), volume(&shape));
     let repeat = |_| {
-        let repeats = run.weighted(&[(12, 1), (12, 2), (6, 3), (1, 0), (1, 9)]);
+        let repeats = run.weighted(&[
+            (12, 1),
+            (12, 2),
+            (6, 3),
+            (1, 0),
+            (3, run.size(4..=9)),
+            (1, run.size(10..=40)),
+        ]);
         let repeats = if count * repeats > 6000 { 1 } else { repeats };
         count *= repeats.max(1);
         repeats as i64

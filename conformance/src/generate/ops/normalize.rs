@@ -64,6 +64,7 @@ pub(super) fn layer(op: Op, x: Value) -> Made {
     let axis = if g.chance(45) { rank - 1 } else { g.below(rank) };
     let affine = || match g.below(10) {
         0 => x.weights(&g.narrower(&shape[axis..])),
+        1 if op == Op::LayerNormalization => x.weights(&g.narrower(&shape)),
         _ => x.weights(&shape[axis..]),
     };
     let node = g.node(op, [x, affine()]).axis(axis, rank, -1).maybe("epsilon", epsilon(g));

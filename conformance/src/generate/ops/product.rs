@@ -24,7 +24,7 @@ pub(super) fn right_shape(x: Value, left: &[usize]) -> Vec<usize> {
 
 pub(super) fn matmul(op: Op, x: Value) -> Made {
     let (g, is_alone) = (x.draft, x.is_blank());
-    if g.chance(25) {
+    if g.chance(25) && !g.is_long() {
         // Batches that broadcast both ways, which arbitrary shapes seldom give.
         let batch = || (0..g.pick(&[1, 2, 2, 3])).map(|_| g.resizable(g.size(2..=3))).collect_vec();
         x.shape_or(|| [g.with_ones(&batch()), vec![g.size(1..=4), g.size(1..=5)]].concat())?;

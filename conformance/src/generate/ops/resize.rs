@@ -3,12 +3,20 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op};
 
+use crate::Source;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Value, ensure, signed, volume};
 
-/// Scales that f32 holds exactly, so that every runtime finds the same output size.
-const SCALES: [f64; 12] = [2.0, 2.0, 3.0, 1.5, 1.25, 2.5, 4.0, 1.0, 0.5, 0.5, 0.75, 0.375];
-const UPSCALES: usize = 8;
+const SCALES: [f64; 15] =
+    [2.0, 2.0, 3.0, 1.5, 1.25, 2.5, 4.0, 1.0, 1.7, 1.3, 0.5, 0.5, 0.75, 0.375, 0.6];
+const UPSCALES: usize = 10;
+
+/// A scale for an axis of `size`, with which every runtime finds the same output size.
+fn scale_for(run: &Source, size: usize, may_shrink: bool) -> f64 {
+    let scale = run.pick(if may_shrink && size >= 3 { &SCALES } else { &SCALES[..UPSCALES] });
+    let (is_exact, length) = (f64::from(scale as f32) == scale, scale * size as f64);
+    if is_exact || (length - length.round()).abs() > 0.05 { scale } else { 2.0 }
+}
 
 pub(super) fn resize(op: Op, x: Value) -> Made {
     let g = x.draft;
@@ -31,11 +39,8 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
     };
     let mode = g.pick(&["nearest", "linear", "nearest", "linear", "cubic"][..modes]);
     let run = g.per_run();
-    let scale = |axis| match resized.contains(&axis) {
-        true if is_early || shape[axis] < 3 => run.pick(&SCALES[..UPSCALES]),
-        true => run.pick(&SCALES),
-        false => 1.0,
-    };
+    let scale =
+        |axis| if resized.contains(&axis) { scale_for(&run, shape[axis], !is_early) } else { 1.0 };
     let node = g.node(op, [x]).or_default("mode", mode, "nearest");
     if is_early {
         let scales = (0..rank).map(scale).collect_vec();

@@ -54,6 +54,10 @@ impl Window {
         // A kernel that is long, or as long as its input, has code of its own in many runtimes.
         match g.below(16) {
             0 if volume(sizes) <= 64 => window.kernel = sizes.into(),
+            0 | 3..6 if volume(sizes) > 256 && !window.is_same() => {
+                (window.kernel, window.dilations) = (sizes.into(), vec![1; sizes.len()]);
+            }
+            2 if sizes.len() < 3 && volume(sizes) <= 64 => window.kernel.fill(g.size(5..=7)),
             1 => window.kernel[g.below(sizes.len())] = g.size(6..=9),
             _ => {}
         }

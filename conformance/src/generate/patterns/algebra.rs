@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{Attribute, DType, Op};
 
-use super::{NUMBERS, TAME, affine, float_input, input, number_input};
+use super::{NUMBERS, TAME, affine, float_input, input, number_input, with_weights};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Draft, Made, Role, Value, ensure};
@@ -12,6 +12,7 @@ pub(super) const ALL: &[Entry] = &[
     ("simplify/neutral-operand", 14, 7, neutral),
     ("simplify/inverse-pair", 8, 7, inverse_pair),
     ("simplify/constant-chain", 10, 7, constant_chain),
+    ("simplify/exchange", 36, 7, exchange),
     ("simplify/clamp-chain", 12, 8, clamp_chain),
     ("simplify/cast-chain", 18, 9, cast_chain),
     ("simplify/cast-around", 5, 9, cast_around),
@@ -101,11 +102,37 @@ fn inverse_pair(g: &Draft) -> Made<'_> {
 }
 
 fn constant_chain(g: &Draft) -> Made<'_> {
-    let mut y = number_input(g);
+    use Op::*;
+    let (mut y, ops) =
+        (number_input(g), g.pick(&[&[Add, Sub][..], &[Mul, Div], &[Add, Sub, Mul, Div]]));
     for _ in 0..g.size(2..=3) {
-        y = affine(y, &if g.chance(55) { Vec::new() } else { g.partner(&y.shape()?) });
+        let shape = if g.chance(55) { Vec::new() } else { g.partner(&y.shape()?) };
+        y = with_weights(y, g.pick(ops), &shape);
     }
     Some(y)
+}
+
+/// An element-wise op beside one that pools, reduces or pads. Moving the first to the smaller side
+/// saves work, and is right only for some pairs, signs and shapes.
+fn exchange(g: &Draft) -> Made<'_> {
+    use Op::*;
+    #[rustfmt::skip]
+    const OPS: &[Op] = &[
+        MaxPool, MaxPool, AveragePool, AveragePool, GlobalAveragePool, ReduceMax, ReduceMax,
+        ReduceMin, ReduceSum, ReduceMean, ReduceL2, ArgMax, TopK, Softmax, Resize, Pad, Concat,
+    ];
+    fn pointwise(x: Value) -> Made {
+        let g = x.draft;
+        match g.below(10) {
+            0..3 => Some(x * x.scalar(g.pick(&[-1.0, -2.0, -0.5, 2.0]))),
+            3..5 => Some(affine(x, &g.narrower(&x.shape()?))),
+            5..8 => Some(x.then(Relu)),
+            _ => x.apply_any(&[Neg, Neg, Abs, Clip, LeakyRelu, Sigmoid, Floor, Exp]),
+        }
+    }
+    let x = float_input(g);
+    x.image()?;
+    if g.chance(50) { pointwise(x)?.apply_any(OPS) } else { pointwise(x.apply_any(OPS)?) }
 }
 
 fn clamp_chain(g: &Draft) -> Made<'_> {

@@ -35,9 +35,9 @@ pub(super) const ACTIVATIONS: &[Op] = &[
 
 /// The input of a pattern, in a graph whose weights and parameters are mostly constants.
 fn input<'g>(g: &'g Draft, dtype: DType, fills: &[(usize, Fill)]) -> Value<'g> {
-    if g.chance(90) {
-        g.constancy.set(EXPORTED);
-    }
+    // A rewrite must not take a fed bound, scale or weight for a constant.
+    let constancies = [(16, EXPORTED), (2, [0, 75, 96, 30]), (1, [0, 35, 50, 100]), (1, [0; 4])];
+    g.constancy.set(g.weighted(&constancies));
     g.economize();
     g.blank(dtype).prefer(fills)
 }
@@ -52,8 +52,13 @@ fn number_input(g: &Draft) -> Value<'_> {
 
 /// Adds, subtracts, multiplies or divides by weights of `shape`.
 fn affine<'g>(x: Value<'g>, shape: &[usize]) -> Value<'g> {
+    let op = x.draft.pick(&[Op::Add, Op::Add, Op::Add, Op::Mul, Op::Mul, Op::Sub, Op::Div]);
+    with_weights(x, op, shape)
+}
+
+fn with_weights<'g>(x: Value<'g>, op: Op, shape: &[usize]) -> Value<'g> {
     let g = x.draft;
-    match g.pick(&[Op::Add, Op::Add, Op::Add, Op::Mul, Op::Mul, Op::Sub, Op::Div]) {
+    match op {
         Op::Div if x.dtype().is_integer() => x / x.filled(shape, Divisors),
         Op::Div if g.chance(15) => x.filled(shape, PowersOfTwo) / x,
         Op::Div => x / x.filled(shape, g.pick(&[PowersOfTwo, Within(0.3, 3.0)])),
