@@ -15,6 +15,23 @@ pub struct Case {
     pub runs: Vec<Vec<Tensor>>,
 }
 
+/// What must hold for each case of a [`Property`](crate::Property).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Law {
+    /// Every output lies in the reference's allowed set.
+    Allowed,
+    /// The model or its inputs are invalid, and are refused as such.
+    Refused,
+    /// The engine's results agree with and without constant folding.
+    SameAsUnfolded,
+    /// The engine's results agree with and without fusion.
+    SameAsUnfused,
+    /// A session that has run before gives the same bits as a new one.
+    SameAsFreshPlan,
+    /// The engine gives the same bits on any number of threads.
+    SameOnAnyThreadCount,
+}
+
 /// What a backend may be sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {

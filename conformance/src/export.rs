@@ -9,6 +9,7 @@ use tensorproof_reference::{AllowedTensor, Coverage, Profile};
 
 use crate::campaign::{self, case_seed};
 pub use crate::forgery::ARCHIVE_FAULTS;
+use crate::property::glob;
 use crate::test_folder::TestFolder;
 use crate::vector::{Test, Vector};
 use crate::{Case, Law, Property, Source, Target, forgery};
@@ -104,7 +105,7 @@ impl Export {
     fn select(&self) -> Result<(Vec<&'static Property>, bool)> {
         let (mut globs, mut has_archives) = (Vec::new(), self.only.is_empty());
         for text in &self.only {
-            let glob = campaign::glob(text)?;
+            let glob = glob(text)?;
             let names_archives = glob.is_match(BAD_ARCHIVES) || glob.is_match("archive");
             has_archives |= names_archives;
             if !names_archives || campaign::select(std::slice::from_ref(text)).is_ok() {

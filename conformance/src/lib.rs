@@ -39,10 +39,10 @@ pub mod test_folder;
 pub mod text;
 pub mod vector;
 
-pub use case::{Case, Target};
+pub use case::{Case, Law, Target};
 pub use diff::diff;
 pub use inputs::sample_inputs;
 pub use judge::{Evidence, Judge, Trial, Verdict};
-pub use property::{Law, Property};
+pub use property::Property;
 pub use source::Source;
 pub use terms::Terms;

@@ -2,25 +2,11 @@
 
 use std::sync::LazyLock;
 
-use crate::generate::{ROTA, Recipe, recipes};
-use crate::{Case, Source, Target};
+use globset::{Glob, GlobMatcher};
+use tensorproof_ir::{Result, invalid};
 
-/// What must hold for each case of a [`Property`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Law {
-    /// Every output lies in the reference's allowed set.
-    Allowed,
-    /// The model or its inputs are invalid, and are refused as such.
-    Refused,
-    /// The engine's results agree with and without constant folding.
-    SameAsUnfolded,
-    /// The engine's results agree with and without fusion.
-    SameAsUnfused,
-    /// A session that has run before gives the same bits as a new one.
-    SameAsFreshPlan,
-    /// The engine gives the same bits on any number of threads.
-    SameOnAnyThreadCount,
-}
+use crate::generate::{ROTA, Recipe, recipes};
+use crate::{Case, Law, Source, Target};
 
 /// A named law with a generator, such as `conv/grouped`.
 #[derive(Debug)]
@@ -66,4 +52,9 @@ impl Property {
     pub fn generate(&self, source: &mut Source, target: &Target) -> Case {
         self.recipe.case(self.law, source.below(ROTA as usize) as u64, source, target)
     }
+}
+
+/// A pattern for the names of properties or findings.
+pub(crate) fn glob(text: &str) -> Result<GlobMatcher> {
+    Ok(Glob::new(text).map_err(|error| invalid!("{error}"))?.compile_matcher())
 }

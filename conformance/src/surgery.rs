@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorproof_ir::{Dim, Graph, Model, Node, Tensor, ValueInfo};
+use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 use tensorproof_reference::{Interpreter, codec};
 
 use crate::Case;
@@ -65,19 +65,29 @@ impl Traced {
         self.tensors().any(has_non_finite_value)
     }
 
-    /// Whether some node has element types that ONNX does not list for it.
+    /// ONNX's checker gives up on a ConvTranspose whose `output_shape` is below its input's.
+    fn defeats_shape_inference(&self, node: &Node) -> bool {
+        let stated = node.ints("output_shape").filter(|_| node.op == Op::ConvTranspose);
+        stated.is_some_and(|stated| {
+            let sizes = self.values[0][&node.inputs[0]].shape().iter().skip(2);
+            stated.iter().zip(sizes).any(|(&to, &from)| to < from as i64)
+        })
+    }
+
+    /// Whether ONNX's checker would refuse some node, as for an element type that it does not list.
     fn is_nonstandard(&self) -> bool {
         self.graph().nodes.iter().any(|node| {
             let Some(schema) = node.op.schema(self.case.model.opset) else { return true };
             let inputs = node.inputs.iter().enumerate().map(|(i, name)| (schema.input(i), name));
             let outputs = node.outputs.iter().enumerate().map(|(i, name)| (schema.output(i), name));
             let mut bound = FxHashMap::default();
-            inputs.chain(outputs).any(|(parameter, name)| {
-                parameter.zip(self.values[0].get(name)).is_some_and(|(parameter, tensor)| {
-                    let dtype = *bound.entry(parameter.type_variable).or_insert(tensor.dtype());
-                    dtype != tensor.dtype() || !parameter.dtypes.contains(&dtype)
+            self.defeats_shape_inference(node)
+                || inputs.chain(outputs).any(|(parameter, name)| {
+                    parameter.zip(self.values[0].get(name)).is_some_and(|(parameter, tensor)| {
+                        let dtype = *bound.entry(parameter.type_variable).or_insert(tensor.dtype());
+                        dtype != tensor.dtype() || !parameter.dtypes.contains(&dtype)
+                    })
                 })
-            })
         })
     }
 }
@@ -89,11 +99,6 @@ pub(crate) fn has_non_finite_value(tensor: &Tensor) -> bool {
 /// Whether every dimension of `info` is a number.
 pub(crate) fn is_fixed(info: &ValueInfo) -> bool {
     info.shape.as_ref().is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))))
-}
-
-/// The names of a node's results, without the gaps.
-pub(crate) fn results(node: &Node) -> impl Iterator<Item = &String> {
-    node.outputs.iter().filter(|name| !name.is_empty())
 }
 
 /// The inputs and constants of one run.
@@ -113,8 +118,8 @@ fn trace(model: &Model, inputs: &[Tensor]) -> Option<Values> {
     }
     for node in &model.graph.nodes {
         interpreter.eval(node).ok()?;
-        for name in results(node) {
-            values.insert(name.clone(), interpreter.tensor(name)?);
+        for name in node.results() {
+            values.insert(name.into(), interpreter.tensor(name)?);
         }
     }
     Some(values)
@@ -135,7 +140,7 @@ pub(crate) fn piece(
     let returned = whole.outputs.iter().map(|output| output.name.as_str());
     let wanted: FxHashSet<&str> =
         others.flat_map(|(_, node)| node.uses()).chain(returned).collect();
-    let outputs = nodes.iter().flat_map(results).filter(|name| wanted.contains(name.as_str()));
+    let outputs = nodes.iter().flat_map(Node::results).filter(|name| wanted.contains(name));
     let outputs = outputs.map(ValueInfo::untyped).collect();
     let mut graph = Graph { nodes, outputs, ..Graph::default() };
     let mut runs = vec![Vec::new(); values.len()];
@@ -174,7 +179,7 @@ fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
     let mut live: FxHashSet<String> = graph.outputs.iter().map(|info| info.name.clone()).collect();
     graph.nodes.reverse();
     graph.nodes.retain(|node| {
-        let is_live = results(node).any(|name| live.contains(name));
+        let is_live = node.results().any(|name| live.contains(name));
         live.extend(node.uses().filter(|_| is_live).map(String::from));
         is_live
     });

@@ -120,6 +120,11 @@ pub(crate) fn exponent(x: f64) -> i32 {
     (x.to_bits() >> 52 & 0x7ff) as i32 - 1023
 }
 
+/// `x` as a `bf16`, by way of `f32` and without rounding.
+pub(crate) fn upper_half(x: f64) -> f64 {
+    f32::from_bits((x as f32).to_bits() & 0xffff_0000).into()
+}
+
 /// The least and the greatest value of an integer type or of bool.
 pub fn integer_range(dtype: DType) -> (i128, i128) {
     let count = if dtype == DType::Bool { 2 } else { 1 << dtype.bits() };

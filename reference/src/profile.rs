@@ -23,7 +23,7 @@ pub struct Profile {
     pub propagates_nan: bool,
     /// Integer overflow must wrap. Otherwise it may also saturate.
     pub wraps_integers: bool,
-    /// A cast to `bf16` must round to nearest. Otherwise it may also truncate.
+    /// A result in `bf16` must be rounded to nearest. Otherwise it may also be truncated.
     pub rounds_bf16: bool,
     /// The relative error of a transcendental function in `f32` or `f64`, in ULPs of 1.
     pub function_ulps: f64,

@@ -95,7 +95,7 @@ impl Value {
     pub(crate) fn get(&self, position: usize) -> Scalar {
         match &self.elements {
             Elements::Sets(sets) => sets[position],
-            Elements::Bits(tensor) => Scalar::decode(self.dtype(), bits_at(tensor, position)),
+            Elements::Bits(tensor) => Scalar::decode(self.dtype(), tensor.bits_at(position)),
         }
     }
 
@@ -117,7 +117,7 @@ impl Value {
     pub(crate) fn take(&self, shape: &[usize], positions: &[usize]) -> Result<Value> {
         match &self.elements {
             Elements::Bits(tensor) => {
-                let bits = positions.iter().map(|&position| bits_at(tensor, position));
+                let bits = positions.iter().map(|&position| tensor.bits_at(position));
                 Ok(Tensor::from_bits(TensorType::new(self.dtype(), shape)?, bits)?.into())
             }
             Elements::Sets(_) => {
@@ -172,14 +172,4 @@ impl Value {
             }
         }
     }
-}
-
-fn bits_at(tensor: &Tensor, position: usize) -> u64 {
-    let width = tensor.dtype().bits();
-    let bytes = &tensor.bytes()[position * width / 8..];
-    let word = match bytes.first_chunk() {
-        Some(&eight) => u64::from_le_bytes(eight),
-        None => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
-    };
-    word >> (position * width % 8) & u64::MAX >> (64 - width)
 }

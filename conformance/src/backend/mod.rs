@@ -166,6 +166,14 @@ impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Failure {
         Failure { kind, message: message.into(), output: None }
     }
+
+    /// The largest error as a multiple of its bound, if values are what is wrong.
+    pub(crate) fn excess(&self) -> Option<f64> {
+        match self.output.as_ref()?.mismatch {
+            Mismatch::Values { worst, .. } => Some(worst),
+            Mismatch::Type { .. } => None,
+        }
+    }
 }
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);

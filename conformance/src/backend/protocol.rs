@@ -103,10 +103,7 @@ impl Layout {
         let ty = TensorType::new(dtype, &self.shape[..])?;
         let bytes = payload.split_off(..ty.count() * dtype.bytes_for(1));
         let bytes = bytes.ok_or_else(|| invalid!("there are too few bytes for {ty}"))?;
-        if dtype.is_packed() {
-            return Tensor::from_bits(ty, bytes.iter().map(|&byte| byte.into()));
-        }
-        Tensor::from_bytes(ty, bytes.to_vec())
+        Tensor::from_unpacked_bytes(ty, bytes.to_vec())
     }
 }
 
@@ -115,11 +112,7 @@ pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
     let mut payload = onnx::encode(&case.model);
     let model = payload.len();
     let mut append = |tensor: &Tensor| {
-        if tensor.dtype().is_packed() {
-            payload.extend(tensor.bits().map(|bits| bits as u8));
-        } else {
-            payload.extend_from_slice(tensor.bytes());
-        }
+        payload.extend_from_slice(&tensor.unpacked_bytes());
         Layout { dtype: tensor.dtype().numpy_name().into(), shape: tensor.shape().into() }
     };
     let runs: Vec<Vec<_>> =

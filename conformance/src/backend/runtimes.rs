@@ -40,7 +40,8 @@ impl Runtime {
 
     /// The program and arguments of a worker. `TENSORPROOF_PYTHON` names another interpreter.
     pub(super) fn command(&self) -> Vec<String> {
-        let python = std::env::var("TENSORPROOF_PYTHON").unwrap_or("python3".into());
+        let usual = if cfg!(windows) { "python" } else { "python3" };
+        let python = std::env::var("TENSORPROOF_PYTHON").unwrap_or(usual.into());
         let packages = match self {
             Runtime::OnnxRuntime => "onnxruntime",
             Runtime::OpenVino => "openvino",

@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use globset::{Glob, GlobMatcher};
 use itertools::Itertools;
 use tensorproof_ir::{Error, Result, invalid, require};
 
@@ -25,6 +24,7 @@ use crate::backend::{self, Backend, Limit};
 use crate::finding::{Casebook, Origin};
 use crate::generate::ROTA;
 use crate::parallel::{cores, in_parallel};
+use crate::property::glob;
 use crate::report::Report;
 use crate::{Judge, Property, Source, Terms};
 
@@ -168,22 +168,18 @@ pub fn case_seed(seed: u64, index: u64) -> u64 {
     if index == 0 { seed } else { scattered * ROTA + index % ROTA }
 }
 
-/// The properties whose name or family matches one of `globs`, or all if there are no globs.
+/// The properties whose name, or either half of it, matches one of `globs`, or all if there are no globs.
 pub fn select(globs: &[String]) -> Result<Vec<&'static Property>> {
     let mut selected: Vec<bool> = Property::all().iter().map(|_| globs.is_empty()).collect();
     for text in globs {
         let glob = glob(text)?;
         let matches = |property: &Property| {
-            let family = property.name.split('/').next().unwrap_or_default();
-            glob.is_match(&property.name) || glob.is_match(family)
+            glob.is_match(&property.name)
+                || property.name.split('/').any(|part| glob.is_match(part))
         };
         let positions = Property::all().iter().positions(matches).collect_vec();
         require!(!positions.is_empty(), "no property matches '{text}'; `check --list` names them");
         positions.into_iter().for_each(|position| selected[position] = true);
     }
     Ok(Property::all().iter().zip(selected).filter_map(|(p, wanted)| wanted.then_some(p)).collect())
-}
-
-pub(crate) fn glob(text: &str) -> Result<GlobMatcher> {
-    Ok(Glob::new(text).map_err(|error| invalid!("{error}"))?.compile_matcher())
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tensorproof_ir::{Op, Tensor};
+use tensorproof_ir::{DType, Node, Op, Tensor};
 use tensorproof_reference as reference;
 use tensorproof_reference::codec::{self, Format};
 
@@ -58,9 +58,7 @@ fn judge_whole(subject: &mut Subject, outputs: &[Tensor]) {
     let all = 0..whole.model.graph.nodes.len();
     let span = subject.narrow(all, &|subject, piece| drifts(subject, piece, LUCK * usual));
     // After a rounding or a comparison, the least legal difference can grow to any size.
-    if judge_span(subject, span.clone())
-        || whole.model.graph.nodes.iter().any(|node| is_discontinuous(node.op))
-    {
+    if judge_span(subject, span.clone()) || whole.model.graph.nodes.iter().any(is_discontinuous) {
         return;
     }
     let trial = subject.whole.with_case(subject.piece(span).unwrap_or(whole));
@@ -114,23 +112,17 @@ fn distance(a: &Tensor, b: &Tensor) -> f64 {
     codec::values(a).zip(codec::values(b)).map(difference).fold(0.0, f64::max) / format.ulp(largest)
 }
 
-fn is_discontinuous(op: Op) -> bool {
+fn is_discontinuous(node: &Node) -> bool {
     use Op::*;
-    matches!(
-        op,
-        ArgMax
-            | ArgMin
-            | Ceil
-            | DynamicQuantizeLinear
-            | Floor
-            | Greater
-            | GreaterOrEqual
-            | Hardmax
-            | Less
-            | LessOrEqual
-            | QuantizeLinear
-            | Round
-            | Sign
-            | TopK
-    )
+    #[rustfmt::skip]
+    const STEPS: &[Op] = &[
+        ArgMax, ArgMin, CastLike, Ceil, DynamicQuantizeLinear, Equal, Floor, Greater,
+        GreaterOrEqual, Hardmax, IsInf, Less, LessOrEqual, Mod, NonZero, QLinearConv, QLinearMatMul,
+        QuantizeLinear, Round, Shrink, Sign, ThresholdedRelu, TopK,
+    ];
+    match node.op {
+        Cast => node.dtype("to").ok().flatten() != Some(DType::F32),
+        GridSample => node.string("mode") == Some("nearest"),
+        op => STEPS.contains(&op),
+    }
 }

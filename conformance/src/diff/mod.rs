@@ -19,7 +19,7 @@ use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, unsupported};
 use crate::backend::{self, Failure, Kind, Settings};
 use crate::finding::{self, Casebook, Origin, Suspect};
 use crate::report::Report;
-use crate::surgery::{self, Values, leaves, results};
+use crate::surgery::{self, Values, leaves};
 use crate::{Case, Judge, Trial};
 
 /// Judges how the backend runs `model` on `inputs`. In the report each node counts as a property.
@@ -74,7 +74,7 @@ impl<'a> Subject<'a> {
             if matches!(node.op, Op::Shape | Op::Size)
                 || node.uses().all(|name| foldable.contains(name))
             {
-                foldable.extend(results(node).cloned());
+                foldable.extend(node.results().map(String::from));
             }
         }
         let whole = Trial { settings: settings.clone(), ..Trial::of(case) };
@@ -96,7 +96,8 @@ impl<'a> Subject<'a> {
     fn observe(&mut self) -> Result<Vec<Tensor>, Failure> {
         let mut exposed = self.whole.case.clone();
         let graph = &mut exposed.model.graph;
-        graph.outputs = graph.nodes.iter().flat_map(results).map(ValueInfo::untyped).collect();
+        graph.outputs =
+            graph.nodes.iter().flat_map(|node| node.results()).map(ValueInfo::untyped).collect();
         let names = graph.outputs.iter().map(|output| output.name.clone()).collect_vec();
         // Valid ONNX declares the type of each output, and the engine is the quickest way to learn
         // them. Its values also stand in if the backend gives none.

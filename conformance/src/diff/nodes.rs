@@ -11,7 +11,7 @@ use super::Subject;
 use crate::backend::{self, Kind};
 use crate::parallel::{cores, in_parallel};
 use crate::report::{Outcome, Report};
-use crate::surgery::{Values, results};
+use crate::surgery::Values;
 use crate::{Verdict, judge};
 
 /// How many nodes back a runtime may have carried more precision than it showed.
@@ -34,7 +34,7 @@ pub(super) fn judge_each(subject: &mut Subject, report: &mut Report) {
             Verdict::Failed(failure) => confirm(subject, &profile, position, failure),
         };
         let node = &subject.model().graph.nodes[position];
-        let dtype = results(node).next().map(|name| subject.values[name].dtype());
+        let dtype = node.results().next().map(|name| subject.values[name].dtype());
         report.count(node.label().into(), dtype.map(|dtype| (node.op, dtype)), outcome);
     }
 }
@@ -68,7 +68,7 @@ fn confirm(
     // A piece lacks any result that nothing uses, so its outputs may be numbered otherwise.
     let graph = &alone.case.model.graph;
     failure.output =
-        failure.output.filter(|_| graph.outputs.len() == results(&graph.nodes[0]).count());
+        failure.output.filter(|_| graph.outputs.len() == graph.nodes[0].results().count());
     let outcome = Outcome::of(&failure);
     subject.accuse(alone, failure);
     outcome
@@ -77,11 +77,7 @@ fn confirm(
 /// The nodes that make the operands of those at `positions`.
 fn makers(graph: &Graph, positions: &BTreeSet<usize>) -> Vec<usize> {
     let used = positions.iter().flat_map(|&position| graph.nodes[position].uses()).collect_vec();
-    graph
-        .nodes
-        .iter()
-        .positions(|node| results(node).any(|name| used.contains(&name.as_str())))
-        .collect()
+    graph.nodes.iter().positions(|node| node.results().any(|name| used.contains(&name))).collect()
 }
 
 /// Judges the backend's results of the last node at `positions`, from its values before them all.
@@ -95,7 +91,7 @@ fn verdict(model: &Model, values: &Values, profile: &Profile, positions: &[usize
     if let Err(error) = nodes.iter().try_for_each(|node| interpreter.eval(node)) {
         return Verdict::Undecided(error);
     }
-    let names = || nodes.last().into_iter().flat_map(|node| results(node));
+    let names = || nodes.last().into_iter().flat_map(|node| node.results());
     let graph = Graph { outputs: names().map(ValueInfo::untyped).collect(), ..Graph::default() };
     let expected = [names().filter_map(|name| interpreter.allowed(name)).collect()];
     let actual = [names().map(|name| values[name].clone()).collect()];

@@ -139,7 +139,7 @@ impl Cause {
 fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static str> {
     let Mismatch::Values { first, .. } = mismatch else { return None };
     let dtype = actual.dtype();
-    let each = |test: fn(f64, f64) -> bool| {
+    let each = |test: &dyn Fn(f64, f64) -> bool| {
         first.iter().all(|offender| match offender.allowed {
             Allowed::Exactly(due) | Allowed::Between { high: due, .. } => {
                 test(codec::decode(dtype, offender.actual), codec::decode(dtype, due))
@@ -150,11 +150,13 @@ fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static
     let is_single = |got: f64, due: f64| {
         f64::from(got as f32) == got && got != due && (got / due - 1.0).abs() < 1e-5
     };
-    let is_cut = |got: f64, due: f64| got.abs() <= 2f64.powi(31) && due.abs() > 2f64.powi(32);
+    // An unsigned result may have been extended by its sign.
+    let is_narrow = |got: f64| got.abs().min(2f64.powi(64) - got) <= 2f64.powi(31);
+    let is_cut = |got: f64, due: f64| is_narrow(got) && !is_narrow(due);
     match dtype {
-        DType::F64 if each(is_single) => Some("f64 is computed in f32"),
-        DType::I64 | DType::U64 if each(is_cut) => Some("64-bit integers are cut to 32 bits"),
-        _ if dtype.is_integer() && each(is_single) => Some("integers are computed in f32"),
+        DType::F64 if each(&is_single) => Some("f64 is computed in f32"),
+        DType::I64 | DType::U64 if each(&is_cut) => Some("64-bit integers are cut to 32 bits"),
+        _ if dtype.is_integer() && each(&is_single) => Some("integers are computed in f32"),
         _ => None,
     }
 }

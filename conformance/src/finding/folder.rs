@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensorproof_ir::{Error, ErrorKind, Result, file, onnx};
+use tensorproof_ir::{ErrorKind, Result, file, onnx};
 
 use super::{Exhibit, Finding, script};
 use crate::Law;
@@ -21,7 +21,7 @@ impl Finding {
     pub(crate) fn save(&self, out: &Path, backend: &Spec, runtime: &str) -> Result<()> {
         let Some(exhibit) = &self.exhibit else { return Ok(()) };
         let folder = self.folder(out);
-        fs::create_dir_all(&folder).map_err(|error| Error::from(error).in_file(&folder))?;
+        file::create_folder(&folder)?;
         self.save_case(&folder, exhibit)?;
         let mut readme = format!("# {runtime}: {}\n\n", self.name);
         // Indenting, unlike fencing, cannot be undone by what a name holds.

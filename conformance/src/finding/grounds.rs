@@ -3,7 +3,7 @@
 //! A wrong answer, a crash or a hang always is. But runtimes raise all manner of errors for what
 //! they merely lack, so an error counts only if the backend itself shows that it can do the job.
 
-use tensorproof_ir::{DType, Dim, Op};
+use tensorproof_ir::{DType, Dim, Node, Op, Tensor};
 
 use crate::backend::{Failure, Kind, Knob, Settings};
 use crate::surgery::{Traced, is_fixed};
@@ -77,13 +77,17 @@ fn each_node_works(judge: &mut Judge, trial: &Trial) -> bool {
 /// Whether some shape cannot be known until the graph runs.
 fn has_unknown_shapes(traced: &Traced) -> bool {
     let graph = traced.graph();
-    let may_be_shape = |name: &String| {
-        let is_list = |t: &tensorproof_ir::Tensor| t.dtype() == DType::I64 && t.shape().len() <= 1;
+    let may_steer = |node: &Node, name: &String| {
+        let takes_floats = matches!(node.op, Op::OneHot | Op::Resize | Op::Upsample);
+        let is_list = |list: &Tensor| {
+            list.shape().len() <= 1
+                && (takes_floats || matches!(list.dtype(), DType::I32 | DType::I64))
+        };
         !graph.constants.contains_key(name) && traced.values[0].get(name).is_some_and(is_list)
     };
     !graph.inputs.iter().all(is_fixed)
         || graph.nodes.iter().any(|node| {
             matches!(node.op, Op::NonZero | Op::Compress | Op::Range | Op::If)
-                || node.inputs.iter().any(may_be_shape)
+                || node.inputs.iter().any(|name| may_steer(node, name))
         })
 }

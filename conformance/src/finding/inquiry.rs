@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tensorproof_reference::{AllowedTensor, Mismatch};
+use tensorproof_reference::AllowedTensor;
 
 use super::cause::Cause;
 use super::grounds::{fault, unoptimised};
 use super::{Casebook, Exhibit, Finding, Origin, Suspect};
-use crate::backend::{BadOutput, Failure, Kind, Knob, Limit};
+use crate::backend::{Failure, Kind, Knob, Limit};
 use crate::shrink::Shrinker;
 use crate::surgery::Traced;
 use crate::{Case, Judge, Law, Trial, Verdict};
@@ -19,6 +19,9 @@ const SLOWNESS: u32 = 2000;
 
 /// What shrinking leaves of a campaign's time, for trying other settings.
 const BLAME_TIME: Duration = Duration::from_millis(100);
+
+/// An error, as a multiple of its bound, that is beyond dispute.
+const GROSS: f64 = 4.0;
 
 /// A failing trial, which each step replaces by a simpler one that fails in the same way.
 struct Inquiry<'a> {
@@ -77,12 +80,12 @@ impl Inquiry<'_> {
         let allowance = if kind == Kind::Crashed { allowance * 2 } else { allowance };
         let allowance = allowance.min(self.judge.limit.left().saturating_sub(BLAME_TIME));
         let limit = Limit { deadline: Some(Instant::now() + allowance), ..self.judge.limit };
-        self.shrink(limit, Shrinker::isolate);
+        self.shrink(limit, |shrinker| shrinker.isolate());
         if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
             return None;
         }
         self.restore_defaults();
-        self.shrink(limit, Shrinker::finish);
+        self.shrink(limit, |shrinker| shrinker.finish());
         let is_shrunk = !limit.has_expired();
         self.restore_defaults();
         let (needs_optimisation, remarks) = self.blame(is_shrunk);
@@ -112,14 +115,19 @@ impl Inquiry<'_> {
     /// Moves on to `trial` if it fails in the same way.
     fn adopt(&mut self, trial: Trial) -> bool {
         let Some(failure) = fault(self.judge, &trial, self.failure.kind) else { return false };
-        let is_alike = self.failure.output.is_some() == failure.output.is_some();
+        // A gross error must not dwindle to one that a reader could take for rounding.
+        let is_alike = self.failure.output.is_some() == failure.output.is_some()
+            && failure
+                .excess()
+                .zip(self.failure.excess())
+                .is_none_or(|(new, old)| new >= old.min(GROSS));
         if is_alike {
             (self.trial, self.failure) = (trial, failure);
         }
         is_alike
     }
 
-    fn shrink(&mut self, limit: Limit, run: fn(Shrinker)) {
+    fn shrink(&mut self, limit: Limit, passes: fn(Shrinker)) {
         // The reference, which vets each step, can only keep a case valid.
         let is_valid = self.trial.law != Law::Refused;
         let Some(traced) = is_valid.then(|| Traced::new(self.trial.case.clone())).flatten() else {
@@ -127,14 +135,12 @@ impl Inquiry<'_> {
         };
         // A runtime may trap where the specification leaves the result open, as on dividing by 0.
         // Only a wrong value proves by itself that the result was not left open.
-        let is_value = |bad: &BadOutput| matches!(bad.mismatch, Mismatch::Values { .. });
-        let must_be_defined =
-            !self.failure.output.as_deref().is_some_and(is_value) && self.is_defined(&self.trial);
+        let must_be_defined = self.failure.excess().is_none() && self.is_defined(&self.trial);
         let mut still_fails = |case: &Case| {
             let trial = self.trial.with_case(case.clone());
             (!must_be_defined || self.is_defined(&trial)) && self.adopt(trial)
         };
-        run(Shrinker::new(traced, &mut still_fails, limit));
+        passes(Shrinker::new(traced, &mut still_fails, limit));
     }
 
     fn is_defined(&self, trial: &Trial) -> bool {

@@ -6,8 +6,8 @@ use globset::GlobMatcher;
 use tensorproof_ir::{Error, Result, file};
 
 use super::Report;
-use crate::campaign::glob;
 use crate::finding::Finding;
+use crate::property::glob;
 
 /// A list of known failures: on each line a glob, then a reason.
 ///

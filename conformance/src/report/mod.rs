@@ -123,10 +123,14 @@ impl Report {
         self.findings = finding::merge(self.findings.drain(..).chain(other.findings).collect());
     }
 
+    fn file(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(Self::FILE) } else { path.into() }
+    }
+
     /// Reads a report from its JSON file, or from the folder that it was saved in.
     pub fn read(path: &Path) -> Result<Report> {
         let malformed = |reason: String| Error::Malformed { format: "report", reason };
-        file::read(folder_of(path).map_or(path.into(), |_| path.join(Self::FILE)), |bytes| {
+        file::read(Report::file(path), |bytes| {
             let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
             let report: Report =
                 serde_json::from_str(&json).map_err(|e| malformed(e.to_string()))?;
@@ -145,6 +149,8 @@ impl Report {
     /// Joins the saved reports of a campaign's shards, and copies their findings' folders to `out`.
     pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Report> {
         let shards: Vec<Report> = paths.iter().map(|path| Report::read(path)).try_collect()?;
+        let mut files = paths.iter().flat_map(|path| fs::canonicalize(Report::file(path)));
+        require!(files.all_unique(), "a shard is named twice");
         let runtimes = shards.iter().map(Report::runtime).unique().collect_vec();
         require!(
             runtimes.len() == 1,
@@ -157,7 +163,7 @@ impl Report {
             let has_it =
                 |shard: &Report| shard.findings.iter().any(|other| other.case == finding.case);
             let path = &paths[shards.iter().position(has_it).expect("it came from a shard")];
-            finding.copy(folder_of(path).or(path.parent()).unwrap_or(path), out)?;
+            finding.copy(Report::file(path).parent().unwrap_or(path), out)?;
         }
         Ok(merged)
     }
@@ -169,16 +175,12 @@ impl Report {
 
     /// Writes `report.json`, `report.html` and `junit.xml` in `out`.
     pub fn save(&self, out: &Path) -> Result<()> {
-        fs::create_dir_all(out).map_err(|error| Error::from(error).in_file(out))?;
+        file::create_folder(out)?;
         let json = serde_json::to_vec_pretty(self).expect("a report has only text for keys");
         file::write(out.join(Self::FILE), json)?;
         file::write(out.join("report.html"), page(std::slice::from_ref(self)))?;
         file::write(out.join("junit.xml"), junit::write(self))
     }
-}
-
-fn folder_of(path: &Path) -> Option<&Path> {
-    path.is_dir().then_some(path)
 }
 
 fn add_all<T: Default + std::ops::AddAssign>(

@@ -3,7 +3,6 @@
 use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
-use tensorproof_reference::Mismatch;
 
 use crate::Evidence;
 use crate::backend::{Failure, Kind};
@@ -20,11 +19,7 @@ impl Outcome {
     pub(crate) const SKIPPED: Outcome = Outcome::Failed(Kind::Skipped, None);
 
     pub(crate) fn of(failure: &Failure) -> Outcome {
-        let excess = match failure.output.as_ref().map(|bad| &bad.mismatch) {
-            Some(&Mismatch::Values { worst, .. }) => Some(worst),
-            _ => None,
-        };
-        Outcome::Failed(failure.kind, excess)
+        Outcome::Failed(failure.kind, failure.excess())
     }
 
     /// Whether the backend gave results.

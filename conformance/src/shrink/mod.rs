@@ -46,12 +46,12 @@ impl<'a> Shrinker<'a> {
 
     /// Removes the runs, nodes and attributes that play no part, which says roughly what is at
     /// fault in few steps.
-    pub(crate) fn isolate(mut shrinker: Shrinker) {
-        shrinker.settle(&[nodes::runs, nodes::cuts, attributes::omissions]);
+    pub(crate) fn isolate(mut self) {
+        self.settle(&[nodes::runs, nodes::cuts, attributes::omissions]);
     }
 
     /// Shrinks everything.
-    pub(crate) fn finish(mut shrinker: Shrinker) {
+    pub(crate) fn finish(mut self) {
         let passes = [
             shapes::crops,
             nodes::runs,
@@ -65,8 +65,8 @@ impl<'a> Shrinker<'a> {
             values::data,
         ];
         // Data takes the most steps, and fewer once the tensors are small.
-        shrinker.settle(&passes[..passes.len() - 1]);
-        shrinker.settle(&passes);
+        self.settle(&passes[..passes.len() - 1]);
+        self.settle(&passes);
     }
 
     fn settle(&mut self, passes: &[Pass]) {

@@ -5,7 +5,7 @@ use tensorproof_ir::{Node, Op, ValueInfo};
 
 use super::Edit;
 use crate::Case;
-use crate::surgery::{Traced, is_fixed, results};
+use crate::surgery::{Traced, is_fixed};
 
 /// Keeps one run, or drops one.
 pub(super) fn runs(traced: &Traced) -> Vec<Edit<'_>> {
@@ -74,8 +74,8 @@ pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
         for branch in node.subgraphs() {
             edits.push(Box::new(move |case| {
                 let graph = &mut case.model.graph;
-                let copy = |(from, to): (&ValueInfo, &String)| identity(&from.name, to);
-                let copies = branch.outputs.iter().zip(results(node)).map(copy);
+                let copy = |(from, to): (&ValueInfo, &str)| identity(&from.name, to);
+                let copies = branch.outputs.iter().zip(node.results()).map(copy);
                 graph.nodes.splice(position..=position, branch.nodes.iter().cloned().chain(copies));
                 graph.constants.extend(branch.constants.clone());
                 Some(())
@@ -84,7 +84,7 @@ pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
         // If a mere copy of the operand fails too, the fault lies in how values get in or out.
         for operand in node.inputs.iter().take(2).filter(|_| node.op != Op::Identity) {
             edits.push(Box::new(move |case| {
-                let copy = identity(operand, results(node).next()?);
+                let copy = identity(operand, node.results().next()?);
                 case.model.graph.nodes[position] = Node { name: node.name.clone(), ..copy };
                 Some(())
             }));
@@ -101,7 +101,7 @@ fn identity(from: &str, to: &str) -> Node {
 /// Removes a node, and gives `operand` to the nodes that used its first result.
 fn bypass(case: &mut Case, position: usize, operand: &str) -> Option<()> {
     let nodes = &mut case.model.graph.nodes;
-    let result = results(&nodes.remove(position)).next()?.clone();
+    let result = nodes.remove(position).results().next()?.to_owned();
     let uses = nodes.iter_mut().flat_map(|node| &mut node.inputs).filter(|name| **name == result);
     uses.for_each(|name| *name = operand.into());
     Some(())
@@ -110,7 +110,7 @@ fn bypass(case: &mut Case, position: usize, operand: &str) -> Option<()> {
 /// Whether the outputs are distinct results of nodes, as every runtime expects.
 fn is_well_formed(case: &Case) -> bool {
     let graph = &case.model.graph;
-    let is_result = |name| graph.nodes.iter().flat_map(results).contains(name);
-    let names = || graph.outputs.iter().map(|output| &output.name);
+    let is_result = |name| graph.nodes.iter().flat_map(Node::results).contains(&name);
+    let names = || graph.outputs.iter().map(|output| output.name.as_str());
     names().all_unique() && names().all(is_result)
 }

@@ -6,7 +6,7 @@ use super::integer::Int;
 use super::interval::Interval;
 use super::math::Math;
 use super::scalar::Scalar;
-use crate::codec::{Format, exponent, integer_range, power_of_two};
+use crate::codec::{Format, exponent, integer_range, power_of_two, upper_half};
 
 /// The choices in a conversion to a float8 type.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,8 +71,7 @@ impl Math<'_> {
             // Hardware converts to these types from `f32` alone, and ONNX does not forbid that.
             rounded = rounded.hull(round_to(&Format::F32).map(|x| format.round(x)));
         }
-        if self.dtype == DType::BF16 && !self.rules.profile.rounds_bf16 && !self.rules.concrete {
-            let upper_half = |x: f64| f32::from_bits((x as f32).to_bits() & 0xffff_0000).into();
+        if self.may_truncate(format) {
             rounded = rounded.hull(round_to(&Format::F32).map(upper_half));
         }
         if rounded.nan && !format.has_nan {

@@ -2,10 +2,11 @@
 
 use std::f64::consts::{FRAC_PI_2, LN_2};
 
+use tensorproof_ir::DType;
+
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
-
 use super::scalar::Scalar;
 use crate::codec::{Format, exponent};
 
@@ -85,12 +86,21 @@ impl Math<'_> {
             _ => 0.0,
         };
         let absolute_ulps = match function {
-            Cos | Erf | Sigmoid | Sin | Softplus => self.rules.profile.absolute_ulps,
+            Cos | Erf | Sigmoid | Sin => self.rules.profile.absolute_ulps,
+            // It may be `x + log(1 + exp(-x))`, for as long as the exponential is finite.
+            Softplus => self.rules.profile.absolute_ulps + (-x.lo).clamp(0.0, 89.0),
             _ => 0.0,
         };
 
         let bounds = self.approximated(image, argument_ulps, absolute_ulps);
-        if function == Exp { bounds.within(0.0, f64::INFINITY) } else { bounds }.into()
+        match function {
+            Exp => bounds.within(0.0, f64::INFINITY).into(),
+            // The function body takes the exponential as it is, and `f64` has no wider type.
+            Softplus if self.dtype == DType::F64 && x.hi > f64::MAX.ln() => {
+                self.either(bounds.into(), f64::INFINITY.into())
+            }
+            _ => bounds.into(),
+        }
     }
 
     /// What a library may return for results in `exact`. `argument_ulps` is the further relative

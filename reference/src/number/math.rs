@@ -7,7 +7,7 @@ use super::interval::Interval;
 use super::real::{Real, Terms};
 use super::scalar::Scalar;
 use crate::Profile;
-use crate::codec::{Format, decode_integer, encode_integer, integer_range};
+use crate::codec::{Format, decode_integer, encode_integer, integer_range, upper_half};
 
 /// Which results count.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub(crate) struct Math<'a> {
     pub(super) declared: Format,
     /// The narrowest format in which a runtime may compute within the node.
     pub(super) working: Format,
-    /// The relative error of one operation: the runtime's, and ours in `f64`.
+    /// The relative error of one operation in that format.
     pub(crate) unit: f64,
 }
 
@@ -53,7 +53,17 @@ impl<'a> Math<'a> {
 
     fn working_in(self, format: Format) -> Self {
         let working = if self.rules.concrete { Format::F64 } else { format };
-        Math { working, unit: working.unit() + Format::F64.unit(), ..self }
+        Math { working, unit: self.unit_of(&working), ..self }
+    }
+
+    /// The relative error of one operation in `format`: the runtime's, and ours in `f64`.
+    fn unit_of(&self, format: &Format) -> f64 {
+        format.unit() * if self.may_truncate(format) { 2.0 } else { 1.0 } + Format::F64.unit()
+    }
+
+    /// Whether `format` is `bf16`, and may be had by dropping the lower half of an `f32`.
+    pub(super) fn may_truncate(&self, format: &Format) -> bool {
+        format.precision == 8 && !self.rules.profile.rounds_bf16 && !self.rules.concrete
     }
 
     /// The same rules for another type.
@@ -168,6 +178,9 @@ impl<'a> Math<'a> {
             24 => exact.or_rounded(&Format::F32),
             _ => exact.or_rounded(&Format::F32).or_rounded(format),
         };
+        if self.may_truncate(format) {
+            all = all.hull(exact.map(upper_half));
+        }
         if self.flushes(all, format) || (!self.rules.profile.signed_zeros && all.has_zero()) {
             all = all.hull(Interval::ZEROS);
         }
@@ -201,7 +214,7 @@ impl<'a> Math<'a> {
     }
 
     fn after_rounding(&self, terms: Terms, format: &Format) -> Terms {
-        let mut terms = terms.rounded_by(format.unit() + Format::F64.unit());
+        let mut terms = terms.rounded_by(self.unit_of(format));
         if !terms.are_exact_in(format, self.may_flush()) {
             terms.quantum = Terms::INEXACT;
             terms.mass = terms.mass.max(self.underflow_floor(format));

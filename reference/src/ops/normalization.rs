@@ -185,7 +185,10 @@ pub(super) fn lp(call: &Call) -> Result<Value> {
     let scalars = Lanes::new(x.shape(), &[call.axis(-1)?]).transform(&x, |lane| {
         // As in `norm`, the terms may have been scaled first.
         let norm = norm(m, &lane.iter().map(|&x| m.blur(x, 2.0)).collect_vec(), p as usize);
-        let share = |x| norm.equals(m.zero()).select(|| m.zero(), || m.div(x, norm));
+        let share = |x| {
+            norm.equals(m.zero())
+                .select(|| m.zero(), || m.either(m.div(x, norm), m.mul(x, m.reciprocal(norm))))
+        };
         lane.iter().map(|&x| m.either_zero(share(x))).collect()
     });
     call.result(m.dtype, x.shape(), scalars)
@@ -204,10 +207,14 @@ pub(super) fn local_response(call: &Call) -> Result<Value> {
     let (bias, beta) = (m.constant(call.float("bias", 1.0)), m.constant(call.float("beta", 0.75)));
     let scalars = Lanes::new(x.shape(), &[1]).transform(&x, |lane| {
         let squares = lane.iter().map(|&x| m.square(x.settled())).collect_vec();
+        // A running sum, which takes each square in and later out, keeps its earlier roundings.
+        let mut drift = 0.0;
         let response = |c: usize| {
             let region = c.saturating_sub((size - 1) / 2)..=(c + size / 2).min(channels - 1);
             let base = m.add(bias, m.mul(weight, m.sum(squares[region].iter().copied())));
-            m.div(lane[c], m.pow(base, beta))
+            let drifted = m.inexact(base.bounds(), |_| drift);
+            drift += 3.0 * m.of(DType::F32).unit.min(m.unit) * base.bounds().magnitude();
+            m.div(lane[c], m.pow(drifted.into(), beta))
         };
         (0..channels).map(response).collect()
     });

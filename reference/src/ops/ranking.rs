@@ -60,6 +60,7 @@ pub(super) fn hardmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
 
 pub(super) fn top_k(call: &Call) -> Result<Vec<Value>> {
     let (m, x, axis) = (&call.math, call.operand(0)?, call.axis(-1)?);
+    call.expect_shape(1, &[1])?;
     let k = shape::size("k", call.node.int("k").map_or_else(|| call.integer(1), Ok)?)?;
     require!(
         k <= x.shape()[axis],

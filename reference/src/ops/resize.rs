@@ -18,6 +18,24 @@ enum Mode {
     Cubic,
 }
 
+/// The weight of an element, by its distance from the point that is sampled.
+#[derive(Clone, Copy)]
+pub(super) enum Kernel {
+    Linear,
+    /// Keys's, with its coefficient.
+    Cubic(f64),
+}
+
+impl Kernel {
+    pub(super) fn at(self, d: f64) -> f64 {
+        match self {
+            Kernel::Cubic(a) if d <= 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
+            Kernel::Cubic(a) if d < 2.0 => a * (((d - 5.0) * d + 8.0) * d - 4.0),
+            _ => (1.0 - d).max(0.0),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Transform {
     HalfPixel,
@@ -285,11 +303,7 @@ fn interpolate(
 ) -> Result<Vec<Vec<Scalar>>> {
     let m = call.math.of(x.dtype());
     let a = f64::from(call.float("cubic_coeff_a", -0.75));
-    let kernel = |d: f64| match mode {
-        Mode::Cubic if d <= 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
-        Mode::Cubic if d < 2.0 => a * (((d - 5.0) * d + 8.0) * d - 4.0),
-        _ => (1.0 - d).max(0.0),
-    };
+    let kernel = if mode == Mode::Cubic { Kernel::Cubic(a) } else { Kernel::Linear };
     // The kernel's half-width, its steepest slope, and the roundings' worth of error in a weight.
     let (support, slope, roundings) = match mode {
         Mode::Cubic => (2.0, 2.0 + a.abs(), 16.0 + 64.0 * a.abs()),
@@ -307,7 +321,7 @@ fn interpolate(
             ((source.lo - support / stretch).ceil(), (source.hi + support / stretch).floor());
         let taps = ((end - first) as usize).saturating_add(1);
         call.budget.spend(&[x.count() / axis.input, taps], STEPS_PER_ELEMENT)?;
-        let weight = |at: f64| kernel(((at - centre) * stretch).abs());
+        let weight = |at: f64| kernel.at(((at - centre) * stretch).abs());
         let is_used = |at: &f64| {
             (!excludes_outside || (0.0..=last).contains(at))
                 && (!m.rules.concrete || weight(*at) != 0.0)

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, require, unsupported};
 
+use super::resize::Kernel;
 use crate::Result;
 use crate::budget::STEPS_PER_ELEMENT;
 use crate::call::Call;
@@ -191,13 +192,8 @@ impl<'a> Sampler<'a> {
     }
 
     fn blend(&self, x: Interval, size: usize) -> Reading {
-        /// PyTorch's coefficient.
-        const A: f64 = -0.75;
-        let kernel = |d: f64| match self.mode {
-            Mode::Cubic if d <= 1.0 => (A + 2.0) * d.powi(3) - (A + 3.0) * d.powi(2) + 1.0,
-            Mode::Cubic if d < 2.0 => A * (d - 1.0) * (d - 2.0).powi(2),
-            _ => (1.0 - d).max(0.0),
-        };
+        // The coefficient is PyTorch's.
+        let kernel = if self.mode == Mode::Cubic { Kernel::Cubic(-0.75) } else { Kernel::Linear };
         // The kernel's half-width, its steepest slope, and the roundings' worth of error in a
         // weight: the outer cubic's terms come to 36, and each is rounded about twice.
         let (mut reach, slope, roundings) =
@@ -210,7 +206,7 @@ impl<'a> Sampler<'a> {
         let (centre, first) = (x.lo.midpoint(x.hi), (x.lo - reach).ceil());
         let error = slope * (x.hi - x.lo) / 2.0 + roundings * m.unit;
         let taps = (0..=(x.hi + reach - first) as usize).map(|tap| first + tap as f64);
-        let weighted = taps.map(|at| (self.position(at, size), kernel((at - centre).abs())));
+        let weighted = taps.map(|at| (self.position(at, size), kernel.at((at - centre).abs())));
         let (positions, weights): (_, Vec<Scalar>) = weighted
             .filter(|tap| !m.rules.concrete || tap.1 != 0.0)
             .map(|(at, weight)| (at, Scalar::from(m.inexact(Interval::point(weight), |_| error))))

@@ -1,5 +1,7 @@
 //! Ops on sums of exponentials. Their results must be those of a formula that cannot overflow.
 
+use std::f64::consts::LN_2;
+
 use itertools::Itertools;
 
 use crate::Result;
@@ -106,9 +108,11 @@ pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
         let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(m.store(x)));
         let y = total.value(m, m.function_roundings());
         // ONNX's function body takes the exponentials as they are, in `f64`.
-        let beyond_f64 =
-            |y: f64| if y.abs() > -f64::MIN_POSITIVE.ln() { y * f64::INFINITY } else { y };
-        let y = m.either(y, y.bounds().map(beyond_f64).into());
+        let limit = -f64::MIN_POSITIVE.ln();
+        let lost = y.bounds().map(|y| if y.abs() > limit { y * f64::INFINITY } else { y });
+        // A subnormal one may be rounded up to twice its size.
+        let doubled = y.bounds().map(|y| if y < -limit { y + LN_2 } else { y });
+        let y = m.either(y, lost.hull(doubled).into());
         // A maximum that skips NaN may find an infinity, which is then returned as it is.
         if total.ends[1].0 == f64::INFINITY { m.either(y, f64::INFINITY.into()) } else { y }
     })
