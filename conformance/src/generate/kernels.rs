@@ -23,6 +23,7 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/1x3", 1, 7, one_by_three),
     ("conv/winograd", 20, 7, winograd),
     ("conv/chain", 2, 7, chain),
+    ("conv/wide-rows", 10, 7, wide_rows),
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
@@ -210,9 +211,27 @@ fn chain(g: &Draft) -> Made<'_> {
     if g.chance(60) {
         return convolve(x, channels, 1, &Window::square(kernel, stride, pad));
     }
-    let pool = g.node(g.pick(&[Op::MaxPool, Op::AveragePool]), [x]);
-    let pool = pool.with("kernel_shape", vec![kernel as i64; 2]).with("pads", vec![pad as i64; 4]);
-    Some(pool.with("strides", vec![stride as i64; 2]).output())
+    Some(pool(x, kernel, stride, pad))
+}
+
+fn pool(x: Value, kernel: usize, stride: usize, pad: usize) -> Value {
+    let node = x.draft.node(x.draft.pick(&[Op::MaxPool, Op::AveragePool]), [x]);
+    let node = node.with("kernel_shape", vec![kernel as i64; 2]).with("pads", vec![pad as i64; 4]);
+    node.with("strides", vec![stride as i64; 2]).output()
+}
+
+/// The windows that models use, which have kernels of their own, on rows of many vectors.
+fn wide_rows(g: &Draft) -> Made<'_> {
+    let (kernel, stride) = g.pick(&[(3, 1), (3, 1), (3, 2), (3, 2), (2, 2), (1, 2), (5, 1), (7, 2)]);
+    let pad = g.pick(&[0, (kernel - 1) / 2]);
+    let (channels, width) = (g.size(1..=3), stride * g.pick(&[16, 32, 64]) + g.size(0..=12));
+    let x = summable(g, &[1, channels, kernel + g.size(0..=3), g.resizable(width).max(kernel)]);
+    let window = Window::square(kernel, stride, pad);
+    match g.below(5) {
+        0 => convolve(x, channels, 1, &window),
+        1 | 2 => convolve(x, 1, g.size(1..=3), &window),
+        _ => Some(pool(x, kernel, stride, pad)),
+    }
 }
 
 fn pointwise(g: &Draft) -> Made<'_> {

@@ -67,7 +67,7 @@ impl Recipe {
             let start = source.clone();
             let build = |variation| {
                 let draft =
-                    Draft::new(start.clone(), opset, target.standard_only, scale, variation);
+                    Draft::new(start.clone(), opset, target.standard_only, (turn, scale), variation);
                 let finished = self.write(law, &draft);
                 (draft, finished)
             };

@@ -35,6 +35,8 @@ pub(crate) enum Fill {
     Ties,
     /// Adjacent values, the same throughout a case, which a narrower type cannot tell apart.
     Close,
+    /// Rising or falling throughout, so that the extremes lie in the first and the last vector.
+    Ramp,
     /// Something of everything, special values above all.
     Mixed,
     /// Any bit pattern.
@@ -115,6 +117,12 @@ impl Painter {
         (0..count).map(|_| element()).collect()
     }
 
+    /// Consecutive whole numbers that end near zero, where every type can tell them apart.
+    fn ramp(&self, count: usize) -> impl Iterator<Item = i128> {
+        let (step, last) = (self.style.pick(&[1, -1]), i128::from(self.style.int(-3..=9)));
+        (0..count as i128).rev().map(move |left| last - step * left)
+    }
+
     fn floats(&self, fill: Fill, count: usize) -> Vec<u64> {
         let Painter { dtype, source, style, .. } = self;
         let format = Layout::of(*dtype);
@@ -173,6 +181,10 @@ impl Painter {
             Close => {
                 let centre = encode(*dtype, (1.25 + unit(style) / 2.0) * style.pick(&[1.0, -4.0]));
                 self.repeat(count, || centre + source.below(3) as u64)
+            }
+            Ramp => {
+                let step = power_of_two(style.pick(&[-6, -3, 2]));
+                self.ramp(count).map(|height| encode(*dtype, height as f64 * step)).collect()
             }
             Mixed => self.repeat(count, || self.mixed_float(&format)),
             Bits => self.repeat(count, || format.quiet(source.bits())),
@@ -281,6 +293,7 @@ impl Painter {
                 let palette: Vec<i128> = (0..style.size(1..=4)).map(any).collect();
                 values(&|| source.pick(&palette))
             }
+            Ramp => self.ramp(count).map(|height| height.clamp(min, max) as u64).collect(),
             Wide | Mixed | BoundFor(_) => values(&|| self.mixed_integer()),
             Bits | Quarters => self.repeat(count, || source.bits()),
             Factors => {

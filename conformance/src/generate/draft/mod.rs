@@ -12,6 +12,7 @@ mod step;
 mod value;
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::ops::Deref;
 
 use tensorproof_ir::schema::Schema;
@@ -74,6 +75,8 @@ pub(crate) struct Draft {
     pub(crate) sizes: RefCell<Vec<usize>>,
     /// Whether later runs must keep the first one's sizes.
     pub(crate) pinned: Cell<bool>,
+    /// The place in the [rota](ROTA).
+    turn: u64,
     pub(crate) scale: Cell<Scale>,
     palette: u64,
     /// The types of the earlier samples.
@@ -136,7 +139,7 @@ impl Draft {
         source: Source,
         opset: u32,
         standard_only: bool,
-        scale: Scale,
+        (turn, scale): (u64, Scale),
         variation: Variation,
     ) -> Self {
         let constancy = source.weighted(&[
@@ -153,6 +156,7 @@ impl Draft {
             variation,
             sizes: Default::default(),
             pinned: false.into(),
+            turn,
             scale: scale.into(),
             palette: source.bits(),
             kept_dtypes: Default::default(),
@@ -173,21 +177,11 @@ impl Draft {
         super::usable_schema(op, self.opset, self.standard_only)
     }
 
-    /// One of `dtypes`, favouring those that models use and runtimes tune.
+    /// One of `dtypes`, by its [`popularity`].
     pub(crate) fn dtype(&self, dtypes: &[DType]) -> DType {
         use DType::*;
-        let weight = |dtype| match dtype {
-            F32 if self.is_long() && self.is_first_sample() => 300,
-            F32 => 54,
-            I64 => 18,
-            I32 => 16,
-            F16 => 13,
-            F64 => 10,
-            U8 | I8 => 7,
-            Bool | BF16 => 3,
-            U16 | I16 | U32 | U64 => 2,
-            _ => 1,
-        };
+        let is_sweep = self.is_long() && self.is_first_sample();
+        let weight = |dtype| if is_sweep && dtype == F32 { 300 } else { popularity(dtype) };
         let kept = self.kept_dtypes.borrow();
         let is_safe =
             |dtype| kept.is_empty() || kept.contains(&dtype) || matches!(dtype, F32 | I32 | I64);
@@ -196,6 +190,20 @@ impl Draft {
             (true, is_first) => (if is_first { 60 } else { weight(dtype) }, dtype),
         };
         self.weighted(&dtypes.iter().map(share).collect::<Vec<_>>())
+    }
+
+    /// The type of an op's main operand. Now and then it goes by the rota, so that none but the
+    /// rarest is left out by chance.
+    pub(crate) fn main_dtype(&self, dtypes: &[DType]) -> DType {
+        let mut usual = dtypes.to_vec();
+        usual.retain(|&dtype| popularity(dtype) > 1);
+        usual.sort_by_key(|&dtype| Reverse(popularity(dtype)));
+        let is_due = self.turn.is_multiple_of(3) && self.is_first_sample() && !self.is_long();
+        // Some cases of the turn must have other types, for a runtime that lacks this one.
+        match usual.iter().cycle().nth(self.turn as usize / 3) {
+            Some(&dtype) if self.chance(75) && is_due => dtype,
+            _ => self.dtype(dtypes),
+        }
     }
 
     /// From now on, chooses only the commonest types and those that the draft already has: a
@@ -332,6 +340,22 @@ impl Draft {
         let mut slots = self.slots.borrow_mut();
         slots.push(slot);
         Value { draft: self, id: slots.len() - 1 }
+    }
+}
+
+/// How much models use a type, and runtimes tune it.
+fn popularity(dtype: DType) -> usize {
+    use DType::*;
+    match dtype {
+        F32 => 60,
+        I64 => 18,
+        I32 => 16,
+        F16 => 11,
+        F64 => 9,
+        U8 | I8 => 5,
+        Bool | BF16 => 3,
+        U16 | I16 | U32 | U64 => 2,
+        _ => 1,
     }
 }
 

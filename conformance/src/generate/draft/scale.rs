@@ -69,9 +69,11 @@ impl Draft {
             axes[..2].iter().for_each(|&axis| shape[axis] = side + self.size(1..=9));
             return shape;
         }
-        axes[1..].iter().take(self.pick(&[0, 1, 1, 1, 2, 2, 2])).for_each(|&axis| shape[axis] = 2);
+        // Two threads cannot share an odd number of elements evenly.
+        let short = if is_huge || self.chance(20) { 3 } else { 2 };
+        axes[1..].iter().take(self.pick(&[0, 1, 1, 1, 2, 2])).for_each(|&axis| shape[axis] = short);
         shape[axes[0]] = self.past(match volume(&shape) {
-            beside if is_huge => 65_536 / beside,
+            beside if is_huge => 65_536usize.div_ceil(beside),
             ..=2 if self.is_first_sample() && (self.standard_only || self.chance(15)) => 4096,
             _ => 1024,
         });
@@ -95,6 +97,6 @@ impl Draft {
 
     /// A size that nearly always leaves a ragged tail after `threshold`.
     fn past(&self, threshold: usize) -> usize {
-        threshold + if self.chance(90) { 2 * self.below(32) + 1 } else { 0 }
+        if self.chance(94) { (threshold + self.below(64)) | 1 } else { threshold }
     }
 }

@@ -42,8 +42,8 @@ impl Draft {
         };
         let (budget, is_roomy) = (self.budget(), self.scale.get() == Scale::Roomy);
         match self.below(if is_roomy { 1000 } else { 700 }) {
-            0..350 => {}
-            350..445 => shape.fill(self.size(2..=largest.min(4))),
+            0..320 => {}
+            320..445 => shape.fill(self.size(2..=largest.min(4))),
             445..490 => shape[axis] = 0,
             490..860 => {
                 let length = self.near_threshold(if is_roomy { usize::MAX } else { 32 });

@@ -46,8 +46,9 @@ pub(crate) const SUMMABLE: &[(usize, Fill)] =
 #[rustfmt::skip]
 fn ordered(x: Value) -> &'static [(usize, Fill)] {
     match x.dtype().is_float() {
-        true => &[(5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed)],
-        false => &[(3, Ties), (3, Dyadic), (7, Close), (2, Negative), (3, Mixed), (1, Bits)],
+        _ if x.draft.is_long() => &[(6, Ramp), (2, Smooth), (1, Dyadic), (1, Close), (1, Ties)],
+        true => &[(2, Ramp), (5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed)],
+        false => &[(1, Ramp), (3, Ties), (3, Dyadic), (7, Close), (2, Negative), (3, Mixed), (1, Bits)],
     }
 }
 
@@ -200,11 +201,11 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
     // The usual weights would favour int32 and float8 over bytes.
     let dtype = if matches!(op, Op::DequantizeLinear | Op::QLinearMatMul) {
         quantize::stored_dtype(g, dtypes)
-    } else if op == Op::Cast && g.is_first_sample() && g.chance(30) {
+    } else if op == Op::Cast && g.is_first_sample() && g.chance(20) {
         // Each pair of types has code of its own.
         g.pick(dtypes)
     } else {
-        g.dtype(dtypes)
+        g.main_dtype(dtypes)
     };
     g.blank(dtype).apply(op)
 }

@@ -9,7 +9,7 @@ use crate::generate::draft::{Draft, Made, Value, ensure};
 /// Data whose exponentials overflow or vanish unless the largest is subtracted first.
 #[rustfmt::skip]
 pub(super) const LOGITS: &[(usize, Fill)] = &[
-    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties),
+    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties), (3, Ramp),
 ];
 
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
@@ -36,7 +36,7 @@ fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
 /// An axis, with a liking for an empty one or else the longest.
 pub(super) fn busy_axis(g: &Draft, shape: &[usize]) -> usize {
     let longest = (0..shape.len()).max_by_key(|&axis| shape[axis].wrapping_sub(1)).unwrap_or(0);
-    g.weighted(&[(1, g.below(shape.len())), (1, longest)])
+    g.weighted(&[(1, g.below(shape.len())), (if g.is_long() { 4 } else { 1 }, longest)])
 }
 
 pub(super) fn reduce(op: Op, x: Value) -> Made {
@@ -44,7 +44,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
     let shape = x.prefer(data_for(op, x)).shape()?;
     let rank = shape.len();
     let mut axes = g.axes(rank);
-    if rank > 0 && g.chance(30) {
+    if rank > 0 && g.chance(if g.is_long() { 65 } else { 30 }) {
         axes = vec![busy_axis(g, &shape)];
     }
     let has_noop = g.has(op, "noop_with_empty_axes");

@@ -14,7 +14,7 @@ pub(super) const ALL: &[Entry] = &[
     ("simplify/constant-chain", 10, 7, constant_chain),
     ("simplify/exchange", 36, 7, exchange),
     ("simplify/clamp-chain", 12, 8, clamp_chain),
-    ("simplify/cast-chain", 18, 9, cast_chain),
+    ("simplify/cast-chain", 22, 9, cast_chain),
     ("simplify/cast-around", 5, 9, cast_around),
     ("simplify/not-where", 10, 9, not_where),
     ("simplify/common-subexpression", 14, 7, twins),
@@ -158,25 +158,15 @@ fn clamp_chain(g: &Draft) -> Made<'_> {
 /// There and back again, or on to a third type. What the middle type loses must stay lost.
 fn cast_chain(g: &Draft) -> Made<'_> {
     use DType::*;
-    let types = [F32, F32, F32, F16, F16, F64, I64, I64, I32, I32, I8, U8, I16, U32, Bool, BF16];
-    let lossy = [
-        (F32, F16),
-        (F32, F16),
-        (F32, F16),
-        (F32, I32),
-        (F32, I32),
-        (F32, I64),
-        (F32, Bool),
-        (F64, F32),
-        (I64, I32),
-        (I64, F32),
-        (I32, F32),
-        (I32, I8),
-        (I32, U8),
-    ];
-    let (from, through) =
-        if g.chance(60) { g.pick(&lossy) } else { (g.pick(&types), g.pick(&types)) };
-    let to = if g.chance(70) { from } else { g.pick(&types) };
+    let usual = || g.pick(&[F32, F32, F32, F32, I64, I64, I32, I32, F64, F16]);
+    let any = || g.pick(&[F32, F16, F64, BF16, I64, I32, I16, I8, U32, U8, Bool]);
+    let (from, through) = match g.below(10) {
+        0 | 1 => (F32, g.pick(&[F16, F16, I32])),
+        2..9 => (usual(), any()),
+        _ => (any(), any()),
+    };
+    ensure(from != through)?;
+    let to = if g.chance(70) { from } else { any() };
     let ends_in_integer = to.is_integer() && through.is_float();
     let fill = if ends_in_integer && from.is_float() { BoundFor(to) } else { BoundFor(through) };
     let fill = if ends_in_integer && !from.is_float() { g.pick(&[Offset, Smooth]) } else { fill };

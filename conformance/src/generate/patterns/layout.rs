@@ -22,6 +22,7 @@ pub(super) const ALL: &[Entry] = &[
     ("layout/concat-then", 6, 7, concat_then),
     ("layout/expand-then", 5, 8, expand_then),
     ("layout/shape-arithmetic", 8, 9, shape_arithmetic),
+    ("layout/in-place", 10, 7, in_place),
     ("layout/shuffle", 4, 7, shuffle),
 ];
 
@@ -30,6 +31,15 @@ const RESHAPES: &[Op] = &[Op::Reshape, Op::Reshape, Op::Unsqueeze, Op::Squeeze, 
 
 fn inverse(permutation: &[usize]) -> Vec<usize> {
     (0..permutation.len()).sorted_by_key(|&axis| permutation[axis]).collect()
+}
+
+/// `x`, often with all its axes alike, so that no check on shapes tells one order from another.
+fn often_cubic(x: Value) -> Value {
+    let g = x.draft;
+    if g.chance(35) {
+        x.shape_or(|| vec![g.size(2..=3); g.size(3..=4)]);
+    }
+    x
 }
 
 /// Undoes `order`, repeats it, or does neither.
@@ -42,7 +52,7 @@ fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
 }
 
 fn transpose_pair(g: &Draft) -> Made<'_> {
-    let x = number_input(g);
+    let x = often_cubic(number_input(g));
     let order = g.shuffled(0..x.ranked(g.pick(&[2..=5, 3..=4]))?.len());
     let y = if g.chance(10) { x.then(Op::Transpose) } else { transpose_by(x, &order) };
     Some(transpose_back(y, &order)?.perhaps(30, &[Op::Transpose, Op::Reshape, Op::Neg]))
@@ -57,7 +67,7 @@ fn transpose_through(g: &Draft) -> Made<'_> {
         ReduceSum, Relu, Reshape, Reshape, Resize, Shape, Slice, Softmax, Softmax, Split, Squeeze,
         Tile, TopK, Unsqueeze, Where, LayerNormalization,
     ];
-    let x = float_input(g);
+    let x = often_cubic(float_input(g));
     let order = match x.ranked(2..=5)?.len() {
         4 if g.chance(50) => g.pick(&[[0, 3, 1, 2], [0, 2, 3, 1]]).into(),
         rank => g.shuffled(0..rank),
@@ -67,7 +77,7 @@ fn transpose_through(g: &Draft) -> Made<'_> {
 }
 
 fn transpose_binary(g: &Draft) -> Made<'_> {
-    let x = number_input(g);
+    let x = often_cubic(number_input(g));
     let rank = x.ranked(2..=4)?.len();
     let order = g.shuffled(0..rank);
     let left = transpose_by(x, &order);
@@ -83,6 +93,19 @@ fn reshape_chain(g: &Draft) -> Made<'_> {
     let y = number_input(g).perhaps(20, REDUCTIONS).apply_any(RESHAPES)?;
     let y = y.perhaps(45, &[Op::Transpose, Op::Relu, Op::Add, Op::Softmax, Op::MatMul, Op::Gather]);
     y.apply_any(if g.chance(75) { RESHAPES } else { REDUCTIONS })
+}
+
+/// An op that can overwrite its operand, which is needed again or is a view of what is.
+fn in_place(g: &Draft) -> Made<'_> {
+    use Op::*;
+    const VIEWS: &[Op] = &[Reshape, Reshape, Flatten, Unsqueeze, Identity, Slice, Split, Transpose];
+    const OPS: &[Op] =
+        &[Relu, Relu, Relu, Add, Add, Mul, Neg, Clip, Sigmoid, Softmax, ScatterElements, ScatterND];
+    let x = float_input(g);
+    x.occupied(1..=4)?;
+    let source = x.perhaps(70, &[Neg, Add, MatMul]);
+    source.perhaps(70, VIEWS).apply_any(OPS)?.expose();
+    Some(source.perhaps(70, &[Neg]))
 }
 
 /// Two of a kind, which a runtime may merge into one.
