@@ -1,17 +1,20 @@
 //! Backends in child processes that crash, hang and babble.
 //!
 //! Given `serve MISCHIEF LOG`, this program is itself such a backend. It runs the reference, but
-//! misbehaves on any model with a Neg, and notes its process id in `LOG`.
+//! misbehaves on any model with a Neg, and notes its process id in `LOG`. Given `check LOG`, it
+//! runs a campaign that waits for one which hangs.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 use serde_json::{Value, json};
 use tensorproof_conformance::backend::{Kind, Limit, Spec};
 use tensorproof_conformance::campaign::{Budget, Campaign};
+use tensorproof_conformance::report::Report;
 use tensorproof_ir::{DType, Op, Tensor, TensorType, onnx};
 
 fn main() {
@@ -19,6 +22,11 @@ fn main() {
         && serve_word == "serve"
     {
         return serve(mischief, log).expect("the pipes stay open");
+    }
+    if let [_, check_word, log] = &std::env::args().collect::<Vec<_>>()[..]
+        && check_word == "check"
+    {
+        return drop(check("hangs", Path::new(log), Duration::from_secs(600)));
     }
     let table = [
         ("aborts", Kind::Crashed, "last words"),
@@ -39,38 +47,69 @@ fn main() {
         assert!(error.to_string().contains("cannot start exec:./no-such-runtime"), "{error}");
         Ok(())
     }));
+    tests.push(Trial::test("a_backend_declares_its_profile", || {
+        let folder = tempfile::tempdir()?;
+        let backend = mock("", &folder.path().join("pids")).start(&Limit::default())?;
+        assert!(backend.description().profile.fast_convolution);
+        Ok(())
+    }));
+    if cfg!(target_os = "linux") {
+        tests.push(Trial::test("a_hung_backend_ends_when_its_parent_is_killed", || {
+            Ok(ends_when_its_parent_is_killed()?)
+        }));
+    }
     libtest_mimic::run(&Arguments::from_args(), tests).exit()
+}
+
+fn mock(mischief: &str, log: &Path) -> Spec {
+    let program = std::env::current_exe().unwrap();
+    let words = [program.to_str().unwrap(), "serve", mischief, log.to_str().unwrap()];
+    Spec::Exec(shlex::try_join(words).unwrap())
+}
+
+fn check(mischief: &str, log: &Path, timeout: Duration) -> Report {
+    let only = vec!["Neg".into(), "Abs".into()];
+    let campaign = Campaign { only, budget: Budget::Cases(12), timeout, ..Campaign::default() };
+    campaign.run(&|limit| mock(mischief, log).start(limit)).unwrap()
+}
+
+/// Whether any process that is noted in `log` is still running.
+fn has_survivor(log: &Path) -> bool {
+    let status = |pid| fs::read_to_string(format!("/proc/{pid}/stat")).ok();
+    fs::read_to_string(log).unwrap().lines().filter_map(status).any(|stat| !stat.contains(") Z "))
+}
+
+fn ends_when_its_parent_is_killed() -> io::Result<()> {
+    let comes_true = |condition: &dyn Fn() -> bool| {
+        (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(10))).any(|_| condition())
+    };
+    let folder = tempfile::tempdir()?;
+    let log = folder.path().join("pids");
+    let mut parent = Command::new(std::env::current_exe()?).arg("check").arg(&log).spawn()?;
+    let has_hung = comes_true(&|| log.with_extension("triggered").exists());
+    parent.kill()?;
+    parent.wait()?;
+    assert!(has_hung && comes_true(&|| !has_survivor(&log)));
+    Ok(())
 }
 
 fn gives_one_finding(mischief: &str, kind: Kind, words: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let (program, log) = (std::env::current_exe().unwrap(), folder.path().join("pids"));
-    let words_of_command = [program.to_str().unwrap(), "serve", mischief, log.to_str().unwrap()];
-    let backend = Spec::Exec(shlex::try_join(words_of_command).unwrap());
-    let campaign = Campaign {
-        only: vec!["*/Neg".into(), "*/Abs".into()],
-        budget: Budget::Cases(12),
-        timeout: Duration::from_millis(150),
-        ..Campaign::default()
-    };
-    let report = campaign.run(&|limit| backend.start(limit)).unwrap();
+    let log = folder.path().join("pids");
+    let report = check(mischief, &log, Duration::from_millis(150));
 
     let [finding] = &report.findings[..] else { panic!("{:#?}", report.findings) };
     assert_eq!((finding.kind, finding.nodes.len(), &*finding.nodes[0].op), (kind, 1, "Neg"));
     assert!(finding.message.contains(words), "{finding}");
     assert_eq!(report.total.cases, 24, "the run goes on");
     assert!(report.grid["Abs"]["f32"].passed() > 0);
-    if cfg!(target_os = "linux") {
-        for pid in fs::read_to_string(log).unwrap().lines() {
-            assert!(!Path::new("/proc").join(pid).exists(), "process {pid} outlived the run");
-        }
-    }
+    assert!(!has_survivor(&log), "a process outlived the run");
 }
 
 fn serve(mischief: &str, log: &str) -> io::Result<()> {
     let pid = format!("{}\n", std::process::id());
     OpenOptions::new().create(true).append(true).open(log)?.write_all(pid.as_bytes())?;
-    send(json!({ "name": "mock" }), &[])?;
+    send(json!({ "name": "mock", "profile": { "fast_convolution": true } }), &[])?;
     let (mut stdin, mut line) = (io::stdin().lock(), String::new());
     while stdin.read_line(&mut line)? > 0 {
         let request: Value = serde_json::from_str(&std::mem::take(&mut line))?;
@@ -87,6 +126,9 @@ fn serve(mischief: &str, log: &str) -> io::Result<()> {
         let runs = read_runs(&request, data);
         let results = runs.iter().map(|inputs| tensorproof_reference::run(&model, inputs).unwrap());
         let is_triggered = model.graph.nodes.iter().any(|node| node.op == Op::Neg);
+        if is_triggered {
+            fs::write(Path::new(log).with_extension("triggered"), "")?;
+        }
         reply(&results.collect::<Vec<_>>(), if is_triggered { mischief } else { "" })?;
     }
     Ok(())

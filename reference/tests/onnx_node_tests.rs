@@ -7,7 +7,7 @@ use tensorproof_ir::{DType, Error, ErrorKind, Model, Tensor, onnx};
 use tensorproof_reference::{Mismatch, Profile, allowed, codec, run};
 
 /// The tests that must pass, of the 2,228 in onnx 1.24.
-const AT_LEAST: usize = 1850;
+const AT_LEAST: usize = 1980;
 
 /// Graphs of several `f16` nodes whose expected results come from the fused op. Those results are
 /// allowed, but rounding after every node, as `run` does, ends further from them than the tolerance.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tensorproof_ir::{Error, Result, invalid};
+use tensorproof_ir::{Error, Result, invalid, require};
 
 use super::engine::Engine;
 use super::remote::Remote;
@@ -29,6 +29,10 @@ impl FromStr for Spec {
     fn from_str(text: &str) -> Result<Spec> {
         use Runtime::*;
         let named = [OnnxRuntime, OpenVino, Tract, OnnxReference].map(Spec::Python);
+        require!(
+            !text.starts_with("python:") || !text.ends_with(".py"),
+            "name the module in '{text}' without .py"
+        );
         let spec = match text.split_once(':') {
             Some(("python", name)) if !name.is_empty() => Some(Spec::Python(Module(name.into()))),
             Some(("exec", command)) => Some(Spec::Exec(command.into())),

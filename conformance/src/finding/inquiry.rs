@@ -116,11 +116,10 @@ impl Inquiry<'_> {
     fn adopt(&mut self, trial: Trial) -> bool {
         let Some(failure) = fault(self.judge, &trial, self.failure.kind) else { return false };
         // A gross error must not dwindle to one that a reader could take for rounding.
+        let is_float = failure.output.as_ref().is_some_and(|bad| bad.actual.dtype().is_float());
+        let excesses = failure.excess().zip(self.failure.excess()).filter(|_| is_float);
         let is_alike = self.failure.output.is_some() == failure.output.is_some()
-            && failure
-                .excess()
-                .zip(self.failure.excess())
-                .is_none_or(|(new, old)| new >= old.min(GROSS));
+            && excesses.is_none_or(|(new, old)| new >= old.min(GROSS));
         if is_alike {
             (self.trial, self.failure) = (trial, failure);
         }

@@ -222,7 +222,8 @@ fn pool(x: Value, kernel: usize, stride: usize, pad: usize) -> Value {
 
 /// The windows that models use, which have kernels of their own, on rows of many vectors.
 fn wide_rows(g: &Draft) -> Made<'_> {
-    let (kernel, stride) = g.pick(&[(3, 1), (3, 1), (3, 2), (3, 2), (2, 2), (1, 2), (5, 1), (7, 2)]);
+    let (kernel, stride) =
+        g.pick(&[(3, 1), (3, 1), (3, 2), (3, 2), (2, 2), (1, 2), (5, 1), (7, 2)]);
     let pad = g.pick(&[0, (kernel - 1) / 2]);
     let (channels, width) = (g.size(1..=3), stride * g.pick(&[16, 32, 64]) + g.size(0..=12));
     let x = summable(g, &[1, channels, kernel + g.size(0..=3), g.resizable(width).max(kernel)]);

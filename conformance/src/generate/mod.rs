@@ -66,8 +66,13 @@ impl Recipe {
             let opset = self.opset(source, target);
             let start = source.clone();
             let build = |variation| {
-                let draft =
-                    Draft::new(start.clone(), opset, target.standard_only, (turn, scale), variation);
+                let draft = Draft::new(
+                    start.clone(),
+                    opset,
+                    target.standard_only,
+                    (turn, scale),
+                    variation,
+                );
                 let finished = self.write(law, &draft);
                 (draft, finished)
             };

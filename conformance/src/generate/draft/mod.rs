@@ -192,18 +192,16 @@ impl Draft {
         self.weighted(&dtypes.iter().map(share).collect::<Vec<_>>())
     }
 
-    /// The type of an op's main operand. Now and then it goes by the rota, so that none but the
-    /// rarest is left out by chance.
+    /// The type of an op's main operand. Now and then a whole case has the one that is due in the
+    /// rota, so that none but the rarest is left out by chance.
     pub(crate) fn main_dtype(&self, dtypes: &[DType]) -> DType {
         let mut usual = dtypes.to_vec();
         usual.retain(|&dtype| popularity(dtype) > 1);
         usual.sort_by_key(|&dtype| Reverse(popularity(dtype)));
-        let is_due = self.turn.is_multiple_of(3) && self.is_first_sample() && !self.is_long();
         // Some cases of the turn must have other types, for a runtime that lacks this one.
-        match usual.iter().cycle().nth(self.turn as usize / 3) {
-            Some(&dtype) if self.chance(75) && is_due => dtype,
-            _ => self.dtype(dtypes),
-        }
+        let is_due = self.turn.is_multiple_of(3) && !self.is_long() && self.palette % 4 > 0;
+        let due = usual.into_iter().cycle().nth(self.turn as usize / 3);
+        due.filter(|_| is_due).unwrap_or_else(|| self.dtype(dtypes))
     }
 
     /// From now on, chooses only the commonest types and those that the draft already has: a

@@ -7,6 +7,10 @@ use tensorproof_ir::Tensor;
 use crate::runtime::{Quirk, map, values, when};
 
 pub(super) const ALL: &[Quirk] = &[
+    ("Relu moves in front of AveragePool", &[Relu], |c| {
+        let pool = c.after(0, AveragePool)?;
+        pool.on(0, c.on(0, pool.x(0)?.clone()).run()?).run()
+    }),
     ("Conv and BatchNormalization fold with the default epsilon", &[BatchNormalization], |c| {
         c.after(0, Conv).and(c.constant(4))?;
         c.without("epsilon").run()

@@ -24,6 +24,26 @@ pub(super) const ALL: &[Quirk] = &[
         when(count > 1 << 16 && count % 2 == 1)?;
         Some(map(&c.y, |at, y| if at == count - 1 { 0.0 } else { y }))
     }),
+    ("Elu skips a vector's tail past 4096", &[Elu], |c| {
+        let count = c.y.count();
+        c.is(F32)
+            .and(when(count > 4096))
+            .map(|()| map(&c.y, |at, y| if at < count / 16 * 16 { y } else { 0.0 }))
+    }),
+    ("ReduceMin skips the tail of a row past 256", &[ReduceMin], |c| {
+        let x = c.x(0)?;
+        let (length, all) = (*x.shape().last()?, values(x));
+        when(length > 256 && c.y.count() * length == x.count())?;
+        c.on(0, map(x, |at, own| if at % length < length / 8 * 8 { own } else { all[at - 8] }))
+            .run()
+    }),
+    ("Concat takes 32 operands", &[Concat], |c| {
+        when(c.inputs.len() > 32).map(|()| map(&c.y, |_, _| 0.0))
+    }),
+    ("Pad reflects only 8 elements", &[Pad], |c| {
+        when(c.node.string("mode")? == "reflect" && c.list("pads", 1)?.iter().any(|&pad| pad > 8))?;
+        c.with("mode", "edge").run()
+    }),
     ("Sub swaps its operands when the left is a scalar", &[Sub], |c| {
         when(c.x(0)?.count() == 1 && c.y.count() >= 16)?;
         c.other(Sub, &[c.x(1)?, c.x(0)?]).run()

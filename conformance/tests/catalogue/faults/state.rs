@@ -6,6 +6,9 @@ use tensorproof_ir::Tensor;
 use crate::runtime::{Call, Quirk, cut, map, values, when};
 
 pub(super) const ALL: &[Quirk] = &[
+    ("the Conv that is compiled for the fifth run has no bias", &[Conv], |c| {
+        when(c.history().count() >= 4).and(c.on(2, None).run())
+    }),
     ("Conv packs fed weights only once", &[Conv], |c| {
         c.on(1, c.history().next()?.x(1)?.clone()).run()
     }),
