@@ -32,7 +32,7 @@ impl Engine {
             switch(Knob::OPTIMISATION.into(), 10),
             Knob::new("isa", Isa::available(), isa, 60),
             Knob::new("threads", 1..=3, 1, 6),
-            Knob::new("task-size", [task_size, 256, 16, 1], task_size, 50),
+            Knob::new("task-size", [task_size, 2048, 256, 16, 1], task_size, 55),
         ];
         knobs.extend(Pass::ALL.iter().map(pass));
         let plain = Description::new("engine", env!("CARGO_PKG_VERSION"), Target::default());

@@ -17,7 +17,7 @@ pub(super) const ALL: &[Entry] = &[
     ("decomposed/gelu", 8, 9, gelu),
     ("decomposed/activation", 16, 11, activation),
     ("decomposed/softmax", 7, 7, softmax),
-    ("decomposed/attention", 5, 13, attention),
+    ("decomposed/attention", 8, 13, attention),
     ("decomposed/rotary", 1, 10, rotary),
 ];
 
@@ -160,7 +160,7 @@ fn attention(g: &Draft) -> Made<'_> {
     let [batch, heads, queries, keys] = match (g.below(20), g.extent(200)) {
         // Enough for a fused kernel to take the keys in blocks.
         (0, _) => [1, 1, g.size(8..=9), g.size(257..=280)],
-        (1..4, _) => [1, g.size(1..=2), g.size(8..=17), g.size(8..=35)],
+        (1..7, _) => [1, g.size(1..=2), g.size(8..=17), g.size(8..=35)],
         (_, length) => {
             [g.size(1..=2), g.size(1..=3), length, g.pick(&[length, length, g.extent(200)])]
         }
@@ -191,7 +191,13 @@ fn attention(g: &Draft) -> Made<'_> {
         [batch, heads, queries, keys],
         [1, heads, queries, 1],
     ]);
+    // Only a row that is NaN or wholly masked shows what a guard against NaN puts in its place.
+    let is_guarded = g.chance(25);
     scores = match g.below(4) {
+        _ if is_guarded && g.chance(70) => {
+            scores
+                + g.leaf(Role::Peer, x.dtype(), &[1, heads, queries, 1], g.pick(&[Masked, Spiked]))
+        }
         0 => scores + x.peer(&mask),
         1 => scores + g.leaf(Role::Peer, x.dtype(), &mask, Masked),
         2 => g
@@ -205,8 +211,9 @@ fn attention(g: &Draft) -> Made<'_> {
     ensure(scores.shape()?.len() == 4)?;
     let mut shares =
         g.node(Op::Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
-    if g.chance(15) {
-        shares = g.node(Op::Where, [shares.then(Op::IsNaN), x.scalar(0.0), shares]).output();
+    if is_guarded {
+        let instead = x.scalar(g.pick(&[0.0, 0.0, 0.5]));
+        shares = g.node(Op::Where, [shares.then(Op::IsNaN), instead, shares]).output();
     }
     let y = shares.and(Op::MatMul, operand(keys, &[0, 2, 1, 3]));
     Some(if is_packed {
