@@ -95,8 +95,9 @@ impl Math<'_> {
         let bounds = self.approximated(image, argument_ulps, absolute_ulps);
         match function {
             Exp => bounds.within(0.0, f64::INFINITY).into(),
-            // The function body takes the exponential as it is, and `f64` has no wider type.
-            Softplus if self.dtype == DType::F64 && x.hi > f64::MAX.ln() => {
+            // A runtime with a kernel for `f32` alone falls back on ONNX's function body, which
+            // takes the exponential as it is.
+            Softplus if self.dtype != DType::F32 && x.hi > self.declared.max.ln() => {
                 self.either(bounds.into(), f64::INFINITY.into())
             }
             _ => bounds.into(),
