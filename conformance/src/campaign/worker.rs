@@ -83,9 +83,12 @@ impl<'a> Worker<'a> {
             Budget::Time(time) => (time / 6).min(Duration::from_secs(8)),
             Budget::Cases(_) => Duration::from_secs(8),
         };
+        let before = self.casebook().len();
         finding::investigate(&mut self.judge, suspect, allowance, &self.shared.casebook);
-        self.shrinking += started.elapsed();
-        self.shared.campaign.progress.findings.store(self.casebook().len() as u64, Relaxed);
+        let findings = self.casebook().len();
+        // Known faults turn up again without end, and must not take shrinking's whole share.
+        self.shrinking += started.elapsed() * if findings > before { 1 } else { 3 };
+        self.shared.campaign.progress.findings.store(findings as u64, Relaxed);
         true
     }
 

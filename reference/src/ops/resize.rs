@@ -333,10 +333,12 @@ fn interpolate(
         let bounds = |at: &f64| {
             m.inexact(Interval::point(weight(*at) / total), |w| error * (1.0 + renormalized * w))
         };
-        Ok((
-            taps.iter().map(|&at| axis.clamp(at)).collect(),
-            taps.iter().map(|at| bounds(at).into()).collect(),
-        ))
+        // A source that is moved to the edge has a new neighbour, whose zero weight may spread NaN.
+        let neighbours = [(source.lo < 0.0, 1.0), (source.hi > last, last - 1.0)].into_iter();
+        let neighbours = neighbours.filter(|&(is_moved, _)| is_moved && !m.rules.concrete);
+        let weighted = taps.iter().map(|at| (*at, bounds(at).into()));
+        let all = weighted.chain(neighbours.map(|(_, at)| (at, m.zero())));
+        Ok((all.clone().map(|tap| axis.clamp(tap.0)).collect(), all.map(|tap| tap.1).collect()))
     };
     let filters: Vec<_> = sources.iter().map(filter).try_collect()?;
     Ok(Lanes::new(x.shape(), &[axis.axis]).map(&x.array(), |lane| {
