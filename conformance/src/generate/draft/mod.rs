@@ -199,7 +199,8 @@ impl Draft {
         usual.retain(|&dtype| popularity(dtype) > 1);
         usual.sort_by_key(|&dtype| Reverse(popularity(dtype)));
         // Some cases of the turn must have other types, for a runtime that lacks this one.
-        let is_due = self.turn.is_multiple_of(3) && !self.is_long() && self.palette % 4 > 0;
+        let is_due =
+            self.turn.is_multiple_of(3) && !self.is_long() && !self.palette.is_multiple_of(4);
         let due = usual.into_iter().cycle().nth(self.turn as usize / 3);
         due.filter(|_| is_due).unwrap_or_else(|| self.dtype(dtypes))
     }

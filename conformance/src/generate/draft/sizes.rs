@@ -130,7 +130,7 @@ impl Draft {
     pub(crate) fn partner(&self, shape: &[usize]) -> Vec<usize> {
         let largest = match volume(shape) {
             ..=1000 => 3,
-            ..=1500 => 2,
+            1001..=1500 => 2,
             _ => 1,
         };
         match self.below(10) {
