@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import json
 import math
 import os
@@ -35,12 +36,12 @@ class WrongError(Exception):
 def dtype_named(name: str) -> np.dtype[Any]:
     with contextlib.suppress(TypeError):
         return np.dtype(name)
-    # Importing it takes longer than all else that a worker does to start again after a crash.
+    # It teaches NumPy the narrow types, and is slow to import for a worker that often starts again.
     try:
-        import ml_dtypes
+        importlib.import_module("ml_dtypes")
     except ImportError:
         raise NotImplementedError(f"{name} needs ml_dtypes") from None
-    return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
 
 
 @functools.cache
