@@ -142,7 +142,7 @@ struct MapKernel {
 
 impl Kernel for MapKernel {
     fn name(&self) -> String {
-        format!("map of {}", self.terms)
+        format!("map of {}{}", self.terms, if self.blocks.by_rows { ", by rows" } else { "" })
     }
 
     fn works_in_place(&self) -> bool {

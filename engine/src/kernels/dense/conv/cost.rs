@@ -203,7 +203,7 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
     };
     // Each band of filters reads the strips again, and those of a deep sum outgrow the first-level cache.
     let is_deep = problem.taps() > 1 && problem.channels() * problem.taps() > SHALLOW;
-    let sums = if is_deep { 1.2 * sums } else { sums };
+    let sums = if is_deep { 1.25 * sums } else { sums };
     streaming(matrices * sums, problem.weights.layout.count() as f64) + input
 }
 

@@ -9,7 +9,7 @@ use crate::kernels::dense::arrange::{self, Strips};
 use crate::kernels::dense::gemm::{Left, Product, Right, Walk};
 use crate::kernels::dense::part::Part;
 use crate::kernels::dense::window::{Overlap, offsets, tap_offsets};
-use crate::program::Dims;
+use crate::program::{Dims, Window};
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
 
 /// The most terms of a sum whose cache lines, in a planar input, fit the first-level cache.
@@ -43,7 +43,7 @@ pub(super) fn across_filters(
             } else {
                 chain!([IMAGE], FIELD..rank, [GROUP, CHANNEL]).collect()
             };
-            in_strips(schedule, problem, arithmetic, &order, rank)?
+            in_strips(schedule, problem, arithmetic, &order, None)?
         }
     };
     let stride = left.layout.strides[CHANNEL] * group as isize;
@@ -108,7 +108,7 @@ pub(super) fn across_pixels(
         )?,
         None => {
             let (strips, taps) =
-                in_strips(schedule, problem, arithmetic, &row_major_order(rank), merged + 1)?;
+                in_strips(schedule, problem, arithmetic, &row_major_order(rank), Some(merged + 1))?;
             let channels = offsets([(problem.channels(), strips.layout.strides[CHANNEL])]);
             let steps = iproduct!(channels, &taps).map(|(channel, tap)| channel + tap).collect();
             Right::rows(isa, arithmetic, strips.with_layout(strips.layout.permuted(&batch)), steps)
@@ -160,33 +160,45 @@ pub(super) fn with_one_last_axis(layout: &Layout, merged: usize) -> Option<Layou
 }
 
 /// The input in strips, and each tap's offset. From axis `unrolled` on each tap has its own strip,
-/// which leaves no gap between one line of pixels and the next.
+/// which leaves no gap between one line of pixels and the next. With `None` pixels need not be
+/// neighbours, so an axis whose every element is read is only padded.
 fn in_strips(
     schedule: &mut Schedule,
     problem: &Problem,
     arithmetic: Arithmetic,
     order: &[usize],
-    unrolled: usize,
+    unrolled: Option<usize>,
 ) -> Result<(Placed, Vec<isize>), OpError> {
     let input = &problem.input;
     let mut block = problem.destination.layout.shape.clone();
     block[CHANNEL] = problem.channels().next_multiple_of(arithmetic.group());
-    let axis = |(axis, window): (usize, _)| {
+    let (outputs, mut kept) = (block.clone(), Dims::new());
+    let axis = |(axis, window): (usize, Window)| {
+        // A few unused elements cost less than a strip for each tap.
+        let overlap = Overlap::of(&window, block[axis].max(4));
+        let needs_all = unrolled.is_none()
+            && overlap.period == window.stride
+            && overlap.shift == window.dilation;
+        kept.push(if needs_all { window.stride } else { 1 });
+        if needs_all {
+            block[axis] = (block[axis] - 1) * window.stride + 1;
+            return (Window { stride: 1, ..window }, Overlap { period: 1, shift: window.dilation });
+        }
         (
             window,
-            if axis < unrolled {
-                // A few unused elements cost less than a strip for each tap.
-                Overlap::of(&window, block[axis].max(4))
-            } else {
+            if unrolled.is_some_and(|first| axis >= first) {
                 Overlap::none(&window)
+            } else {
+                overlap
             },
         )
     };
     let axes = problem.all_windows().enumerate().map(axis).collect();
     let strips = Strips::new(&input.layout, axes, &block, order, Some(CHANNEL))?;
     let dtype = arithmetic.operand(input.dtype);
-    Ok((
-        arrange::in_strips(schedule, "pack windows", input, dtype, &strips, &[IMAGE, FIELD])?,
-        strips.taps(),
-    ))
+    let mut copy =
+        arrange::in_strips(schedule, "pack windows", input, dtype, &strips, &[IMAGE, FIELD])?;
+    copy.layout.shape = outputs;
+    copy.layout.strides.iter_mut().zip(kept).for_each(|(stride, kept)| *stride *= kept as isize);
+    Ok((copy, strips.taps()))
 }
