@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 from bench.problem import Array, Failure, FirstRun, Problem
 from bench.worker import Worker
-from bench.workload import Workload
+from bench.workload import Workload, Yardstick
 
 OURS = "tensorproof"
 
@@ -48,13 +49,22 @@ def relative_error(outputs: list[Array], expected: list[Array]) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
+def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worker]) -> tuple[list[Array], float] | None:
+    """The outputs and the tolerance for us, where the peers' own are no guide."""
+    if workload.yardstick is Yardstick.FLOAT64:
+        feeds = {name: array.astype(np.float64) for name, array in problem.feeds.items()}
+        return [output.astype(np.float32) for output in ReferenceEvaluator(problem.model).run(None, feeds)], TOLERANCE
+    if workload.yardstick is Yardstick.UNOPTIMISED and "onnxruntime" in workers:
+        plain = workers["onnxruntime"].load(replace(problem, unoptimised=True))
+        if isinstance(plain, FirstRun):
+            return plain.outputs, QUANTISED_TOLERANCE
+    return None
+
+
 def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker], row: Row) -> dict[str, FirstRun]:
     """Loads the problem everywhere, and returns the runs that agree with the first peer's."""
     runs: dict[str, FirstRun] = {}
-    # The peers' fused integer kernels stray far from the graph as written, so that alone is the yardstick, for us alone.
-    plain = None
-    if workload.is_quantised and "onnxruntime" in workers:
-        plain = workers["onnxruntime"].load(replace(problem, unoptimised=True))
+    exact = own_yardstick(workload, problem, workers)
     for runtime in sorted(workers, key=lambda runtime: runtime == OURS):
         if runtime == "pytorch" and not problem.cast_to:
             continue
@@ -65,8 +75,8 @@ def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker],
         expected = next(iter(runs.values()), run).outputs
         is_narrow = any(output.itemsize <= 2 for output in expected)
         tolerance = NARROW_TOLERANCE if is_narrow else TOLERANCE
-        if isinstance(plain, FirstRun):
-            expected, tolerance = plain.outputs, QUANTISED_TOLERANCE if runtime == OURS else math.inf
+        if exact:
+            expected, tolerance = exact[0], exact[1] if runtime == OURS else math.inf
         error = relative_error(run.outputs, expected)
         if runtime == OURS and runs:
             row.error = error

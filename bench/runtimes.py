@@ -32,7 +32,9 @@ def as_bits(array: Array) -> Array:
 
 
 def tensorproof(module: Any, problem: Problem, threads: int) -> Call:
-    return Call(partial(module.Session(problem.model, threads=threads).run, None, problem.feeds))
+    # The variable that limits OpenVINO limits us alike.
+    isa = "avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else None
+    return Call(partial(module.Session(problem.model, threads=threads, isa=isa).run, None, problem.feeds))
 
 
 # ONNX's codes for the types that onnxruntime cannot exchange with NumPy.

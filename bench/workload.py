@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
@@ -16,6 +17,16 @@ F32, F16, BF16 = map(np.dtype, ["float32", "float16", "bfloat16"])
 E4M3FN, F143, F152 = map(np.dtype, ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2fnuz"])
 
 
+class Yardstick(Enum):
+    """What outputs are checked against. Peers are held only to the first of these."""
+
+    PEER = auto()
+    # Last-bit differences become whole steps of a quantiser, and the peers' fused integer kernels stray far.
+    UNOPTIMISED = auto()
+    # The peers add a million terms one by one in f32, and end up 2e-4 from the sum.
+    FLOAT64 = auto()
+
+
 @dataclass(frozen=True)
 class Workload:
     """One row of the table. It is built only when it is raced."""
@@ -24,8 +35,7 @@ class Workload:
     build: Callable[[], Problem]
     # The ratio to reach: the fastest correct peer's time over ours.
     target: float | None = None
-    # Whether last-bit differences become whole steps of a quantiser, layer after layer.
-    is_quantised: bool = False
+    yardstick: Yardstick = Yardstick.PEER
 
 
 class Net:

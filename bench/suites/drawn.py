@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from random import Random
 
-from bench.workload import F16, F32, Draw, Net, Workload, graph_workload
+from bench.workload import F16, F32, Draw, Net, Workload, Yardstick, graph_workload
 
 TARGET = 0.95
 
@@ -133,4 +134,9 @@ KINDS: list[Callable[[Random], tuple[str, Draw]]] = [
 
 def workloads(seed: int, count: int) -> list[Workload]:
     rng = Random(seed)
-    return [graph_workload(*KINDS[index % len(KINDS)](rng), TARGET) for index in range(count)]
+
+    def workload(kind: Callable[[Random], tuple[str, Draw]]) -> Workload:
+        yardstick = Yardstick.FLOAT64 if kind is reduction else Yardstick.PEER
+        return replace(graph_workload(*kind(rng), TARGET), yardstick=yardstick)
+
+    return [workload(KINDS[index % len(KINDS)]) for index in range(count)]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.problem import Problem
-from bench.workload import Workload
+from bench.workload import Workload, Yardstick
 
 HEADLINE_TARGETS = {"resnet18": 1.5, "resnet50": 1.2, "minilm": 1.1, "distilgpt2": 1.1}
 
@@ -16,7 +16,7 @@ def workload(inputs: Path) -> Workload:
         name,
         lambda: Problem(str(inputs.with_suffix(".onnx")), dict(np.load(inputs))),
         HEADLINE_TARGETS.get(name, 1.0),
-        is_quantised=name.endswith("quantized"),
+        Yardstick.UNOPTIMISED if name.endswith("quantized") else Yardstick.PEER,
     )
 
 
