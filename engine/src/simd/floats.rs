@@ -119,7 +119,7 @@ impl Format for F16 {
     #[inline(always)]
     fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [u16]) {
         if simd.store_f16(value, to).is_none() {
-            simd.store_u16(HALF.encode(simd, value, Overflow::NonFinite), to);
+            simd.store_u16(HALF.encode(simd, value, Overflow::NonFinite) & 0xffff, to);
         }
     }
 }
@@ -212,6 +212,7 @@ impl Encoding {
         })
     }
 
+    /// The code is in the low 16 bits of each lane.
     #[inline(always)]
     fn encode<S: Lanes>(&self, simd: S, value: S::f32s, overflow: Overflow) -> S::u32s {
         let (dropped, sign_bit) = (23 - self.mantissa_bits, 1 << self.sign_position());
@@ -227,7 +228,7 @@ impl Encoding {
         let rounder = exponent
             + ((dropped << 23) - (self.smallest_normal() >> dropped))
             + (exponent >> dropped);
-        let code = (S::f32s::from_bits(bounded) + S::f32s::from_bits(rounder)).to_bits() & 0xffff;
+        let code = (S::f32s::from_bits(bounded) + S::f32s::from_bits(rounder)).to_bits();
 
         let last_number = INFINITY - u32::from(overflow == Overflow::SaturateFinite);
         let is_nan = magnitude.cast_signed().simd_gt(last_number as i32);
@@ -236,7 +237,8 @@ impl Encoding {
         match self.specials {
             Specials::Ieee | Specials::TopIsNan => is_nan.select(top, code) | sign,
             Specials::NegativeZeroIsNan => {
-                is_nan.select(top + 1, code | sign.min(code << self.sign_position()))
+                // Any code but zero carries into the sign's bit.
+                is_nan.select(top + 1, code | (sign & (code + top)))
             }
             Specials::None => is_nan.select(top, code | sign),
         }

@@ -46,10 +46,10 @@ pub(crate) trait Lanes: Simd {
         Self::u32s::from_fn(self, |lane| from[lane].into())
     }
 
-    /// Each lane must fit in a byte.
+    /// Keeps the low byte of each lane.
     #[inline(always)]
     fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
-        let halves = value.relaxed_narrow(value);
+        let halves = (value & 0xff).relaxed_narrow(value & 0xff);
         to[..Self::LANES].copy_from_slice(&halves.relaxed_narrow(halves).as_slice()[..Self::LANES]);
     }
 
@@ -149,6 +149,17 @@ mod x86 {
         store_f16: _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
 
         #[inline(always)]
+        fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
+            // SAFETY: the token proves that the CPU has the instructions.
+            let bytes = unsafe {
+                let in_halves = _mm256_shuffle_epi8(value.into(), _mm256_set1_epi32(0x0c08_0400));
+                let high = _mm256_extracti128_si256::<1>(in_halves);
+                _mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(in_halves), high))
+            };
+            to[..8].copy_from_slice(&bytes.to_le_bytes());
+        }
+
+        #[inline(always)]
         fn in_turn(self, value: Self::f32s) -> Self::f32s {
             // SAFETY: the token proves that the CPU has the registers.
             unsafe { pinned(value.into()) }.simd_into(self)
@@ -177,6 +188,13 @@ mod x86 {
         load_u16: _mm512_cvtepu16_epi32,
         load_f16: _mm512_cvtph_ps,
         store_f16: _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
+
+        #[inline(always)]
+        fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
+            // SAFETY: the token proves that the CPU has the instruction.
+            let bytes: [u8; 16] = bytemuck::cast(unsafe { _mm512_cvtepi32_epi8(value.into()) });
+            to[..16].copy_from_slice(&bytes);
+        }
     }
 }
 

@@ -33,11 +33,14 @@ fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
     x: V,
     coefficients: [V::Element; N],
 ) -> V {
-    let mut sum = V::splat(simd, coefficients[N - 1]);
-    for index in (0..N - 1).rev() {
-        sum = sum.mul_add(x, V::splat(simd, coefficients[index]));
+    // In a long polynomial the odd terms are a chain of their own, which halves the wait.
+    let (chains, power) = if N >= 8 { (2, x * x) } else { (1, x) };
+    let mut sums = [x; 2];
+    for index in (0..N).rev() {
+        let (sum, coefficient) = (&mut sums[index % chains], V::splat(simd, coefficients[index]));
+        *sum = if index + chains >= N { coefficient } else { sum.mul_add(power, coefficient) };
     }
-    sum
+    if chains == 2 { sums[1].mul_add(x, sums[0]) } else { sums[0] }
 }
 
 /// `x`, negated where the sign bit of `sign` is set.

@@ -8,7 +8,7 @@ use crate::simd::*;
 pub(super) trait Load {
     /// The bytes that give one word.
     const BYTES: usize;
-    /// How many times too small the words are. The left factor makes up for it.
+    /// How many times too small the words are. The sums make up for it.
     const SCALE: f32 = 1.0;
 
     /// Reads one or two vectors. Of the last only `lanes` are needed.

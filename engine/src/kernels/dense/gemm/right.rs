@@ -190,8 +190,8 @@ fn in_whole_groups(
     Ok(padded.with_layout(padded.layout.permuted(&swapped)))
 }
 
-/// Whether a tile can read these floats as they are. It scales the left factor for E4M3, which
-/// must leave room for that.
+/// Whether a tile can read these floats as they are. It reads E4M3 too small, and the left
+/// factor must be of a type whose products then do not underflow.
 fn widens_in_registers(right: &Placed, left: DType) -> bool {
     let lacks = |mask: u8, nan: u8| {
         let has_nan =

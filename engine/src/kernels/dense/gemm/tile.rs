@@ -240,7 +240,6 @@ impl Block<'_> {
                 }
                 for (r, sums) in sums.iter_mut().enumerate() {
                     let word = A::splat(simd, left[r].wrapping_offset($left));
-                    let word = if L::SCALE == 1.0 { word } else { word * L::SCALE };
                     for (v, sum) in sums.iter_mut().enumerate() {
                         *sum = A::multiply_add(simd, *sum, word, factors[v]);
                     }
@@ -282,6 +281,11 @@ impl Block<'_> {
                         step!(along as isize, right, last);
                     }
                 }
+            }
+        }
+        if L::SCALE != 1.0 {
+            for sum in sums.as_flattened_mut() {
+                *sum *= L::SCALE;
             }
         }
         sums
