@@ -17,7 +17,7 @@ pub struct Options {
     /// The optimisations to apply.
     pub passes: Passes,
     /// The least work worth giving to a thread, counted in elements of a simple element-wise op.
-    /// Results do not depend on it; tests lower it so that small tensors are split too.
+    /// Results do not depend on it; tests lower it so that small tensors are split and tiled too.
     pub task_size: usize,
 }
 

@@ -1,4 +1,5 @@
-//! Normalisation layers. Statistics are taken in `f32`, or in `f64` if the input or `stash_type` is.
+//! Normalisation layers. Statistics are taken in `f32`, or in `f64` if the input or `stash_type`
+//! is.
 
 use tensorproof_ir::{DType, Op, require, unsupported};
 

@@ -1,9 +1,9 @@
 //! Keeps `f16` and `bf16` results in `f32` from one op to the next.
 //!
 //! Arithmetic works in `f32`, and the arithmetic that follows reads that result as it is. So a bias
-//! or clamp can join a product, a chain of ops rounds once, and a spelled-out softmax keeps its small
-//! terms. The rounded value is what everything else sees: the model's outputs, casts to another
-//! type, comparisons, rankings and ops that move data.
+//! or clamp can join a product, a chain of ops rounds once, and a spelled-out softmax keeps its
+//! small terms. The rounded value is what everything else sees: the model's outputs, casts to
+//! another type, comparisons, rankings and ops that move data.
 
 use tensorproof_ir::{DType, Op};
 

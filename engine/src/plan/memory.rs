@@ -1,16 +1,16 @@
 //! Packs the intermediate tensors of a plan into one arena.
 //!
-//! Tensors whose lives do not overlap share a berth, and each lies in the middle of it. Threads split
-//! every tensor in the same proportions, so a core mostly overwrites what its own cache holds. Taking
-//! a line from another core's cache can cost as much as fetching it from memory.
+//! Tensors whose lives do not overlap share a berth, and each lies in the middle of it. Threads
+//! split every tensor in the same proportions, so a core mostly overwrites what its own cache
+//! holds. Taking a line from another core's cache can cost as much as fetching it from memory.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::runtime::Buffer;
 
-/// A berth is no more than this many times larger or smaller than the tensor that it is given to, so
-/// that a small tensor with a long life does not hold much memory.
+/// A berth is no more than this many times larger or smaller than the tensor that it is given to,
+/// so that a small tensor with a long life does not hold much memory.
 const SLACK: usize = 4;
 
 /// Deals out berths, which may grow until all have been dealt.
@@ -22,7 +22,8 @@ pub(super) struct Berths {
 }
 
 impl Berths {
-    /// The number of a berth for `bytes`: the smallest that is large enough, or else one that grows.
+    /// The number of a berth for `bytes`: the smallest that is large enough, or else one that
+    /// grows.
     pub(super) fn take(&mut self, bytes: usize) -> usize {
         let size = padded(bytes);
         let larger = self.vacant.range((size, 0)..=(size.saturating_mul(SLACK), usize::MAX)).next();

@@ -187,7 +187,8 @@ pub(crate) enum Pooling {
 pub(crate) enum Post {
     Add,
     Mul,
-    /// [`at_least`](crate::simd::Bounds::at_least) a constant that is the same everywhere, and not NaN.
+    /// [`at_least`](crate::simd::Bounds::at_least) a constant that is the same everywhere, and not
+    /// NaN.
     AtLeast,
     /// [`at_most`](crate::simd::Bounds::at_most) such a constant.
     AtMost,

@@ -223,8 +223,8 @@ impl Encoding {
         // The number that the ceiling would be as an ordinary code.
         let bounded = magnitude.min((ceiling << dropped) + ((127 - self.bias) << 23));
         let exponent = (bounded & INFINITY).max(self.smallest_normal());
-        // Adding a number whose last place is the format's makes the CPU do the rounding. Its low bits
-        // count the codes below this exponent, so those of the sum are the code.
+        // Adding a number whose last place is the format's makes the CPU do the rounding. Its low
+        // bits count the codes below this exponent, so those of the sum are the code.
         let rounder = exponent
             + ((dropped << 23) - (self.smallest_normal() >> dropped))
             + (exponent >> dropped);

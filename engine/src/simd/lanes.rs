@@ -60,8 +60,8 @@ pub(crate) trait Lanes: Simd {
     }
 
     /// `value`, computed after all those that were passed here before it. The compiler would rather
-    /// finish one chain of instructions before it starts the next. With few registers the chains then
-    /// fail to overlap, or what they share is spilled.
+    /// finish one chain of instructions before it starts the next. With few registers the chains
+    /// then fail to overlap, or what they share is spilled.
     #[inline(always)]
     fn in_turn(self, value: Self::f32s) -> Self::f32s {
         value

@@ -6,7 +6,8 @@
 //! use tensorproof_ir::Tensor;
 //!
 //! let (x, y) = (arg(0), arg(1));
-//! let mapper = Mapper::new((&x * 2 + &y).floor().select(0, x.greater_than(y)), &Options::default());
+//! let mapper = Mapper::new((&x * 2 + &y).floor().select(0, x.greater_than(y)),
+//! &Options::default());
 //!
 //! let (x, y) = (Tensor::vector([0.75f32, 1.5, 3.25]), Tensor::scalar(1.0f32));
 //! assert_eq!(mapper.map(&[x.view(), y.view()])?, Tensor::vector([0.0f32, 4.0, 7.0]));

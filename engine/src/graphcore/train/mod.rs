@@ -1,4 +1,5 @@
-//! Gradients, as a transform that adds nodes to a graph. [`prepare`](crate::graphcore::prepare) trains with it.
+//! Gradients, as a transform that adds nodes to a graph. [`prepare`](crate::graphcore::prepare)
+//! trains with it.
 //!
 //! ```
 //! use tensorproof_engine::graphcore::train;
@@ -10,8 +11,8 @@
 //! let square = graph.op(Op::MatMul, [&x, &x]);
 //! let model = train::gradients(&graph.finish(21)?, &square, &["x"])?;
 //!
-//! let outputs = Session::new(model, &Options::default())?.run(&[Tensor::vector([1.0f32, 2.0, 3.0])])?;
-//! assert_eq!(outputs, [Tensor::vector([2.0f32, 4.0, 6.0])]);
+//! let outputs = Session::new(model, &Options::default())?.run(&[Tensor::vector([1.0f32, 2.0,
+//! 3.0])])?; assert_eq!(outputs, [Tensor::vector([2.0f32, 4.0, 6.0])]);
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 

@@ -143,7 +143,8 @@ impl Softmax {
         is_sound.select(earlier * scale, zero)
     }
 
-    /// Whether a query's softmax is NaN: a score was NaN or infinite, or all were negative infinity.
+    /// Whether a query's softmax is NaN: a score was NaN or infinite, or all were negative
+    /// infinity.
     pub(super) fn is_nan(&self, lane: usize) -> bool {
         self.total[lane].is_nan() || self.total[lane] == 0.0
     }

@@ -121,8 +121,8 @@ pub(super) struct BoundEnds {
 }
 
 impl BoundEnds {
-    /// Applies the whole epilogue to a tile that starts at `column`, and whose last vector has `last`
-    /// lanes. `spot` is given the number of a term, and indices into `sums`.
+    /// Applies the whole epilogue to a tile that starts at `column`, and whose last vector has
+    /// `last` lanes. `spot` is given the number of a term, and indices into `sums`.
     ///
     /// # Safety
     /// The bias must have the tile's columns, and `spot` must be as for [`Term::apply`].

@@ -149,7 +149,8 @@ fn low_bits(x: f64) -> u64 {
     (x.trunc() + double::ROUNDER).to_bits().wrapping_sub(double::ROUNDER.to_bits())
 }
 
-/// From `f64` to a 64-bit integer, by `saturate` only where some number is not moderate or not above `floor`.
+/// From `f64` to a 64-bit integer, by `saturate` only where some number is not moderate or not
+/// above `floor`.
 fn to_long(isa: Isa, floor: f64, saturate: fn(f64) -> u64) -> Call {
     Box::new(move |operands, output| {
         let pieces = cast_slice_mut::<u8, u64>(output).chunks_mut(1024);

@@ -67,10 +67,10 @@ impl Feed {
         !matches!(self.access, Access::Gathered(_))
     }
 
-    /// Whether the next block along the axis that is cut must be gathered anew.
+    /// Whether most blocks must be gathered anew.
     pub(super) fn is_restaged(&self, blocks: &Blocks) -> bool {
-        let is_repeated = self.layout.strides[blocks.outer.len() - 1] == 0;
-        !self.streams() && !(is_repeated && blocks.size() > 2 * blocks.steps)
+        let moves = self.layout.strides[blocks.outer.len() - 1] != 0;
+        !self.streams() && (moves || blocks.size() <= 2 * blocks.steps)
     }
 
     /// The register for `block`: the input itself if it can be, else a copy in `staging`.

@@ -30,7 +30,8 @@ use crate::simd::chain::{CHUNK, Register};
 
 /// The most elements in a block, which is halved if more than a few registers must hold one.
 const BLOCK: usize = 16 * CHUNK;
-/// Starting a block, and starting a row, cost as much as gathering this many elements of an operand.
+/// Starting a block, and starting a row, cost as much as gathering this many elements of an
+/// operand.
 const BLOCK_COST: usize = 1536;
 const ROW_COST: usize = 256;
 
@@ -133,7 +134,8 @@ struct MapKernel {
     blocks: Blocks,
     terms: usize,
     has_chain: bool,
-    /// Whether the blocks along one axis may be run as one, since nothing is held for a whole block.
+    /// Whether the blocks along one axis may be run as one, since nothing is held for a whole
+    /// block.
     streams: bool,
     /// The bytes in an element of the result.
     width: usize,

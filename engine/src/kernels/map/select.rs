@@ -225,7 +225,8 @@ impl Selector<'_> {
         })
     }
 
-    /// One instruction for a `Select` and the comparison of floats that it goes by, with its operands.
+    /// One instruction for a `Select` and the comparison of floats that it goes by, with its
+    /// operands.
     fn choice(&self, select: &[usize]) -> Option<(Opcode, [usize; 4])> {
         let &[condition, yes, no] = select else { return None };
         let Term::Apply(Map::Binary(op), compared) = &self.terms[condition].0 else { return None };

@@ -42,7 +42,8 @@ pub(crate) struct Conversion {
     pub to: DType,
 }
 
-/// `each_row!(axes, |from, to| body)` runs `body` with both pointers moved to the start of each row.
+/// `each_row!(axes, |from, to| body)` runs `body` with both pointers moved to the start of each
+/// row.
 macro_rules! each_row {
     ($axes:expr, |$from:ident, $to:ident| $body:expr) => {{
         let [planes, rows, _]: [Axis; 3] = $axes;

@@ -1,8 +1,8 @@
 //! Strided copies that may widen their elements. Transposition, concatenation, padding, the packing
 //! of weights and the staging of broadcast operands all come down to these.
 //!
-//! A [`Region`] is cut into pieces that suit the cache. Each becomes a [`Transfer`], a nest of loops
-//! whose innermost three are one [`Conversion::copy`].
+//! A [`Region`] is cut into pieces that suit the cache. Each becomes a [`Transfer`], a nest of
+//! loops whose innermost three are one [`Conversion::copy`].
 
 mod assemble;
 mod axis;

@@ -1,7 +1,8 @@
 //! Moves elements as they are. Each pattern of strides has a loop of its own.
 //!
-//! Unsafe functions here are so on the terms of [`Conversion::copy`](super::Conversion::copy). Where
-//! a length is not a multiple of what a loop moves at once, its last move overlaps the one before.
+//! Unsafe functions here are so on the terms of [`Conversion::copy`](super::Conversion::copy).
+//! Where a length is not a multiple of what a loop moves at once, its last move overlaps the one
+//! before.
 
 use bytemuck::Pod;
 use fearless_simd::{u8x16, u16x8, u32x4};
@@ -117,8 +118,8 @@ unsafe fn in_moves<T: Copy, const REPEATS: bool, const N: usize>(
     });
 }
 
-/// Moves rows of two to [`FEW`] columns. If the source's rows, or the target's, are neighbours, then
-/// `FROM` or `TO` is 1 and the other side has no gaps. The compiler vectorises those cases.
+/// Moves rows of two to [`FEW`] columns. If the source's rows, or the target's, are neighbours,
+/// then `FROM` or `TO` is 1 and the other side has no gaps. The compiler vectorises those cases.
 #[inline(always)]
 unsafe fn few_columns<T: Copy, const FROM: usize, const TO: usize>(
     from: *const T,

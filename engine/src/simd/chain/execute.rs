@@ -90,7 +90,8 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
     for first in (0..len).step_by(VECTORS * S::LANES) {
         let first = first.min(len - VECTORS * S::LANES);
         for &Instruction { load, opcode, operands: [x, y, z], store } in code {
-            // Unrolled by hand: one loop that the compiler kept would put the accumulator in memory.
+            // Unrolled by hand: one loop that the compiler kept would put the accumulator in
+            // memory.
             macro_rules! each {
                 (|$a:pat_param, $v:pat_param| $body:expr) => { each!($a, $v, $body, 0 1 2 3 4 5 6 7 8 9 10 11) };
                 ($a:pat_param, $v:pat_param, $body:expr, $($index:literal)*) => {
@@ -112,7 +113,8 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                         accumulator = [$widen; VECTORS];
                     } else {
                         each!(|_, v| {
-                            // SAFETY: the caller's promise; the borrow ends with this vector's load.
+                            // SAFETY: the caller's promise; the borrow ends with this vector's
+                            // load.
                             let $lanes = unsafe { address.lanes::<S, _>(first, v) };
                             $widen
                         })
@@ -131,7 +133,8 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                         with_floats!($a, $v, { let $x = splat; $body }, $($others)*)
                     } else {
                         with_floats!($a, $v, {
-                            // SAFETY: the caller's promise; the borrow ends with this vector's load.
+                            // SAFETY: the caller's promise; the borrow ends with this vector's
+                            // load.
                             let $x = simd.load(unsafe { address.lanes::<S, _>(first, $v) });
                             $body
                         }, $($others)*)

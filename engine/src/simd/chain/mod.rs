@@ -107,8 +107,8 @@ impl Chain {
         position.try_into().expect("an expression has few terms")
     }
 
-    /// Runs on `rows` rows of `len` elements, or of one chunk if that is more. Every register must have
-    /// that room.
+    /// Runs on `rows` rows of `len` elements, or of one chunk if that is more. Every register must
+    /// have that room.
     pub(crate) fn run(&self, isa: Isa, registers: &mut [Register], [rows, len]: [usize; 2]) {
         let len = len.max(CHUNK);
         let unset =

@@ -117,7 +117,8 @@ pub(crate) fn tanh<S: Lanes>(_: S, x: f64x8<S>) -> f64x8<S> {
     (e / (e + 2.0)).copysign(x)
 }
 
-/// The sine and the cosine, and which lanes are neither too large nor too near a zero for them to hold.
+/// The sine and the cosine, and which lanes are neither too large nor too near a zero for them to
+/// hold.
 #[inline(always)]
 fn sin_cos<S: Lanes>(simd: S, x: f64x8<S>) -> ([f64x8<S>; 2], mask64x8<S>) {
     /// A quarter turn. Two parts have 33 bits, so their products with up to 2^20 turns are exact.

@@ -97,7 +97,8 @@ pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     x.is_sign_negative().select(small, one) / (small + one)
 }
 
-/// The addition formula for `x = n ln(2) / 2 + r`, whose first term has the tangent `(2^n - 1) / (2^n + 1)`.
+/// The addition formula for `x = n ln(2) / 2 + r`, whose first term has the tangent
+/// `(2^n - 1) / (2^n + 1)`.
 #[inline(always)]
 pub(crate) fn tanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let (magnitude, rounder) = (x.abs().at_most(10.0), splat(simd, ROUNDER + 127.0));

@@ -1,8 +1,8 @@
 //! Elementary functions on vectors.
 //!
 //! Each function is within 4 units in the last place, with or without FMA, and treats
-//! zeros, subnormals, infinities and NaN as C does. Coefficients in `f32` are minimax fits for the relative
-//! error of the function that uses them.
+//! zeros, subnormals, infinities and NaN as C does. Coefficients in `f32` are minimax fits for the
+//! relative error of the function that uses them.
 //!
 //! Vectors have 16 lanes on every CPU. Where that is several registers, their long chains of
 //! dependent instructions interleave and hide each other's latency.

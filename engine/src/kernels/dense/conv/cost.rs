@@ -201,7 +201,8 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
         Some(layout) => COPY * layout.count() as f64,
         None => strips(problem, merged + 1, true),
     };
-    // Each band of filters reads the strips again, and those of a deep sum outgrow the first-level cache.
+    // Each band of filters reads the strips again, and those of a deep sum outgrow the first-level
+    // cache.
     let is_deep = problem.taps() > 1 && problem.channels() * problem.taps() > SHALLOW;
     let sums = if is_deep { 1.25 * sums } else { sums };
     streaming(matrices * sums, problem.weights.layout.count() as f64) + input

@@ -172,26 +172,20 @@ fn in_strips(
     let input = &problem.input;
     let mut block = problem.destination.layout.shape.clone();
     block[CHANNEL] = problem.channels().next_multiple_of(arithmetic.group());
-    let (outputs, mut kept) = (block.clone(), Dims::new());
+    let (outputs, mut steps) = (block.clone(), Dims::new());
     let axis = |(axis, window): (usize, Window)| {
         // A few unused elements cost less than a strip for each tap.
         let overlap = Overlap::of(&window, block[axis].max(4));
         let needs_all = unrolled.is_none()
             && overlap.period == window.stride
             && overlap.shift == window.dilation;
-        kept.push(if needs_all { window.stride } else { 1 });
+        steps.push(if needs_all { window.stride } else { 1 });
         if needs_all {
             block[axis] = (block[axis] - 1) * window.stride + 1;
             return (Window { stride: 1, ..window }, Overlap { period: 1, shift: window.dilation });
         }
-        (
-            window,
-            if unrolled.is_some_and(|first| axis >= first) {
-                Overlap::none(&window)
-            } else {
-                overlap
-            },
-        )
+        let is_unrolled = unrolled.is_some_and(|first| axis >= first);
+        (window, if is_unrolled { Overlap::none(&window) } else { overlap })
     };
     let axes = problem.all_windows().enumerate().map(axis).collect();
     let strips = Strips::new(&input.layout, axes, &block, order, Some(CHANNEL))?;
@@ -199,6 +193,6 @@ fn in_strips(
     let mut copy =
         arrange::in_strips(schedule, "pack windows", input, dtype, &strips, &[IMAGE, FIELD])?;
     copy.layout.shape = outputs;
-    copy.layout.strides.iter_mut().zip(kept).for_each(|(stride, kept)| *stride *= kept as isize);
+    copy.layout.strides.iter_mut().zip(steps).for_each(|(stride, step)| *stride *= step as isize);
     Ok((copy, strips.taps()))
 }

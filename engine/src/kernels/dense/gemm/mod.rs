@@ -58,7 +58,8 @@ impl Product {
         // What each task must read or prepare of each factor, counted in rows and columns.
         let (most_steps, overheads) = match (right.is_packed, right.is_in_place) {
             (true, true) if rows <= FEW_ROWS => (2048, [3, 3]),
-            // Weights are cheap to read twice, while rows are best left with the core that made them.
+            // Weights are cheap to read twice, while rows are best left with the core that made
+            // them.
             (true, true) => (1024, [3, 48]),
             (true, false) => (1024, [8, 3]),
             // Each row of a wide matrix is a stream of its own, and the CPU follows only a few.

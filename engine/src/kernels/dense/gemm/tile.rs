@@ -81,7 +81,8 @@ impl Block<'_> {
         });
     }
 
-    /// Only vectors of at least `LANES` lanes have these instructions. Tests emulate them on the rest.
+    /// Only vectors of at least `LANES` lanes have these instructions. Tests emulate them on the
+    /// rest.
     #[inline(always)]
     unsafe fn cover_from<S: Dense, A: MultiplyAdd, const LANES: usize>(&self, simd: S) {
         if const { S::LANES >= LANES || cfg!(test) } {
@@ -190,7 +191,8 @@ impl Block<'_> {
         starts
     }
 
-    /// Asks for the lines that [`Block::finish`] will use, so that they come while the tile is summed.
+    /// Asks for the lines that [`Block::finish`] will use, so that they come while the tile is
+    /// summed.
     #[inline(always)]
     unsafe fn fetch_results<S: Lanes, const R: usize, const V: usize>(
         &self,

@@ -95,7 +95,8 @@ impl Stack<'_> {
         });
     }
 
-    /// Takes a copy, as the compiler must assume that storing a tile changes whatever is not a local.
+    /// Takes a copy, as the compiler must assume that storing a tile changes whatever is not a
+    /// local.
     #[inline(always)]
     unsafe fn cover<S: Dense, C: Accumulate>(self, simd: S) {
         let [sheets, rows, columns] = self.sizes;

@@ -1,8 +1,8 @@
 //! One spelling for the many that mean the same convolution.
 //!
 //! Along each dimension the input's elements, the kernel's elements and the sums that are kept each
-//! lie at evenly spaced positions. The sum at `p` pairs the input at `p + q` with the kernel at `q`,
-//! so each of the three bounds what matters of the other two.
+//! lie at evenly spaced positions. The sum at `p` pairs the input at `p + q` with the kernel at
+//! `q`, so each of the three bounds what matters of the other two.
 
 use tensorproof_ir::Result;
 

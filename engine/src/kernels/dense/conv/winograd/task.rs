@@ -440,7 +440,8 @@ impl Unit<'_> {
                         .cast_mut()
                         .wrapping_add(pixel)
                         .wrapping_offset(filter as isize * plane);
-                    // SAFETY: `lines` has room for whole squares, and only true outputs are written.
+                    // SAFETY: `lines` has room for whole squares, and only true outputs are
+                    // written.
                     unsafe {
                         let square = simd.read_transposed(from, lines.tile as isize);
                         for (index, &vector) in square.iter().enumerate().take(S::LANES) {

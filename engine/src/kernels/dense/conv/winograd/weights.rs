@@ -113,7 +113,8 @@ impl Kernel for Transform {
                     let to = buffers
                         .output::<f32>()
                         .wrapping_add(group * to_group + panel * to_panel + first * to_channel);
-                    // SAFETY: the unit's weights fit the scratch, and its part of the output is its own.
+                    // SAFETY: the unit's weights fit the scratch, and its part of the output is its
+                    // own.
                     unsafe {
                         fill.run(buffers.input(0), scratch.as_mut_ptr().cast(), Some(0));
                         let filters = &scratch[..count * window * width];
@@ -176,7 +177,8 @@ impl Transform {
                         },
                         #[inline(always)]
                         |row, column, value| {
-                            // SAFETY: the caller vouches for these channels at every point and fold.
+                            // SAFETY: the caller vouches for these channels at every point and
+                            // fold.
                             unsafe {
                                 simd.write(
                                     value,
