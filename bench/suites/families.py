@@ -70,6 +70,18 @@ def resize(mode: str) -> Family:
     return lambda net, n: net.op("Resize", net.input(*image_shape(n)), "", net.constant([1, 1, 2, 2], F32), mode=mode)
 
 
+def grid_sample(net: Net, n: int) -> str:
+    batch, _, height, width = shape = image_shape(n)
+    grid = net.rng.uniform(-1, 1, (batch, height, width, 2)).astype(F32)
+    return net.op("GridSample", net.input(*shape), net.feed(grid))
+
+
+def blocks_to_image(net: Net, n: int) -> str:
+    batch, channels, height, width = image_shape(n)
+    blocks = net.input(batch, channels * 9, height * width)
+    return net.op("Col2Im", blocks, net.constant([height, width]), net.constant([3, 3]), pads=[1] * 4)
+
+
 def heads(net: Net, n: int) -> str:
     return net.input(1, 8, n // 4, channels(n))
 
@@ -175,6 +187,8 @@ FAMILIES: dict[str, Family] = {
     **{f"pool/{op}": on_image(op, kernel_shape=[3, 3], strides=[2, 2]) for op in ["MaxPool", "AveragePool", "LpPool"]},
     "pool/GlobalAveragePool": on_image("GlobalAveragePool"),
     **{f"resize/{mode}": resize(mode) for mode in ["nearest", "linear", "cubic"]},
+    "resize/GridSample": grid_sample,
+    "move/Col2Im": blocks_to_image,
     "move/Transpose": square("Transpose"),
     "move/Concat": square("Concat", 3, axis=1),
     "move/Split": lambda net, n: net.outputs(4, "Split", net.input(n, n), axis=1, num_outputs=4),
