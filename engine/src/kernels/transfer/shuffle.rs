@@ -4,6 +4,8 @@
 //! Where a length is not a multiple of what a loop moves at once, its last move overlaps the one
 //! before.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::Pod;
 use fearless_simd::{u8x16, u16x8, u32x4};
 
@@ -18,6 +20,8 @@ const WIDEST_MOVE: usize = 32;
 const LONG_RUN: usize = 2048;
 /// Loops over no more elements than this are unrolled.
 const FEW: usize = 4;
+/// The side of a square that is transposed by way of a buffer.
+const STAGE: usize = 64;
 
 /// Fills `to` with the transpose of `from`, whose rows are `length` long.
 pub(crate) fn transpose<T: Pod>(isa: Isa, from: &[T], length: usize, to: &mut [T]) {
@@ -43,6 +47,14 @@ pub(super) unsafe fn shuffle(
         if (columns.from, columns.to) == (1, 1) {
             let bytes = [planes.scaled(width), rows.scaled(width), Axis::run(columns.size * width)];
             return dispatch!(isa, _ => runs::<u8, false>(from, to, bytes));
+        }
+        let transposes = (width, rows.from, columns.to) == (4, 1, 1);
+        if transposes
+            && crowds(columns.from)
+            && crowds(rows.to)
+            && rows.size.min(columns.size) >= STAGE
+        {
+            return in_stages(isa, from.cast(), to.cast(), axes);
         }
         with_width!(width, T => dispatch!(isa, simd => scattered::<_, T>(simd, from.cast(), to.cast(), axes)));
     }
@@ -173,17 +185,18 @@ unsafe fn halve<S: Dense>(simd: S, from: *const f32, to: *mut f32, axes: [Axis; 
     }
 }
 
-/// `each_square!(axes, side, |from, to| body)` runs `body` at the corner of each square.
+/// `each_square!(axes, side, |from, to| body)` runs `body` at the corner of each square, going along
+/// the last axis first.
 macro_rules! each_square {
     ($axes:expr, $side:expr, |$from:ident, $to:ident| $body:expr) => {
-        let [planes, rows, columns] = $axes;
+        let [planes, outer, inner]: [Axis; 3] = $axes;
         for plane in 0..planes.size {
             let ($from, $to) = planes.step(plane, $from, $to);
-            for down in 0..rows.size.div_ceil($side) {
-                let ($from, $to) = rows.step((down * $side).min(rows.size - $side), $from, $to);
-                for across in 0..columns.size.div_ceil($side) {
-                    let column = (across * $side).min(columns.size - $side);
-                    let ($from, $to) = columns.step(column, $from, $to);
+            for down in 0..outer.size.div_ceil($side) {
+                let ($from, $to) = outer.step((down * $side).min(outer.size - $side), $from, $to);
+                for across in 0..inner.size.div_ceil($side) {
+                    let index = (across * $side).min(inner.size - $side);
+                    let ($from, $to) = inner.step(index, $from, $to);
                     $body
                 }
             }
@@ -191,15 +204,42 @@ macro_rules! each_square {
     };
 }
 
+/// Whether rows of words this far apart crowd into a few sets of the cache. A line of such a row
+/// is evicted unless it is finished at once.
+fn crowds(pitch: isize) -> bool {
+    pitch % 512 == 0
+}
+
 /// Transposes words in squares of whole vectors.
 #[inline(always)]
 unsafe fn whole_squares<S: Dense>(simd: S, from: *const f32, to: *mut f32, axes: [Axis; 3]) {
+    let [planes, rows, columns] = axes;
+    let walk = if crowds(columns.from) { [planes, columns, rows] } else { axes };
     // SAFETY: each square lies within both axes.
-    each_square!(axes, S::LANES, |from, to| unsafe {
-        let square = simd.read_transposed(from, axes[2].from);
+    each_square!(walk, S::LANES, |from, to| unsafe {
+        let square = simd.read_transposed(from, columns.from);
         for (row, &vector) in square.iter().enumerate().take(S::LANES) {
-            simd.write(vector, to.wrapping_offset(row as isize * axes[1].to));
+            simd.write(vector, to.wrapping_offset(row as isize * rows.to));
         }
+    });
+}
+
+/// Transposes words by way of a buffer, for when the rows of both sides crowd.
+unsafe fn in_stages(isa: Isa, from: *const u32, to: *mut u32, axes: [Axis; 3]) {
+    const PITCH: isize = (STAGE + MAX_LANES) as isize;
+    let mut stage = MaybeUninit::<[u32; STAGE * PITCH as usize]>::uninit();
+    let stage = stage.as_mut_ptr().cast::<u8>();
+    let [_, rows, columns] = axes.map(|axis| Axis { size: STAGE, ..axis });
+    // SAFETY: each square lies within both axes, and fits the stage.
+    each_square!(axes, STAGE, |from, to| unsafe {
+        shuffle(isa, 4, from.cast(), stage, [Axis::UNIT, Axis { to: PITCH, ..rows }, columns]);
+        shuffle(
+            isa,
+            4,
+            stage,
+            to.cast(),
+            [Axis::UNIT, Axis { from: PITCH, ..rows }, Axis::run(STAGE)],
+        );
     });
 }
 
