@@ -195,6 +195,15 @@ fn the_sign_of_a_summed_zero_stays_open() {
     assert_eq!(sheet.describe(&y), "[-0.0, 0.0]");
 }
 
+#[rstest]
+fn a_negated_sum_of_zeros_may_be_summed_to_minus_zero(#[values(&[][..], &[-0.0])] zeros: &[f64]) {
+    let mut sheet = Sheet::new();
+    let zero = sheet.apply(Op::ReduceSum, F32, &[zeros]);
+    let negated = sheet.op(Op::Neg, &[&zero]);
+    let y = sheet.op(Op::ReduceSum, &[&negated]);
+    assert_eq!(sheet.describe(&y), "[-0.0, 0.0]");
+}
+
 #[test]
 fn a_bias_may_start_the_sum() {
     let mut sheet = Sheet::new();

@@ -157,6 +157,8 @@ impl Math<'_> {
     /// The result of a sum whose finite terms come to `finite`, and whose others to `unbounded`.
     pub(super) fn finish_sum(&self, finite: Real, unbounded: Option<Interval>) -> Scalar {
         let mut sum = finite;
+        // The zero that a sum may start from is a term, which a later negation must see.
+        sum.terms.positive |= finite.terms.mass == 0.0;
         if let Some(unbounded) = unbounded {
             let error = f64::from(finite.terms.slack);
             let unbounded = self.inexact(unbounded, |magnitude| error * magnitude);
