@@ -188,6 +188,15 @@ impl<'g> Pending<'g> {
         self.some_outputs(&vec![true; count])
     }
 
+    /// Adds the node with a result of each of `dtypes`, where the schema cannot say which.
+    pub(crate) fn typed_outputs(self, dtypes: &[DType]) -> Vec<Value<'g>> {
+        let (g, results) = (self.draft, self.outputs(dtypes.len()));
+        for (result, &dtype) in results.iter().zip(dtypes) {
+            g.slots.borrow_mut()[result.id].dtype = dtype;
+        }
+        results
+    }
+
     /// Adds the node with `count` results, for later nodes to use.
     pub(crate) fn hidden_outputs(self, count: usize) -> Vec<Value<'g>> {
         let (g, results) = (self.draft, self.outputs(count));

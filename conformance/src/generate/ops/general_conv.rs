@@ -181,7 +181,7 @@ fn describe<'g>(node: Pending<'g>, owner: &str, transforms: &[Transform]) -> Pen
 pub(super) fn multi(op: Op, first: Value) -> Made {
     let g = first.draft;
     let count = g.weighted(&[(1, 1), (4, 2), (3, 3), (1, 5)]);
-    let mut node = g.node(op, []);
+    let (mut node, mut dtypes) = (g.node(op, []), Vec::new());
     let (mut steps, mut pads): ([Vec<usize>; 3], [Vec<usize>; 3]) = Default::default();
     for index in 0..count {
         let x = if index == 0 || g.chance(15) { first } else { g.blank(g.operand_dtype(op, 0)?) };
@@ -189,6 +189,7 @@ pub(super) fn multi(op: Op, first: Value) -> Made {
         let axes = Axis::all(g, &shape[2..], true);
         let grouped = weights_shape(g, &shape, &axes);
         let filters = grouped[0] * grouped[1];
+        dtypes.push(usual_result(x));
         let bias =
             g.sometimes(50, || g.leaf(Role::Weight, usual_result(x), &[filters], Fill::Dyadic));
         node = node.input(x).input(weights(x, &[&[filters], &grouped[2..]].concat())).input(bias);
@@ -214,5 +215,5 @@ pub(super) fn multi(op: Op, first: Value) -> Made {
         .maybe("planType", g.pick(&["serial", "parallel"]))
         .maybe("perConvReservedTiles", g.pick(&[1, 16, 50, 4000]))
         .maybe("cycleBackOff", g.pick(&[0.0f32, 0.1, 1.0]));
-    Some(node.giving(usual_result(first)).outputs(count)[0])
+    Some(node.typed_outputs(&dtypes)[0])
 }
