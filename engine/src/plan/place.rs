@@ -22,16 +22,24 @@ pub(super) fn all(
 ) -> Result<Vec<usize>, Fault> {
     let wishes = wished_orders(program, outputs);
     let mut places: Vec<Placed> = Vec::with_capacity(program.len());
+    let mut are_constant: Vec<bool> = Vec::with_capacity(program.len());
     for value in program.values() {
         let definition = &program[value];
+        let is_constant = !matches!(definition.primitive, Primitive::Input(_))
+            && definition.args.iter().all(|arg| are_constant[arg.index()]);
+        are_constant.push(is_constant);
         let args: SmallVec<[&Placed; 4]> =
             definition.args.iter().map(|arg| &places[arg.index()]).collect();
         let (dtype, shape) = (definition.dtype, &definition.shape[..]);
         let request = Request { dtype, shape, order: wishes[value.index()].as_ref() };
         schedule.origin = program.origin(value);
         let earlier = schedule.steps.len();
-        let place = one(schedule, &definition.primitive, &args, request);
+        let mut place = one(schedule, &definition.primitive, &args, request);
         drop(args);
+        // A sum follows its operand's layout, which must not depend on whether that was folded.
+        if is_constant && !matches!(definition.primitive, Primitive::View(_)) {
+            place = place.map(|place| copy::row_major(schedule, &place));
+        }
         let seat = program.seats.get(&value).copied();
         schedule.steps[earlier..].iter_mut().for_each(|step| step.seat = seat);
         places.push(place.map_err(|cause| Fault { origin: schedule.origin, cause })?);
