@@ -1,10 +1,10 @@
-//! The generators reach each way in which the engine multiplies, convolves and pools.
+//! The generators reach each way in which the engine multiplies, convolves, pools and maps.
 
 use itertools::iproduct;
 use tensorproof_conformance::{Property, Target};
 use tensorproof_engine::{Isa, Options, Session};
 
-/// A property, and how the names of steps in its cases must start.
+/// A property, and what the names of steps in its cases must hold.
 const PATHS: &[(&str, &[&str])] = &[
     ("matmul/tile-edges", &["matmul f32, packed", "matmul f32, in place", "matmul f32, packing"]),
     ("matmul/vector", &["dot products"]),
@@ -18,6 +18,7 @@ const PATHS: &[(&str, &[&str])] = &[
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
+    ("arithmetic/Add", &["by rows"]),
 ];
 
 #[test]
@@ -30,7 +31,7 @@ fn fast_paths_are_reached() {
             let inputs: Vec<_> = case.runs[0].iter().map(|input| input.ty().clone()).collect();
             let session = Session::new(case.model, &Options { isa, ..Options::default() });
             let steps = session.and_then(|session| session.steps(&inputs)).unwrap_or_default();
-            missing.retain(|path| !steps.iter().any(|step| step.starts_with(path)));
+            missing.retain(|path| !steps.iter().any(|step| step.contains(path)));
             if missing.is_empty() {
                 break;
             }

@@ -10,6 +10,8 @@ mod convert;
 mod nest;
 mod region;
 mod shuffle;
+#[cfg(test)]
+mod tests;
 
 pub(super) use self::assemble::Assemble;
 pub(super) use self::axis::{Axis, Conversion};
