@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use tensorproof_ir::{DType, Op};
 
-use super::Entry;
 use super::draft::Fill::*;
 use super::draft::{Draft, EXPORTED, FOLDABLE, Made, Role, Scale, Value};
 use super::ops::{SUMMABLE, Window, convolve, transpose_by};
 use super::patterns::{self, ACTIVATIONS, float_input, grow};
+use super::{Entry, Pattern};
 use crate::Law;
 
 pub(super) const ALL: &[Entry] = &[
@@ -183,7 +183,7 @@ fn one_by_three(g: &Draft) -> Made<'_> {
 fn winograd(g: &Draft) -> Made<'_> {
     // These sizes are slow for the reference, and mean less to another runtime.
     if g.standard_only && g.chance(85) {
-        return g.pick(&[pointwise, depthwise, grouped, chain])(g);
+        return g.pick::<Pattern>(&[pointwise, depthwise, grouped, chain])(g);
     }
     let (kernel, [channels, filters, height, width]) = g.weighted(&[
         (2, (3, [40, 24, 8, g.size(15..=16)])),
@@ -263,7 +263,7 @@ fn divisible(g: &Draft) -> Made<'_> {
         ScatterElements, NonZero, Concat,
     ];
     if g.chance(6) {
-        return g.pick(&[large_product, three_by_three, winograd])(g);
+        return g.pick::<Pattern>(&[large_product, three_by_three, winograd])(g);
     }
     let x = g.blank(g.float());
     if g.chance(97) {
