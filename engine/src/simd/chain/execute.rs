@@ -1,6 +1,7 @@
 //! The machine's inner loop.
 
 use super::{Instruction, Opcode, VECTORS};
+use crate::simd::dense::in_memory;
 use crate::simd::floats::{BF16, F16, F32, Format, Overflow};
 use crate::simd::*;
 
@@ -79,6 +80,8 @@ pub(super) unsafe fn execute<S: Lanes>(
         unsafe { execute_row(simd, code, addresses, len) };
         for address in &mut *addresses {
             address.start = address.start.wrapping_add(address.next_row);
+            // Or else AVX-512 gets a scatter, which takes longer than a short row.
+            in_memory(address);
         }
     }
 }
