@@ -39,18 +39,21 @@ pub struct Target {
     pub opsets: RangeInclusive<u32>,
     /// Whether models must pass ONNX's checker: standard ops, on the types that ONNX lists.
     pub standard_only: bool,
+    /// Whether a model may hold several independent samples of its property.
+    pub bundles: bool,
 }
 
 impl Target {
     /// A runtime that takes standard ONNX up to `newest_opset`.
     pub fn standard(newest_opset: u32) -> Target {
-        Target { opsets: *OPSETS.start()..=newest_opset.min(*OPSETS.end()), standard_only: true }
+        let opsets = *OPSETS.start()..=newest_opset.min(*OPSETS.end());
+        Target { opsets, standard_only: true, bundles: true }
     }
 }
 
 /// Everything that tensorproof's own engine takes.
 impl Default for Target {
     fn default() -> Target {
-        Target { opsets: OPSETS, standard_only: false }
+        Target { opsets: OPSETS, standard_only: false, bundles: true }
     }
 }

@@ -31,6 +31,9 @@ pub(crate) struct Args {
     /// Finish within this time, shrinking included [default: 25].
     #[arg(long, value_name = "SECONDS", value_parser = options::seconds)]
     time: Option<Duration>,
+    /// Put one sample in each model. Cases are smaller and quicker, but less is tested in all.
+    #[arg(long)]
+    one_sample: bool,
     /// Run part I of N. `merge` joins the results.
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -66,15 +69,17 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     }
     let usual = Campaign::default();
     let cases = args.cases.map(|count| Budget::Cases(count.get()));
+    let words = ["check"].into_iter().chain(args.one_sample.then_some("--one-sample"));
     let campaign = Campaign {
         only: args.only,
         seed: args.seed,
         budget: cases.or(args.time.map(Budget::Time)).unwrap_or(usual.budget),
+        bundles: !args.one_sample,
         shard: args.shard.unwrap_or(usual.shard),
         jobs: args.jobs.map_or(usual.jobs, usize::from),
         timeout: args.timeout.unwrap_or(usual.timeout),
         terms: args.backend.terms(),
-        command: args.backend.command(vec!["check".into()])?,
+        command: args.backend.command(words.map(String::from).collect())?,
         ..usual
     };
     options::handle_interrupts();

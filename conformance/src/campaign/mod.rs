@@ -80,6 +80,8 @@ pub struct Campaign {
     pub seed: u64,
     /// When to stop.
     pub budget: Budget,
+    /// Whether a model may hold several independent samples, which tests more in the same time.
+    pub bundles: bool,
     /// The part of the cases to run.
     pub shard: Shard,
     /// Instances of the backend that run at once.
@@ -100,6 +102,7 @@ impl Default for Campaign {
             only: Vec::new(),
             seed: 0,
             budget: Budget::Time(Duration::from_secs(25)),
+            bundles: true,
             shard: Shard { index: 0, count: 1 },
             jobs: cores(),
             timeout: Duration::from_secs(2),

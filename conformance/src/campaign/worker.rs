@@ -15,7 +15,7 @@ use crate::finding::{self, Casebook, Origin, Suspect};
 use crate::generate::ROTA;
 use crate::report::{Outcome, Report};
 use crate::surgery::{self, leaves};
-use crate::{Case, Judge, Law, Source, Trial, Verdict, panics};
+use crate::{Case, Judge, Law, Source, Target, Trial, Verdict, panics};
 
 /// The further cases that a turn may generate in place of those that are not worth running.
 const SPARE_CANDIDATES: u64 = 4;
@@ -95,7 +95,8 @@ impl<'a> Worker<'a> {
     /// The case for a turn: the newest of a few that the backend is likely to take. Failing that
     /// it is the least hopeless, since what has been learnt of the backend may be wrong.
     fn choose(&mut self, turn: Turn) -> Result<Option<Candidate>, (u64, String)> {
-        let (guide, target) = (&self.shared.guide, &self.judge.backend.description().target);
+        let (guide, bundles) = (&self.shared.guide, self.shared.campaign.bundles);
+        let target = &Target { bundles, ..self.judge.backend.description().target.clone() };
         let generate = |seed| {
             let case = panics::catch(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
             Ok(Candidate { features: Features::of(&case), case, seed })

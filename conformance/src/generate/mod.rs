@@ -73,7 +73,7 @@ impl Recipe {
                     (turn, scale),
                     variation,
                 );
-                let finished = self.write(law, &draft);
+                let finished = self.write(law, &draft, target.bundles);
                 (draft, finished)
             };
             let (draft, finished) = build(Variation::default());
@@ -105,11 +105,11 @@ impl Recipe {
         source.weighted(&opsets)
     }
 
-    fn write(self, law: Law, g: &Draft) -> Option<Finished> {
+    fn write(self, law: Law, g: &Draft, bundles: bool) -> Option<Finished> {
         // Loading a model is most of what a case costs another runtime, so each of its models
         // holds several independent samples.
         let samples = match self {
-            _ if law != Law::Allowed => 1,
+            _ if law != Law::Allowed || !bundles => 1,
             Recipe::Op(_) if g.standard_only => g.pick(&[1, 4, 5, 6, 7, 8]),
             Recipe::Graph(..) if g.standard_only => g.pick(&[1, 3, 4, 5]),
             _ => g.weighted(&[(9, 1), (1, 2)]),

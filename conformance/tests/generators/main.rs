@@ -135,3 +135,17 @@ fn other_runtimes_get_standard_models_with_declared_outputs() {
         }
     }
 }
+
+#[test]
+fn samples_are_bundled_only_if_the_target_allows() {
+    let most_samples = |bundles| {
+        let target = Target { bundles, ..Target::standard(*OPSETS.end()) };
+        let samples = |seed| {
+            let nodes = property_of(Op::Tanh).case(seed, &target).model.graph.nodes;
+            nodes.iter().filter(|node| node.op == Op::Tanh).count()
+        };
+        (0..50).map(samples).max()
+    };
+    assert!(most_samples(true) > Some(3));
+    assert_eq!(most_samples(false), Some(1));
+}
