@@ -53,7 +53,8 @@ def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worke
     """The outputs and the tolerance for us, where the peers' own are no guide."""
     if workload.yardstick is Yardstick.FLOAT64:
         feeds = {name: array.astype(np.float64) for name, array in problem.feeds.items()}
-        return [output.astype(np.float32) for output in ReferenceEvaluator(problem.model).run(None, feeds)], TOLERANCE
+        outputs = ReferenceEvaluator(problem.model).run(None, feeds)
+        return [np.asarray(output, np.float32) for output in outputs], TOLERANCE
     if workload.yardstick is Yardstick.UNOPTIMISED and "onnxruntime" in workers:
         plain = workers["onnxruntime"].load(replace(problem, unoptimised=True))
         if isinstance(plain, FirstRun):
