@@ -7,9 +7,16 @@ use tensorproof_ir::limits::MAX_RANK;
 
 use crate::Result;
 
-/// What any model may use, and what each element of its inputs and weights adds to that.
-const TENSOR_ELEMENTS: (u64, u64) = (1 << 22, 32);
-const STEPS: (u64, u64) = (1 << 28, 1 << 12);
+/// A limit that grows with the data that a model is given.
+struct Allowance {
+    /// What any model may use.
+    base: u64,
+    /// What each element of its inputs and weights adds to that.
+    per_element: u64,
+}
+
+const TENSOR_ELEMENTS: Allowance = Allowance { base: 1 << 22, per_element: 32 };
+const STEPS: Allowance = Allowance { base: 1 << 28, per_element: 1 << 12 };
 
 /// A step is one multiply-add of a dot product. Any other use of an element costs this many.
 pub(crate) const STEPS_PER_ELEMENT: usize = 16;
@@ -42,7 +49,7 @@ impl Budget {
         Ok(())
     }
 
-    fn limit(&self, (base, per_element): (u64, u64)) -> u64 {
+    fn limit(&self, Allowance { base, per_element }: Allowance) -> u64 {
         self.given.saturating_mul(per_element).saturating_add(base)
     }
 }

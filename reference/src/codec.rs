@@ -155,8 +155,8 @@ fn decode_narrow(dtype: DType, bits: u64) -> f64 {
 
 fn decode_float(format: &Format, sign_bit: u64, bits: u64) -> f64 {
     let implicit = 1 << (format.precision - 1);
-    let (field, fraction) =
-        ((bits & (sign_bit - 1)) >> (format.precision - 1), bits & (implicit - 1));
+    let field = (bits & (sign_bit - 1)) >> (format.precision - 1);
+    let fraction = bits & (implicit - 1);
     let significand = if field == 0 { fraction } else { implicit + fraction };
     let weight = format.min_exponent + field.max(1) as i32 - format.precision;
     let magnitude = match significand as f64 * power_of_two(weight) {

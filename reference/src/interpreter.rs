@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorproof_ir::schema::Presence;
+
 use tensorproof_ir::{DType, Error, Graph, Model, Node, Op, OpError, Result, Tensor, TensorType};
 use tensorproof_ir::{invalid, require};
 
@@ -97,14 +97,6 @@ impl Interpreter {
         let inputs: Vec<Option<&Value>> = node.inputs.iter().map(named).try_collect()?;
         let dtypes = inputs.iter().map(|input| input.map(Value::dtype)).collect_vec();
         typing::check(node.op, schema, &dtypes)?;
-        for (index, parameter) in schema.inputs.iter().enumerate() {
-            let is_given = dtypes.get(index).is_some_and(Option::is_some);
-            require!(
-                is_given || parameter.presence == Presence::Optional,
-                "input '{}' is missing",
-                parameter.name
-            );
-        }
         inputs.iter().flatten().try_for_each(|input| self.budget.reserve(input.shape()))?;
         let math = Math::new(&self.rules, dtypes.first().copied().flatten().unwrap_or(DType::F32));
         let call = Call { node, opset, inputs, math, budget: &self.budget };
@@ -116,10 +108,8 @@ impl Interpreter {
             _ => ops::eval(&call)?,
         };
         let count = outputs.len();
-        require!(
-            node.outputs.iter().skip(count).all(String::is_empty),
-            "it has only {count} outputs"
-        );
+        let wants_more = node.outputs.iter().skip(count).any(|name| !name.is_empty());
+        require!(!wants_more, "it has only {count} outputs");
         Ok(outputs)
     }
 
@@ -143,12 +133,8 @@ impl Interpreter {
         if let Some(missing) = declared.get(inputs.len()) {
             return Err(Error::MissingInput { name: missing.name.clone() });
         }
-        require!(
-            inputs.len() == declared.len(),
-            "the model takes {} inputs, not {}",
-            declared.len(),
-            inputs.len()
-        );
+        let (expected, actual) = (declared.len(), inputs.len());
+        require!(actual == expected, "the model takes {expected} inputs, not {actual}");
         for (input, tensor) in declared.iter().zip(inputs) {
             input.check(tensor.ty())?;
             self.insert(&input.name, tensor.clone());

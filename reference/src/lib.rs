@@ -32,6 +32,7 @@ mod interpreter;
 mod number;
 mod ops;
 mod profile;
+mod refusal;
 mod shape;
 mod typing;
 mod value;
@@ -39,6 +40,4 @@ mod value;
 pub use allowed::{Allowed, AllowedTensor, Coverage, Mismatch, Offender};
 pub use interpreter::{Interpreter, allowed, run};
 pub use profile::Profile;
-
-/// The result of a step that does not know which node it serves.
-type Result<T> = std::result::Result<T, tensorproof_ir::OpError>;
+use refusal::Result;

@@ -1,5 +1,7 @@
 //! Broadcasting, axes and index loops.
 
+use std::borrow::Borrow;
+
 use itertools::Itertools;
 use ndarray::{ArrayView, IxDyn};
 use tensorproof_ir::{invalid, require};
@@ -14,18 +16,21 @@ pub(crate) fn broadcast_shape<'a>(
 ) -> Result<Vec<usize>> {
     let mut common: Vec<usize> = Vec::new();
     for shape in shapes {
-        common.splice(0..0, std::iter::repeat_n(1, shape.len().saturating_sub(common.len())));
+        common = with_rank(&common, shape.len());
         for (common, &size) in common.iter_mut().rev().zip(shape.iter().rev()) {
-            require!(
-                *common == size || *common == 1 || size == 1,
-                "sizes {common} and {size} do not broadcast"
-            );
+            let fits = *common == size || *common == 1 || size == 1;
+            require!(fits, "sizes {common} and {size} do not broadcast");
             if *common == 1 {
                 *common = size;
             }
         }
     }
     Ok(common)
+}
+
+/// `shape` with as many axes of size 1 in front as it takes to reach `rank`.
+pub(crate) fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
+    [&vec![1; rank.saturating_sub(shape.len())], shape].concat()
 }
 
 /// `array` repeated to fill `shape`.
@@ -41,12 +46,8 @@ pub(crate) fn broadcast<'a>(
 /// An index among `count` things, which counts from the back if it is negative.
 pub(crate) fn position(what: &str, index: i64, count: usize) -> Result<usize> {
     let count = count as i64;
-    require!(
-        (-count..count).contains(&index),
-        "{what} {index} is outside [{}, {}]",
-        -count,
-        count - 1
-    );
+    let is_inside = (-count..count).contains(&index);
+    require!(is_inside, "{what} {index} is outside [{}, {}]", -count, count - 1);
     Ok(if index < 0 { index + count } else { index } as usize)
 }
 
@@ -59,6 +60,11 @@ pub(crate) fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
     let axes: Vec<usize> = given.iter().map(|&given| axis(given, rank)).try_collect()?;
     require!(axes.iter().all_unique(), "the axes {given:?} repeat");
     Ok(axes)
+}
+
+/// The `given` [`axes`], or else all of them.
+pub(crate) fn axes_or_all(given: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
+    given.map_or_else(|| Ok((0..rank).collect()), |given| axes(given, rank))
 }
 
 /// A size, which must not be negative.
@@ -78,15 +84,20 @@ pub(crate) fn reduced_shape(shape: &[usize], axes: &[usize], keep: bool) -> Vec<
     shape.iter().enumerate().filter_map(reduced).collect()
 }
 
+/// The number of elements in a tensor of `shape`.
+pub(crate) fn volume(shape: &[usize]) -> usize {
+    shape.iter().product()
+}
+
 /// The row-major position of `index` in a tensor of `shape`.
-pub(crate) fn flatten(index: impl IntoIterator<Item = usize>, shape: &[usize]) -> usize {
-    index.into_iter().zip(shape).fold(0, |position, (i, size)| position * size + i)
+pub(crate) fn flatten(index: impl IntoIterator<Item: Borrow<usize>>, shape: &[usize]) -> usize {
+    index.into_iter().zip(shape).fold(0, |position, (i, size)| position * size + i.borrow())
 }
 
 /// Visits each index of `shape` in row-major order.
 pub(crate) fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
     let mut index = vec![0; shape.len()];
-    for _ in 0..shape.iter().product() {
+    for _ in 0..volume(shape) {
         visit(&index);
         for (i, &size) in index.iter_mut().zip(shape).rev() {
             *i += 1;
@@ -100,7 +111,7 @@ pub(crate) fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
 
 /// `f` of each index of `shape`, in row-major order.
 pub(crate) fn map_indices<T>(shape: &[usize], mut f: impl FnMut(&[usize]) -> T) -> Vec<T> {
-    let mut results = Vec::with_capacity(shape.iter().product());
+    let mut results = Vec::with_capacity(volume(shape));
     for_each_index(shape, |index| results.push(f(index)));
     results
 }
@@ -109,8 +120,8 @@ pub(crate) fn map_indices<T>(shape: &[usize], mut f: impl FnMut(&[usize]) -> T) 
 pub(crate) struct Lanes {
     /// The row-major position of each element, lane by lane.
     positions: Vec<usize>,
-    pub(crate) count: usize,
-    pub(crate) length: usize,
+    count: usize,
+    length: usize,
 }
 
 impl Lanes {
@@ -172,7 +183,7 @@ pub(crate) fn broadcast_positions(shape: &[usize], target: &[usize]) -> Vec<usiz
 }
 
 fn stride(shape: &[usize], axis: usize) -> usize {
-    shape[axis + 1..].iter().product()
+    volume(&shape[axis + 1..])
 }
 
 /// The positions that nested loops visit, given the size and stride of each.

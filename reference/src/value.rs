@@ -1,9 +1,10 @@
 //! Tensors of sets.
 
 use ndarray::{ArcArray, ArcArray1, IxDyn};
-use tensorproof_ir::{DType, ErrorKind, OpError, Tensor, TensorType, require};
+use tensorproof_ir::{DType, Tensor, TensorType, require};
 
 use crate::number::{Math, Rules, Scalar};
+use crate::refusal::undecided;
 use crate::{AllowedTensor, Result};
 
 /// Sets in row-major order, shared between clones.
@@ -45,14 +46,11 @@ impl Value {
     /// The elements of all `parts`, which are of one type, in one vector.
     pub(crate) fn join(dtype: DType, parts: &[&Value]) -> Result<Value> {
         let shape = [parts.iter().map(|part| part.count()).sum()];
-        match parts.iter().map(|part| part.bits()).collect::<Option<Vec<_>>>() {
-            Some(tensors) => Ok(Tensor::from_bits(
-                TensorType::new(dtype, shape)?,
-                tensors.into_iter().flat_map(Tensor::bits),
-            )?
-            .into()),
-            None => Value::new(dtype, &shape, parts.iter().flat_map(|part| part.iter()).collect()),
-        }
+        let Some(tensors) = parts.iter().map(|part| part.bits()).collect::<Option<Vec<_>>>() else {
+            return Value::new(dtype, &shape, parts.iter().flat_map(|part| part.iter()).collect());
+        };
+        let bits = tensors.into_iter().flat_map(Tensor::bits);
+        Ok(Tensor::from_bits(TensorType::new(dtype, shape)?, bits)?.into())
     }
 
     pub(crate) fn ty(&self) -> &TensorType {
@@ -129,13 +127,8 @@ impl Value {
     /// The elements as integers, for use as sizes or indices.
     pub(crate) fn integers(&self) -> Result<Vec<i64>> {
         let clamped = |n: i128| n.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        self.decided(|scalar| {
-            scalar
-                .int()
-                .only()
-                .filter(|_| scalar.bounds().is_finite() && !scalar.bounds().nan)
-                .map(clamped)
-        })
+        let is_number = |scalar: Scalar| scalar.bounds().is_finite() && !scalar.bounds().nan;
+        self.decided(|scalar| scalar.int().only().filter(|_| is_number(scalar)).map(clamped))
     }
 
     /// The elements as floats, for use in working out a shape.
@@ -145,10 +138,7 @@ impl Value {
 
     fn decided<T>(&self, only: impl Fn(Scalar) -> Option<T>) -> Result<Vec<T>> {
         let values: Option<Vec<T>> = self.iter().map(only).collect();
-        values.ok_or_else(|| OpError {
-            kind: ErrorKind::Undecided,
-            reason: format!("legal runtimes may differ on the {} that steers this op", self.ty),
-        })
+        values.ok_or_else(|| undecided(format!("the {} that steers this op", self.ty)))
     }
 
     /// What a backend may give for this value as an output.

@@ -189,8 +189,8 @@ fn a_sum_may_be_fused_into_the_next_logarithm() {
 #[test]
 fn the_sign_of_a_summed_zero_stays_open() {
     let mut sheet = Sheet::new();
-    let (zero, factor) =
-        (sheet.apply(Op::MatMul, F32, &[&[-0.0], &[1.0]]), sheet.vector(F32, &[-1.0]));
+    let zero = sheet.apply(Op::MatMul, F32, &[&[-0.0], &[1.0]]);
+    let factor = sheet.vector(F32, &[-1.0]);
     let y = sheet.op(Op::Mul, &[&zero, &factor]);
     assert_eq!(sheet.describe(&y), "[-0.0, 0.0]");
 }
@@ -217,8 +217,8 @@ fn a_bias_may_start_the_sum() {
 #[test]
 fn an_intermediate_may_stay_wide_but_a_cast_rounds() {
     let mut sheet = Sheet::new();
-    let (base, sum) =
-        (sheet.vector(F16, &[2048.0]), sheet.apply(Op::Add, F16, &[&[2048.0], &[0.5]]));
+    let base = sheet.vector(F16, &[2048.0]);
+    let sum = sheet.apply(Op::Add, F16, &[&[2048.0], &[0.5]]);
     let is_greater = sheet.op(Op::Greater, &[&sum, &base]);
     assert_eq!(sheet.describe(&is_greater), "anything");
 
@@ -304,8 +304,9 @@ fn noise(state: &mut u64, count: usize) -> Vec<f32> {
 fn every_grouping_of_a_scaled_and_shifted_dot_product_is_allowed() {
     let mut state = 1;
     for length in (1..=24).cycle().take(2000) {
-        let (x, w, affine) =
-            (noise(&mut state, length), noise(&mut state, length), noise(&mut state, 2));
+        let x = noise(&mut state, length);
+        let w = noise(&mut state, length);
+        let affine = noise(&mut state, 2);
         let (scale, bias) = (affine[0], affine[1]);
         let mut sheet = Sheet::new();
         let [a, b, s, c] =

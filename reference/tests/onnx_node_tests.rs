@@ -88,8 +88,8 @@ fn faults(name: &str, model: &Model, data: &Path) -> Result<Vec<String>, Error> 
         for (set, tensor) in sets.iter().zip(tensors) {
             if let Err(Mismatch::Values { count, first, .. }) = set.check(tensor) {
                 let (dtype, first) = (tensor.dtype(), first[0]);
-                let (value, set) =
-                    (codec::describe(dtype, first.actual), first.allowed.describe(dtype));
+                let value = codec::describe(dtype, first.actual);
+                let set = first.allowed.describe(dtype);
                 faults.push(format!(
                     "{count} of {whose} values are not allowed: {value} is not {set}"
                 ));

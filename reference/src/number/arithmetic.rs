@@ -1,5 +1,7 @@
 //! Sums, products and quotients.
 
+use std::borrow::Borrow;
+
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
@@ -111,9 +113,9 @@ impl Math<'_> {
     }
 
     /// A sum in any order, with or without a zero to start from.
-    pub(crate) fn sum(&self, operands: impl IntoIterator<Item = Scalar>) -> Scalar {
+    pub(crate) fn sum(&self, operands: impl IntoIterator<Item: Borrow<Scalar>>) -> Scalar {
         let mut total = self.total();
-        operands.into_iter().for_each(|operand| total.push(operand));
+        operands.into_iter().for_each(|operand| total.push(*operand.borrow()));
         total.value()
     }
 
@@ -123,25 +125,28 @@ impl Math<'_> {
     }
 
     /// The sum of `operands` over their number. An empty mean is undefined.
-    pub(crate) fn mean(&self, operands: impl ExactSizeIterator<Item = Scalar>) -> Scalar {
-        let count = operands.len();
+    pub(crate) fn mean(&self, operands: impl IntoIterator<Item: Borrow<Scalar>>) -> Scalar {
         let mut total = self.total();
-        operands.for_each(|operand| total.push(operand));
+        let mut count = 0;
+        for operand in operands {
+            total.push(*operand.borrow());
+            count += 1;
+        }
         match count {
             0 => self.either(self.div(self.zero(), self.zero()), self.anything()),
             _ if self.is_float() => self.div(total.value(), self.constant(count as f64)),
             _ => {
                 // An integer sum may be kept in a wider type until it is divided.
-                let divide = |sum: Int| sum.corners(Int::point(count as i128), |a, b| a / b).into();
+                let divide = |sum: Int| sum.corners(Int::point(count), |a, b| a / b).into();
                 self.either(divide(total.value().int()), divide(total.integers))
             }
         }
     }
 
     /// A product in any order.
-    pub(crate) fn product(&self, factors: impl IntoIterator<Item = Scalar>) -> Scalar {
+    pub(crate) fn product(&self, factors: impl IntoIterator<Item: Borrow<Scalar>>) -> Scalar {
         let mut product = self.running_product();
-        factors.into_iter().for_each(|factor| product.push(factor));
+        factors.into_iter().for_each(|factor| product.push(*factor.borrow()));
         product.value()
     }
 

@@ -28,7 +28,12 @@ pub(crate) enum PowerRounding {
 }
 
 impl Math<'_> {
-    /// Casts `x`, of any type, to this one.
+    /// Casts `x`, of any type, to this one, without saturating.
+    pub(crate) fn cast(&self, x: Scalar) -> Scalar {
+        self.convert(x, Conversion::default())
+    }
+
+    /// The same, with the choices that float8 leaves.
     pub(crate) fn convert(&self, x: Scalar, how: Conversion) -> Scalar {
         match (self.dtype, x) {
             (DType::Bool, _) => {
@@ -48,7 +53,7 @@ impl Math<'_> {
             return formula(self);
         }
         let y = formula(&self.of(DType::F32)).bounds();
-        let whole = |y: Interval| self.convert(y.into(), Conversion::default());
+        let whole = |y: Interval| self.cast(y.into());
         self.either(whole(y), whole(y.map(f64::floor).hull(y.map(f64::round))))
     }
 

@@ -10,43 +10,43 @@ use super::math::Math;
 use super::scalar::Scalar;
 use crate::codec::{Format, exponent};
 
-/// A function that runtimes approximate.
+/// An elementary function, which runtimes approximate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[rustfmt::skip]
-pub(crate) enum Function {
+pub(crate) enum Elementary {
     Acos, Acosh, Asin, Asinh, Atan, Atanh, Cbrt, Cos, Cosh, Erf, Exp, Exp2, Expm1, Log, Log1p,
     Sigmoid, Sin, Sinh, Softplus, Tan, Tanh,
 }
 
-impl Function {
+impl Elementary {
     /// The true image of `x`, to within two ULPs of `f64`.
     fn image(self, x: Interval) -> Interval {
         let on = |lo: f64, hi: f64, f: fn(f64) -> f64| {
             x.within(lo, hi).or_nan(x.lo < lo || x.hi > hi).map(f)
         };
         match self {
-            Function::Acos => on(-1.0, 1.0, libm::acos),
-            Function::Acosh => on(1.0, f64::INFINITY, libm::acosh),
-            Function::Asin => on(-1.0, 1.0, libm::asin),
-            Function::Asinh => x.map(libm::asinh),
-            Function::Atan => x.map(libm::atan),
-            Function::Atanh => on(-1.0, 1.0, libm::atanh),
-            Function::Cbrt => x.map(libm::cbrt),
-            Function::Cos => wave(x, libm::cos),
-            Function::Cosh => x.abs().map(libm::cosh),
-            Function::Erf => x.map(libm::erf),
-            Function::Exp => x.map(libm::exp),
-            Function::Exp2 => x.map(libm::exp2),
-            Function::Expm1 => x.map(libm::expm1),
-            Function::Log => on(-0.0, f64::INFINITY, libm::log),
-            Function::Log1p => on(-1.0, f64::INFINITY, libm::log1p),
-            Function::Sigmoid => x.map(|x| 1.0 / (1.0 + libm::exp(-x))),
-            Function::Sin => wave(x, libm::sin),
-            Function::Sinh => x.map(libm::sinh),
-            Function::Softplus => x.map(|x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
-            Function::Tan if x.lo < x.hi && has_pole(x) => Interval::ANYTHING,
-            Function::Tan => x.map(libm::tan),
-            Function::Tanh => x.map(libm::tanh),
+            Elementary::Acos => on(-1.0, 1.0, libm::acos),
+            Elementary::Acosh => on(1.0, f64::INFINITY, libm::acosh),
+            Elementary::Asin => on(-1.0, 1.0, libm::asin),
+            Elementary::Asinh => x.map(libm::asinh),
+            Elementary::Atan => x.map(libm::atan),
+            Elementary::Atanh => on(-1.0, 1.0, libm::atanh),
+            Elementary::Cbrt => x.map(libm::cbrt),
+            Elementary::Cos => wave(x, libm::cos),
+            Elementary::Cosh => x.abs().map(libm::cosh),
+            Elementary::Erf => x.map(libm::erf),
+            Elementary::Exp => x.map(libm::exp),
+            Elementary::Exp2 => x.map(libm::exp2),
+            Elementary::Expm1 => x.map(libm::expm1),
+            Elementary::Log => on(-0.0, f64::INFINITY, libm::log),
+            Elementary::Log1p => on(-1.0, f64::INFINITY, libm::log1p),
+            Elementary::Sigmoid => x.map(|x| 1.0 / (1.0 + libm::exp(-x))),
+            Elementary::Sin => wave(x, libm::sin),
+            Elementary::Sinh => x.map(libm::sinh),
+            Elementary::Softplus => x.map(|x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
+            Elementary::Tan if x.lo < x.hi && has_pole(x) => Interval::ANYTHING,
+            Elementary::Tan => x.map(libm::tan),
+            Elementary::Tanh => x.map(libm::tanh),
         }
     }
 }
@@ -71,8 +71,8 @@ fn has_pole(x: Interval) -> bool {
 
 impl Math<'_> {
     /// `function` of `x`, within the profile's budget.
-    pub(crate) fn apply(&self, function: Function, x: Scalar) -> Scalar {
-        use Function::*;
+    pub(crate) fn apply(&self, function: Elementary, x: Scalar) -> Scalar {
+        use Elementary::*;
         let x = x.real().unrounded_bounds();
         let image = function.image(x);
         let is_exact_zero = image.only() == Some(0.0) && (function == Log || x.only() == Some(0.0));
@@ -85,10 +85,12 @@ impl Math<'_> {
             Expm1 | Sinh | Cosh => log_magnitude(1.0 + y),
             _ => 0.0,
         };
+        /// Where `exp` overflows in `f32`.
+        const LARGEST_EXPONENT: f64 = 89.0;
         let absolute_ulps = match function {
             Cos | Erf | Sigmoid | Sin => self.rules.profile.absolute_ulps,
             // It may be `x + log(1 + exp(-x))`, for as long as the exponential is finite.
-            Softplus => self.rules.profile.absolute_ulps + (-x.lo).clamp(0.0, 89.0),
+            Softplus => self.rules.profile.absolute_ulps + (-x.lo).clamp(0.0, LARGEST_EXPONENT),
             _ => 0.0,
         };
 
@@ -135,11 +137,11 @@ impl Math<'_> {
     }
 
     pub(crate) fn exp(&self, x: Scalar) -> Scalar {
-        self.apply(Function::Exp, x)
+        self.apply(Elementary::Exp, x)
     }
 
     pub(crate) fn log(&self, x: Scalar) -> Scalar {
-        self.apply(Function::Log, x)
+        self.apply(Elementary::Log, x)
     }
 
     /// The angle of the point `(x, y)`.

@@ -121,6 +121,11 @@ impl<'a> Math<'a> {
         }
     }
 
+    /// Adds NaN to an `x` that may be infinite, for a formula that may subtract it from itself.
+    pub(crate) fn or_nan_if_unbounded(&self, x: Scalar) -> Scalar {
+        if x.bounds().is_finite() { x } else { self.either(x, f64::NAN.into()) }
+    }
+
     /// `x` with the error of so many more roundings, relative to its own size.
     pub(crate) fn blur(&self, x: Scalar, roundings: f64) -> Scalar {
         self.inexact(x.bounds(), |magnitude| roundings * self.unit * magnitude).into()

@@ -1,5 +1,8 @@
 //! The number model: a [`Scalar`] is every value that a legal runtime may hold for one element,
 //! and [`Math`] is arithmetic on such sets.
+//!
+//! The sets are in `interval`, `real`, `integer` and `scalar`. `math` says what one rounding does
+//! to a set, and the other modules add the operations.
 
 mod arithmetic;
 mod convert;
@@ -14,7 +17,7 @@ mod scalar;
 
 pub(crate) use convert::{Conversion, PowerRounding};
 pub(crate) use dot::Row;
-pub(crate) use functions::Function;
+pub(crate) use functions::Elementary;
 pub(crate) use integer::Int;
 pub(crate) use interval::Interval;
 pub(crate) use math::{Math, Rules};

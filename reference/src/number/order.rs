@@ -1,5 +1,7 @@
 //! Comparisons, maxima and minima.
 
+use std::borrow::Borrow;
+
 use super::integer::Int;
 use super::interval::Interval;
 use super::math::Math;
@@ -16,12 +18,12 @@ pub(crate) enum Extreme {
 impl Scalar {
     /// The truth of `self < other`.
     pub(crate) fn less(self, other: Scalar) -> Scalar {
-        self.compare(other, |a, b| (a.0 < b.1, a.1 >= b.0), |a, b| (a.0 < b.1, a.1 >= b.0))
+        self.is_below(other, |a, b| a < b, |a, b| a < b)
     }
 
     /// The truth of `self <= other`.
     pub(crate) fn at_most(self, other: Scalar) -> Scalar {
-        self.compare(other, |a, b| (a.0 <= b.1, a.1 > b.0), |a, b| (a.0 <= b.1, a.1 > b.0))
+        self.is_below(other, |a, b| a <= b, |a, b| a <= b)
     }
 
     /// The truth of `self == other`.
@@ -29,19 +31,20 @@ impl Scalar {
         self.at_most(other).int().corners(other.at_most(self).int(), |a, b| a & b).into()
     }
 
-    /// Each closure says, from the operands' ends, whether the relation may hold and may fail.
-    fn compare(
+    /// The truth of `<` or `<=`, given for each sort of number. It may hold if it does of our
+    /// least member and their greatest, and may fail if it does of the other two ends.
+    fn is_below(
         self,
         other: Scalar,
-        integers: impl Fn((i128, i128), (i128, i128)) -> (bool, bool),
-        floats: impl Fn((f64, f64), (f64, f64)) -> (bool, bool),
+        integers: impl Fn(i128, i128) -> bool,
+        floats: impl Fn(f64, f64) -> bool,
     ) -> Scalar {
         let (may_hold, may_fail) = match (self, other) {
-            (Scalar::Int(a), Scalar::Int(b)) => integers((a.lo, a.hi), (b.lo, b.hi)),
+            (Scalar::Int(a), Scalar::Int(b)) => (integers(a.lo, b.hi), !integers(a.hi, b.lo)),
             _ => {
                 let (a, b) = (self.bounds(), other.bounds());
-                let (may_hold, may_fail) = floats((a.lo, a.hi), (b.lo, b.hi));
-                (may_hold && a.has_numbers() && b.has_numbers(), may_fail || a.nan || b.nan)
+                let may_hold = a.has_numbers() && b.has_numbers() && floats(a.lo, b.hi);
+                (may_hold, a.nan || b.nan || !floats(a.hi, b.lo))
             }
         };
         Int::truth(may_hold, may_fail).into()
@@ -100,9 +103,9 @@ impl Math<'_> {
     pub(crate) fn extreme(
         &self,
         extreme: Extreme,
-        candidates: impl IntoIterator<Item = Scalar>,
+        candidates: impl IntoIterator<Item: Borrow<Scalar>>,
     ) -> Scalar {
-        let candidates = candidates.into_iter().map(|x| x.towards(extreme));
+        let candidates = candidates.into_iter().map(|x| x.borrow().towards(extreme));
         let greatest = if self.is_float() {
             self.greatest_float(candidates.map(Scalar::bounds)).into()
         } else {
@@ -142,10 +145,11 @@ impl Math<'_> {
     pub(crate) fn running_extreme(
         &self,
         extreme: Extreme,
-        candidates: impl IntoIterator<Item = Scalar>,
+        candidates: impl IntoIterator<Item: Borrow<Scalar>>,
     ) -> Scalar {
         let mut all_may_be_nan = true;
-        let candidates = candidates.into_iter().inspect(|x| all_may_be_nan &= x.bounds().nan);
+        let candidates = candidates.into_iter().map(|x| *x.borrow());
+        let candidates = candidates.inspect(|x| all_may_be_nan &= x.bounds().nan);
         let result = self.extreme(extreme, candidates);
         if all_may_be_nan { self.or_loser(extreme, result) } else { result }
     }

@@ -6,7 +6,7 @@ use tensorproof_ir::{Op, require, unsupported};
 
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Function, Interval, Math, Scalar};
+use crate::number::{Elementary, Interval, Math, Scalar};
 use crate::shape::broadcast;
 use crate::value::Value;
 
@@ -72,7 +72,7 @@ impl Activation {
             Self::HardSigmoid { alpha, beta } => hard_sigmoid(m, x, alpha.into(), beta),
             Self::HardSwish => gated(m, x, hard_sigmoid(m, x, 1.0 / 6.0, 0.5)),
             Self::LeakyRelu { alpha } => leaky(m, x, m.constant(alpha)),
-            Self::Mish => gated(m, x, m.apply(Function::Tanh, m.apply(Function::Softplus, x))),
+            Self::Mish => gated(m, x, m.apply(Elementary::Tanh, m.apply(Elementary::Softplus, x))),
             Self::Relu => m.max(x, m.zero()),
             Self::Selu { alpha, gamma } => {
                 let unscaled =
@@ -82,13 +82,13 @@ impl Activation {
             Self::Shrink { bias, lambda } => shrink(m, x, bias, lambda),
             Self::Softsign => {
                 // The formula has `inf / inf`, where the function has a limit.
-                let limit = x
-                    .bounds()
-                    .map(|x| if x.is_finite() { x / (1.0 + x.abs()) } else { x.signum() });
+                let softsign =
+                    |x: f64| if x.is_finite() { x / (1.0 + x.abs()) } else { x.signum() };
+                let limit = x.bounds().map(softsign);
                 m.either(m.blur(m.div(x, m.add(m.one(), m.abs(x))), 2.0), limit.into())
             }
             Self::Swish { alpha } => {
-                gated(m, x, m.apply(Function::Sigmoid, m.mul(m.constant(alpha), x)))
+                gated(m, x, m.apply(Elementary::Sigmoid, m.mul(m.constant(alpha), x)))
             }
             Self::ThresholdedRelu { alpha } => {
                 keeping_nan(m, x, m.constant(alpha).less(x).select(|| x, || m.zero()))
@@ -108,9 +108,9 @@ fn gelu(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
         let cubic = m.add(x, m.mul(m.constant(0.044715), m.mul(x, m.square(x))));
         // The function body takes the root of a constant that it holds in `f32`.
         let roots = [FRAC_2_PI, (FRAC_2_PI as f32).into()].map(|x: f64| m.constant(x.sqrt()));
-        m.apply(Function::Tanh, m.mul(m.either(roots[0], roots[1]), cubic))
+        m.apply(Elementary::Tanh, m.mul(m.either(roots[0], roots[1]), cubic))
     } else {
-        m.apply(Function::Erf, m.blur(m.mul(x, m.constant(FRAC_1_SQRT_2)), 2.0))
+        m.apply(Elementary::Erf, m.blur(m.mul(x, m.constant(FRAC_1_SQRT_2)), 2.0))
     };
     let (half, gate) = (m.constant(0.5), m.add(m.one(), curve));
     // Halving last overflows a little sooner.

@@ -13,11 +13,11 @@ fn target(call: &Call) -> Result<DType> {
 
 pub(super) fn conversion(call: &Call) -> Result<Conversion> {
     use PowerRounding::*;
+    let roundings = [("up", Up), ("down", Down), ("nearest", Nearest)];
     Ok(Conversion {
         saturate: call.flag("saturate", true),
         infinity_may_be_nan: call.opset < 24,
-        power_rounding: call
-            .choice("round_mode", &[("up", Up), ("down", Down), ("nearest", Nearest)])?,
+        power_rounding: call.choice("round_mode", &roundings)?,
     })
 }
 
@@ -51,12 +51,12 @@ pub(super) fn bit_cast(call: &Call) -> Result<Value> {
         Some(bits) => {
             Ok(Tensor::from_bytes(TensorType::new(dtype, x.shape())?, bits.bytes().clone())?.into())
         }
-        // A computed NaN may have any payload.
-        None => call.map(dtype, &|scalar| match scalar
-            .allowed(x.dtype(), math.rules.profile.signed_zeros)
-        {
-            Allowed::Exactly(bits) if !scalar.bounds().nan => reinterpret(bits),
-            _ => math.anything(),
+        None => call.map(dtype, &|scalar| {
+            match scalar.allowed(x.dtype(), math.rules.profile.signed_zeros) {
+                // A computed NaN may have any payload.
+                Allowed::Exactly(bits) if !scalar.bounds().nan => reinterpret(bits),
+                _ => math.anything(),
+            }
         }),
     }
 }

@@ -11,19 +11,15 @@ use crate::shape;
 use crate::value::Value;
 
 pub(super) fn constant(call: &Call) -> Result<Value> {
-    let attribute = call
-        .node
-        .attributes
-        .values()
-        .exactly_one()
-        .map_err(|_| invalid!("exactly one value must be given"))?;
+    let attribute = call.node.attributes.values().exactly_one();
+    let attribute = attribute.map_err(|_| invalid!("exactly one value must be given"))?;
     Ok(attribute.to_tensor().ok_or_else(|| unsupported!("strings"))?.into())
 }
 
 pub(super) fn constant_of_shape(call: &Call) -> Result<Value> {
     let value = call.node.tensor("value").cloned().unwrap_or_else(|| Tensor::scalar(0f32));
     require!(value.count() == 1, "'value' must hold one element, not {}", value.ty());
-    call.rearrange(&value.into(), &shape::sizes("a size", &call.required_list("shape", 0)?)?, |_| 0)
+    call.fill(&value.into(), &call.sizes("shape", 0)?)
 }
 
 pub(super) fn eye_like(call: &Call) -> Result<Value> {
@@ -45,6 +41,7 @@ pub(super) fn range(call: &Call) -> Result<Value> {
 }
 
 fn integer_range(call: &Call, operands: &Value) -> Result<Value> {
+    // This refuses operands that are not known exactly, but would clamp those of `u64`.
     operands.integers()?;
     let [start, limit, delta] = [0, 1, 2].map(|i| operands.get(i).int().lo);
     require!(delta != 0, "'delta' is zero");
@@ -55,19 +52,14 @@ fn integer_range(call: &Call, operands: &Value) -> Result<Value> {
 
 fn float_range(call: &Call, operands: &[f64]) -> Result<Value> {
     let [start, limit, delta] = [operands[0], operands[1], operands[2]];
-    require!(
-        operands.iter().all(|x| x.is_finite()) && delta != 0.0,
-        "the operands must be finite, and 'delta' not zero"
-    );
+    let is_valid = operands.iter().all(|x| x.is_finite()) && delta != 0.0;
+    require!(is_valid, "the operands must be finite, and 'delta' not zero");
     let is_stashed = call.opset >= 27
         && matches!(call.node.dtype("stash_type")?, None | Some(DType::F32 | DType::F64));
     let m = if is_stashed { call.math.in_f32_or_wider() } else { call.math };
     // The difference and the quotient may each be rounded, to the element type or to `f32`.
-    let formats = [
-        Format::F64,
-        Format::F32,
-        Format::of(m.dtype).filter(|_| !is_stashed).unwrap_or(Format::F32),
-    ];
+    let narrowest = Format::of(m.dtype).filter(|_| !is_stashed).unwrap_or(Format::F32);
+    let formats = [Format::F64, Format::F32, narrowest];
     let count = |(first, second): (&Format, &Format)| {
         second.round(first.round(limit - start) / delta).ceil().max(0.0) as usize
     };

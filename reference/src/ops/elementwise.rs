@@ -1,10 +1,11 @@
 //! Functions of one element, arithmetic, comparison and logic.
 
+use tensorproof_ir::{DType, require};
+
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Extreme, Function, Int, Interval, Scalar};
+use crate::number::{Elementary, Extreme, Int, Interval, Scalar};
 use crate::value::Value;
-use tensorproof_ir::{DType, require};
 
 pub(super) fn unary(call: &Call, f: impl Fn(Scalar) -> Scalar) -> Result<Value> {
     call.map(call.math.dtype, &f)
@@ -18,7 +19,7 @@ pub(super) fn comparison(call: &Call, f: impl Fn(Scalar, Scalar) -> Scalar) -> R
     call.zip_inputs(DType::Bool, &|x| f(x[0], x[1]))
 }
 
-pub(super) fn function(call: &Call, function: Function) -> Result<Value> {
+pub(super) fn function(call: &Call, function: Elementary) -> Result<Value> {
     unary(call, |x| call.math.on_floats(|math| math.apply(function, x)))
 }
 
@@ -44,8 +45,8 @@ pub(super) fn is_nan(call: &Call) -> Result<Value> {
 }
 
 pub(super) fn is_inf(call: &Call) -> Result<Value> {
-    let (negative, positive) =
-        (call.flag("detect_negative", true), call.flag("detect_positive", true));
+    let negative = call.flag("detect_negative", true);
+    let positive = call.flag("detect_positive", true);
     let detected =
         |x: f64| (negative && x == f64::NEG_INFINITY) || (positive && x == f64::INFINITY);
     call.map(DType::Bool, &|x| {
@@ -79,23 +80,25 @@ pub(super) fn clip(call: &Call) -> Result<Value> {
 }
 
 pub(super) fn modulo(call: &Call) -> Result<Value> {
-    let (math, floors) = (&call.math, !call.switch("fmod")?);
-    if !math.is_float() {
-        return binary(call, |a, b| {
-            math.integer_op(a, b, |a, b| {
-                // The least integer over -1 traps, as division by zero does.
-                let quotient = a
-                    .checked_div(b)
-                    .filter(|&q| math.wrap(q) == Int::point(q) || math.rules.concrete)?;
-                let rest = a - quotient * b;
-                Some(Int::point(if floors && rest.signum() == -b.signum() {
-                    rest + b
-                } else {
-                    rest
-                }))
-            })
-        });
-    }
+    // Whether the quotient is rounded down, which gives the remainder the sign of the divisor.
+    let floors = !call.switch("fmod")?;
+    if call.math.is_float() { float_modulo(call, floors) } else { integer_modulo(call, floors) }
+}
+
+fn integer_modulo(call: &Call, floors: bool) -> Result<Value> {
+    let math = &call.math;
+    // The least integer over -1 traps, as division by zero does.
+    let fits =
+        |&quotient: &i128| math.wrap(quotient) == Int::point(quotient) || math.rules.concrete;
+    let remainder = |a: i128, b: i128| {
+        let rest = a - a.checked_div(b).filter(fits)? * b;
+        Some(Int::point(if floors && rest.signum() == -b.signum() { rest + b } else { rest }))
+    };
+    binary(call, |a, b| math.integer_op(a, b, remainder))
+}
+
+fn float_modulo(call: &Call, floors: bool) -> Result<Value> {
+    let math = &call.math;
     require!(!floors || call.opset >= 28, "floats need 'fmod' to be 1 before opset 28");
     let remainder = |a: f64, b: f64| match libm::fmod(a, b) {
         0.0 if floors => 0f64.copysign(b),
@@ -109,11 +112,9 @@ pub(super) fn modulo(call: &Call) -> Result<Value> {
         };
         let exact = Interval::point(remainder(x, y)).hull(Interval::point(remainder(a.lo, y)));
         let exact = math.blur(exact.into(), 0.0);
-        if !floors && x == 0.0 && a.lo.is_sign_negative() && y > 0.0 {
-            math.either_zero(exact)
-        } else {
-            exact
-        }
+        // ONNX lets `fmod(-0, y)` be either zero for a positive `y`.
+        let is_open = !floors && x == 0.0 && a.lo.is_sign_negative() && y > 0.0;
+        if is_open { math.either_zero(exact) } else { exact }
     })
 }
 

@@ -6,8 +6,8 @@ use tensorproof_ir::{DType, Tensor, require};
 use super::movement::select;
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Conversion, Scalar};
-use crate::shape::{self, flatten, map_indices};
+use crate::number::Scalar;
+use crate::shape::{self, flatten, map_indices, volume};
 use crate::value::Value;
 
 fn positions_along(indices: &Value, size: usize) -> Result<Vec<usize>> {
@@ -30,11 +30,9 @@ pub(super) fn element_positions(call: &Call) -> Result<Vec<usize>> {
     require!(fits, "the indices do not fit within the data");
     let chosen = positions_along(indices, shape[axis])?;
     Ok(map_indices(indices.shape(), |index| {
-        let chosen = chosen[flatten(index.iter().copied(), indices.shape())];
-        flatten(
-            index.iter().enumerate().map(|(along, &i)| if along == axis { chosen } else { i }),
-            shape,
-        )
+        let chosen = chosen[flatten(index, indices.shape())];
+        let source = |(along, &i): (usize, &usize)| if along == axis { chosen } else { i };
+        flatten(index.iter().enumerate().map(source), shape)
     }))
 }
 
@@ -46,21 +44,18 @@ pub(super) fn gather_elements(call: &Call) -> Result<Value> {
 /// position in the data of each of their elements.
 pub(super) fn slice_positions(call: &Call, batch_rank: usize) -> Result<(Vec<usize>, Vec<usize>)> {
     let (data, indices) = (call.input(0)?.shape(), call.input(1)?);
-    require!(
-        batch_rank < data.len().min(indices.rank()),
-        "the data and the indices need a rank above {batch_rank}"
-    );
-    let (tuples, length) =
-        (&indices.shape()[..indices.rank() - 1], indices.shape()[indices.rank() - 1]);
+    let has_rank = batch_rank < data.len().min(indices.rank());
+    require!(has_rank, "the data and the indices need a rank above {batch_rank}");
+    let last = indices.rank() - 1;
+    let (tuples, length) = (&indices.shape()[..last], indices.shape()[last]);
     require!(tuples[..batch_rank] == data[..batch_rank], "the batch dimensions differ");
     require!(batch_rank + length <= data.len(), "index tuples of {length} are too long");
     let (indexed, slice) = data[batch_rank..].split_at(length);
     let shape = [tuples, slice].concat();
     call.budget.reserve(&shape)?;
-    let (per_batch, slice_size): (usize, usize) =
-        (tuples[batch_rank..].iter().product(), slice.iter().product());
+    let (per_batch, slice_size) = (volume(&tuples[batch_rank..]), volume(slice));
     let (coordinates, mut positions) = (indices.integers()?, Vec::new());
-    for tuple in 0..tuples.iter().product() {
+    for tuple in 0..volume(tuples) {
         let mut slice = tuple / per_batch;
         for (&index, &size) in coordinates[tuple * length..].iter().zip(indexed) {
             slice = slice * size + shape::position("index", index, size)?;
@@ -72,8 +67,7 @@ pub(super) fn slice_positions(call: &Call, batch_rank: usize) -> Result<(Vec<usi
 
 pub(super) fn gather_nd(call: &Call) -> Result<Value> {
     require!(call.input(1)?.shape().last() != Some(&0), "the index tuples are empty");
-    let (shape, positions) =
-        slice_positions(call, shape::size("'batch_dims'", call.int("batch_dims", 0))?)?;
+    let (shape, positions) = slice_positions(call, call.size("batch_dims")?)?;
     call.input(0)?.take(&shape, &positions)
 }
 
@@ -85,10 +79,8 @@ pub(super) fn compress(call: &Call) -> Result<Value> {
     };
     let kept =
         call.required_list("condition", 1)?.iter().positions(|&keep| keep != 0).collect_vec();
-    require!(
-        kept.iter().all(|&index| index < x.shape()[axis]),
-        "the condition selects beyond the input"
-    );
+    let fits = kept.iter().all(|&index| index < x.shape()[axis]);
+    require!(fits, "the condition selects beyond the input");
     select(call, &x, axis, &kept)
 }
 
@@ -97,11 +89,10 @@ pub(super) fn non_zero(call: &Call) -> Result<Value> {
     if shape.is_empty() {
         call.open_shape("the input is a scalar")?;
     }
-    let is_non_zero =
-        call.map(DType::Bool, &|x| truth.convert(x, Conversion::default()))?.integers()?;
+    let is_non_zero = call.map(DType::Bool, &|x| truth.cast(x))?.integers()?;
     let positions = is_non_zero.iter().positions(|&truth| truth != 0).collect_vec();
     let coordinates = (0..shape.len()).flat_map(|axis| {
-        let stride: usize = shape[axis + 1..].iter().product();
+        let stride = volume(&shape[axis + 1..]);
         positions.iter().map(move |position| (position / stride % shape[axis]) as i64)
     });
     call.budget.reserve(&[shape.len(), positions.len()])?;
@@ -116,8 +107,7 @@ pub(super) fn one_hot(call: &Call) -> Result<Value> {
     let mut shape = indices.shape().to_vec();
     shape.insert(axis, depth as usize);
     let (m, off, on) = (call.math.of(DType::I64), values.get(0), values.get(1));
-    let whole =
-        |&x: &Scalar| if call.math.is_float() { m.convert(x, Conversion::default()) } else { x };
+    let whole = |&x: &Scalar| if call.math.is_float() { m.cast(x) } else { x };
     let classes = indices.iter().map(whole).collect_vec();
     call.tabulate(values.dtype(), &shape, |index| {
         let others = index.iter().enumerate().filter(|(along, _)| *along != axis).map(|(_, &i)| i);

@@ -1,20 +1,19 @@
 //! Ops that read or change a tensor's shape and keep all of its elements.
 
 use itertools::Itertools;
-use tensorproof_ir::{Tensor, require, unsupported};
+use tensorproof_ir::{DType, Tensor, require, unsupported};
 
 use crate::Result;
 use crate::call::Call;
-use crate::shape;
+use crate::shape::{self, volume};
 use crate::value::Value;
 
 pub(super) fn shape(call: &Call) -> Result<Value> {
     let shape = call.input(0)?.shape();
     let rank = shape.len() as i64;
     let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
-    let sizes = shape
-        .get(clamped(call.int("start", 0))..clamped(call.int("end", rank)))
-        .unwrap_or_default();
+    let (start, end) = (clamped(call.int("start", 0)), clamped(call.int("end", rank)));
+    let sizes = shape.get(start..end).unwrap_or_default();
     Ok(Tensor::vector(sizes.iter().map(|&size| size as i64).collect_vec()).into())
 }
 
@@ -47,7 +46,7 @@ pub(super) fn flatten(call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let axis = if call.int("axis", 1) == x.rank() as i64 { x.rank() } else { call.axis(1)? };
     let (outer, inner) = x.shape().split_at(axis);
-    x.reshape(&[outer.iter().product(), inner.iter().product()])
+    x.reshape(&[volume(outer), volume(inner)])
 }
 
 pub(super) fn squeeze(call: &Call) -> Result<Value> {
@@ -59,10 +58,8 @@ pub(super) fn squeeze(call: &Call) -> Result<Value> {
     if axes.is_empty() && x.shape().contains(&1) {
         call.open_shape("the list of axes is given but empty")?;
     }
-    require!(
-        axes.iter().all(|&axis| x.shape()[axis] == 1),
-        "not all of the axes {axes:?} have size 1"
-    );
+    let are_single = axes.iter().all(|&axis| x.shape()[axis] == 1);
+    require!(are_single, "not all of the axes {axes:?} have size 1");
     x.reshape(&shape::reduced_shape(x.shape(), &axes, false))
 }
 
@@ -84,11 +81,8 @@ pub(super) fn transpose(call: &Call) -> Result<Value> {
         Some(order) => shape::sizes("an axis in 'perm'", order)?,
         None => (0..x.rank()).rev().collect(),
     };
-    require!(
-        order.iter().copied().sorted().eq(0..x.rank()),
-        "{order:?} does not permute {} axes",
-        x.rank()
-    );
+    let permutes = order.iter().copied().sorted().eq(0..x.rank());
+    require!(permutes, "{order:?} does not permute {} axes", x.rank());
     call.transpose(x, &order)
 }
 
@@ -99,10 +93,8 @@ fn is_channel_first(call: &Call) -> Result<bool> {
 
 pub(super) fn depth_to_space(call: &Call) -> Result<Value> {
     let ([n, depth, h, w], b) = (call.dimensions(0)?, call.positive("blocksize")?);
-    require!(
-        depth.is_multiple_of(b.saturating_mul(b)),
-        "{depth} channels do not fill blocks of {b} by {b}"
-    );
+    let divides = depth.is_multiple_of(b.saturating_mul(b));
+    require!(divides, "{depth} channels do not fill blocks of {b} by {b}");
     let c = depth / b / b;
     let (shape, order) = match is_channel_first(call)? {
         false => ([n, b, b, c, h, w], [0, 3, 4, 1, 5, 2]),
@@ -113,10 +105,8 @@ pub(super) fn depth_to_space(call: &Call) -> Result<Value> {
 
 pub(super) fn space_to_depth(call: &Call) -> Result<Value> {
     let ([n, c, h, w], b) = (call.dimensions(0)?, call.positive("blocksize")?);
-    require!(
-        h.is_multiple_of(b) && w.is_multiple_of(b),
-        "{h} by {w} does not divide into blocks of {b}"
-    );
+    let divides = h.is_multiple_of(b) && w.is_multiple_of(b);
+    require!(divides, "{h} by {w} does not divide into blocks of {b}");
     let order = if is_channel_first(call)? { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
     let blocks = call.input(0)?.reshape(&[n, c, h / b, b, w / b, b])?;
     call.transpose(&blocks, &order)?.reshape(&[n, c * b * b, h / b, w / b])
@@ -128,7 +118,7 @@ pub(super) fn dropout(call: &Call) -> Result<Vec<Value>> {
         return Err(unsupported!("random dropout"));
     }
     let x = call.input(0)?;
-    let m = call.math.of(if call.opset < 10 { x.dtype() } else { tensorproof_ir::DType::Bool });
+    let m = call.math.of(if call.opset < 10 { x.dtype() } else { DType::Bool });
     let mask = Value::new(m.dtype, x.shape(), vec![m.one(); x.count()])?;
     // Until opset 12 the mask is defined only for training.
     Ok(vec![x.clone(), call.open_if(call.opset < 12, mask)?])

@@ -8,8 +8,9 @@ use crate::call::Call;
 use crate::shape::{Lanes, elements};
 use crate::value::{Array, Value};
 
+/// What becomes of the losses of single samples.
 #[derive(Clone, Copy)]
-enum Reduction {
+pub(super) enum Reduction {
     Mean,
     Sum,
     None,
@@ -21,7 +22,7 @@ pub(super) fn negative_log_likelihood(call: &Call, log_probabilities: &Array) ->
     let shape = [&[batch], rest].concat();
     call.expect_shape(1, &shape)?;
     call.expect_shape(2, &[classes])?;
-    let class_weights = call.optional(2).map(|weights| call.read(weights));
+    let class_weights = call.optional_operand(2);
     let (mut losses, mut weights) = (Vec::new(), Vec::new());
     let samples = Lanes::new(log_probabilities.shape(), &[1]);
     for (sample, class) in samples.iter().zip(call.input(1)?.integers()?) {
@@ -39,7 +40,7 @@ pub(super) fn negative_log_likelihood(call: &Call, log_probabilities: &Array) ->
     let loss = match call.choice("reduction", &options)? {
         Reduction::None => return call.result(m.dtype, &shape, losses),
         Reduction::Sum => m.sum(losses),
-        Reduction::Mean if weights.is_empty() => m.mean(weights.into_iter()),
+        Reduction::Mean if weights.is_empty() => m.mean(weights),
         Reduction::Mean => m.div(m.store(m.sum(losses)), m.store(m.sum(weights))),
     };
     call.result(m.dtype, &[], vec![m.either_zero(loss)])
@@ -47,8 +48,6 @@ pub(super) fn negative_log_likelihood(call: &Call, log_probabilities: &Array) ->
 
 pub(super) fn softmax_cross_entropy(call: &Call) -> Result<Vec<Value>> {
     call.image()?;
-    let (m, scores) = (&call.math, call.operand(0)?);
-    let scalars = Lanes::new(scores.shape(), &[1]).transform(&scores, |lane| log_softmax(m, lane));
-    let log_probabilities = call.result(m.dtype, scores.shape(), scalars)?;
+    let log_probabilities = call.map_lanes(&[1], |lane| log_softmax(&call.math, lane))?;
     Ok(vec![negative_log_likelihood(call, &log_probabilities.array())?, log_probabilities])
 }

@@ -2,21 +2,24 @@
 
 mod activation;
 mod attention;
-mod blocks;
 mod cast;
+mod col2im;
 mod convolution;
 mod creation;
 mod einsum;
 mod elementwise;
 mod graphcore;
 mod indexing;
+mod interpolation;
 mod layout;
 mod loss;
 mod movement;
 mod normalization;
+mod padding;
 mod pooling;
 mod product;
 mod quantization;
+mod quantized_product;
 mod ranking;
 mod recurrent;
 mod reduction;
@@ -34,7 +37,7 @@ use self::elementwise::{binary, bitwise, comparison, function, to_whole, unary, 
 use self::reduction::reduce;
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Extreme, Function, Scalar};
+use crate::number::{Elementary, Extreme, Scalar};
 use crate::value::Value;
 
 /// The outputs of any node but `If`, which needs the interpreter.
@@ -42,44 +45,44 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
     let m = &call.math;
     let output = match call.node.op {
         Op::Abs => unary(call, |x| m.abs(x)),
-        Op::Acos => function(call, Function::Acos),
-        Op::Acosh => function(call, Function::Acosh),
-        Op::Asin => function(call, Function::Asin),
-        Op::Asinh => function(call, Function::Asinh),
-        Op::Atan => function(call, Function::Atan),
-        Op::Atanh => function(call, Function::Atanh),
+        Op::Acos => function(call, Elementary::Acos),
+        Op::Acosh => function(call, Elementary::Acosh),
+        Op::Asin => function(call, Elementary::Asin),
+        Op::Asinh => function(call, Elementary::Asinh),
+        Op::Atan => function(call, Elementary::Atan),
+        Op::Atanh => function(call, Elementary::Atanh),
         Op::Ceil => to_whole(call, f64::ceil),
-        Op::Cos => function(call, Function::Cos),
-        Op::Cosh => function(call, Function::Cosh),
-        Op::Erf => function(call, Function::Erf),
-        Op::Exp => function(call, Function::Exp),
-        Op::Expm1 => function(call, Function::Expm1),
+        Op::Cos => function(call, Elementary::Cos),
+        Op::Cosh => function(call, Elementary::Cosh),
+        Op::Erf => function(call, Elementary::Erf),
+        Op::Exp => function(call, Elementary::Exp),
+        Op::Expm1 => function(call, Elementary::Expm1),
         Op::Floor => to_whole(call, f64::floor),
         Op::IsInf => elementwise::is_inf(call),
         Op::IsNaN => elementwise::is_nan(call),
-        Op::Log => function(call, Function::Log),
-        Op::Log1p => function(call, Function::Log1p),
+        Op::Log => function(call, Elementary::Log),
+        Op::Log1p => function(call, Elementary::Log1p),
         Op::Neg => unary(call, |x| m.neg(x)),
         Op::Reciprocal => unary(call, |x| m.reciprocal(x)),
         Op::Round => to_whole(call, f64::round_ties_even),
         Op::Sign => elementwise::sign(call),
-        Op::Sin => function(call, Function::Sin),
-        Op::Sinh => function(call, Function::Sinh),
+        Op::Sin => function(call, Elementary::Sin),
+        Op::Sinh => function(call, Elementary::Sinh),
         Op::Sqrt => unary(call, |x| m.sqrt(x)),
-        Op::Tan => function(call, Function::Tan),
-        Op::Tanh => function(call, Function::Tanh),
+        Op::Tan => function(call, Elementary::Tan),
+        Op::Tanh => function(call, Elementary::Tanh),
 
         Op::Add => binary(call, |a, b| m.add(a, b)),
         Op::Clip => elementwise::clip(call),
         Op::Div => binary(call, |a, b| m.div(a, b)),
-        Op::Max => variadic(call, |x| m.extreme(Extreme::Max, x.iter().copied())),
-        Op::Mean => variadic(call, |x| m.mean(x.iter().copied())),
-        Op::Min => variadic(call, |x| m.extreme(Extreme::Min, x.iter().copied())),
+        Op::Max => variadic(call, |x| m.extreme(Extreme::Max, x)),
+        Op::Mean => variadic(call, |x| m.mean(x)),
+        Op::Min => variadic(call, |x| m.extreme(Extreme::Min, x)),
         Op::Mod => elementwise::modulo(call),
         Op::Mul => binary(call, |a, b| m.mul(a, b)),
         Op::Pow => binary(call, |a, b| m.pow(a, b)),
         Op::Sub => binary(call, |a, b| m.sub(a, b)),
-        Op::Sum => variadic(call, |x| m.sum(x.iter().copied())),
+        Op::Sum => variadic(call, |x| m.sum(x)),
 
         Op::And | Op::BitwiseAnd => bitwise(call, |a, b| a & b),
         Op::BitShift => elementwise::bit_shift(call),
@@ -108,8 +111,8 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         | Op::ThresholdedRelu => activation::activation(call),
         Op::GeGLU | Op::SwiGLU => activation::gated_unit(call),
         Op::PRelu => activation::prelu(call),
-        Op::Sigmoid => function(call, Function::Sigmoid),
-        Op::Softplus => function(call, Function::Softplus),
+        Op::Sigmoid => function(call, Elementary::Sigmoid),
+        Op::Softplus => function(call, Elementary::Softplus),
 
         Op::BitCast => cast::bit_cast(call),
         Op::Cast | Op::CastLike => cast::cast(call),
@@ -122,11 +125,11 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::ReduceL2 => reduce(call, |x| reduction::norm(m, x, 2)),
         Op::ReduceLogSum => reduce(call, |x| reduction::log_sum(m, x)),
         Op::ReduceLogSumExp => reduce(call, |x| softmax::log_sum_exp(m, x)),
-        Op::ReduceMax => reduce(call, |x| m.running_extreme(Extreme::Max, x.iter().copied())),
-        Op::ReduceMean => reduce(call, |x| m.mean(x.iter().copied())),
-        Op::ReduceMin => reduce(call, |x| m.running_extreme(Extreme::Min, x.iter().copied())),
-        Op::ReduceProd => reduce(call, |x| m.product(x.iter().copied())),
-        Op::ReduceSum => reduce(call, |x| m.sum(x.iter().copied())),
+        Op::ReduceMax => reduce(call, |x| m.running_extreme(Extreme::Max, x)),
+        Op::ReduceMean => reduce(call, |x| m.mean(x)),
+        Op::ReduceMin => reduce(call, |x| m.running_extreme(Extreme::Min, x)),
+        Op::ReduceProd => reduce(call, |x| m.product(x)),
+        Op::ReduceSum => reduce(call, |x| m.sum(x)),
         Op::ReduceSumSquare => reduce(call, |x| m.sum(x.iter().map(|&x| m.square(x)))),
         Op::TopK => return ranking::top_k(call),
 
@@ -156,28 +159,26 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::AffineGrid => sampling::affine_grid(call),
         Op::AveragePool => pooling::average_pool(call),
         Op::CausalConvWithState => return convolution::causal_conv_with_state(call),
-        Op::Col2Im => blocks::col2im(call),
+        Op::Col2Im => col2im::col2im(call),
         Op::Conv => convolution::conv(call, call.input(0)?, call.input(1)?, call.optional(2)),
         Op::ConvTranspose => convolution::conv_transpose(call),
-        Op::GlobalAveragePool => pooling::global(call, |x| m.mean(x.iter().copied())),
+        Op::GlobalAveragePool => pooling::global(call, |x| m.mean(x)),
         Op::GlobalLpPool => pooling::global_lp_pool(call),
-        Op::GlobalMaxPool => {
-            pooling::global(call, |x| m.running_extreme(Extreme::Max, x.iter().copied()))
-        }
+        Op::GlobalMaxPool => pooling::global(call, |x| m.running_extreme(Extreme::Max, x)),
         Op::GridSample => sampling::grid_sample(call),
         Op::LpPool => pooling::lp_pool(call),
         Op::MaxPool => return pooling::max_pool(call),
         Op::MaxUnpool => pooling::max_unpool(call),
         Op::Resize | Op::Upsample => resize::resize(call),
 
-        Op::CenterCropPad => movement::center_crop_pad(call),
+        Op::CenterCropPad => padding::center_crop_pad(call),
         Op::Concat => movement::concat(call, &call.all_inputs()?, call.axis(0)?),
         Op::DepthToSpace => layout::depth_to_space(call),
         Op::Dropout => return layout::dropout(call),
         Op::Expand => movement::expand(call),
         Op::Flatten => layout::flatten(call),
         Op::Identity => call.input(0).cloned(),
-        Op::Pad => movement::pad(call),
+        Op::Pad => padding::pad(call),
         Op::Reshape => layout::reshape(call),
         Op::ReverseSequence => movement::reverse_sequence(call),
         Op::Shape => layout::shape(call),
@@ -207,12 +208,12 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::EyeLike => creation::eye_like(call),
         Op::Range => creation::range(call),
 
-        Op::ConvInteger => quantization::conv_integer(call),
+        Op::ConvInteger => quantized_product::conv_integer(call),
         Op::DequantizeLinear => quantization::dequantize_linear(call),
         Op::DynamicQuantizeLinear => return quantization::dynamic_quantize_linear(call),
-        Op::MatMulInteger => quantization::mat_mul_integer(call),
-        Op::QLinearConv => quantization::q_linear_conv(call),
-        Op::QLinearMatMul => quantization::q_linear_mat_mul(call),
+        Op::MatMulInteger => quantized_product::mat_mul_integer(call),
+        Op::QLinearConv => quantized_product::q_linear_conv(call),
+        Op::QLinearMatMul => quantized_product::q_linear_mat_mul(call),
         Op::QuantizeLinear => quantization::quantize_linear(call),
 
         Op::CastThenPow2Scale | Op::Pow2ScaleThenCast | Op::ScaledCast => {

@@ -14,7 +14,7 @@ use crate::value::{Array, Value};
 fn moments(m: &Math, lane: &[Scalar]) -> (Scalar, Scalar) {
     // Welford's method divides as it goes, so not even small integers are summed exactly.
     let lane = lane.iter().map(|&x| m.blur(m.store(x), 1.0)).collect_vec();
-    let mean = m.mean(lane.iter().copied()).settled();
+    let mean = m.mean(&lane).settled();
     let two_pass = m.mean(lane.iter().map(|&x| m.square(m.sub(x, mean).settled())));
     let mut variance = two_pass.settled();
     if m.rules.profile.one_pass_variance {
@@ -22,7 +22,7 @@ fn moments(m: &Math, lane: &[Scalar]) -> (Scalar, Scalar) {
             m.either(variance, m.sub(m.mean(lane.iter().map(|&x| m.square(x))), m.square(mean)));
     }
     // With an infinity in the lane, Welford's mean is NaN.
-    (if mean.bounds().is_finite() { mean } else { m.either(mean, f64::NAN.into()) }, variance)
+    (m.or_nan_if_unbounded(mean), variance)
 }
 
 /// `1 / sqrt(variance + epsilon)`.
@@ -100,7 +100,7 @@ pub(super) fn group(call: &Call) -> Result<Value> {
     };
     (1..=2).try_for_each(|index| call.expect_shape(index, &[groups * parameters_per_group]))?;
     let x = call.input(0)?;
-    let grouped = x.reshape(&[batch, groups, per_group, spatial.iter().product()])?;
+    let grouped = x.reshape(&[batch, groups, per_group, shape::volume(spatial)])?;
     call.budget.reserve(grouped.shape())?;
     let (normalized, ..) = normalize(call, &m, &call.read(&grouped), &[2, 3])?;
     scale_and_shift(call, normalized, Some(&[groups, parameters_per_group, 1]))?.reshape(x.shape())
@@ -119,104 +119,93 @@ pub(super) fn root_mean_square(call: &Call) -> Result<Value> {
 }
 
 pub(super) fn batch(call: &Call) -> Result<Vec<Value>> {
-    let (m, x) = (&call.math, call.operand(0)?);
-    require!(x.ndim() > 0, "the input must not be a scalar");
-    let is_training = call.flag("training_mode", false);
+    let (m, x) = (&call.math, call.input(0)?);
+    require!(x.rank() > 0, "the input must not be a scalar");
     if call.opset < 14 && (1..5).any(|index| call.wants(index)) {
-        return Err(unsupported!(
-            "training before opset 14, whose saved statistics are not defined"
-        ));
+        return Err(unsupported!("training before opset 14, whose statistics are not defined"));
     }
+    let is_training = call.flag("training_mode", false);
     require!(!is_training || call.node.outputs.len() == 3, "training must have three outputs");
+    // Unless it is spatial, each position of each channel has parameters of its own.
     let is_spatial = call.flag("spatial", true);
-    let is_parameter_axis = |axis: &usize| *axis == 1 || (*axis > 1 && !is_spatial);
-    let (parameter_axes, other_axes): (Vec<_>, Vec<_>) = (0..x.ndim()).partition(is_parameter_axis);
-    let shape =
-        parameter_axes.iter().map(|&axis| x.shape()[axis]).pad_using(1, |_| 1).collect_vec();
+    let has_parameters = |axis: &usize| *axis == 1 || (*axis > 1 && !is_spatial);
+    let (own_axes, shared_axes): (Vec<_>, Vec<_>) = (0..x.rank()).partition(has_parameters);
+    let shape = own_axes.iter().map(|&axis| x.shape()[axis]).pad_using(1, |_| 1).collect_vec();
     (1..5).try_for_each(|index| call.expect_shape(index, &shape))?;
-    let [scale, bias, given_mean, given_variance] = [1, 2, 3, 4].map(|index| call.input(index));
-    let (scale, bias, given) = (scale?, bias?, [given_mean?, given_variance?]);
-    let statistics = m.of(given[0].dtype());
-    let momentum = statistics.constant(call.float("momentum", 0.9));
+    let (scale, bias) = (call.input(1)?, call.input(2)?);
+    let given_moments = [call.input(3)?, call.input(4)?];
+    let statistics = m.of(given_moments[0].dtype());
+
     let mut running = [Vec::new(), Vec::new()];
-    let scalars = Lanes::new(x.shape(), &other_axes).transform(&x, |lane| {
+    let y = call.map_lanes(&shared_axes, |lane| {
         let channel = running[0].len();
         let parameter = |value: &Value| m.of(value.dtype()).read(value.get(channel));
-        let current = match is_training {
-            true => moments(&m.in_f32_or_wider(), lane).into(),
-            false => given.map(parameter),
-        };
-        for ((running, given), current) in running.iter_mut().zip(given).zip(current) {
-            let s = &statistics;
-            let current = s.mul(s.store(m.store(current)), s.store(s.sub(s.one(), momentum)));
-            running.push(s.either_zero(s.add(s.mul(parameter(given), momentum), current)));
-        }
-        let [mean, variance] = current.map(|statistic| m.store(statistic));
+        let given = given_moments.map(parameter);
+        let current = if is_training { moments(&m.in_f32_or_wider(), lane).into() } else { given };
+        let [mean, variance] = current.map(|moment| m.store(moment));
+        running[0].push(moving_average(call, &statistics, given[0], mean));
+        running[1].push(moving_average(call, &statistics, given[1], variance));
         let factor = m.mul(inverse_deviation(call, m, variance), m.store(parameter(scale)));
         let bias = m.store(parameter(bias));
         lane.iter().map(|&x| m.either_zero(m.add(standardize(m, x, mean, factor), bias))).collect()
-    });
-    let running = running
-        .into_iter()
-        .filter(|_| is_training)
-        .map(|scalars| call.result(statistics.dtype, &shape, scalars));
-    std::iter::once(call.result(m.dtype, x.shape(), scalars)).chain(running).collect()
+    })?;
+    if !is_training {
+        return Ok(vec![y]);
+    }
+    let [mean, variance] = running.map(|moment| call.result(statistics.dtype, &shape, moment));
+    Ok(vec![y, mean?, variance?])
+}
+
+/// `given * momentum + current * (1 - momentum)`.
+fn moving_average(call: &Call, m: &Math, given: Scalar, current: Scalar) -> Scalar {
+    let momentum = m.constant(call.float("momentum", 0.9));
+    let current = m.mul(m.store(current), m.store(m.sub(m.one(), momentum)));
+    m.either_zero(m.add(m.mul(given, momentum), current))
 }
 
 pub(super) fn mean_variance(call: &Call) -> Result<Value> {
-    let x = call.operand(0)?;
     let m = if call.opset >= 29 { call.math.in_f32_or_wider() } else { call.math };
-    let axes = match call.node.ints("axes").unwrap_or(&[0, 2, 3]) {
-        [] => (0..x.ndim()).collect(),
-        axes => shape::axes(axes, x.ndim())?,
-    };
+    let given = Some(call.node.ints("axes").unwrap_or(&[0, 2, 3])).filter(|axes| !axes.is_empty());
     let epsilon = m.constant(call.float("epsilon", 1e-9));
-    let scalars = Lanes::new(x.shape(), &axes).transform(&x, |lane| {
+    call.map_lanes(&shape::axes_or_all(given, call.input(0)?.rank())?, |lane| {
         let (mean, variance) = moments(&m, lane);
         let deviation = m.add(m.sqrt(variance), epsilon);
         lane.iter().map(|&x| m.either_zero(m.div(m.sub(x, mean), deviation))).collect()
-    });
-    call.result(m.dtype, x.shape(), scalars)
+    })
 }
 
 pub(super) fn lp(call: &Call) -> Result<Value> {
-    let (m, x, p) = (&call.math, call.operand(0)?, call.int("p", 2));
+    let (m, p) = (&call.math, call.int("p", 2));
     require!(p == 1 || p == 2, "'p' must be 1 or 2, not {p}");
-    let scalars = Lanes::new(x.shape(), &[call.axis(-1)?]).transform(&x, |lane| {
+    call.map_lanes(&[call.axis(-1)?], |lane| {
         // As in `norm`, the terms may have been scaled first.
         let norm = norm(m, &lane.iter().map(|&x| m.blur(x, 2.0)).collect_vec(), p as usize);
-        let share = |x| {
-            norm.equals(m.zero())
-                .select(|| m.zero(), || m.either(m.div(x, norm), m.mul(x, m.reciprocal(norm))))
-        };
+        let quotient = |x| m.either(m.div(x, norm), m.mul(x, m.reciprocal(norm)));
+        let share = |x| norm.equals(m.zero()).select(|| m.zero(), || quotient(x));
         lane.iter().map(|&x| m.either_zero(share(x))).collect()
-    });
-    call.result(m.dtype, x.shape(), scalars)
+    })
 }
 
+/// `x / (bias + alpha / size * sum(x^2))^beta`, where the sum is over `size` neighbouring channels.
 pub(super) fn local_response(call: &Call) -> Result<Value> {
-    let (m, x, size) = (&call.math, call.operand(0)?, call.positive("size")?);
+    let (m, size) = (&call.math, call.positive("size")?);
     let (_, channels, _) = call.image()?;
-    call.budget.spend(x.shape(), size.min(channels) * 4)?;
+    call.budget.spend(call.input(0)?.shape(), size.min(channels) * 4)?;
     // The attributes are `f32`, and so may be their quotient.
-    let weight = m.store(
-        m.of(DType::F32)
-            .div(f64::from(call.float("alpha", 1e-4)).into(), (size as f64).into())
-            .settled(),
-    );
+    let (single, alpha) = (m.of(DType::F32), f64::from(call.float("alpha", 1e-4)));
+    let weight = m.store(single.div(alpha.into(), (size as f64).into()).settled());
     let (bias, beta) = (m.constant(call.float("bias", 1.0)), m.constant(call.float("beta", 0.75)));
-    let scalars = Lanes::new(x.shape(), &[1]).transform(&x, |lane| {
+    call.map_lanes(&[1], |lane| {
         let squares = lane.iter().map(|&x| m.square(x.settled())).collect_vec();
         // A running sum, which takes each square in and later out, keeps its earlier roundings.
         let mut drift = 0.0;
         let response = |c: usize| {
             let region = c.saturating_sub((size - 1) / 2)..=(c + size / 2).min(channels - 1);
-            let base = m.add(bias, m.mul(weight, m.sum(squares[region].iter().copied())));
+            let base = m.add(bias, m.mul(weight, m.sum(&squares[region])));
             let drifted = m.inexact(base.bounds(), |_| drift);
-            drift += 3.0 * m.of(DType::F32).unit.min(m.unit) * base.bounds().magnitude();
+            drift += 3.0 * single.unit.min(m.unit) * base.bounds().magnitude();
             m.div(lane[c], m.pow(drifted.into(), beta))
         };
         (0..channels).map(response).collect()
-    });
-    call.result(m.dtype, x.shape(), scalars)
+    })
 }

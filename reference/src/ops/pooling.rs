@@ -11,7 +11,7 @@ use crate::Result;
 use crate::budget::STEPS_PER_ELEMENT;
 use crate::call::Call;
 use crate::number::{Extreme, Scalar};
-use crate::shape::{self, elements, flatten, for_each_index};
+use crate::shape::{self, elements, flatten, for_each_index, volume};
 use crate::value::Value;
 
 /// What one window of one channel covers.
@@ -37,58 +37,46 @@ fn pool(call: &Call, dtype: DType, f: &dyn Fn(&Region) -> Option<Scalar>) -> Res
     call.budget.reserve(&shape)?;
     call.budget.reserve(&window.kernel_shape())?;
     call.budget.spend(&[&shape[..], &window.kernel_shape()].concat(), STEPS_PER_ELEMENT / 4)?;
-    let (inputs, plane, outputs): (_, usize, usize) =
-        (elements(&x), input.iter().product(), spatial.iter().product());
-    let mut scalars = vec![call.math.of(dtype).anything(); shape.iter().product()];
+    let (inputs, plane, outputs) = (elements(&x), volume(input), volume(&spatial));
+    let mut y = vec![call.math.of(dtype).anything(); volume(&shape)];
     let mut values = Vec::new();
     for_each_index(&spatial, |index| {
         let taps = window.taps(index);
-        let (positions, is_padded) =
-            (taps.iter().flatten().copied().collect_vec(), taps.contains(&None));
-        let (padded_count, output) =
-            (window.padded_count(index), flatten(index.iter().copied(), &spatial));
+        let positions = &taps.iter().flatten().copied().collect_vec();
+        let (padded_count, is_padded) = (window.padded_count(index), taps.contains(&None));
         for channel in 0..batch * channels {
             let start = channel * plane;
             values.clear();
             values.extend(positions.iter().map(|position| inputs[start + position]));
-            if let Some(y) = f(&Region {
-                values: &values,
-                positions: &positions,
-                start,
-                padded_count,
-                is_padded,
-            }) {
-                scalars[channel * outputs + output] = y;
+            let region = Region { values: &values, positions, start, padded_count, is_padded };
+            if let Some(result) = f(&region) {
+                y[channel * outputs + flatten(index, &spatial)] = result;
             }
         }
     });
-    call.result(dtype, &shape, scalars)
+    call.result(dtype, &shape, y)
 }
 
 pub(super) fn average_pool(call: &Call) -> Result<Value> {
     let (m, counts_padding) = (&call.math, call.flag("count_include_pad", false));
-    let volume: f64 =
+    let kernel: f64 =
         call.node.ints("kernel_shape").into_iter().flatten().map(|&size| size as f64).product();
     pool(call, m.dtype, &|region| {
-        let sum = m.sum(region.values.iter().copied());
+        let sum = m.sum(region.values);
         let mean = |count: f64| m.div(sum, m.constant(count));
         match region.padded_count as f64 {
             _ if !counts_padding => {
                 (!region.values.is_empty()).then(|| mean(region.values.len() as f64))
             }
-            count if count == volume => Some(mean(count)),
+            count if count == kernel => Some(mean(count)),
             // ONNX's tests count what `ceil_mode` adds as padding, and PyTorch does not.
-            count => Some(m.either(mean(volume), mean(count))),
+            count => Some(m.either(mean(kernel), mean(count))),
         }
     })
 }
 
-fn order(call: &Call) -> Result<usize> {
-    if call.node.int("p").is_some() { call.positive("p") } else { Ok(2) }
-}
-
 pub(super) fn lp_pool(call: &Call) -> Result<Value> {
-    let p = order(call)?;
+    let p = call.positive_or("p", 2)?;
     pool(call, call.math.dtype, &|region| {
         (!region.values.is_empty()).then(|| norm(&call.math, region.values, p))
     })
@@ -98,7 +86,7 @@ pub(super) fn max_pool(call: &Call) -> Result<Vec<Value>> {
     let (m, (_, _, spatial)) = (&call.math, call.image()?);
     let greatest = |region: &Region| {
         // Padding may be a losing value, which a loop that forgets all before a NaN then keeps.
-        let y = m.running_extreme(Extreme::Max, region.values.iter().copied());
+        let y = m.running_extreme(Extreme::Max, region.values);
         if region.is_padded { m.or_loser(Extreme::Max, y) } else { y }
     };
     let mut outputs =
@@ -130,25 +118,20 @@ pub(super) fn global(call: &Call, f: impl Fn(&[Scalar]) -> Scalar) -> Result<Val
 }
 
 pub(super) fn global_lp_pool(call: &Call) -> Result<Value> {
-    let p = order(call)?;
+    let p = call.positive_or("p", 2)?;
     global(call, |x| norm(&call.math, x, p))
 }
 
 pub(super) fn max_unpool(call: &Call) -> Result<Value> {
     let (x, (batch, channels, spatial)) = (call.input(0)?, call.image()?);
     call.expect_shape(1, x.shape())?;
-    let inferred =
-        [vec![batch, channels], Window::transposed(call, spatial, None)?.0.output_shape()?]
-            .concat();
-    let shape = call
-        .list("output_shape", 2)?
-        .map_or(Ok(inferred), |sizes| shape::sizes("a size", &sizes))?;
+    let (window, _) = Window::transposed(call, spatial, None)?;
+    let inferred = [vec![batch, channels], window.output_shape()?].concat();
+    let shape = if call.optional(2).is_some() { call.sizes("output_shape", 2)? } else { inferred };
     require!(shape.len() == x.rank(), "'output_shape' must have {} entries", x.rank());
-    let zeros = call.rearrange(&Value::zero(x.dtype())?, &shape, |_| 0)?;
+    let zeros = call.fill(&Value::zero(x.dtype())?, &shape)?;
     let targets = shape::sizes("an index", &call.input(1)?.integers()?)?;
-    require!(
-        targets.iter().all(|&target| target < zeros.count()),
-        "an index lies outside the output"
-    );
+    let fits = targets.iter().all(|&target| target < zeros.count());
+    require!(fits, "an index lies outside the output");
     overwrite(call, &zeros, &targets, x)
 }

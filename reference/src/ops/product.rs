@@ -1,12 +1,12 @@
 //! Matrix products.
 
 use itertools::Itertools;
-use tensorproof_ir::require;
+use tensorproof_ir::{invalid, require};
 
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Math, Row, Scalar};
-use crate::shape::{Lanes, broadcast, broadcast_shape, flatten, for_each_index};
+use crate::shape::{Lanes, broadcast, broadcast_shape, flatten, for_each_index, volume};
 use crate::value::Value;
 
 /// The lanes of `value` along `axis`, ready for dot products.
@@ -25,10 +25,11 @@ pub(super) fn mat_mul(call: &Call, a: &Value, b: &Value) -> Result<Value> {
     let batch = broadcast_shape([a_batch, b_batch])?;
     let shape = [&batch, height, width].concat();
     reserve_products(call, &shape, a.shape()[a_axis], b.shape()[b_axis])?;
-    let (m, a_rows, b_columns) =
-        (call.math.of(a.dtype()), rows(call, a, a_axis), rows(call, b, b_axis));
-    let (height, width): (usize, usize) = (height.iter().product(), width.iter().product());
-    let mut scalars = Vec::with_capacity(shape.iter().product());
+    let m = call.math.of(a.dtype());
+    let a_rows = rows(call, a, a_axis);
+    let b_columns = rows(call, b, b_axis);
+    let (height, width) = (volume(height), volume(width));
+    let mut scalars = Vec::with_capacity(volume(&shape));
     for_each_index(&batch, |index| {
         let matrix = |batch: &[usize]| {
             let own = index[index.len() - batch.len()..].iter().zip(batch);
@@ -51,11 +52,8 @@ fn reserve_products(call: &Call, shape: &[usize], a_length: usize, b_length: usi
 pub(super) fn gemm(call: &Call) -> Result<Value> {
     let (m, a, b) = (&call.math, call.input(0)?, call.input(1)?);
     call.dimensions::<2>(1)?;
-    require!(
-        a.rank() == 2 || (a.rank() > 0 && call.opset >= 29),
-        "A cannot have rank {}",
-        a.rank()
-    );
+    let has_rank = a.rank() == 2 || (a.rank() > 0 && call.opset >= 29);
+    require!(has_rank, "A cannot have rank {}", a.rank());
     let a_axis = a.rank() - if call.flag("transA", false) && a.rank() > 1 { 2 } else { 1 };
     let b_axis = usize::from(call.flag("transB", false));
     let mut shape = a.shape().to_vec();
@@ -63,18 +61,18 @@ pub(super) fn gemm(call: &Call) -> Result<Value> {
     shape.push(b.shape()[1 - b_axis]);
     reserve_products(call, &shape, length, b.shape()[b_axis])?;
     let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
-    let c = call.optional(2).map(|c| call.read(c));
+    let c = call.optional_operand(2);
     let c = c.as_ref().map(|c| broadcast(c, &shape)).transpose()?;
     let mut addends = c.iter().flatten().filter(|_| beta != 0.0 || call.opset < 29);
     let (a_rows, b_columns) = (rows(call, a, a_axis), rows(call, b, b_axis));
+    let formula = |m: &Math, product, addend: Option<Scalar>| {
+        let product = scaled(m, alpha, product);
+        m.either_zero(addend.map_or(product, |c| m.add(product, scaled(m, beta, c))))
+    };
+    let is_whole = |x: f32| x.fract() == 0.0 && x.abs() <= (1 << f32::MANTISSA_DIGITS) as f32;
     let element = |(row, column)| {
         let (product, addend) = (m.dot(row, column), addends.next().copied());
-        let formula = |m: &Math, product, addend: Option<Scalar>| {
-            let product = scaled(m, alpha, product);
-            m.either_zero(addend.map_or(product, |c| m.add(product, scaled(m, beta, c))))
-        };
-        if m.is_float() || [alpha, beta].iter().all(|x| x.fract() == 0.0 && x.abs() <= 16_777_216.0)
-        {
+        if m.is_float() || (is_whole(alpha) && is_whole(beta)) {
             return formula(m, product, addend);
         }
         // ONNX does not say when a fractional factor makes integers whole again.
@@ -105,10 +103,10 @@ pub(super) fn grouped_mat_mul(call: &Call) -> Result<Value> {
     reserve_products(call, &shape, length, weight_shape[axis])?;
     let chosen = call.input(2)?.integers()?;
     if let Some(group) = chosen.iter().find(|group| !(0..groups as i64).contains(group)) {
-        return Err(tensorproof_ir::invalid!("group {group} is not one of the {groups}"));
+        return Err(invalid!("group {group} is not one of the {groups}"));
     }
     let (inputs, weights) = (rows(call, call.input(0)?, 1), rows(call, call.input(1)?, axis));
-    let bias = call.optional(3).map(|bias| call.read(bias));
+    let bias = call.optional_operand(3);
     call.tabulate(m.dtype, &shape, |index| {
         let (group, column) = (chosen[index[0] * selections + index[1]] as usize, index[2]);
         let product = m.dot(&inputs[index[0]], &weights[group * width + column]);

@@ -1,33 +1,27 @@
-//! Quantisation, and products of quantised tensors.
+//! Quantising and dequantising.
 
 use tensorproof_ir::{DType, require};
 
 use super::cast::conversion;
-use super::convolution::conv;
 use super::movement::remap;
-use super::product::mat_mul;
 use crate::Result;
 use crate::call::Call;
 use crate::codec::integer_range;
 use crate::number::{Conversion, Extreme, Int, Math, Scalar};
-use crate::shape::{self, broadcast};
 use crate::value::{Array, Value};
 
 /// A scale or a zero point, spread over the first input per tensor, per axis or per block.
 fn spread(call: &Call, parameter: &Value) -> Result<Array> {
     let shape = call.input(0)?.shape();
-    let block = shape::size("'block_size'", call.int("block_size", 0))?;
+    let block = call.size("block_size")?;
     if parameter.count() == 1 && parameter.rank() <= 1 {
         return Ok(call.read(&parameter.reshape(&[])?));
     }
     require!(call.opset >= 13, "the scale must be a scalar before opset 13");
     let axis = call.axis(1)?;
     if block == 0 {
-        require!(
-            parameter.shape() == [shape[axis]],
-            "{} does not match axis {axis}",
-            parameter.ty()
-        );
+        let fits = parameter.shape() == [shape[axis]];
+        require!(fits, "{} does not match axis {axis}", parameter.ty());
         return Ok(call.read(&along(parameter, shape.len() - axis - 1)?));
     }
     let mut blocks = shape.to_vec();
@@ -38,7 +32,7 @@ fn spread(call: &Call, parameter: &Value) -> Result<Array> {
 }
 
 /// A vector turned to lie along the axis that has `trailing` axes after it.
-fn along(parameter: &Value, trailing: usize) -> Result<Value> {
+pub(super) fn along(parameter: &Value, trailing: usize) -> Result<Value> {
     match parameter.shape() {
         [] | [1] => parameter.reshape(&[]),
         [length] => parameter.reshape(&[vec![*length], vec![1; trailing]].concat()),
@@ -66,11 +60,16 @@ fn precision(dtype: DType) -> DType {
 
 /// `x` as a runtime has it in the type of `m`, where the rounding decides what follows.
 fn held(m: &Math, x: Scalar) -> Scalar {
-    if m.rules.concrete { m.convert(x, Conversion::default()) } else { m.store(x) }
+    if m.rules.concrete { m.cast(x) } else { m.store(x) }
 }
 
 /// `saturate(round(x) + zero_point)` in the type of `target`.
-fn saturate(target: &Math, x: Scalar, zero_point: Option<Scalar>, how: Conversion) -> Scalar {
+pub(super) fn saturate(
+    target: &Math,
+    x: Scalar,
+    zero_point: Option<Scalar>,
+    how: Conversion,
+) -> Scalar {
     if target.is_float() {
         let shifted = zero_point.map_or(x, |zero| target.of(DType::F32).add(x.settled(), zero));
         return target.either_zero(target.convert(shifted, how));
@@ -86,10 +85,8 @@ fn saturate(target: &Math, x: Scalar, zero_point: Option<Scalar>, how: Conversio
 
 pub(super) fn quantize_linear(call: &Call) -> Result<Value> {
     let (stated, implied) = (call.node.dtype("output_dtype")?, call.optional(2).map(Value::dtype));
-    require!(
-        stated.zip(implied).is_none_or(|(a, b)| a == b),
-        "'output_dtype' is not the type of the zero point"
-    );
+    let agree = stated.zip(implied).is_none_or(|(a, b)| a == b);
+    require!(agree, "'output_dtype' is not the type of the zero point");
     let target = call.math.of(stated.or(implied).unwrap_or(DType::U8));
     let m =
         call.math.of(precision(call.node.dtype("precision")?.unwrap_or(call.input(1)?.dtype())));
@@ -131,67 +128,4 @@ pub(super) fn dynamic_quantize_linear(call: &Call) -> Result<Vec<Value>> {
         call.result(DType::F32, &[], vec![scale])?,
         call.result(DType::U8, &[], vec![zero_point])?,
     ])
-}
-
-/// Input `index` less its zero point, in the type that its products are summed in. A vector of
-/// zero points lies along the axis that has `trailing` axes after it.
-fn centred(
-    call: &Call,
-    index: usize,
-    zero_index: usize,
-    trailing: usize,
-    dtype: DType,
-) -> Result<Value> {
-    let (m, x) = (call.math.of(dtype), call.operand(index)?);
-    let zero = call
-        .optional(zero_index)
-        .map_or_else(|| Value::zero(DType::I32), |zero| along(zero, trailing))?
-        .array();
-    broadcast(&zero, x.shape())?;
-    require!(x.ndim() > 1 || zero.len() == 1, "a vector has only one zero point");
-    call.zip(dtype, &[x, zero], &|x| m.sub(x[0], x[1]).settled())
-}
-
-pub(super) fn mat_mul_integer(call: &Call) -> Result<Value> {
-    mat_mul(call, &centred(call, 0, 2, 1, DType::I32)?, &centred(call, 1, 3, 0, DType::I32)?)
-}
-
-pub(super) fn conv_integer(call: &Call) -> Result<Value> {
-    call.scalar(2)?;
-    let trailing = call.input(1)?.rank().saturating_sub(1);
-    conv(
-        call,
-        &centred(call, 0, 2, 0, DType::I32)?,
-        &centred(call, 1, 3, trailing, DType::I32)?,
-        None,
-    )
-}
-
-pub(super) fn q_linear_mat_mul(call: &Call) -> Result<Value> {
-    let is_float = call.math.is_float() || call.input(3)?.dtype().is_float();
-    let dtype = if is_float { DType::F32 } else { DType::I32 };
-    let sums = mat_mul(call, &centred(call, 0, 2, 1, dtype)?, &centred(call, 3, 5, 0, dtype)?)?;
-    requantize(call, &sums, along(call.input(1)?, 1)?, along(call.input(4)?, 0)?)
-}
-
-pub(super) fn q_linear_conv(call: &Call) -> Result<Value> {
-    [1, 2].into_iter().try_for_each(|index| call.scalar(index).map(drop))?;
-    let trailing = call.input(3)?.rank().saturating_sub(1);
-    let (x, w) = (centred(call, 0, 2, 0, DType::I32)?, centred(call, 3, 5, trailing, DType::I32)?);
-    let sums = conv(call, &x, &w, call.optional(8))?;
-    requantize(call, &sums, along(call.input(1)?, 0)?, along(call.input(4)?, trailing - 1)?)
-}
-
-/// Quantises `sums * first_scale * second_scale` with the scale and zero point in inputs 6 and 7.
-fn requantize(call: &Call, sums: &Value, first_scale: Value, second_scale: Value) -> Result<Value> {
-    let (scales, m) = (call.math.of(first_scale.dtype()), call.math.of(DType::F32));
-    let (target, how) = (call.math.of(call.input(7)?.dtype()), conversion(call)?);
-    let (scale, zero_point) = (along(call.input(6)?, 1)?, along(call.input(7)?, 1)?);
-    let operands =
-        [sums, &first_scale, &second_scale, &scale, &zero_point].map(|value| call.read(value));
-    operands.iter().try_for_each(|operand| broadcast(operand, sums.shape()).map(drop))?;
-    call.zip(target.dtype, &operands, &|x| {
-        let factor = scales.store(scales.div(scales.mul(x[1], x[2]), x[3]));
-        saturate(&target, m.mul(m.store(x[0]), factor), Some(x[4]), how)
-    })
 }

@@ -62,11 +62,8 @@ pub(super) fn top_k(call: &Call) -> Result<Vec<Value>> {
     let (m, x, axis) = (&call.math, call.operand(0)?, call.axis(-1)?);
     call.expect_shape(1, &[1])?;
     let k = shape::size("k", call.node.int("k").map_or_else(|| call.integer(1), Ok)?)?;
-    require!(
-        k <= x.shape()[axis],
-        "k is {k}, but axis {axis} has only {} elements",
-        x.shape()[axis]
-    );
+    let size = x.shape()[axis];
+    require!(k <= size, "k is {k}, but axis {axis} has only {size} elements");
     let extreme = if call.flag("largest", true) { Extreme::Max } else { Extreme::Min };
     let is_sorted = call.flag("sorted", true) || m.rules.concrete;
     let rank = |lane: &[Scalar]| -> Result<(Vec<Scalar>, Vec<Scalar>)> {
@@ -104,8 +101,8 @@ fn rank_ranges(lane: &[Scalar], extreme: Extreme) -> Vec<(usize, usize)> {
         ((Reverse(hi), i), (Reverse(lo), i))
     };
     let (earliest, latest): (Vec<_>, Vec<_>) = lane.iter().enumerate().map(keys).unzip();
-    let (all_earliest, all_latest) =
-        (earliest.iter().sorted().collect_vec(), latest.iter().sorted().collect_vec());
+    let all_earliest = earliest.iter().sorted().collect_vec();
+    let all_latest = latest.iter().sorted().collect_vec();
     let range = |(earliest, latest)| {
         let surely_before = all_latest.partition_point(|&other| other < earliest);
         (surely_before, all_earliest.partition_point(|&other| other <= latest) - 1)

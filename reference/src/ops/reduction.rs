@@ -27,11 +27,8 @@ pub(super) fn reduce_axes(
     f: &dyn Fn(&[Scalar]) -> Scalar,
 ) -> Result<Value> {
     let x = call.operand(0)?;
-    call.result(
-        call.math.dtype,
-        &shape::reduced_shape(x.shape(), axes, keep),
-        Lanes::new(x.shape(), axes).map(&x, f),
-    )
+    let shape = shape::reduced_shape(x.shape(), axes, keep);
+    call.result(call.math.dtype, &shape, Lanes::new(x.shape(), axes).map(&x, f))
 }
 
 /// `sum(|x|^p)^(1/p)`.
@@ -62,14 +59,14 @@ pub(super) fn norm(m: &Math, x: &[Scalar], p: usize) -> Scalar {
 }
 
 pub(super) fn log_sum(m: &Math, x: &[Scalar]) -> Scalar {
-    let sum = m.sum(x.iter().copied());
+    let sum = m.sum(x);
     m.on_floats(|m| m.log(m.store(sum)))
 }
 
 /// CumSum and CumProd.
 pub(super) fn cumulative(call: &Call) -> Result<Value> {
-    let (m, x) = (&call.math, call.operand(0)?);
-    let axis = shape::axis(call.integer(1)?, x.ndim())?;
+    let m = &call.math;
+    let axis = shape::axis(call.integer(1)?, call.input(0)?.rank())?;
     let (exclusive, reverse) = (call.flag("exclusive", false), call.flag("reverse", false));
     let scan = |lane: &[Scalar]| {
         let (mut total, mut product) = (m.total(), m.running_product());
@@ -87,5 +84,5 @@ pub(super) fn cumulative(call: &Call) -> Result<Value> {
         }
         results
     };
-    call.result(m.dtype, x.shape(), Lanes::new(x.shape(), &[axis]).transform(&x, scan))
+    call.map_lanes(&[axis], scan)
 }

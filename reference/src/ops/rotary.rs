@@ -19,37 +19,17 @@ pub(super) fn rotary_embedding(call: &Call) -> Result<Value> {
         _ => return Err(invalid!("the input must have rank 3 or 4")),
     };
     let (batch, length, size) = (shape[0], shape[time_axis], shape[3]);
-    let rotated = match shape::size("'rotary_embedding_dim'", call.int("rotary_embedding_dim", 0))?
-    {
+    let rotated = match call.size("rotary_embedding_dim")? {
         0 => size,
         rotated => rotated,
     };
-    require!(
-        rotated <= size && rotated.is_multiple_of(2),
-        "{rotated} of {size} features cannot be rotated in pairs"
-    );
+    let makes_pairs = rotated <= size && rotated.is_multiple_of(2);
+    require!(makes_pairs, "{rotated} of {size} features cannot be rotated in pairs");
     let pairs = rotated / 2;
-    // ONNX's algorithm broadcasts one set of angles over the batch.
-    let batch_of = |angles: &Value| if angles.shape().first() == Some(&1) { 1 } else { batch };
-    let cache_rows: Vec<usize> = match call.optional(3) {
-        Some(positions) => {
-            let [rows, _] = call.dimensions(1)?;
-            call.expect_shape(1, &[rows, pairs])?;
-            call.expect_shape(3, &[batch_of(positions), length])?;
-            let rows =
-                positions.integers()?.into_iter().map(|at| shape::position("position", at, rows));
-            rows.collect::<Result<_>>()?
-        }
-        None => {
-            let batch = batch_of(call.input(1)?);
-            call.expect_shape(1, &[batch, length, pairs])?;
-            (0..batch * length).collect()
-        }
-    };
-    call.expect_shape(2, call.input(1)?.shape())?;
+    let cache_rows = cache_rows(call, batch, length, pairs)?;
     let arrays = [call.operand(0)?, call.operand(1)?, call.operand(2)?];
-    let ([x, cos, sin], is_interleaved) =
-        (arrays.each_ref().map(elements), call.flag("interleaved", false));
+    let [x, cos, sin] = arrays.each_ref().map(elements);
+    let is_interleaved = call.flag("interleaved", false);
     let y = call.tabulate(m.dtype, &shape, |index| {
         let (feature, start) = (index[3], flatten([index[0], index[1], index[2], 0], &shape));
         if feature >= rotated {
@@ -68,4 +48,20 @@ pub(super) fn rotary_embedding(call: &Call) -> Result<Value> {
         }
     })?;
     y.reshape(input.shape())
+}
+
+/// For each token, the row of the cosines and sines that holds its angles.
+fn cache_rows(call: &Call, batch: usize, length: usize, pairs: usize) -> Result<Vec<usize>> {
+    let cosines = call.input(1)?;
+    call.expect_shape(2, cosines.shape())?;
+    // ONNX's algorithm broadcasts one set of angles over the batch.
+    let batch_of = |angles: &Value| if angles.shape().first() == Some(&1) { 1 } else { batch };
+    let Some(positions) = call.optional(3) else {
+        call.expect_shape(1, &[batch_of(cosines), length, pairs])?;
+        return Ok((0..batch_of(cosines) * length).collect());
+    };
+    let [rows, _] = call.dimensions(1)?;
+    call.expect_shape(1, &[rows, pairs])?;
+    call.expect_shape(3, &[batch_of(positions), length])?;
+    positions.integers()?.into_iter().map(|at| shape::position("position", at, rows)).collect()
 }

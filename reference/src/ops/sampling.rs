@@ -3,17 +3,17 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, require, unsupported};
 
-use super::resize::Kernel;
+use super::interpolation::Kernel;
 use crate::Result;
 use crate::budget::STEPS_PER_ELEMENT;
 use crate::call::Call;
 use crate::number::{Interval, Math, Row, Scalar};
-use crate::shape::{self, elements, flatten};
+use crate::shape::{elements, flatten, volume};
 use crate::value::Value;
 
 pub(super) fn affine_grid(call: &Call) -> Result<Value> {
     let (m, theta, is_aligned) = (&call.math, call.operand(0)?, call.flag("align_corners", false));
-    let size = shape::sizes("a size", &call.required_list("size", 1)?)?;
+    let size = call.sizes("size", 1)?;
     require!(matches!(size.len(), 4 | 5), "'size' must have 4 or 5 entries, not {size:?}");
     let (batch, field, rank) = (size[0], &size[2..], size.len() - 2);
     call.expect_shape(0, &[batch, rank, rank + 1])?;
@@ -68,11 +68,8 @@ pub(super) fn grid_sample(call: &Call) -> Result<Value> {
     let sampler = Sampler::new(call)?;
     let ((batch, channels, field), grid) = (call.image()?, call.operand(1)?);
     let (rank, points) = (field.len(), &grid.shape()[..grid.ndim().saturating_sub(1)]);
-    require!(
-        rank > 0 && grid.ndim() == rank + 2 && (points[0], grid.shape()[rank + 1]) == (batch, rank),
-        "the grid {:?} does not fit the input",
-        grid.shape()
-    );
+    let fits = grid.ndim() == rank + 2 && (points[0], grid.shape()[rank + 1]) == (batch, rank);
+    require!(rank > 0 && fits, "the grid {:?} does not fit the input", grid.shape());
     require!(!field.contains(&0), "the input has no element to sample");
     let shape = [&[batch, channels], &points[1..]].concat();
     call.budget.reserve(&shape)?;
@@ -84,10 +81,10 @@ pub(super) fn grid_sample(call: &Call) -> Result<Value> {
         point.iter().rev().zip(field).map(|(&at, &size)| sampler.readings(at, size)).collect()
     };
     let located = elements(&grid).chunks(rank).map(locate).collect_vec();
-    let (x, area) = (call.operand(0)?, field.iter().product::<usize>());
+    let (x, area) = (call.operand(0)?, volume(field));
     call.tabulate(sampler.data.dtype, &shape, |index| {
         let image = &elements(&x)[(index[0] * channels + index[1]) * area..][..area];
-        match &located[flatten(index[..1].iter().chain(&index[2..]).copied(), points)] {
+        match &located[flatten(index[..1].iter().chain(&index[2..]), points)] {
             Some(axes) => sampler.sample(image, field, axes),
             None => sampler.data.anything(),
         }
@@ -111,8 +108,8 @@ impl<'a> Sampler<'a> {
         let of_data = if data.is_float() { data } else { data.of(DType::F32) };
         let of_grid = data.of(call.input(1)?.dtype());
         let geometry = if of_grid.unit > of_data.unit { of_grid } else { of_data };
-        let (padding, is_aligned) =
-            (call.choice("padding_mode", &paddings)?, call.flag("align_corners", false));
+        let padding = call.choice("padding_mode", &paddings)?;
+        let is_aligned = call.flag("align_corners", false);
         Ok(Sampler { mode, padding, is_aligned, data, geometry })
     }
 
@@ -129,7 +126,7 @@ impl<'a> Sampler<'a> {
             Reading::Blend(positions, weights) => {
                 let y = m.either_zero(m.dot(&positions.iter().map(at).collect(), weights));
                 // `a + (b - a) * t` turns an infinity into NaN.
-                if y.bounds().is_finite() { y } else { m.either(y, f64::NAN.into()) }
+                m.or_nan_if_unbounded(y)
             }
         };
         readings.iter().map(read).reduce(|a, b| m.either(a, b)).unwrap_or_else(|| m.anything())
@@ -194,11 +191,10 @@ impl<'a> Sampler<'a> {
     fn blend(&self, x: Interval, size: usize) -> Reading {
         // The coefficient is PyTorch's.
         let kernel = if self.mode == Mode::Cubic { Kernel::Cubic(-0.75) } else { Kernel::Linear };
-        // The kernel's half-width, its steepest slope, and the roundings' worth of error in a
-        // weight: the outer cubic's terms come to 36, and each is rounded about twice.
-        let (mut reach, slope, roundings) =
-            if self.mode == Mode::Cubic { (2.0, 1.5, 72.0) } else { (1.0, 1.0, 4.0) };
-        let m = &self.geometry;
+        // The kernel's steepest slope, and the roundings' worth of error in a weight: the outer
+        // cubic's terms come to 36, and each is rounded about twice.
+        let (slope, roundings) = if self.mode == Mode::Cubic { (1.5, 72.0) } else { (1.0, 4.0) };
+        let (m, mut reach) = (&self.geometry, kernel.reach());
         if self.padding == Padding::Reflection && self.mode == Mode::Linear {
             // A mirrored point is clamped, and its new neighbour's zero weight may spread NaN.
             reach += 1.0;

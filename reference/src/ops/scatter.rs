@@ -21,9 +21,8 @@ fn update(
     let order = (0..targets.len()).sorted_by_key(|&i| targets[i]).collect_vec();
     for writes in order.chunk_by(|&a, &b| targets[a] == targets[b]) {
         let target = &mut scalars[targets[writes[0]]];
-        *target = f(&std::iter::once(*target)
-            .chain(writes.iter().map(|&i| updates.get(i)))
-            .collect_vec());
+        let written = writes.iter().map(|&i| updates.get(i));
+        *target = f(&[*target].into_iter().chain(written).collect_vec());
     }
     Value::new(data.dtype(), data.shape(), scalars)
 }
@@ -36,15 +35,15 @@ pub(super) fn overwrite(
     updates: &Value,
 ) -> Result<Value> {
     update(data, targets, updates, |x| {
-        x[1..x.len() - 1]
-            .iter()
-            .fold(x[x.len() - 1], |last, &earlier| call.math.either(last, earlier))
+        let (last, earlier) = (x[x.len() - 1], &x[1..x.len() - 1]);
+        earlier.iter().fold(last, |any, &earlier| call.math.either(any, earlier))
     })
 }
 
+/// A mean of integers rounds down.
 fn mean(m: &Math, x: &[Scalar]) -> Scalar {
     if m.is_float() {
-        return m.mean(x.iter().copied());
+        return m.mean(x);
     }
     let (lo, hi) = x.iter().fold((0, 0), |(lo, hi), x| (lo + x.int().lo, hi + x.int().hi));
     Int::range(i128::div_euclid(lo, x.len() as i128), i128::div_euclid(hi, x.len() as i128)).into()
@@ -55,12 +54,13 @@ fn scatter(call: &Call, targets: &[usize]) -> Result<Value> {
     let (m, data, updates) = (&call.math, call.input(0)?, call.input(2)?);
     let options: [(&str, Option<Reduction>); 6] = [
         ("none", None),
-        ("add", Some(|m, x| m.sum(x.iter().copied()))),
-        ("mul", Some(|m, x| m.product(x.iter().copied()))),
-        ("max", Some(|m, x| m.extreme(Extreme::Max, x.iter().copied()))),
-        ("min", Some(|m, x| m.extreme(Extreme::Min, x.iter().copied()))),
+        ("add", Some(|m, x| m.sum(x))),
+        ("mul", Some(|m, x| m.product(x))),
+        ("max", Some(|m, x| m.extreme(Extreme::Max, x))),
+        ("min", Some(|m, x| m.extreme(Extreme::Min, x))),
         ("mean", Some(mean)),
     ];
+    // Later opsets added the options in this order.
     let known = match call.opset {
         ..18 => 3,
         29.. if m.dtype != DType::Bool => 6,

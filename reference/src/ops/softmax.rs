@@ -7,16 +7,15 @@ use itertools::Itertools;
 use crate::Result;
 use crate::call::Call;
 use crate::number::{Interval, Math, Scalar};
-use crate::shape::Lanes;
 use crate::value::Value;
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13 they take all axes from `axis` on as one.
 pub(super) fn along_axis(call: &Call, f: fn(&Math, &[Scalar]) -> Vec<Scalar>) -> Result<Value> {
-    let x = call.operand(0)?;
-    let axes =
-        if call.opset >= 13 { vec![call.axis(-1)?] } else { (call.axis(1)?..x.ndim()).collect() };
-    let scalars = Lanes::new(x.shape(), &axes).transform(&x, |lane| f(&call.math, lane));
-    call.result(call.math.dtype, x.shape(), scalars)
+    let axes = match call.opset {
+        13.. => vec![call.axis(-1)?],
+        _ => (call.axis(1)?..call.input(0)?.rank()).collect(),
+    };
+    call.map_lanes(&axes, |lane| f(&call.math, lane))
 }
 
 /// The result for a lane whose maximum is not a finite number, if it may be such a lane. The
@@ -96,10 +95,8 @@ impl LogSumExp {
         // The sum's relative error becomes the logarithm's absolute error.
         let (function, log_count) = (m.function_roundings(), self.count.max(1.0).ln());
         let absolute = 2.0 * self.count + (function + roundings) * (1.0 + log_count);
-        m.inexact(Interval::new(lo.min(hi), hi).or_nan(self.nan), |y| {
-            (absolute + roundings * y) * m.unit
-        })
-        .into()
+        let exact = Interval::new(lo.min(hi), hi).or_nan(self.nan);
+        m.inexact(exact, |y| (absolute + roundings * y) * m.unit).into()
     }
 }
 
@@ -119,7 +116,7 @@ pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
 }
 
 pub(super) fn log_cum_sum_exp(call: &Call) -> Result<Value> {
-    let (m, x) = (call.math.in_f32_or_wider(), call.operand(0)?);
+    let m = call.math.in_f32_or_wider();
     let scan = |lane: &[Scalar]| {
         let mut total = LogSumExp::EMPTY;
         let prefix = |&x: &Scalar| {
@@ -129,5 +126,5 @@ pub(super) fn log_cum_sum_exp(call: &Call) -> Result<Value> {
         };
         lane.iter().map(prefix).collect()
     };
-    call.result(m.dtype, x.shape(), Lanes::new(x.shape(), &[call.axis(0)?]).transform(&x, scan))
+    call.map_lanes(&[call.axis(0)?], scan)
 }

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op, require};
 
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Conversion, Function, Scalar};
+use crate::number::{Elementary, Scalar};
 use crate::shape;
 use crate::value::Value;
 
@@ -28,7 +28,7 @@ pub(super) fn cosine_sum(call: &Call) -> Result<Value> {
         let turns = m.div(m.constant((harmonic * n) as f64), m.constant(period));
         let wave = match harmonic {
             0 => m.one(),
-            _ => m.apply(Function::Cos, m.mul(m.constant(TAU), turns)),
+            _ => m.apply(Elementary::Cos, m.mul(m.constant(TAU), turns)),
         };
         m.mul(m.constant(coefficient), wave)
     };
@@ -38,6 +38,6 @@ pub(super) fn cosine_sum(call: &Call) -> Result<Value> {
             0.0 => m.either(m.one(), m.anything()),
             _ => m.sum(coefficients.iter().enumerate().map(|entry| term(index[0], entry))),
         };
-        if output.is_float() { y.settled() } else { output.convert(y, Conversion::default()) }
+        if output.is_float() { y.settled() } else { output.cast(y) }
     })
 }

@@ -15,6 +15,12 @@ enum AutoPad {
     Valid,
 }
 
+impl AutoPad {
+    fn is_same(self) -> bool {
+        matches!(self, AutoPad::SameUpper | AutoPad::SameLower)
+    }
+}
+
 /// How a window moves along one spatial axis.
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
@@ -46,40 +52,21 @@ pub(super) struct Window {
     pub(super) is_transposed: bool,
 }
 
-/// An attribute with `count` entries, each at least `least`, which is also the default.
-fn per_axis(call: &Call, name: &str, count: usize, least: i64) -> Result<Vec<i128>> {
-    let Some(values) = call.node.ints(name) else { return Ok(vec![least.into(); count]) };
-    require!(values.len() == count, "'{name}' must have {count} entries, not {}", values.len());
-    require!(
-        values.iter().all(|&value| value >= least),
-        "'{name}' must be at least {least}, not {values:?}"
-    );
-    Ok(values.iter().map(|&value| value.into()).collect())
-}
-
 /// The attributes that all windows share. `kernel` is that of the weights, if there are any.
 fn common(call: &Call, input: &[usize], kernel: Option<&[usize]>) -> Result<(Vec<Axis>, AutoPad)> {
     use AutoPad::*;
     let rank = input.len();
     require!(rank > 0, "the input has no spatial axes");
-    let stated = call
-        .node
-        .ints("kernel_shape")
-        .map(|sizes| shape::sizes("'kernel_shape'", sizes))
-        .transpose()?;
-    let kernel =
-        kernel.or(stated.as_deref()).ok_or_else(|| invalid!("'kernel_shape' is missing"))?;
-    require!(
-        stated.as_deref().is_none_or(|stated| stated == kernel),
-        "'kernel_shape' is not that of the weights"
-    );
-    require!(
-        kernel.len() == rank && !kernel.contains(&0),
-        "{kernel:?} is no kernel for {rank} spatial axes"
-    );
-    let (strides, dilations) =
-        (per_axis(call, "strides", rank, 1)?, per_axis(call, "dilations", rank, 1)?);
-    let pads = per_axis(call, "pads", 2 * rank, 0)?;
+    let stated = call.node.ints("kernel_shape").map(|sizes| shape::sizes("a kernel size", sizes));
+    let stated = stated.transpose()?;
+    let stated = stated.as_deref();
+    let kernel = kernel.or(stated).ok_or_else(|| invalid!("'kernel_shape' is missing"))?;
+    require!(stated.unwrap_or(kernel) == kernel, "'kernel_shape' is not that of the weights");
+    let is_kernel = kernel.len() == rank && !kernel.contains(&0);
+    require!(is_kernel, "{kernel:?} is no kernel for {rank} spatial axes");
+    let strides = call.per_axis("strides", rank, 1)?;
+    let dilations = call.per_axis("dilations", rank, 1)?;
+    let pads = call.per_axis("pads", 2 * rank, 0)?;
     let options = [
         ("NOTSET", NotSet),
         ("SAME_UPPER", SameUpper),
@@ -88,10 +75,8 @@ fn common(call: &Call, input: &[usize], kernel: Option<&[usize]>) -> Result<(Vec
         ("", NotSet),
     ];
     let auto_pad = call.choice("auto_pad", &options)?;
-    require!(
-        auto_pad == NotSet || pads.iter().all(|&pad| pad == 0),
-        "'pads' and 'auto_pad' exclude each other"
-    );
+    let has_pads = pads.iter().any(|&pad| pad != 0);
+    require!(auto_pad == NotSet || !has_pads, "'pads' and 'auto_pad' exclude each other");
     let axis = |i: usize| Axis {
         input: input[i] as i128,
         output: 0,
@@ -114,7 +99,7 @@ impl Window {
         let (mut axes, auto_pad) = common(call, input, kernel)?;
         let ceils = call.flag("ceil_mode", false) && auto_pad == AutoPad::NotSet;
         for axis in &mut axes {
-            if matches!(auto_pad, AutoPad::SameUpper | AutoPad::SameLower) {
+            if auto_pad.is_same() {
                 axis.output = (axis.input + axis.stride - 1) / axis.stride;
                 let total = (axis.output - 1) * axis.stride + axis.span() - axis.input;
                 axis.share_padding(total.max(0), auto_pad);
@@ -127,10 +112,8 @@ impl Window {
             if room < 0 {
                 call.open_shape("the kernel is larger than the padded input")?;
             }
-            if ceils
-                && axis.output > 0
-                && (axis.output - 1) * axis.stride >= axis.pad_before + axis.input
-            {
+            let last_start = (axis.output - 1) * axis.stride - axis.pad_before;
+            if ceils && axis.output > 0 && last_start >= axis.input {
                 if call.opset < 22 {
                     call.open_shape("a window starts in the end padding, before opset 22")?;
                 }
@@ -147,18 +130,15 @@ impl Window {
         kernel: Option<&[usize]>,
     ) -> Result<(Window, bool)> {
         let (mut axes, auto_pad) = common(call, input, kernel)?;
-        let extras = per_axis(call, "output_padding", axes.len(), 0)?;
-        let stated = per_axis(call, "output_shape", axes.len(), 0)?;
+        let extras = call.per_axis("output_padding", axes.len(), 0)?;
+        let stated = call.per_axis("output_shape", axes.len(), 0)?;
         let is_stated = call.node.ints("output_shape").is_some();
-        let is_same = matches!(auto_pad, AutoPad::SameUpper | AutoPad::SameLower);
         let mut is_open = false;
         for ((axis, extra), stated) in axes.iter_mut().zip(extras).zip(stated) {
-            require!(
-                extra < axis.stride.max(axis.dilation),
-                "'output_padding' must be below the stride or the dilation"
-            );
+            let fits = extra < axis.stride.max(axis.dilation);
+            require!(fits, "'output_padding' must be below the stride or the dilation");
             let full = axis.stride * (axis.input - 1) + extra + axis.span();
-            if !is_stated && !is_same {
+            if !is_stated && !auto_pad.is_same() {
                 axis.output = full - axis.pad_before - axis.pad_after;
                 require!(axis.output >= 0, "the padding is larger than the output");
                 continue;

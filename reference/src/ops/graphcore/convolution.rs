@@ -1,7 +1,7 @@
 //! The general convolution: each transform is carried out, zeros and all, around a plain one.
 
-use itertools::Itertools;
-use tensorproof_ir::{DType, invalid, require};
+use itertools::{Itertools, izip};
+use tensorproof_ir::{DType, require};
 
 use super::float8::{as_f32, scale_sums};
 use crate::Result;
@@ -21,8 +21,13 @@ struct Transform {
     flip: bool,
 }
 
-/// The transforms of the input, the kernel and the output along one spatial axis.
-type Transforms = [Transform; 3];
+/// What is done to each tensor along one spatial axis.
+#[derive(Clone, Copy)]
+struct Transforms {
+    input: Transform,
+    kernel: Transform,
+    output: Transform,
+}
 
 impl Transform {
     const NONE: Transform = Transform { truncation: [0; 2], step: 1, padding: [0; 2], flip: false };
@@ -59,33 +64,14 @@ pub(in crate::ops) fn general(call: &Call) -> Result<Value> {
     }
     require!(x.rank() >= 2 && w.rank() == x.rank() + 1, "the ranks of the operands do not fit");
     if call.flag("transpose_and_flip_weights", false) {
-        let (stored, mut shape) = (w.shape(), w.shape().to_vec());
-        shape.swap(1, 2);
-        w = call.rearrange(&w, &shape, |i| {
-            let mirrored = (3..i.len()).map(|axis| stored[axis] - 1 - i[axis]);
-            flatten([i[0], i[2], i[1]].into_iter().chain(mirrored), stored)
-        })?;
+        w = transposed_and_flipped(call, &w)?;
     }
     let rank = x.rank() - 2;
-    let read = |owner: &str, step: &str| -> Result<Vec<Transform>> {
-        let list = |name: &str, least| entries(call, &format!("{owner}_{name}"), rank, least);
-        let flips = call.node.ints(&format!("{owner}_flip"));
-        require!(flips.is_none_or(|flips| flips.len() == rank), "there must be {rank} flips");
-        let (truncation, steps, padding) = (
-            [list("truncation_lower", 0)?, list("truncation_upper", 0)?],
-            list(step, 1)?,
-            [list("padding_lower", 0)?, list("padding_upper", 0)?],
-        );
-        let along = |axis: usize| Transform {
-            truncation: [truncation[0][axis], truncation[1][axis]],
-            step: steps[axis],
-            padding: [padding[0][axis], padding[1][axis]],
-            flip: flips.is_some_and(|flips| flips[axis] != 0),
-        };
-        Ok((0..rank).map(along).collect())
-    };
-    let all = [read("input", "dilation")?, read("kernel", "dilation")?, read("output", "stride")?];
-    let axes = (0..rank).map(|axis| all.each_ref().map(|list| list[axis])).collect_vec();
+    let inputs = stated_transforms(call, "input", "dilation", rank)?;
+    let kernels = stated_transforms(call, "kernel", "dilation", rank)?;
+    let outputs = stated_transforms(call, "output", "stride", rank)?;
+    let axis = |(input, kernel, output)| Transforms { input, kernel, output };
+    let axes = izip!(inputs, kernels, outputs).map(axis).collect_vec();
 
     let dtype = call.node.dtype("to")?.unwrap_or(usual_result(x));
     let is_possible = match x.dtype() {
@@ -97,6 +83,33 @@ pub(in crate::ops) fn general(call: &Call) -> Result<Value> {
     require!(is_possible, "the result cannot be {dtype}");
     require!(x.dtype().is_float8() || call.optional(2).is_none(), "a scale needs float8 operands");
     scale_sums(call, &sums(call, x, &w, &axes)?, dtype)
+}
+
+/// Swaps the two channel axes of the weights, and reverses each axis of the kernel.
+fn transposed_and_flipped(call: &Call, w: &Value) -> Result<Value> {
+    let (stored, mut shape) = (w.shape(), w.shape().to_vec());
+    shape.swap(1, 2);
+    call.rearrange(w, &shape, |i| {
+        let mirrored = (3..i.len()).map(|axis| stored[axis] - 1 - i[axis]);
+        flatten([i[0], i[2], i[1]].into_iter().chain(mirrored), stored)
+    })
+}
+
+/// The transform along each axis, from the attributes whose names start with `tensor`.
+fn stated_transforms(call: &Call, tensor: &str, step: &str, rank: usize) -> Result<Vec<Transform>> {
+    let list = |name: &str, least| call.per_axis(&format!("{tensor}_{name}"), rank, least);
+    let flips = call.node.ints(&format!("{tensor}_flip"));
+    require!(flips.is_none_or(|flips| flips.len() == rank), "there must be {rank} flips");
+    let truncation = [list("truncation_lower", 0)?, list("truncation_upper", 0)?];
+    let padding = [list("padding_lower", 0)?, list("padding_upper", 0)?];
+    let steps = list(step, 1)?;
+    let along = |axis: usize| Transform {
+        truncation: [truncation[0][axis], truncation[1][axis]],
+        step: steps[axis],
+        padding: [padding[0][axis], padding[1][axis]],
+        flip: flips.is_some_and(|flips| flips[axis] != 0),
+    };
+    Ok((0..rank).map(along).collect())
 }
 
 /// Ordinary convolutions with biases, whose attributes are listed one after another.
@@ -114,7 +127,7 @@ pub(in crate::ops) fn multi(call: &Call) -> Result<Vec<Value>> {
     let total: usize = operands.iter().map(|(x, _)| x.rank() - 2).sum();
     let list = |name, length, least: i64| match call.node.ints(name) {
         Some([]) => Ok(vec![least.into(); length]),
-        _ => entries(call, name, length, least),
+        _ => call.per_axis(name, length, least),
     };
     let (strides, pads) = (list("strides", total, 1)?, list("pads", 2 * total, 0)?);
     let (dilations, in_dilations) = (list("dilations", total, 1)?, list("inDilations", total, 1)?);
@@ -130,11 +143,11 @@ pub(in crate::ops) fn multi(call: &Call) -> Result<Vec<Value>> {
                 padding,
                 ..Transform::NONE
             };
-            [
-                stepped(&in_dilations, ends(&pads)),
-                stepped(&dilations, [0, 0]),
-                stepped(&strides, ends(&out_pads)),
-            ]
+            Transforms {
+                input: stepped(&in_dilations, ends(&pads)),
+                kernel: stepped(&dilations, [0, 0]),
+                output: stepped(&strides, ends(&out_pads)),
+            }
         };
         let axes = (0..rank).map(along).collect_vec();
         outputs.push(biased(call, x, w, call.optional(3 * conv + 2), &axes)?);
@@ -167,45 +180,36 @@ fn usual_result(x: &Value) -> DType {
     if x.dtype().is_float8() { DType::F16 } else { x.dtype() }
 }
 
-/// An attribute of `length` numbers, none below `least`, which is also what each defaults to.
-fn entries(call: &Call, name: &str, length: usize, least: i64) -> Result<Vec<i128>> {
-    let given = call.node.ints(name).map_or_else(|| vec![least; length], Vec::from);
-    let is_valid = given.len() == length && given.iter().all(|&entry| entry >= least);
-    require!(is_valid, "'{name}' must be {length} numbers from {least} up, not {given:?}");
-    Ok(given.into_iter().map(i128::from).collect())
-}
-
 /// The result in `f32` or `f64`, for weights `[groups, maps, depth, kernel..]`.
 fn sums(call: &Call, x: &Value, w: &Value, axes: &[Transforms]) -> Result<Value> {
     let (groups, maps, depth) = (w.shape()[0], w.shape()[1], w.shape()[2]);
     let are_float8 = x.dtype().is_float8() && w.dtype().is_float8();
     require!(x.dtype() == w.dtype() || are_float8, "the input and the weights differ in type");
     require!(x.shape()[1] == groups * depth, "the channels are not {groups} groups of {depth}");
-    let along = |(axis, [input, kernel, output]): (usize, &Transforms)| {
-        let (input, kernel) =
-            (input.spread(x.shape()[2 + axis])?, kernel.spread(w.shape()[3 + axis])?);
-        if !(1..=input).contains(&kernel) {
-            return Err(invalid!("a kernel of {kernel} cannot slide over {input} positions"));
-        }
+    let along = |(axis, Transforms { input, kernel, output }): (usize, &Transforms)| {
+        let input = input.spread(x.shape()[2 + axis])?;
+        let kernel = kernel.spread(w.shape()[3 + axis])?;
+        let slides = (1..=input).contains(&kernel);
+        require!(slides, "a kernel of {kernel} cannot slide over {input} positions");
         let (stride, pad_before) = (output.step, -output.truncation[0]);
         let output = (output.remaining(input - kernel + 1)? + stride - 1) / stride;
         Ok(Axis { input, output, kernel, stride, dilation: 1, pad_before, pad_after: 0 })
     };
-    let window =
-        Window { axes: axes.iter().enumerate().map(along).try_collect()?, is_transposed: false };
+    let slides: Result<_> = axes.iter().enumerate().map(along).collect();
+    let window = Window { axes: slides?, is_transposed: false };
 
-    let transformed = |value: &Value, which: usize| {
-        let transforms = axes.iter().map(|transforms| transforms[which]).collect_vec();
+    let transformed = |value: &Value, which: fn(&Transforms) -> Transform| {
+        let transforms = axes.iter().map(which).collect_vec();
         match value.dtype() {
             DType::F64 => transform(call, value, &transforms),
             _ => transform(call, &as_f32(call, value)?, &transforms),
         }
     };
     let filters = [&[groups * maps, if groups > 0 { depth } else { 0 }], &w.shape()[3..]].concat();
-    let (x, w) = (transformed(x, 0)?, transformed(&w.reshape(&filters)?, 1)?);
+    let x = transformed(x, |axis| axis.input)?;
+    let w = transformed(&w.reshape(&filters)?, |axis| axis.kernel)?;
     let sums = convolve(call, &window, groups.max(1), &x, &w, None)?;
-    let padded =
-        |[.., output]: &Transforms| Transform { padding: output.padding, ..Transform::NONE };
+    let padded = |axis: &Transforms| Transform { padding: axis.output.padding, ..Transform::NONE };
     transform(call, &sums, &axes.iter().map(padded).collect_vec())
 }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tensorproof_ir::{DType, Function, invalid, require};
 
 use crate::call::Call;
-use crate::number::{self, Int, Interval, Math, Rules, Scalar};
+use crate::number::{Elementary, Int, Interval, Math, Rules, Scalar};
 use crate::ops::activation::Activation;
 use crate::ops::elementwise::float_remainders;
 use crate::value::Value;
@@ -28,8 +28,8 @@ pub(in crate::ops) fn apply(call: &Call) -> Result<Value> {
     let profile = Profile { wraps_integers: true, propagates_nan: true, ..call.math.rules.profile };
     let rules = Rules { profile, ..*call.math.rules };
     let m = Math::new(&rules, dtype);
-    if test(function, &[m.zero(); 2]).is_some() {
-        return call.zip_inputs(DType::Bool, &|x| test(function, x).unwrap_or(x[0]));
+    if let Some(predicate) = predicate(function) {
+        return call.zip_inputs(DType::Bool, &|x| predicate(x[0], x[x.len() - 1]));
     }
     call.zip_inputs(dtype, &|x| match function {
         Absolute => m.abs(x[0]),
@@ -48,21 +48,24 @@ pub(in crate::ops) fn apply(call: &Call) -> Result<Value> {
     })
 }
 
-/// The result of a function that gives a bool from numbers, or nothing for any other.
-fn test(function: Function, operands: &[Scalar]) -> Option<Scalar> {
-    let (x, y) = (operands[0], operands[operands.len() - 1]);
-    let not = |truth: Scalar| truth.equals(Scalar::integer(0));
-    let (magnitude, infinity) = (Scalar::from(x.bounds().abs()), Scalar::from(f64::INFINITY));
+/// The meaning of a function that gives a bool from numbers.
+fn predicate(function: Function) -> Option<fn(Scalar, Scalar) -> Scalar> {
+    fn not(truth: Scalar) -> Scalar {
+        truth.equals(Scalar::integer(0))
+    }
+    fn magnitude(x: Scalar) -> Scalar {
+        x.bounds().abs().into()
+    }
     Some(match function {
-        Function::Equal => x.equals(y),
-        Function::NotEqual => not(x.equals(y)),
-        Function::GreaterThan => y.less(x),
-        Function::GreaterThanEqual => y.at_most(x),
-        Function::LessThan => x.less(y),
-        Function::LessThanEqual => x.at_most(y),
-        Function::IsFinite => magnitude.less(infinity),
-        Function::IsInf => infinity.at_most(magnitude),
-        Function::IsNan => not(magnitude.at_most(infinity)),
+        Function::Equal => |x, y| x.equals(y),
+        Function::NotEqual => |x, y| not(x.equals(y)),
+        Function::GreaterThan => |x, y| y.less(x),
+        Function::GreaterThanEqual => |x, y| y.at_most(x),
+        Function::LessThan => |x, y| x.less(y),
+        Function::LessThanEqual => |x, y| x.at_most(y),
+        Function::IsFinite => |x, _| magnitude(x).less(f64::INFINITY.into()),
+        Function::IsInf => |x, _| Scalar::from(f64::INFINITY).at_most(magnitude(x)),
+        Function::IsNan => |x, _| not(magnitude(x).at_most(f64::INFINITY.into())),
         _ => return None,
     })
 }
@@ -73,22 +76,22 @@ fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
     let approximately = |f| m.apply(f, x);
     let inverse = |x| m.div(m.one(), x);
     match function {
-        Asin => approximately(number::Function::Asin),
+        Asin => approximately(Elementary::Asin),
         Atan2 => m.atan2(x, y),
-        Cbrt => approximately(number::Function::Cbrt),
+        Cbrt => approximately(Elementary::Cbrt),
         Ceil => exactly(f64::ceil),
-        Cos => approximately(number::Function::Cos),
+        Cos => approximately(Elementary::Cos),
         Divide => m.div(x, y),
-        Erf => approximately(number::Function::Erf),
+        Erf => approximately(Elementary::Erf),
         Exponent => m.exp(x),
-        Exponent2 => approximately(number::Function::Exp2),
-        ExponentMinusOne => approximately(number::Function::Expm1),
+        Exponent2 => approximately(Elementary::Exp2),
+        ExponentMinusOne => approximately(Elementary::Expm1),
         Floor => exactly(f64::floor),
         GeluErf => Activation::Gelu { with_tanh: false }.apply(m, x),
         InvStdDevToVariance => m.sub(inverse(m.square(x)), y),
         Inverse => inverse(x),
         Logarithm => m.log(x),
-        LogarithmOnePlus => approximately(number::Function::Log1p),
+        LogarithmOnePlus => approximately(Elementary::Log1p),
         NearbyInt => exactly(f64::round_ties_even),
         Power => m.pow(x, y),
         Relu => Activation::Relu.apply(m, x),
@@ -103,15 +106,15 @@ fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
         }
         Round => exactly(f64::round),
         Rsqrt => inverse(m.sqrt(x)),
-        Sigmoid => approximately(number::Function::Sigmoid),
+        Sigmoid => approximately(Elementary::Sigmoid),
         Signum => {
             let unless_positive = || x.less(m.zero()).select(|| m.neg(m.one()), || m.zero());
             m.zero().less(x).select(|| m.one(), unless_positive)
         }
-        Sin => approximately(number::Function::Sin),
+        Sin => approximately(Elementary::Sin),
         Sqrt => m.sqrt(x),
-        Tan => approximately(number::Function::Tan),
-        Tanh => approximately(number::Function::Tanh),
+        Tan => approximately(Elementary::Tan),
+        Tanh => approximately(Elementary::Tanh),
         Trunc => exactly(f64::trunc),
         VarianceToInvStdDev => inverse(m.sqrt(m.add(x, y))),
         _ => unreachable!("{function} takes no floats"),

@@ -1,6 +1,6 @@
 //! Casts and products of float8 that are scaled by a power of two.
 
-use tensorproof_ir::{DType, Op, invalid, require};
+use tensorproof_ir::{DType, Domain, Op, invalid, require};
 
 use crate::Result;
 use crate::call::Call;
@@ -85,7 +85,7 @@ fn result_type(call: &Call) -> Result<DType> {
 fn factor(call: &Call, index: usize) -> Result<f64> {
     call.expect_shape(index, &[])?;
     let exponent = call.integer(index)?;
-    let end = if call.node.op.domain() == tensorproof_ir::Domain::Graphcore { 32 } else { 33 };
-    require!((-32..end).contains(&exponent), "the scale's exponent {exponent} is out of range");
+    let most = if call.node.op.domain() == Domain::Graphcore { 31 } else { 32 };
+    require!((-32..=most).contains(&exponent), "the scale's exponent {exponent} is out of range");
     Ok(power_of_two(exponent as i32))
 }
