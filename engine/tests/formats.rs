@@ -120,6 +120,12 @@ fn a_conversion_names_what_it_leaves_out() {
 }
 
 #[test]
+fn a_file_of_tensors_is_not_taken_for_a_damaged_model() {
+    let error = read_model("tests/data/numpy.npz").unwrap_err().to_string();
+    assert!(error.ends_with("holds tensors, not a model"), "{error}");
+}
+
+#[test]
 fn inputs_match_by_name_or_else_in_turn() {
     let mut graph = GraphBuilder::new();
     for name in ["a", "b"] {

@@ -73,8 +73,8 @@ fn a_huge_constant_is_not_folded() {
 #[test]
 fn a_failure_at_run_time_names_its_node() {
     let mut graph = GraphBuilder::new();
-    let (table, index) =
-        (graph.constant(Tensor::vector([1.0f32, 2.0])), graph.input("index", DType::I64, [1]));
+    let table = graph.constant(Tensor::vector([1.0f32, 2.0]));
+    let index = graph.input("index", DType::I64, [1]);
     let y = graph.node(Op::Gather, [&table, &index]).named("lookup").output();
     let error = session(graph, &y).run(&[Tensor::vector([2i64])]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);

@@ -8,13 +8,16 @@ mod npz;
 mod onnx_file;
 mod safetensors_file;
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use bytes::Bytes;
-use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use strum::VariantNames;
-use tensorproof_ir::{Error, Graph, Model, Result, Tensor, file, invalid, onnx, unsupported};
+use tensorproof_ir::{
+    Error, Graph, Model, Result, Tensor, file, invalid, onnx, require, unsupported,
+};
 
 use crate::archive::{Archive, Blob, MAGIC};
 use crate::runtime::{Workers, mapping};
@@ -48,19 +51,20 @@ impl Format {
     }
 }
 
-/// Reads the model in an archive or an ONNX file, whatever the file is called. The file is not
+/// Reads the model in an archive or an ONNX file, which need not be named as one. The file is not
 /// mapped, so it may be overwritten while the model is in use.
 pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
     read_model_on(path.as_ref(), &Workers::new(1))
 }
 
 pub(crate) fn read_model_on(path: &Path, workers: &Workers) -> Result<Model> {
-    let decode = |bytes: Bytes| {
-        if bytes.starts_with(&MAGIC) || Format::of(path).is_ok_and(|format| format == Format::Tpa) {
-            Archive::from_bytes(bytes)?.model()
-        } else {
-            onnx::decode_beside(bytes, path)
+    let decode = |bytes: Bytes| match Format::of(path) {
+        _ if bytes.starts_with(&MAGIC) => Archive::from_bytes(bytes)?.model(),
+        Ok(Format::Tpa) => Archive::from_bytes(bytes)?.model(),
+        Ok(format @ (Format::Safetensors | Format::Npz | Format::Npy)) => {
+            Err(invalid!("a .{format} file holds tensors, not a model").into())
         }
+        _ => onnx::decode_beside(bytes, path),
     };
     mapping::load(path, workers).and_then(decode).map_err(|error| error.in_file(path))
 }
@@ -88,7 +92,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Archive> {
 
 /// Reads all that the bytes of a file hold. A lone tensor without a name is given `name`.
 pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
-    let lone = |(own, tensor): (String, Tensor)| {
+    let named = |(own, tensor): (String, Tensor)| {
         Archive::from_tensors(&[(if own.is_empty() { name.into() } else { own }, tensor)])
     };
     match format {
@@ -98,35 +102,43 @@ pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
         }
         Format::Safetensors => safetensors_file::decode(bytes),
         Format::Npz => npz::decode(bytes),
-        Format::Npy => lone((String::new(), npy::read(&bytes[..])?)),
-        Format::Pb => lone(onnx::decode_tensor(bytes)?),
+        Format::Npy => named((String::new(), npy::read(&bytes[..])?)),
+        Format::Pb => named(onnx::decode_tensor(bytes)?),
     }
 }
 
 /// Replaces `path` with `archive`, and describes each blob that the format has no place for.
 pub fn write(path: impl AsRef<Path>, archive: &Archive) -> Result<Vec<String>> {
     let path = path.as_ref();
-    let tensors = || archive.to_tensors().map_err(|error| error.in_file(path));
-    let lone = || {
-        tensors()?.into_iter().exactly_one().map_err(|_| {
-            let count = archive.tensors().count();
-            let cause = invalid!("it can hold one tensor, not {count}; use .npz or .safetensors");
-            Error::from(cause).in_file(path)
-        })
-    };
     match Format::of(path)? {
-        Format::Tpa => return archive.save(path).map(|()| Vec::new()),
-        Format::Onnx => return onnx_file::write(path, archive),
-        Format::Safetensors => return safetensors_file::write(path, archive),
-        Format::Npz => npz::write(path, &tensors()?),
+        Format::Tpa => archive.save(path).map(|()| Vec::new()),
+        Format::Onnx => onnx_file::write(path, archive),
+        Format::Safetensors => safetensors_file::write(path, archive),
+        Format::Npz => write_only_tensors(path, archive, |file, tensors| npz::write(file, tensors)),
         Format::Npy => {
-            lone().and_then(|(_, t)| file::write_with(path, |file| npy::write(file, &t)))
+            write_only_tensors(path, archive, |file, tensors| npy::write(file, &lone(tensors)?.1))
         }
-        Format::Pb => {
-            lone().and_then(|(name, t)| file::write(path, onnx::encode_tensor(&name, &t)))
-        }
-    }?;
+        Format::Pb => write_only_tensors(path, archive, |file, tensors| {
+            let (name, tensor) = lone(tensors)?;
+            Ok(file.write_all(&onnx::encode_tensor(name, tensor))?)
+        }),
+    }
+}
+
+/// [`write()`] for a format that has a place for nothing but tensors.
+fn write_only_tensors(
+    path: &Path,
+    archive: &Archive,
+    encode: impl FnOnce(&mut BufWriter<&File>, &[(String, Tensor)]) -> Result<()>,
+) -> Result<Vec<String>> {
+    file::write_with(path, |file| encode(file, &archive.to_tensors()?))?;
     Ok(archive.blobs.iter().filter(|blob| !blob.is_tensor()).map(Blob::to_string).collect())
+}
+
+fn lone<T>(tensors: &[T]) -> Result<&T> {
+    let count = tensors.len();
+    require!(count == 1, "it can hold one tensor, not {count}; use .npz or .safetensors");
+    Ok(&tensors[0])
 }
 
 /// Copies what `input` holds to `output`, and describes what the new format has no place for.
@@ -163,8 +175,9 @@ pub fn read_inputs(paths: &[impl AsRef<Path>], graph: &Graph) -> Result<Vec<Tens
         let is_lone = matches!(Format::of(path)?, Format::Npy | Format::Pb);
         for (index, (name, tensor)) in read_tensors(path)?.into_iter().enumerate() {
             let is_made_up = (is_lone && stem == &*name) || name == format!("arr_{index}");
-            if is_made_up && !inputs.contains(&*name) { &mut unnamed } else { &mut named }
-                .push((name, tensor));
+            let is_unnamed = is_made_up && !inputs.contains(&*name);
+            let list = if is_unnamed { &mut unnamed } else { &mut named };
+            list.push((name, tensor));
         }
     }
     let taken: FxHashSet<&str> = named.iter().map(|(name, _)| name.as_str()).collect();

@@ -104,37 +104,33 @@ impl Header {
             "False" => false,
             other => return Err(malformed(format!("its 'fortran_order' is {other}"))),
         };
-        Ok(Header {
-            ty: TensorType::parse(dtype.into(), value("shape")?)?,
-            is_big_endian,
-            is_column_major,
-        })
+        let ty = TensorType::parse(dtype.into(), value("shape")?)?;
+        Ok(Header { ty, is_big_endian, is_column_major })
     }
 }
 
 /// The element type, and whether it is big-endian.
 fn parse_descr(text: &str) -> Result<(DType, bool)> {
+    let is_described =
+        |&(&dtype, order): &(&DType, char)| descr(dtype, order).replace(' ', "") == text;
     let mut known = DType::ALL.iter().cartesian_product(['<', '|', '>']);
-    if let Some((&dtype, order)) =
-        known.find(|&(&d, order)| descr(d, order).replace(' ', "") == text)
-    {
+    if let Some((&dtype, order)) = known.find(is_described) {
         return Ok((dtype, order == '>'));
     }
     // `numpy.save` keeps only the kind and size of an `ml_dtypes` type, which single out two.
-    match text {
-        "'<V2'" => Ok((DType::BF16, false)),
-        "'<f1'" => Ok((DType::F8E5M2, false)),
-        "'<V1'" | "'|V1'" => Err(unsupported!(
+    let refusal = match text {
+        "'<V2'" => return Ok((DType::BF16, false)),
+        "'<f1'" => return Ok((DType::F8E5M2, false)),
+        "'<V1'" | "'|V1'" => unsupported!(
             "NumPy did not record which one-byte type this is; \
              save `array.view([(array.dtype.name, 'u1')])` instead"
-        )
-        .into()),
-        "'|O'" => Err(unsupported!(
+        ),
+        "'|O'" => unsupported!(
             "pickled Python objects; save a dict of arrays with `numpy.savez(path, **arrays)`"
-        )
-        .into()),
-        _ => Err(unsupported!("NumPy elements of type {text}").into()),
-    }
+        ),
+        _ => unsupported!("NumPy elements of type {text}"),
+    };
+    Err(refusal.into())
 }
 
 /// Reorders elements of `width` bytes whose first axis varies fastest.

@@ -1,10 +1,9 @@
 //! NumPy's `.npz`: a zip of `.npy` files, stored or deflated.
 
-use std::io::{self, Cursor};
-use std::path::Path;
+use std::io::{self, Cursor, Seek, Write};
 
 use bytes::Bytes;
-use tensorproof_ir::{Error, Result, Tensor, file, require};
+use tensorproof_ir::{Error, Result, Tensor, require};
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -28,16 +27,14 @@ pub(super) fn decode(bytes: Bytes) -> Result<Archive> {
     Archive::from_tensors(&tensors)
 }
 
-pub(super) fn write(path: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
-    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-    file::write_with(path, |file| {
-        let mut zip = ZipWriter::new(file);
-        for (name, tensor) in tensors {
-            zip.start_file(format!("{name}.npy"), stored.large_file(true))
-                .map_err(io::Error::from)?;
-            npy::write(&mut zip, tensor)?;
-        }
-        zip.finish().map_err(io::Error::from)?;
-        Ok(())
-    })
+pub(super) fn write(file: &mut (impl Write + Seek), tensors: &[(String, Tensor)]) -> Result<()> {
+    let options =
+        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let mut zip = ZipWriter::new(file);
+    for (name, tensor) in tensors {
+        zip.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
+        npy::write(&mut zip, tensor)?;
+    }
+    zip.finish().map_err(io::Error::from)?;
+    Ok(())
 }

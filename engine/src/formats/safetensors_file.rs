@@ -50,12 +50,9 @@ pub(super) fn decode(bytes: Bytes) -> Result<Archive> {
     let mut blobs = Vec::new();
     for (name, info) in header.tensors().into_iter().sorted_by(|a, b| a.0.cmp(&b.0)) {
         let content = describe(info, options.remove(&scale_key(&name)));
+        let content = content.map_err(|error| error.in_tensor(&name))?;
         let (start, end) = info.data_offsets;
-        blobs.push(Blob::new(
-            &name,
-            content.map_err(|e| e.in_tensor(&name))?,
-            data.slice(start..end),
-        )?);
+        blobs.push(Blob::new(name, content, data.slice(start..end))?);
     }
     if !options.is_empty() {
         blobs.push(Blob::options(MAIN, options)?);
@@ -76,9 +73,9 @@ pub(super) fn write(path: &Path, archive: &Archive) -> Result<Vec<String>> {
     for blob in &archive.blobs {
         match blob.content() {
             Content::Tensor { ty, log2_scale } => {
-                options.extend(
-                    (*log2_scale != 0).then(|| (scale_key(blob.name()), log2_scale.to_string())),
-                );
+                if *log2_scale != 0 {
+                    options.insert(scale_key(blob.name()), log2_scale.to_string());
+                }
                 tensors.push((blob, ty));
             }
             Content::Metadata { options: own, anchors } if blob.name() == MAIN => {
@@ -106,13 +103,10 @@ fn encode_header(
 ) -> Result<Vec<u8>> {
     let (mut infos, mut end) = (Vec::new(), 0);
     for (blob, ty) in tensors {
-        let dtype =
-            stored_dtype(blob.name(), ty).map_err(|e| Error::from(e).in_tensor(blob.name()))?;
+        let name = blob.name();
+        let dtype = stored_dtype(name, ty).map_err(|cause| Error::from(cause).in_tensor(name))?;
         let data_offsets = (end, end + ty.byte_len());
-        infos.push((
-            blob.name().into(),
-            TensorInfo { dtype, shape: ty.shape().into(), data_offsets },
-        ));
+        infos.push((name.into(), TensorInfo { dtype, shape: ty.shape().into(), data_offsets }));
         end = data_offsets.1;
     }
     let options = (!options.is_empty()).then(|| options.into_iter().collect());
