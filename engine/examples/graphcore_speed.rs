@@ -44,8 +44,8 @@ fn float8() -> Result<()> {
     let (float8, plain) = (Float8::default(), Encoding::new(DType::F143));
     let scaled = Encoding { log2_scale: 3, ..plain };
     for len in [100, 1 << 20] {
-        let (mut x, mut codes) =
-            (data(DType::F32, &[len])?.as_slice::<f32>()?.to_vec(), vec![0; len]);
+        let mut x = data(DType::F32, &[len])?.as_slice::<f32>()?.to_vec();
+        let mut codes = vec![0; len];
         time(format!("float8 encode {len}"), || float8.encode(&x, &mut codes, plain))?;
         time(format!("float8 encode {len}, scaled"), || float8.encode(&x, &mut codes, scaled))?;
         let guarded = Encoding { overflow: Overflow::SaturateFinite, ..scaled };
@@ -68,8 +68,9 @@ fn maps() -> Result<()> {
     let choice = (4 * &a + 10).floor().select((b.clone().abs() - &a).max(0.5), a.greater_than(b));
     let mapper = Mapper::new(choice, &Options::default());
     for len in [100, 1 << 20] {
-        let (a, b, mut y) =
-            (data(DType::F32, &[len])?, data(DType::F32, &[len])?, vec![0.0f32; len]);
+        let a = data(DType::F32, &[len])?;
+        let b = data(DType::F32, &[len])?;
+        let mut y = vec![0.0f32; len];
         let (both, shape) = ([a.view(), b.view()], [len]);
         time(format!("select map {len}"), || mapper.map(&both))?;
         time(format!("select map {len}, with output"), || {
@@ -96,8 +97,8 @@ fn maps() -> Result<()> {
 fn encodings() -> Result<()> {
     let options = Options::default();
     for [rows, length] in [[20, 5], [4096, 1000]] {
-        let (one_hot, labels) =
-            (OneHot::new(length, DType::F32, &options), data(DType::U32, &[rows])?);
+        let one_hot = OneHot::new(length, DType::F32, &options);
+        let labels = data(DType::U32, &[rows])?;
         time(format!("one-hot {rows} x {length}"), || one_hot.encode(labels.view()))?;
     }
     for len in [102, 1 << 20] {

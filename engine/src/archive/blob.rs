@@ -101,10 +101,8 @@ impl Content {
             Content::Metadata { .. } => ("it".into(), 0),
             Content::Graph { .. } | Content::Opaque { .. } => return Ok(()),
         };
-        require!(
-            expected == len.into(),
-            "{kind} '{name}' has {len} bytes, but {what} takes {expected}"
-        );
+        let fits = expected == len.into();
+        require!(fits, "{kind} '{name}' has {len} bytes, but {what} takes {expected}");
         Ok(())
     }
 }
@@ -124,11 +122,8 @@ impl Blob {
 
     /// A float8 tensor that stands for `codes` times two to the power `log2_scale`.
     pub fn scaled_tensor(name: impl Into<String>, codes: &Tensor, log2_scale: i8) -> Result<Blob> {
-        Blob::new(
-            name,
-            Content::Tensor { ty: codes.ty().clone(), log2_scale },
-            codes.bytes().clone(),
-        )
+        let content = Content::Tensor { ty: codes.ty().clone(), log2_scale };
+        Blob::new(name, content, codes.bytes().clone())
     }
 
     /// Metadata that has `options` and no anchors.

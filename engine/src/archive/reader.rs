@@ -97,24 +97,24 @@ impl<'a> Reader<'a> {
 
     fn read_blob(&mut self) -> Result<Option<Blob>> {
         let (description, len) = self.read_head()?;
-        let Some(description) = description else {
-            if len != 0 || !self.verify(&[])? {
-                return Err(malformed("its end record is damaged"));
-            }
-            if !self.source.take(1)?.is_empty() {
-                return Err(malformed(format!(
-                    "it goes on past its end at byte {}",
-                    self.position
-                )));
-            }
-            return Ok(None);
-        };
+        let Some(description) = description else { return self.read_end(len).map(|()| None) };
         self.catalogue.admit(&description, len)?;
         let blob = Blob::new(description.name, description.content, self.exactly(len)?)?;
         if !self.verify(blob.data())? {
             return Err(malformed(format!("the data of {blob} fails its checksum")));
         }
         Ok(Some(blob))
+    }
+
+    /// Reads the rest of the end record, which claims `len` bytes of data.
+    fn read_end(&mut self, len: u64) -> Result<()> {
+        if len != 0 || !self.verify(&[])? {
+            return Err(malformed("its end record is damaged"));
+        }
+        if !self.source.take(1)?.is_empty() {
+            return Err(malformed(format!("it goes on past its end at byte {}", self.position)));
+        }
+        Ok(())
     }
 }
 

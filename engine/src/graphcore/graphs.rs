@@ -1,10 +1,10 @@
-//! Small graphs for the engine's own use.
+//! Writing the small graphs that this module's calls run.
 
 use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::{DType, GraphBuilder, Model, Op, Result, Tensor, TensorType};
 
 /// A model with inputs of the given types, and the one output that `build` computes from them.
-pub(crate) fn model_of(
+pub(super) fn model_of(
     inputs: &[TensorType],
     build: impl FnOnce(&mut GraphBuilder, &[&str]) -> Result<String>,
 ) -> Result<Model> {
@@ -17,11 +17,11 @@ pub(crate) fn model_of(
     graph.finish(*OPSETS.end())
 }
 
-pub(crate) fn integers(sizes: &[usize]) -> Vec<i64> {
+pub(super) fn integers(sizes: &[usize]) -> Vec<i64> {
     sizes.iter().map(|&size| size as i64).collect()
 }
 
-pub(crate) fn reshape(
+pub(super) fn reshape(
     graph: &mut GraphBuilder,
     x: &str,
     dtype: DType,
@@ -35,6 +35,6 @@ pub(crate) fn reshape(
     Ok(graph.op(Op::Reshape, [x, &shape]))
 }
 
-pub(crate) fn transpose(graph: &mut GraphBuilder, x: &str, order: &[usize]) -> String {
+pub(super) fn transpose(graph: &mut GraphBuilder, x: &str, order: &[usize]) -> String {
     graph.node(Op::Transpose, [x]).with("perm", integers(order)).output()
 }

@@ -16,7 +16,7 @@ use crate::{Options, lower};
 
 /// Covers the main graph. A tensor whose shape depends on data, on a branch or on a symbolic
 /// dimension is unknown, as is everything computed from one.
-pub(crate) struct Survey<'a> {
+pub(super) struct Survey<'a> {
     pub model: &'a Model,
     builder: Builder<'a>,
     values: FxHashMap<&'a str, Value>,
@@ -24,7 +24,7 @@ pub(crate) struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     /// Surveys a valid `model`, and lends the result to `body`.
-    pub(crate) fn with<R>(
+    pub(super) fn with<R>(
         model: &Model,
         options: &Options,
         body: impl FnOnce(&mut Survey) -> Result<R>,
@@ -50,30 +50,30 @@ impl<'a> Survey<'a> {
     }
 
     /// The type and shape of a tensor, if they are known.
-    pub(crate) fn ty(&self, name: &str) -> Option<TensorType> {
+    pub(super) fn ty(&self, name: &str) -> Option<TensorType> {
         let value = *self.values.get(name)?;
         TensorType::new(self.builder.dtype(value), self.builder.shape(value)).ok()
     }
 
     /// Computes a tensor, if it depends on no input.
-    pub(crate) fn data(&mut self, node: &Node, name: &str) -> Result<Option<Tensor>> {
+    pub(super) fn data(&mut self, node: &Node, name: &str) -> Result<Option<Tensor>> {
         let Some(&value) = self.values.get(name) else { return Ok(None) };
         let outcome = self.builder.evaluate(value);
         Ok(self.explain(node, outcome)?.flatten().map(|known| Tensor::clone(&known.tensor)))
     }
 
     /// Whether lowering found that two names stand for one tensor.
-    pub(crate) fn are_same(&self, a: &str, b: &str) -> bool {
+    pub(super) fn are_same(&self, a: &str, b: &str) -> bool {
         self.values.get(a).is_some_and(|value| self.values.get(b) == Some(value))
     }
 
     /// The bytes that folded constants may total.
-    pub(crate) fn fold_budget(&self) -> usize {
+    pub(super) fn fold_budget(&self) -> usize {
         self.builder.fold_budget()
     }
 
     /// Names the node in an error. Nothing comes of a step that needs data.
-    pub(crate) fn explain<T>(&self, node: &Node, outcome: Built<T>) -> Result<Option<T>> {
+    pub(super) fn explain<T>(&self, node: &Node, outcome: Built<T>) -> Result<Option<T>> {
         match outcome {
             Ok(result) => Ok(Some(result)),
             Err(Halt::Needs(_)) => Ok(None),

@@ -53,10 +53,8 @@ impl<'a, T> ViewMut<'a, T> {
     /// Makes axis `order[i]` axis `i`.
     pub fn permuted(mut self, order: &[usize]) -> Result<Self> {
         let rank = self.rank();
-        require!(
-            order.iter().copied().sorted().eq(0..rank),
-            "{order:?} does not permute {rank} axes"
-        );
+        let permutes = order.iter().copied().sorted().eq(0..rank);
+        require!(permutes, "{order:?} does not permute {rank} axes");
         if !self.is_flat {
             self.order = order.iter().map(|&axis| self.order[axis]).collect();
         }

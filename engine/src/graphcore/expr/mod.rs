@@ -6,8 +6,8 @@
 //! use tensorproof_ir::Tensor;
 //!
 //! let (x, y) = (arg(0), arg(1));
-//! let mapper = Mapper::new((&x * 2 + &y).floor().select(0, x.greater_than(y)),
-//! &Options::default());
+//! let expr = (&x * 2 + &y).floor().select(0, x.greater_than(y));
+//! let mapper = Mapper::new(expr, &Options::default());
 //!
 //! let (x, y) = (Tensor::vector([0.75f32, 1.5, 3.25]), Tensor::scalar(1.0f32));
 //! assert_eq!(mapper.map(&[x.view(), y.view()])?, Tensor::vector([0.0f32, 4.0, 7.0]));
@@ -56,6 +56,7 @@ impl Expr {
     pub fn apply(function: Function, operands: impl IntoIterator<Item = Expr>) -> Expr {
         let (mut terms, mut known, mut roots) = (Vec::new(), FxHashMap::default(), Vec::new());
         for operand in operands {
+            // Where each of the operand's terms stands among ours.
             let mut moved: Vec<usize> = Vec::with_capacity(operand.terms.len());
             for mut term in operand.terms {
                 match &mut term {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tensorproof_ir::{
-    DType, Error, Function, GraphBuilder, Model, Op, Result, Tensor, TensorType, invalid,
+    DType, Error, Function, GraphBuilder, Model, Op, Result, Tensor, TensorType, require,
 };
 
 use super::{Expr, Term, arg};
@@ -69,13 +69,20 @@ impl Expr {
         wanted: Option<DType>,
     ) -> Result<String> {
         Error::check_limit("the size of an expression", self.terms.len() as u128, MAX_TERMS)?;
+        let (terms, types) = (&self.terms, self.term_types(arguments)?);
+        let mut writer = Writer { graph, terms, arguments, types, written: FxHashMap::default() };
+        Ok(writer.term(terms.len() - 1, wanted))
+    }
+
+    /// The type of each term, as [`Writer::types`] has them.
+    fn term_types(&self, arguments: &[(&str, DType)]) -> Result<Vec<Option<DType>>> {
         let mut types: Vec<Option<DType>> = Vec::with_capacity(self.terms.len());
         for term in &self.terms {
             types.push(match term {
-                Term::Argument(position) => {
-                    let missing =
-                        || invalid!("there is no argument {position} among {}", arguments.len());
-                    Some(arguments.get(*position).ok_or_else(missing)?.1)
+                Term::Argument(at) => {
+                    let count = arguments.len();
+                    require!(*at < count, "there is no argument {at} among {count}");
+                    Some(arguments[*at].1)
                 }
                 Term::Constant(_) => None,
                 Term::Cast(_, to) => Some(*to),
@@ -90,9 +97,7 @@ impl Expr {
                 }
             });
         }
-        let mut writer =
-            Writer { graph, terms: &self.terms, arguments, types, written: FxHashMap::default() };
-        Ok(writer.term(self.terms.len() - 1, wanted))
+        Ok(types)
     }
 
     /// The type of the first literal in a term that is made of constants.
@@ -141,10 +146,8 @@ impl Writer<'_> {
                 let dtype = data.iter().find_map(|&at| self.types[at]).or(wanted);
                 let mut inputs: Vec<String> = data.iter().map(|&at| self.term(at, dtype)).collect();
                 inputs.extend(condition.iter().map(|&at| self.term(at, None)));
-                self.graph
-                    .node(Op::Elementwise, inputs)
-                    .with("function", function.to_string())
-                    .output()
+                let node = self.graph.node(Op::Elementwise, inputs);
+                node.with("function", function.to_string()).output()
             }
         };
         self.written.insert((term, wanted), name.clone());
@@ -158,7 +161,8 @@ impl Writer<'_> {
 
 /// The operands that share a type, and the condition if there is one.
 fn split(function: Function, operands: &[usize]) -> (&[usize], &[usize]) {
-    operands.split_at(operands.len().min(if function == Function::Select { 2 } else { usize::MAX }))
+    let select = operands.split_at_checked(2).filter(|_| function == Function::Select);
+    select.unwrap_or((operands, &[]))
 }
 
 fn gives_bool(function: Function) -> bool {

@@ -51,10 +51,8 @@ impl Collector {
 
     pub(super) fn check(&self, batches: usize) -> Result<()> {
         if let Anchor::EveryN(period) = self.anchor {
-            require!(
-                batches.is_multiple_of(period),
-                "{batches} batches are no multiple of {period}"
-            );
+            let divides = batches.is_multiple_of(period);
+            require!(divides, "{batches} batches are no multiple of {period}");
         }
         Ok(())
     }
@@ -64,7 +62,8 @@ impl Collector {
         &self,
         kept: &mut Vec<Tensor>,
         value: Tensor,
-        [batch, batches]: [usize; 2],
+        batch: usize,
+        batches: usize,
     ) -> Result<()> {
         let period = match self.anchor {
             Anchor::All => 1,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::izip;
 use tensorproof_ir::{
     Error, ErrorKind, Model, Node, Op, OpError, Result, Tensor, TensorType, invalid, require,
 };
@@ -32,13 +33,8 @@ impl PreparedGraph {
     ) -> Result<PreparedGraph> {
         let collector = |(name, anchor)| (name, Collector::new(anchor, options));
         let anchors = anchors.into_iter().map(collector).collect();
-        Ok(PreparedGraph {
-            session: Session::new(model, options)?,
-            types,
-            anchors,
-            variables,
-            is_training,
-        })
+        let session = Session::new(model, options)?;
+        Ok(PreparedGraph { session, types, anchors, variables, is_training })
     }
 
     /// The model that each batch runs. The variables are its last inputs. Its outputs are the
@@ -100,10 +96,8 @@ impl PreparedGraph {
             require!(batch.len() == expected, "a batch has {expected} inputs, not {}", batch.len());
             let inputs: Vec<_> = batch.iter().chain(&variables).map(Tensor::view).collect();
             let mut outputs = self.session.run_views(&inputs)?.into_iter().map(Tensor::from);
-            for (((name, collector), kept), value) in
-                self.anchors.iter().zip(&mut kept).zip(&mut outputs)
-            {
-                let outcome = collector.collect(kept, value, [number, batches.len()]);
+            for ((name, collector), kept, value) in izip!(&self.anchors, &mut kept, &mut outputs) {
+                let outcome = collector.collect(kept, value, number, batches.len());
                 outcome.map_err(|error| error.in_tensor(name))?;
             }
             if self.is_training {

@@ -19,6 +19,7 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
         let foldable = foldable(survey, &anchored, options);
         let originals = originals(survey, nodes, &anchored, &foldable, options);
 
+        // From the outputs backwards, each node that is needed is either folded or kept.
         let (mut needed, mut budget) = (anchored, survey.fold_budget());
         let (mut kept, mut data) = (Vec::new(), BTreeMap::new());
         for (node, is_foldable) in nodes.iter().zip(foldable).rev() {

@@ -11,8 +11,9 @@
 //! let square = graph.op(Op::MatMul, [&x, &x]);
 //! let model = train::gradients(&graph.finish(21)?, &square, &["x"])?;
 //!
-//! let outputs = Session::new(model, &Options::default())?.run(&[Tensor::vector([1.0f32, 2.0,
-//! 3.0])])?; assert_eq!(outputs, [Tensor::vector([2.0f32, 4.0, 6.0])]);
+//! let session = Session::new(model, &Options::default())?;
+//! let outputs = session.run(&[Tensor::vector([1.0f32, 2.0, 3.0])])?;
+//! assert_eq!(outputs, [Tensor::vector([2.0f32, 4.0, 6.0])]);
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 
@@ -39,7 +40,7 @@ pub fn gradient_name(name: &str) -> String {
 }
 
 /// The tensor that `name` would be the gradient of.
-pub(crate) fn differentiated(name: &str) -> Option<&str> {
+pub(super) fn differentiated(name: &str) -> Option<&str> {
     name.strip_prefix(GRADIENT_PREFIX)
 }
 
@@ -63,7 +64,7 @@ pub fn gradients(model: &Model, loss: &str, tensors: &[&str]) -> Result<Model> {
 
 /// Adds the gradients of `variables` and of `others`, and returns the names of the variables'
 /// next values.
-pub(crate) fn add_sgd<'a>(
+pub(super) fn add_sgd<'a>(
     model: &Model,
     loss: &str,
     rate: f64,
@@ -91,24 +92,14 @@ fn backpropagate(survey: &mut Survey, loss: &str, tensors: &[&str]) -> Result<Gr
     require!(objective.ty.count() == 1, "the loss must be one number, not {}", objective.ty);
     let targets: Vec<Typed> =
         tensors.iter().unique().map(|name| tape.differentiable(name)).try_collect()?;
-
-    // What changes smoothly with the tensors. A type that is not known may be a float.
-    let mut varying: FxHashSet<&str> = tensors.iter().copied().collect();
-    for node in &model.graph.nodes {
-        if node.uses().any(|name| varying.contains(name)) {
-            let is_float =
-                |name: &&str| tape.survey.ty(name).is_none_or(|ty| ty.dtype().is_float());
-            varying.extend(node.results().filter(is_float));
-        }
-    }
+    let varying = varying_with(tape.survey, tensors);
 
     let mut gradients = FxHashMap::from_iter([(loss, tape.filled(1, &objective.ty)?)]);
     for node in model.graph.nodes.iter().rev() {
         let incoming = node.outputs.iter().find_map(|name| gradients.get(name.as_str())).cloned();
         let Some(incoming) = incoming else { continue };
-        for (position, name) in
-            node.inputs.iter().enumerate().filter(|(_, name)| varying.contains(name.as_str()))
-        {
+        for position in node.inputs.iter().positions(|name| varying.contains(name.as_str())) {
+            let name = &node.inputs[position];
             let part = rules::gradient(&mut tape, node, position, &incoming)?;
             let total = match gradients.get(name.as_str()) {
                 Some(earlier) => tape.compute(arg(0) + arg(1), &[earlier, &part])?,
@@ -125,4 +116,16 @@ fn backpropagate(survey: &mut Survey, loss: &str, tensors: &[&str]) -> Result<Gr
         tape.graph.node(Op::Identity, [gradient.name]).output_named(&gradient_name(&target.name));
     }
     Ok(tape.graph)
+}
+
+/// The values that change smoothly with `tensors`. One whose type is not known may be a float.
+fn varying_with<'a, 'm: 'a>(survey: &Survey<'m>, tensors: &[&'a str]) -> FxHashSet<&'a str> {
+    let is_float = |name: &&str| survey.ty(name).is_none_or(|ty| ty.dtype().is_float());
+    let mut varying: FxHashSet<&str> = tensors.iter().copied().collect();
+    for node in &survey.model.graph.nodes {
+        if node.uses().any(|name| varying.contains(name)) {
+            varying.extend(node.results().filter(is_float));
+        }
+    }
+    varying
 }

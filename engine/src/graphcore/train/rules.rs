@@ -33,18 +33,14 @@ pub(super) fn gradient(tape: &mut Tape, node: &Node, position: usize, dy: &Typed
 }
 
 fn elementwise(tape: &mut Tape, node: &Node, position: usize, dy: &Typed) -> Result<Typed> {
-    let (x, y) =
-        (tape.differentiable(&node.inputs[position])?, tape.differentiable(&node.outputs[0])?);
-    let other = || tape.differentiable(&node.inputs[1 - position]);
+    let x = tape.differentiable(&node.inputs[position])?;
+    let y = tape.differentiable(&node.outputs[0])?;
     let part = match (node.op, position) {
         (Op::Neg, _) | (Op::Sub, 1) => tape.compute(-arg(0), &[dy])?,
-        (Op::Mul, _) => {
-            let other = other()?;
-            tape.compute(arg(0) * arg(1), &[dy, &other])?
-        }
-        (Op::Div, 0) => {
-            let divisor = other()?;
-            tape.compute(arg(0) / arg(1), &[dy, &divisor])?
+        (Op::Mul, _) | (Op::Div, 0) => {
+            let other = tape.differentiable(&node.inputs[1 - position])?;
+            let expr = if node.op == Op::Mul { arg(0) * arg(1) } else { arg(0) / arg(1) };
+            tape.compute(expr, &[dy, &other])?
         }
         (Op::Div, _) => tape.compute(-arg(0) * arg(1) / arg(2), &[dy, &y, &x])?,
         (Op::Mean, _) => tape.scaled(dy.clone(), 1.0 / node.inputs.len() as f64)?,
