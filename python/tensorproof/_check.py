@@ -36,9 +36,10 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
 def _flags(options: dict[str, Any]) -> list[str]:
     flags = []
     for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
         if isinstance(given, dict):
             given = [f"{key}={json.dumps(value) if isinstance(value, bool) else value}" for key, value in given.items()]
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is not None and value is not False:
-                flags.append(f"--{name}" if value is True else f"--{name}={value}")
+                flags.append(flag if value is True else f"{flag}={value}")
     return flags

@@ -36,6 +36,10 @@ def test_a_profile_may_be_a_dict(tmp_path):
         tensorproof.check(only="*/Sin", cases=50, out=tmp_path, profile=exact)
 
 
+def test_an_option_of_two_words_has_an_underscore(tmp_path):
+    assert tensorproof.check(only="*/Neg", cases=5, one_sample=True, out=tmp_path)["cases"] == 5
+
+
 def test_a_backend_that_cannot_start_is_an_error(tmp_path):
     with pytest.raises(tensorproof.Error, match="no_such_module"):
         tensorproof.check("python:no_such_module", out=tmp_path)
