@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tensorproof_engine::{Buffer, Output};
 use tensorproof_ir::{DType, Error, Tensor, TensorType, TensorView, ValueInfo, unsupported};
 
-use crate::raise;
+use crate::errors::raise;
 
 fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
     static BY_CODE: [PyOnceLock<Py<PyArrayDescr>>; 32] = [const { PyOnceLock::new() }; _];
@@ -46,17 +46,7 @@ impl<'py> Input<'py> {
             (Some(array), Some(expected), Some(dtype)) if array.dtype().is_equiv_to(expected) => {
                 (array.clone(), dtype)
             }
-            _ => {
-                let plain =
-                    py.import("tensorproof._arrays")?.call_method1("plain", (value, expected))?;
-                let array = plain.cast_into::<PyUntypedArray>()?;
-                let name: String = array.dtype().getattr("name")?.extract()?;
-                let dtype = DType::from_numpy_name(&name);
-                let refusal = || {
-                    raise(Error::from(unsupported!("{name} elements")).in_tensor(&declared.name))
-                };
-                (array, dtype.ok_or_else(refusal)?)
-            }
+            _ => made_plain(value, expected, &declared.name)?,
         };
         let input = Input::Array { shape: array.shape().into(), array, dtype };
         if !dtype.is_packed() {
@@ -81,6 +71,20 @@ impl<'py> Input<'py> {
             }
         }
     }
+}
+
+/// The slow way in, for lists and for arrays of any other layout or type than the `expected` one.
+fn made_plain<'py>(
+    value: Bound<'py, PyAny>,
+    expected: Option<&Bound<'py, PyArrayDescr>>,
+    input: &str,
+) -> PyResult<(Bound<'py, PyUntypedArray>, DType)> {
+    let plain =
+        value.py().import("tensorproof._arrays")?.call_method1("plain", (value, expected))?;
+    let array = plain.cast_into::<PyUntypedArray>()?;
+    let name: String = array.dtype().getattr("name")?.extract()?;
+    let refusal = || raise(Error::from(unsupported!("{name} elements")).in_tensor(input));
+    Ok((array, DType::from_numpy_name(&name).ok_or_else(refusal)?))
 }
 
 /// The base object of an array whose memory is the engine's.
@@ -116,11 +120,7 @@ fn copied<'py>(py: Python<'py>, ty: &TensorType, elements: &[u8]) -> PyResult<Bo
     // SAFETY: NumPy allocates room for the elements, and nothing else has seen the array yet.
     unsafe {
         let array = new_array(py, ty, ptr::null_mut())?;
-        ptr::copy_nonoverlapping(
-            elements.as_ptr(),
-            data_of(array.cast_unchecked()),
-            elements.len(),
-        );
+        data_of(array.cast_unchecked()).copy_from_nonoverlapping(elements.as_ptr(), elements.len());
         Ok(array)
     }
 }

@@ -14,7 +14,7 @@ use tensorproof_engine::{Isa, Options, Pass, formats};
 use tensorproof_ir::{DType, Dim, TensorView, invalid};
 
 use crate::arrays::{Input, to_array};
-use crate::raise;
+use crate::errors::raise;
 
 /// An ONNX model or a tensorproof archive, ready to run. Threads may share one.
 #[pyclass(frozen, subclass, weakref, module = "tensorproof")]
