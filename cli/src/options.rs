@@ -47,7 +47,7 @@ impl InputArgs {
 pub(crate) struct ModelArgs {
     /// An ONNX model, or an archive that holds one.
     #[arg(value_name = "MODEL")]
-    pub(crate) path: PathBuf,
+    path: PathBuf,
     #[command(flatten)]
     pub(crate) inputs: InputArgs,
 }
@@ -55,6 +55,11 @@ pub(crate) struct ModelArgs {
 impl ModelArgs {
     pub(crate) fn read(&self) -> Result<Model> {
         Ok(formats::read_model(&self.path)?)
+    }
+
+    /// The files that these arguments name.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.path].into_iter().chain(&self.inputs.input)
     }
 
     /// These arguments again.

@@ -111,6 +111,7 @@ fn bad_input_is_exit_status_2_with_the_cause() {
         ("run model.onnx", "input 'x' is missing; give --input"),
         ("run model.onnx --random --output ./model.onnx", "would replace the file being read"),
         ("convert good.npz good.npz", "would replace the file being read"),
+        ("run model.onnx --input good.npz --output good.npz", "would replace the file being read"),
         ("inspect good.npz --plan", "good.npz holds no model"),
         ("check --time 1m", "a number of seconds"),
         ("run model.onnx --input bad.npz", "input 'x' must be f32[n]"),

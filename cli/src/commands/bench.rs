@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use tensorproof_engine::Session;
 use tensorproof_ir::Tensor;
@@ -10,7 +11,9 @@ use tensorproof_ir::Tensor;
 use crate::options::{self, SessionArgs};
 use crate::{Status, print};
 
-/// Time a model on the engine, and each step of its plan.
+/// Time a model on the engine, and list its slowest steps.
+///
+/// With --json every step is listed, in the order of the plan.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tensorproof bench bert.onnx --dim sequence=128 --threads 2")]
 pub(crate) struct Args {
@@ -72,12 +75,20 @@ fn profile(session: &Session, inputs: &[Tensor], time: Duration) -> Result<Vec<S
     Ok(steps)
 }
 
+/// Lists the slowest steps, since a real model has hundreds.
 fn show(Timings { first_result_ms, runs, median_ms, fastest_ms, steps }: &Timings) {
+    const LISTED: usize = 20;
     let total = steps.iter().map(|step| step.ms).sum::<f64>().max(f64::MIN_POSITIVE);
-    let row = |Step { name, ms }: &Step| {
-        vec![name.clone(), format!("{ms:.3}"), format!("{:.1}%", 100.0 * ms / total)]
+    let mut slowest = steps.iter().sorted_by(|a, b| b.ms.total_cmp(&a.ms));
+    let mut rows =
+        slowest.by_ref().take(LISTED).map(|step| (step.name.clone(), step.ms)).collect_vec();
+    if slowest.len() > 0 {
+        rows.push((format!("{} more", slowest.len()), slowest.map(|step| step.ms).sum()));
+    }
+    let row = |(name, ms): (_, f64)| {
+        vec![name, format!("{ms:.3}"), format!("{:.1}%", 100.0 * ms / total)]
     };
-    print::table(vec!["step", "ms", "share"], steps.iter().map(row));
+    print::table(vec!["step", "ms", "share"], rows.into_iter().map(row));
     print::line(format_args!(
         "\nmedian {median_ms:.3} ms, fastest {fastest_ms:.3} ms, over {runs} runs; \
          first result after {first_result_ms:.1} ms"

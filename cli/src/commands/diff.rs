@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish};
 use tensorproof_conformance::backend::Limit;
 use tensorproof_conformance::{Judge, diff};
 
@@ -37,6 +38,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     let command = args.backend.command([vec!["diff".into()], args.model.words()].concat())?;
     options::handle_interrupts();
     args.results.publish(json, Rows::Nodes, || {
+        let _spinner = spinner(model.graph.nodes.len());
         let limit = Limit { timeout: args.timeout, deadline: None };
         let mut judge = Judge { limit, ..terms.judge(backend.start(&limit)?)? };
         let mut report = diff(&mut judge, &terms.settings, model, inputs)?;
@@ -44,4 +46,11 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
         report.save_findings(&args.results.out, backend)?;
         Ok(report)
     })
+}
+
+/// A sign of life on standard error, if that is a terminal, until it is dropped.
+fn spinner(nodes: usize) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(format!("judging {nodes} nodes"));
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner.with_finish(ProgressFinish::AndClear)
 }

@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// List a model's nodes.
     #[arg(long)]
     nodes: bool,
-    /// List the steps that the engine plans for a model. --input and --dim imply it.
+    /// List the engine's steps, as far as no shape depends on data. --input and --dim imply it.
     #[arg(long)]
     plan: bool,
     #[command(flatten)]
@@ -56,11 +56,8 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     let mut facts = Facts::default();
     let model = describe_file(&args.file, &mut facts)?;
     let wants_plan = args.plan || args.inputs.are_given();
-    ensure!(
-        model.is_some() || !(args.nodes || wants_plan),
-        "{} holds no model",
-        args.file.display()
-    );
+    let needs_model = args.nodes || wants_plan;
+    ensure!(model.is_some() || !needs_model, "{} holds no model", args.file.display());
     if let Some(model) = model {
         describe_model(&model, &mut facts);
         if args.nodes {
@@ -94,15 +91,15 @@ fn describe_file(path: &Path, facts: &mut Facts) -> Result<Option<Model>> {
 }
 
 fn describe_blobs(archive: &Archive, facts: &mut Facts) -> Result<()> {
-    let fields = |blob: &Blob| json!({ "name": blob.name(), "bytes": blob.data().len(), "content": blob.content() });
+    let fields = |blob: &Blob| {
+        let (name, bytes) = (blob.name(), blob.data().len());
+        json!({ "name": name, "bytes": bytes, "content": blob.content() })
+    };
     let lines: Vec<_> = archive.blobs.iter().map(describe_blob).try_collect()?;
     let bytes: usize = archive.blobs.iter().map(|blob| blob.data().len()).sum();
     let total = format!("tensors: {}; data: {bytes} bytes", archive.tensors().count());
-    facts.add(
-        "blobs",
-        archive.blobs.iter().map(fields).collect(),
-        lines.into_iter().chain([total]),
-    );
+    let blobs = archive.blobs.iter().map(fields).collect();
+    facts.add("blobs", blobs, lines.into_iter().chain([total]));
     Ok(())
 }
 
@@ -131,27 +128,23 @@ fn describe_blob(blob: &Blob) -> Result<String> {
 
 fn describe_model(Model { graph, opset }: &Model, facts: &mut Facts) {
     facts.add("opset", json!(opset), [format!("opset {opset}")]);
-    for (key, role, values) in
-        [("inputs", "input", &graph.inputs), ("outputs", "output", &graph.outputs)]
-    {
-        let fields =
-            |value: &ValueInfo| json!({ "name": value.name, "type": value.describe_type() });
-        let lines =
-            values.iter().map(|value| format!("{role} {}: {}", value.name, value.describe_type()));
-        facts.add(key, values.iter().map(fields).collect(), lines);
-    }
-    let (count, bytes) =
-        (graph.constants.len(), graph.constants.values().map(|t| t.bytes().len()).sum::<usize>());
-    facts.add(
-        "weights",
-        json!({ "tensors": count, "bytes": bytes }),
-        [format!("weights: {count} ({bytes} bytes)")],
-    );
+    describe_values("inputs", "input", &graph.inputs, facts);
+    describe_values("outputs", "output", &graph.outputs, facts);
+    let count = graph.constants.len();
+    let bytes: usize = graph.constants.values().map(|weight| weight.bytes().len()).sum();
+    let line = format!("weights: {count} ({bytes} bytes)");
+    facts.add("weights", json!({ "tensors": count, "bytes": bytes }), [line]);
     let nodes = graph.all_nodes();
     let ops = nodes.iter().map(|node| node.op.name()).counts();
     let commonest = ops.iter().sorted_by_key(|&(op, &count)| (std::cmp::Reverse(count), op));
     let listed = commonest.map(|(op, count)| format!("{count} {op}")).join(", ");
     facts.add("ops", json!(ops), [format!("nodes: {} ({listed})", nodes.len())]);
+}
+
+fn describe_values(key: &'static str, role: &str, values: &[ValueInfo], facts: &mut Facts) {
+    let fields = |value: &ValueInfo| json!({ "name": value.name, "type": value.describe_type() });
+    let line = |value: &ValueInfo| format!("{role} {}: {}", value.name, value.describe_type());
+    facts.add(key, values.iter().map(fields).collect(), values.iter().map(line));
 }
 
 fn plan(model: Model, inputs: &InputArgs) -> Result<Vec<String>> {
@@ -174,10 +167,8 @@ fn describe_vector(vector: &Vector, facts: &mut Facts) {
         }
         Test::Refusal { error, .. } => lines.push(format!("it must be refused as {error}")),
         Test::BadArchive { bytes, error } => {
-            lines.push(format!(
-                "an archive of {} bytes, which must be refused as {error}",
-                bytes.len()
-            ));
+            let size = bytes.len();
+            lines.push(format!("an archive of {size} bytes, which must be refused as {error}"));
         }
     }
     facts.add("vector", vector.to_json().parse().expect("a vector is JSON"), lines);

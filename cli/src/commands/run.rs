@@ -29,12 +29,12 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     let model = &args.session.model;
     if let Some(path) = &args.output {
         Format::of(path)?;
-        options::spare(&model.path, path)?;
+        model.files().try_for_each(|source| options::spare(source, path))?;
     }
     let session = args.session.open()?;
     let graph = &session.model().graph;
-    if let Some(input) = graph.inputs.first().filter(|_| !args.random && !model.inputs.are_given())
-    {
+    let has_inputs = args.random || model.inputs.are_given();
+    if let Some(input) = graph.inputs.first().filter(|_| !has_inputs) {
         bail!("input '{}' is missing; give --input FILE, or --random to make it up", input.name);
     }
     let inputs = model.inputs.read(graph)?;
