@@ -49,23 +49,34 @@ def relative_error(outputs: list[Array], expected: list[Array]) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
-def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worker]) -> tuple[list[Array], float] | None:
-    """The outputs and the tolerance for us, where the peers' own are no guide."""
+@dataclass(frozen=True)
+class Expected:
+    outputs: list[Array]
+    tolerance: float
+
+
+def peer_yardstick(outputs: list[Array]) -> Expected:
+    is_narrow = any(output.itemsize <= 2 for output in outputs)
+    return Expected(outputs, NARROW_TOLERANCE if is_narrow else TOLERANCE)
+
+
+def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worker]) -> Expected | None:
+    """What we are held to where the peers' outputs are no guide. They are then not judged."""
     if workload.yardstick is Yardstick.FLOAT64:
         feeds = {name: array.astype(np.float64) for name, array in problem.feeds.items()}
         outputs = ReferenceEvaluator(problem.model).run(None, feeds)
-        return [np.asarray(output, np.float32) for output in outputs], TOLERANCE
+        return Expected([np.asarray(output, np.float32) for output in outputs], TOLERANCE)
     if workload.yardstick is Yardstick.UNOPTIMISED and "onnxruntime" in workers:
         plain = workers["onnxruntime"].load(replace(problem, unoptimised=True))
         if isinstance(plain, FirstRun):
-            return plain.outputs, QUANTISED_TOLERANCE
+            return Expected(plain.outputs, QUANTISED_TOLERANCE)
     return None
 
 
 def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker], row: Row) -> dict[str, FirstRun]:
     """Loads the problem everywhere, and returns the runs that agree with the first peer's."""
     runs: dict[str, FirstRun] = {}
-    exact = own_yardstick(workload, problem, workers)
+    own = own_yardstick(workload, problem, workers)
     for runtime in sorted(workers, key=lambda runtime: runtime == OURS):
         if runtime == "pytorch" and not problem.cast_to:
             continue
@@ -73,15 +84,11 @@ def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker],
         if isinstance(run, Failure):
             row.failures[runtime] = f"failed: {run.reason}"
             continue
-        expected = next(iter(runs.values()), run).outputs
-        is_narrow = any(output.itemsize <= 2 for output in expected)
-        tolerance = NARROW_TOLERANCE if is_narrow else TOLERANCE
-        if exact:
-            expected, tolerance = exact[0], exact[1] if runtime == OURS else math.inf
-        error = relative_error(run.outputs, expected)
+        expected = own or peer_yardstick(next(iter(runs.values()), run).outputs)
+        error = relative_error(run.outputs, expected.outputs)
         if runtime == OURS and runs:
             row.error = error
-        if error <= tolerance:
+        if error <= expected.tolerance or (own and runtime != OURS):
             runs[runtime] = run
         else:
             row.failures[runtime] = f"wrong: relative error {error:.1e}"

@@ -51,14 +51,14 @@ def place(value: float) -> tuple[float, float]:
     return value, math.copysign(1, value)
 
 
-def is_allowed(dtype: str, allowed: str, value: float) -> bool:
-    for choice in allowed.split("|"):
-        if choice == "*":
-            return True
-        ends = [math.nan if end == "nan" else decode(dtype, end) for end in choice.split("..")]
-        if math.isnan(ends[0]) if math.isnan(value) else place(ends[0]) <= place(value) <= place(ends[-1]):
-            return True
-    return False
+def is_within(dtype: str, choice: str, value: float) -> bool:
+    """Whether `value` is the one that `choice` names, or lies in its range."""
+    if choice == "*":
+        return True
+    ends = [math.nan if end == "nan" else decode(dtype, end) for end in choice.split("..")]
+    if math.isnan(value):
+        return math.isnan(ends[0])
+    return place(ends[0]) <= place(value) <= place(ends[-1])
 
 
 def judge(expected: dict[str, Any], actual: Tensor) -> str | None:
@@ -66,7 +66,7 @@ def judge(expected: dict[str, Any], actual: Tensor) -> str | None:
     if (actual.dtype, actual.shape) != (expected["dtype"], expected["shape"]):
         return f"it is {actual.dtype}{actual.shape}, not {expected['dtype']}{expected['shape']}"
     for index, (allowed, value) in enumerate(zip(expected["allowed"], actual.values, strict=True)):
-        if not is_allowed(actual.dtype, allowed, value):
+        if not any(is_within(actual.dtype, choice, value) for choice in allowed.split("|")):
             return f"element {index} is {value!r}, outside {allowed}"
     return None
 
