@@ -1,8 +1,13 @@
 //! Property tests that tell whether a tensor runtime computes the right answer.
 //!
+//! ```text
+//! generate -> backend -> judge -> shrink -> finding -> report
+//! ```
+//!
 //! A [`Property`] generates [`Case`]s. A [`Judge`] puts each to a [`backend`] and sets the results
 //! against what the reference allows. A [`campaign`] does so on every core, shrinks each failure
 //! to a [`finding`], and ends in a [`report`]. [`diff()`] does the same for a user's own model.
+//! [`export`] and [`replay`] keep cases as files, and [`fuzz`] lets a fuzzer choose them.
 //!
 //! ```
 //! use tensorproof_conformance::backend::Spec;
@@ -19,30 +24,17 @@ pub mod backend;
 pub mod campaign;
 mod case;
 mod diff;
-pub mod export;
 pub mod finding;
-mod forgery;
 pub mod fuzz;
 mod generate;
-mod inputs;
-pub mod judge;
-mod panics;
-mod parallel;
-mod property;
-pub mod replay;
+mod judge;
 pub mod report;
 mod shrink;
-mod source;
-mod surgery;
-mod terms;
-pub mod test_folder;
-pub mod text;
-pub mod vector;
+mod stored;
+mod threads;
 
-pub use case::{Case, Law, Target};
+pub use case::{Case, Expected, Law, Target, text};
 pub use diff::diff;
-pub use inputs::sample_inputs;
-pub use judge::{Evidence, Judge, Trial, Verdict};
-pub use property::Property;
-pub use source::Source;
-pub use terms::Terms;
+pub use generate::{Property, Source, case_seed, sample_inputs};
+pub use judge::{Evidence, Judge, Terms, Trial, Verdict, compare};
+pub use stored::{export, replay, test_folder, vector};

@@ -4,7 +4,6 @@
 
 use libtest_mimic::{Arguments, Failed};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
-use tensorproof_conformance::backend::{Limit, Spec};
 use tensorproof_conformance::{Judge, Property, Target, Trial, Verdict};
 use tensorproof_engine::Isa;
 use tensorproof_ir::ErrorKind;
@@ -26,7 +25,7 @@ fn check(property: &Property) -> Result<(), Failed> {
         max_shrink_iters: 0,
         ..usual
     };
-    let judge = std::cell::RefCell::new(Judge::new(Spec::Engine.start(&Limit::default())?));
+    let judge = std::cell::RefCell::new(Judge::of_engine());
     let holds = |seed| {
         let mut trial =
             Trial { law: property.law, ..Trial::of(property.case(seed, &Target::default())) };

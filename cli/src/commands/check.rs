@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
-use tensorproof_conformance::campaign::{self, Budget, Campaign, Shard};
+use tensorproof_conformance::Property;
+use tensorproof_conformance::campaign::{Budget, Campaign, Shard};
 
 use crate::Status;
 use crate::options::{self, BackendArgs, ReportArgs};
@@ -57,7 +58,7 @@ Examples:
   tensorproof check --backend 'exec:./my-runtime --serve' --profile flush_subnormals=true";
 
 pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
-    let properties = campaign::select(&args.only)?;
+    let properties = Property::select(&args.only)?;
     if args.list {
         let names: Vec<_> = properties.iter().map(|property| &property.name).collect();
         if json {

@@ -8,9 +8,10 @@ use tensorproof_ir::{Error, ErrorKind};
 use tensorproof_reference::Profile;
 
 use super::{Backend, Description, Failure, Kind, Knob, Limit, Outputs, Settings};
-use crate::{Case, Target, panics};
+use crate::threads::catch_panic;
+use crate::{Case, Target};
 
-pub(super) struct Engine {
+pub(crate) struct Engine {
     description: Description,
     runner: Runner,
 }
@@ -22,7 +23,7 @@ struct Runner {
 }
 
 impl Engine {
-    pub(super) fn new() -> Engine {
+    pub(crate) fn new() -> Engine {
         let Options { isa, task_size, .. } = Options::default();
         let switch = |name: String, varied| Knob::new(name, ["off", "on"], "on", varied);
         // Winograd's algorithm widens the bounds of convolutions, so half the cases go without it.
@@ -31,7 +32,7 @@ impl Engine {
         let mut knobs = vec![
             switch(Knob::OPTIMISATION.into(), 10),
             Knob::new("isa", Isa::available(), isa, 60),
-            Knob::new("threads", 1..=3, 1, 6),
+            Knob::new(Knob::THREADS, 1..=3, 1, 6),
             Knob::new("task-size", [task_size, 2048, 256, 16, 1], task_size, 55),
         ];
         knobs.extend(Pass::ALL.iter().map(pass));
@@ -73,7 +74,7 @@ impl Runner {
         let (outbox, results) = channel();
         thread::spawn(move || {
             for (case, options) in inbox {
-                let result = match panics::catch(|| run(case, &options)) {
+                let result = match catch_panic(|| run(case, &options)) {
                     Ok(outputs) => outputs.map_err(refusal),
                     Err(report) => Err(Failure::new(Kind::Crashed, report)),
                 };
@@ -102,7 +103,7 @@ fn options(settings: &Settings) -> Options {
     let enabled = |pass: &Pass| is_on(Knob::OPTIMISATION) && is_on(&pass.to_string());
     let usual = Options::default();
     Options {
-        threads: get(settings, "threads").unwrap_or(1),
+        threads: get(settings, Knob::THREADS).unwrap_or(1),
         isa: get(settings, "isa").unwrap_or(usual.isa),
         task_size: get(settings, "task-size").unwrap_or(usual.task_size),
         passes: Pass::ALL.iter().copied().filter(enabled).collect(),

@@ -1,24 +1,24 @@
 //! The runtimes under test, behind one trait.
 
-mod child;
 mod engine;
-mod protocol;
+mod failure;
+mod limit;
+mod python;
 mod remote;
-mod runtimes;
 mod spec;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tensorproof_ir::Tensor;
-use tensorproof_reference::{Mismatch, Profile};
+use tensorproof_reference::Profile;
 
-pub use self::runtimes::Runtime;
+pub(crate) use self::engine::Engine;
+pub use self::failure::{BadOutput, Failure, Kind};
+pub use self::limit::{Limit, interrupt, is_interrupted};
+pub use self::python::Runtime;
 pub use self::spec::Spec;
-use crate::{Case, Target};
+use crate::{Case, Source, Target};
 
 /// The outputs of each run of a [`Case`], in the order of the graph's outputs.
 pub type Outputs = Vec<Vec<Tensor>>;
@@ -76,6 +76,17 @@ impl Description {
     pub fn knob(&self, name: &str) -> Option<&Knob> {
         self.knobs.iter().find(|knob| knob.name == name)
     }
+
+    /// `settings`, with the option called `name` at `value` if there is such an option.
+    pub(crate) fn set(&self, settings: Settings, name: &str, value: &str) -> Settings {
+        self.knob(name).map(|knob| knob.set(&settings, value)).unwrap_or(settings)
+    }
+
+    /// Settings in which each option is [varied](Knob::varied) as often as it asks.
+    pub(crate) fn random_settings(&self, source: &Source) -> Settings {
+        let varied = self.knobs.iter().filter(|knob| source.chance(knob.varied));
+        varied.fold(Settings::new(), |so_far, knob| knob.set(&so_far, &source.pick(&knob.values)))
+    }
 }
 
 /// An option of a backend. Campaigns vary it, and findings say whether it matters.
@@ -96,6 +107,9 @@ impl Knob {
     /// The knob whose plainest value turns every graph rewrite off.
     pub const OPTIMISATION: &str = "optimisation";
 
+    /// The knob for the number of threads.
+    pub(crate) const THREADS: &str = "threads";
+
     /// An option that takes `values`, the plainest first.
     pub fn new(
         name: impl ToString,
@@ -113,121 +127,5 @@ impl Knob {
         settings.insert(self.name.clone(), value.into());
         settings.retain(|name, value| *name != self.name || *value != self.default);
         settings
-    }
-}
-
-/// The ways in which a case can fail to pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(strum::Display)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Kind {
-    /// The backend answered, and the answer is not allowed.
-    Wrong,
-    /// It died, panicked or broke the protocol.
-    Crashed,
-    /// It did not answer in time.
-    TimedOut,
-    /// It reported an error.
-    Refused,
-    /// It said that it lacks something that the model needs.
-    Unsupported,
-    /// The case was given up through no fault of its own, as when a campaign's time ran out.
-    Skipped,
-}
-
-/// Why a case did not pass.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{kind}: {message}")]
-pub struct Failure {
-    /// How it failed.
-    pub kind: Kind,
-    /// What went wrong, in the backend's own words if it had any.
-    pub message: String,
-    /// The output at fault, if one is.
-    pub output: Option<Box<BadOutput>>,
-}
-
-/// An output that lies outside its allowed set.
-#[derive(Clone, Debug, PartialEq)]
-pub struct BadOutput {
-    /// Which run gave it, from 0.
-    pub run: usize,
-    /// Its place among the graph's outputs.
-    pub position: usize,
-    /// What the backend returned.
-    pub actual: Tensor,
-    /// How it differs from what is allowed.
-    pub mismatch: Mismatch,
-}
-
-impl Failure {
-    /// A failure that belongs to no one output.
-    pub fn new(kind: Kind, message: impl Into<String>) -> Failure {
-        Failure { kind, message: message.into(), output: None }
-    }
-
-    /// The largest error as a multiple of its bound, if values are what is wrong.
-    pub(crate) fn excess(&self) -> Option<f64> {
-        match self.output.as_ref()?.mismatch {
-            Mismatch::Values { worst, .. } => Some(worst),
-            Mismatch::Type { .. } => None,
-        }
-    }
-}
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// Makes every [`Limit`] in this process expire, so that campaigns end and keep what they found.
-/// This is for a Ctrl-C handler to call.
-pub fn interrupt() {
-    INTERRUPTED.store(true, Ordering::Relaxed);
-}
-
-/// Whether [`interrupt`] has been called.
-pub fn is_interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
-}
-
-/// How long to wait for a backend.
-#[derive(Clone, Copy, Debug)]
-pub struct Limit {
-    /// The time after which a case has [timed out](Kind::TimedOut).
-    pub timeout: Duration,
-    /// The moment at which a case is [skipped](Kind::Skipped), however short its wait.
-    pub deadline: Option<Instant>,
-}
-
-impl Default for Limit {
-    fn default() -> Limit {
-        Limit { timeout: Duration::from_secs(60), deadline: None }
-    }
-}
-
-impl Limit {
-    /// Whether the deadline has passed, or the process was [interrupted](interrupt).
-    pub fn has_expired(&self) -> bool {
-        is_interrupted() || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
-    }
-
-    /// The time until the deadline.
-    pub(crate) fn left(&self) -> Duration {
-        self.deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
-    }
-
-    /// The next message, or `None` if its sender is gone.
-    fn receive<T>(&self, messages: &Receiver<T>) -> Result<Option<T>, Failure> {
-        const POLL: Duration = Duration::from_millis(20);
-        // Counting polls, where a clock would not, forgives time spent suspended.
-        for _ in 0..=self.timeout.div_duration_f64(POLL) as u64 {
-            match messages.recv_timeout(POLL) {
-                Err(RecvTimeoutError::Timeout) if self.has_expired() => {
-                    return Err(Failure::new(Kind::Skipped, "time ran out"));
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                message => return Ok(message.ok()),
-            }
-        }
-        Err(Failure::new(Kind::TimedOut, format!("no answer in {:.1?}", self.timeout)))
     }
 }

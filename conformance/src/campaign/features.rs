@@ -7,8 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use tensorproof_ir::{Attribute, DType, Graph, Node, Op, Tensor};
 use tensorproof_reference::codec::{self, Format};
 
-use crate::Case;
-use crate::surgery::{is_fixed, leaves};
+use crate::case::{Case, have_fixed_shapes};
 
 #[derive(Default)]
 pub(super) struct Features {
@@ -41,11 +40,11 @@ impl Features {
         let (graph, opset) = (&case.model.graph, case.model.opset);
         let mut features = Features::default();
         features.needs.push(hash(("opset", opset)));
-        features.needs.push(hash(("symbolic", !graph.inputs.iter().all(is_fixed))));
+        features.needs.push(hash(("symbolic", !have_fixed_shapes(&graph.inputs))));
         features.needs.push(hash(("no inputs", graph.inputs.is_empty())));
         features.needs.extend(graph.outputs.iter().map(|output| hash(("type", output.dtype))));
         let mut origins = FxHashMap::default();
-        for (name, tensor) in leaves(graph, case.runs.first().map_or(&[], |run| run)) {
+        for (name, tensor) in case.leaves(0) {
             let is_constant = graph.constants.contains_key(name);
             let origin = if is_constant { Origin::Constant(tensor) } else { Origin::Input(tensor) };
             origins.insert(name.as_str(), origin);

@@ -22,11 +22,9 @@ use self::schedule::Schedule;
 use self::worker::Worker;
 use crate::backend::{self, Backend, Limit};
 use crate::finding::{Casebook, Origin};
-use crate::generate::ROTA;
-use crate::parallel::{cores, in_parallel};
-use crate::property::glob;
 use crate::report::Report;
-use crate::{Judge, Property, Source, Terms};
+use crate::threads::{cores, in_parallel};
+use crate::{Judge, Property, Terms};
 
 /// Starts one instance of the backend under test.
 pub type Launcher<'a> = dyn Fn(&Limit) -> Result<Box<dyn Backend>> + Sync + 'a;
@@ -125,7 +123,7 @@ impl Campaign {
     /// Runs the campaign on backends from `launch`. It is an error if one cannot start.
     pub fn run(&self, launch: &Launcher) -> Result<Report> {
         let started = Instant::now();
-        let selected = select(&self.only)?;
+        let selected = Property::select(&self.only)?;
         let deadline = match self.budget {
             // The rest is for writing the results.
             Budget::Time(time) => {
@@ -160,29 +158,4 @@ impl Campaign {
         report.interrupted = backend::is_interrupted();
         Ok(report)
     }
-}
-
-/// The seed of a property's case number `index`. Case 0 has the campaign's own seed, so that
-/// `--seed S --cases 1` repeats any case.
-pub fn case_seed(seed: u64, index: u64) -> u64 {
-    // The scattering keeps neighbouring campaigns apart. The shift keeps seeds exact as doubles,
-    // which is all that many readers of JSON have.
-    let scattered = Source::from_seed(Source::from_seed(seed).bits() ^ index).bits() >> 20;
-    if index == 0 { seed } else { scattered * ROTA + index % ROTA }
-}
-
-/// The properties whose name, or either half of it, matches one of `globs`, or all if there are no globs.
-pub fn select(globs: &[String]) -> Result<Vec<&'static Property>> {
-    let mut selected: Vec<bool> = Property::all().iter().map(|_| globs.is_empty()).collect();
-    for text in globs {
-        let glob = glob(text)?;
-        let matches = |property: &Property| {
-            glob.is_match(&property.name)
-                || property.name.split('/').any(|part| glob.is_match(part))
-        };
-        let positions = Property::all().iter().positions(matches).collect_vec();
-        require!(!positions.is_empty(), "no property matches '{text}'; `check --list` names them");
-        positions.into_iter().for_each(|position| selected[position] = true);
-    }
-    Ok(Property::all().iter().zip(selected).filter_map(|(p, wanted)| wanted.then_some(p)).collect())
 }

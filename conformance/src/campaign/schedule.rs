@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Budget, Campaign, Shard, case_seed};
-use crate::Property;
+use super::{Budget, Campaign, Shard};
+use crate::generate::{Property, case_seed};
 
 /// Gives every property one turn, and then turns in proportion to its weight, but fewer if they
 /// are slow. This is stride scheduling.

@@ -11,11 +11,12 @@ use super::features::{Features, data_operand};
 use super::schedule::{Schedule, Turn};
 use super::{Budget, Shared};
 use crate::backend::{Failure, Kind, Settings};
+use crate::case::cut;
 use crate::finding::{self, Casebook, Origin, Suspect};
-use crate::generate::ROTA;
+use crate::generate::sibling_seed;
 use crate::report::{Outcome, Report};
-use crate::surgery::{self, leaves};
-use crate::{Case, Judge, Law, Source, Target, Trial, Verdict, panics};
+use crate::threads::catch_panic;
+use crate::{Case, Judge, Law, Source, Target, Trial, Verdict};
 
 /// The further cases that a turn may generate in place of those that are not worth running.
 const SPARE_CANDIDATES: u64 = 4;
@@ -98,7 +99,7 @@ impl<'a> Worker<'a> {
         let (guide, bundles) = (&self.shared.guide, self.shared.campaign.bundles);
         let target = &Target { bundles, ..self.judge.backend.description().target.clone() };
         let generate = |seed| {
-            let case = panics::catch(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
+            let case = catch_panic(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
             Ok(Candidate { features: Features::of(&case), case, seed })
         };
         if !self.is_timed() || turn.property.law == Law::Refused {
@@ -112,7 +113,7 @@ impl<'a> Worker<'a> {
         let wanted = if can_afford && dice.chance(70) { 6 } else { 1 };
         let (mut likely, mut unlikely) = (Vec::new(), Vec::new());
         for attempt in 0..wanted as u64 + SPARE_CANDIDATES {
-            let candidate = generate(turn.seed ^ (attempt * ROTA))?;
+            let candidate = generate(sibling_seed(turn.seed, attempt))?;
             match guide.support(&candidate.features) {
                 _ if !happens(self.casebook().appeal(&candidate.case)) => {}
                 support if happens(support) => {
@@ -138,7 +139,7 @@ impl<'a> Worker<'a> {
         let mut has_run = outcome.has_run();
         // A model holds several samples, and what the backend lacks for one must not hide the rest.
         if outcome.is_declined() && trial.law == Law::Allowed {
-            for part in surgery::parts(&trial.case) {
+            for part in cut::parts(&trial.case) {
                 let features = Features::of(&part);
                 if self.is_timed() && self.shared.guide.support(&features) < 0.5 {
                     continue;
@@ -159,7 +160,7 @@ impl<'a> Worker<'a> {
 
     /// Has a trial judged, and tells the guide and the casebook.
     fn examine(&mut self, origin: &Origin, trial: &Trial, features: &Features) -> Outcome {
-        let defect = match panics::catch(|| self.judge.verdict(trial)) {
+        let defect = match catch_panic(|| self.judge.verdict(trial)) {
             Ok(Verdict::Passed(evidence)) => {
                 if trial.law != Law::Refused {
                     self.shared.guide.ran(features);
@@ -211,15 +212,10 @@ impl<'a> Worker<'a> {
     /// The settings that go with a case's seed.
     fn settings(&self, seed: u64) -> Settings {
         let dice = Source::from_seed(seed.rotate_left(32) ^ 0x5e77_1265);
-        let fixed = &self.shared.campaign.terms.settings;
-        self.judge.backend.description().knobs.iter().fold(Settings::new(), |settings, knob| {
-            let varied =
-                dice.chance(knob.varied).then(|| &knob.values[dice.below(knob.values.len())]);
-            fixed
-                .get(&knob.name)
-                .or(varied)
-                .map(|value| knob.set(&settings, value))
-                .unwrap_or(settings)
+        let backend = self.judge.backend.description();
+        let fixed = self.shared.campaign.terms.settings.iter();
+        fixed.fold(backend.random_settings(&dice), |all, (name, value)| {
+            backend.set(all, name, value)
         })
     }
 }
@@ -230,6 +226,6 @@ fn subject(Trial { case, law, .. }: &Trial) -> Option<(Op, DType)> {
     let node = graph.nodes.first().filter(|_| *law != Law::Refused)?;
     graph.nodes.iter().map(|node| node.op).all_equal_value().ok()?;
     let name = node.inputs.get(data_operand(node));
-    let operand = leaves(graph, case.runs.first()?).find(|leaf| Some(leaf.0) == name);
+    let operand = case.leaves(0).find(|leaf| Some(leaf.0) == name);
     Some((node.op, operand.map(|leaf| leaf.1.dtype()).or(graph.outputs.first()?.dtype)?))
 }

@@ -17,9 +17,9 @@ use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, unsupported};
 
 use crate::backend::{self, Failure, Kind, Settings};
+use crate::case::cut::{self, Values};
 use crate::finding::{self, Casebook, Origin, Suspect};
 use crate::report::Report;
-use crate::surgery::{self, Values, leaves};
 use crate::{Case, Judge, Trial};
 
 /// Judges how the backend runs `model` on `inputs`. In the report each node counts as a property.
@@ -67,8 +67,7 @@ struct Subject<'a> {
 impl<'a> Subject<'a> {
     fn new(judge: &'a mut Judge, settings: &Settings, case: Case) -> Subject<'a> {
         let graph = &case.model.graph;
-        let values =
-            leaves(graph, &case.runs[0]).map(|(name, t)| (name.clone(), t.clone())).collect();
+        let values = case.leaves(0).map(|(name, t)| (name.clone(), t.clone())).collect();
         let mut foldable: FxHashSet<String> = graph.constants.keys().cloned().collect();
         for node in &graph.nodes {
             if matches!(node.op, Op::Shape | Op::Size)
@@ -87,9 +86,8 @@ impl<'a> Subject<'a> {
 
     fn run(&mut self, case: &Case) -> Result<Vec<Tensor>, Failure> {
         let outputs = self.judge.run(case, &self.whole.settings)?.concat();
-        let (actual, expected) = (outputs.len(), case.model.graph.outputs.len());
-        let miscount = format!("it returned {actual} outputs instead of {expected}");
-        if actual == expected { Ok(outputs) } else { Err(Failure::new(Kind::Wrong, miscount)) }
+        Failure::check_count("outputs", case.model.graph.outputs.len(), outputs.len())?;
+        Ok(outputs)
     }
 
     /// Fills in [`Subject::values`], and gives the outputs of the model as it stands.
@@ -118,7 +116,7 @@ impl<'a> Subject<'a> {
     fn piece(&self, positions: impl IntoIterator<Item = usize>) -> Option<Case> {
         let (values, positions) =
             (std::slice::from_ref(&self.values), positions.into_iter().collect_vec());
-        surgery::piece(self.model(), values, &positions, &|name| self.foldable.contains(name))
+        cut::piece(self.model(), values, &positions, &|name| self.foldable.contains(name))
     }
 
     /// Trims a span of nodes from each end for as long as it `shows` something.

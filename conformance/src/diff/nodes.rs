@@ -9,9 +9,9 @@ use tensorproof_reference::{Interpreter, Profile};
 
 use super::Subject;
 use crate::backend::{self, Kind};
-use crate::parallel::{cores, in_parallel};
+use crate::case::cut::Values;
 use crate::report::{Outcome, Report};
-use crate::surgery::Values;
+use crate::threads::{cores, in_parallel};
 use crate::{Verdict, judge};
 
 /// How many nodes back a runtime may have carried more precision than it showed.

@@ -6,7 +6,6 @@ use tensorproof_reference::Profile;
 use super::cause::{Cause, Conditions};
 use super::{Exhibit, Finding, Origin};
 use crate::backend::{Failure, Kind};
-use crate::surgery::leaves;
 use crate::{Case, Trial};
 
 /// A failure as it first happened.
@@ -23,7 +22,7 @@ pub(crate) struct Suspect {
 impl Suspect {
     pub(crate) fn new(origin: Origin, trial: Trial, failure: Failure, profile: Profile) -> Suspect {
         let graph = &trial.case.model.graph;
-        let tensors = trial.case.runs.iter().flat_map(|run| leaves(graph, run));
+        let tensors = trial.case.all_leaves();
         let size = (graph.nodes.len(), tensors.map(|(_, tensor)| tensor.count()).sum());
         Suspect { cause: Cause::of(&trial, &failure), origin, trial, failure, profile, size }
     }

@@ -12,7 +12,7 @@ use tensorproof_ir::{DType, Op, Tensor};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
 use crate::backend::{BadOutput, Failure, Kind};
-use crate::surgery::{has_non_finite_value, leaves};
+use crate::case::has_non_finite_value;
 use crate::{Case, Law, Trial};
 
 /// The ops of a case, and what is unusual about it.
@@ -36,7 +36,7 @@ impl Conditions {
     pub(super) fn of(case: &Case) -> Conditions {
         let graph = &case.model.graph;
         let mut all = Conditions::default();
-        let tensors = case.runs.iter().flat_map(|run| leaves(graph, run)).collect_vec();
+        let tensors = case.all_leaves().collect_vec();
         let mut dtypes = graph.outputs.iter().filter_map(|output| output.dtype).collect_vec();
         // Indices and truth values come out of ops on any type.
         dtypes.retain(|dtype| dtype.is_float());

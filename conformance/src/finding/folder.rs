@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensorproof_ir::{ErrorKind, Result, file, onnx};
+use tensorproof_ir::{Result, file, onnx};
 
 use super::{Exhibit, Finding, script};
-use crate::Law;
 use crate::backend::Spec;
 use crate::test_folder::TestFolder;
 use crate::vector::{Test, Vector};
@@ -40,12 +39,8 @@ impl Finding {
             Ok(test) => test.write(folder)?,
             Err(_) => onnx::write(folder.join("model.onnx"), &trial.case.model)?,
         }
-        let test = match trial.law {
-            Law::Refused => Ok(Test::Refusal { case: case(), error: ErrorKind::Invalid }),
-            _ => Test::results(case(), *profile),
-        };
         // A piece of a user's model may be beyond the reference.
-        let Ok(test) = test else { return Ok(()) };
+        let Ok(test) = Test::of(case(), trial.law, *profile) else { return Ok(()) };
         let plain = Vector::new(&self.origin.property, self.origin.seed, test);
         let (id, note) = (self.name.clone(), Some(self.message.clone()));
         Vector { id, note, settings: self.settings.clone(), ..plain }

@@ -6,8 +6,8 @@
 use tensorproof_ir::{DType, Dim, Node, Op, Tensor};
 
 use crate::backend::{Failure, Kind, Knob, Settings};
-use crate::surgery::{Traced, is_fixed};
-use crate::{Case, Judge, Law, Trial, Verdict};
+use crate::case::{Boundary, Traced, have_fixed_shapes};
+use crate::{Judge, Law, Trial, Verdict};
 
 /// `Ok` if `failure` of `trial` is a finding, and `Err` if it is only a gap in the backend.
 pub(crate) fn indict(
@@ -49,8 +49,7 @@ fn runs_unoptimised(judge: &mut Judge, trial: &Trial) -> bool {
 }
 
 fn each_run_works(judge: &mut Judge, Trial { case, settings, .. }: &Trial) -> bool {
-    let alone = |run: &Vec<_>| Case { model: case.model.clone(), runs: vec![run.clone()] };
-    case.runs.len() > 1 && case.runs.iter().all(|run| judge.run(&alone(run), settings).is_ok())
+    case.runs.len() > 1 && case.single_runs().all(|alone| judge.run(&alone, settings).is_ok())
 }
 
 /// Whether the nodes fail together and work apart. Each is asked at least as much alone as it was
@@ -62,7 +61,7 @@ fn each_node_works(judge: &mut Judge, trial: &Trial) -> bool {
     };
     let is_dynamic = has_unknown_shapes(&traced);
     let mut works = |positions: &[usize], forget_shapes: bool| {
-        let mut piece = traced.piece(positions, false)?;
+        let mut piece = traced.piece(positions, Boundary::Inputs)?;
         let inputs = piece.model.graph.inputs.iter_mut().filter(|_| forget_shapes);
         let computed = inputs.filter(|input| !traced.graph().inputs.contains(input));
         computed
@@ -85,7 +84,7 @@ fn has_unknown_shapes(traced: &Traced) -> bool {
         };
         !graph.constants.contains_key(name) && traced.values[0].get(name).is_some_and(is_list)
     };
-    !graph.inputs.iter().all(is_fixed)
+    !have_fixed_shapes(&graph.inputs)
         || graph.nodes.iter().any(|node| {
             matches!(node.op, Op::NonZero | Op::Compress | Op::Range | Op::If)
                 || node.inputs.iter().any(|name| may_steer(node, name))

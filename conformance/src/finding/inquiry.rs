@@ -3,14 +3,13 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tensorproof_reference::AllowedTensor;
-
 use super::cause::Cause;
 use super::grounds::{fault, unoptimised};
 use super::{Casebook, Exhibit, Finding, Origin, Suspect};
 use crate::backend::{Failure, Kind, Knob, Limit};
+use crate::case::Traced;
+use crate::judge::coverage;
 use crate::shrink::Shrinker;
-use crate::surgery::Traced;
 use crate::{Case, Judge, Law, Trial, Verdict};
 
 /// How many times slower than the reference a runtime may be. One that loops over elements in
@@ -143,8 +142,7 @@ impl Inquiry<'_> {
     }
 
     fn is_defined(&self, trial: &Trial) -> bool {
-        let is_tight = |allowed: &AllowedTensor| allowed.coverage().vacuous == 0;
-        self.judge.allowed(trial).is_ok_and(|expected| expected.iter().flatten().all(is_tight))
+        self.judge.allowed(trial).is_ok_and(|expected| coverage(&expected).vacuous == 0)
     }
 
     /// Drops each setting that the failure does not need.

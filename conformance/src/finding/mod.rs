@@ -23,7 +23,6 @@ use self::cause::Cause;
 pub(crate) use self::grounds::indict;
 pub(crate) use self::inquiry::investigate;
 use crate::backend::{Failure, Kind, Settings};
-use crate::surgery::leaves;
 use crate::{Trial, text};
 
 /// Where a case came from.
@@ -122,7 +121,7 @@ impl Finding {
     pub(crate) fn new(origin: Origin, exhibit: Exhibit) -> Finding {
         let Exhibit { trial, failure, allowed, .. } = &exhibit;
         let (graph, cause) = (&trial.case.model.graph, Cause::of(trial, failure));
-        let tensors = trial.case.runs.iter().flat_map(|run| leaves(graph, run));
+        let tensors = trial.case.all_leaves();
         let sketch = |node: &tensorproof_ir::Node| Sketch {
             op: node.op.to_string(),
             name: node.name.clone(),

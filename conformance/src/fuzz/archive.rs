@@ -5,7 +5,7 @@ use tensorproof_engine::archive::{Archive, MAGIC};
 use tensorproof_engine::formats::{self, Format};
 use tensorproof_ir::{Result, require};
 
-use crate::forgery;
+use crate::stored::bad_archive::seal;
 
 /// What separates each description from its data, and that from the next description, in input
 /// that is not a file. Unlike lengths, a separator stays right when bytes are added or removed.
@@ -17,7 +17,7 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
         [b'P', b'K', ..] => Format::Npz,
         [0x93, ..] => Format::Npy,
         [_, _, 0, 0, 0, 0, 0, 0, ..] => Format::Safetensors,
-        _ => return check_archive(&forgery::seal(input.split(|&byte| byte == SEPARATOR).tuples())),
+        _ => return check_archive(&seal(input.split(|&byte| byte == SEPARATOR).tuples())),
     };
     formats::decode(format, input.to_vec().into(), "tensor")
         .map_or(Ok(()), |archive| check_content(&archive))

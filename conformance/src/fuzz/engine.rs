@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Model, Result, TensorType, invalid};
 
-use crate::backend::{Kind, Limit, Settings, Spec};
+use crate::backend::{Kind, Settings};
 use crate::{Judge, Source, Trial, Verdict, text};
 
 /// A case with a larger tensor is only planned, as the reference would take too long over it.
@@ -13,7 +13,7 @@ pub(super) const MOST_ELEMENTS: usize = 1 << 13;
 
 thread_local! {
     static JUDGE: RefCell<Judge> =
-        Judge::new(Spec::Engine.start(&Limit::default()).expect("the engine is built in")).into();
+        Judge::of_engine().into();
 }
 
 pub(super) fn with_judge<T>(work: impl FnOnce(&mut Judge) -> T) -> T {
@@ -22,12 +22,7 @@ pub(super) fn with_judge<T>(work: impl FnOnce(&mut Judge) -> T) -> T {
 
 /// A value for each of the engine's options, mostly the default.
 pub(super) fn settings(source: &Source) -> Settings {
-    with_judge(|judge| {
-        let varied =
-            judge.backend.description().knobs.iter().filter(|knob| source.chance(knob.varied));
-        varied
-            .fold(Settings::new(), |settings, knob| knob.set(&settings, &source.pick(&knob.values)))
-    })
+    with_judge(|judge| judge.backend.description().random_settings(source))
 }
 
 /// Fails if the trial's law is broken. Lacking something is no fault, if the engine says so.

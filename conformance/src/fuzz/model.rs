@@ -1,16 +1,14 @@
 //! ONNX files, from import to a run.
 
 use itertools::Itertools;
-use tensorproof_ir::schema::Parameter;
 use tensorproof_ir::{
-    Dim, ErrorKind, Graph, Model, Node, Op, Result, Tensor, TensorType, ValueInfo,
+    Dim, ErrorKind, Graph, Model, Node, Op, Result, Tensor, TensorType, ValueInfo, onnx, require,
 };
-use tensorproof_ir::{onnx, require};
 use tensorproof_reference::{Interpreter, codec};
 
 use super::engine::{self, MOST_ELEMENTS};
 use crate::backend::Kind;
-use crate::surgery::leaves;
+use crate::case::parameters;
 use crate::{Case, Law, Trial};
 
 pub(super) fn check(input: &[u8]) -> Result<()> {
@@ -26,9 +24,8 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
         engine::plan(model, &types);
         return Ok(());
     };
-    let standing = has_only_listed_types(&model, &inputs).map_err(|error| error.kind());
     let trial = Trial::of(Case { model, runs: vec![inputs] });
-    match standing {
+    match has_only_listed_types(&trial.case).map_err(|error| error.kind()) {
         Ok(true) => engine::uphold(&trial),
         // Each side takes some types that ONNX does not list, and neither has to.
         Ok(false) => engine::uphold_unless(&trial, Kind::Refused),
@@ -65,28 +62,20 @@ fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
 }
 
 /// Runs the reference, and tells whether each node kept to the types of its signature.
-fn has_only_listed_types(model: &Model, inputs: &[Tensor]) -> Result<bool> {
-    let (graph, mut reference) = (&model.graph, Interpreter::concrete(model.opset));
-    leaves(graph, inputs).for_each(|(name, tensor)| reference.insert(name, tensor.clone()));
+fn has_only_listed_types(case: &Case) -> Result<bool> {
+    let Model { graph, opset } = &case.model;
+    let mut reference = Interpreter::concrete(*opset);
+    case.leaves(0).for_each(|(name, tensor)| reference.insert(name, tensor.clone()));
     graph.nodes.iter().try_for_each(|node| reference.eval(node))?;
-    let is_listed = |name: &str, parameter: Option<&Parameter>| {
-        reference
-            .ty(name)
-            .zip(parameter)
-            .is_none_or(|(ty, listed)| listed.dtypes.contains(&ty.dtype()))
+    let keeps_to_signature = |node: &Node| {
+        node.op.schema(*opset).is_some_and(|schema| {
+            parameters(node, schema).all(|(name, listed)| {
+                reference.ty(name).is_none_or(|ty| listed.dtypes.contains(&ty.dtype()))
+            })
+        })
     };
     // The types inside a subgraph cannot be seen from here.
-    Ok(graph.nodes.iter().all(|node| {
-        node.op.schema(model.opset).is_some_and(|schema| {
-            node.subgraphs().next().is_none()
-                && node.inputs.iter().enumerate().all(|(i, name)| is_listed(name, schema.input(i)))
-                && node
-                    .outputs
-                    .iter()
-                    .enumerate()
-                    .all(|(i, name)| is_listed(name, schema.output(i)))
-        })
-    }))
+    Ok(graph.nodes.iter().all(|node| node.subgraphs().next().is_none() && keeps_to_signature(node)))
 }
 
 /// Whether every result is used. A fault in what is never computed may go unnoticed.

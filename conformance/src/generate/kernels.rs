@@ -1,15 +1,14 @@
-//! Shapes that reach a tuned runtime's fast paths, and the laws between its configurations.
+//! Shapes that reach a tuned runtime's fast paths.
 
 use std::ops::RangeInclusive;
 
 use tensorproof_ir::{DType, Op};
 
 use super::draft::Fill::*;
-use super::draft::{Draft, EXPORTED, FOLDABLE, Made, Role, Scale, Value};
+use super::draft::{Draft, EXPORTED, Made, Role, Value};
 use super::ops::{SUMMABLE, Window, convolve, transpose_by};
-use super::patterns::{self, ACTIVATIONS, float_input, grow};
+use super::patterns::{ACTIVATIONS, float_input};
 use super::{Entry, Pattern};
-use crate::Law;
 
 pub(super) const ALL: &[Entry] = &[
     ("matmul/tile-edges", 5, 7, |g| product(g, [g.size(1..=26), g.size(1..=12), g.size(1..=70)])),
@@ -27,13 +26,6 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/pointwise", 3, 7, pointwise),
     ("conv/depthwise", 4, 7, depthwise),
     ("conv/grouped", 4, 7, grouped),
-];
-
-pub(super) const ENGINE_LAWS: &[(Law, Entry)] = &[
-    (Law::SameAsUnfolded, ("fold/same-as-unfolded", 10, 7, foldable)),
-    (Law::SameAsUnfused, ("fuse/same-as-unfused", 10, 7, any_graph)),
-    (Law::SameAsFreshPlan, ("plan/same-as-fresh", 6, 7, any_graph)),
-    (Law::SameOnAnyThreadCount, ("threads/same-on-any-count", 30, 7, divisible)),
 ];
 
 /// A depth past the blocks that products are cut into.
@@ -102,7 +94,7 @@ fn vector(g: &Draft) -> Made<'_> {
     )
 }
 
-fn large_product(g: &Draft) -> Made<'_> {
+pub(super) fn large_product(g: &Draft) -> Made<'_> {
     let sizes = g.pick(&[[64, 64, 64], [130, 5, 130], [260, 2, 70], [2, 260, 130], [520, 5, 33]]);
     product(g, sizes.map(|size| size + g.size(0..=3)))
 }
@@ -158,7 +150,7 @@ fn layer(
 }
 
 /// Wide enough for Winograd's method and for blocked layouts.
-fn three_by_three(g: &Draft) -> Made<'_> {
+pub(super) fn three_by_three(g: &Draft) -> Made<'_> {
     match g.below(9) {
         0 => layer(g, 1, [3, g.pick(&[8, 16])], g.pick(&[3, 7]), 7..=14),
         1 => layer(g, 1, [g.pick(&[48, 64]), 32], 3, 6..=7),
@@ -180,7 +172,7 @@ fn one_by_three(g: &Draft) -> Made<'_> {
 
 /// The least work at which the engine prefers Winograd's method, for each of its square tiles and
 /// for a kernel that it cuts into several.
-fn winograd(g: &Draft) -> Made<'_> {
+pub(super) fn winograd(g: &Draft) -> Made<'_> {
     // These sizes are slow for the reference, and mean less to another runtime.
     if g.standard_only && g.chance(85) {
         return g.pick::<Pattern>(&[pointwise, depthwise, grouped, chain])(g);
@@ -252,35 +244,4 @@ fn grouped(g: &Draft) -> Made<'_> {
         g.pick(&[1, 2, 3]),
         2..=5,
     )
-}
-
-/// Work that threads share. Most is small, and shows whether tasks are cut between lines.
-fn divisible(g: &Draft) -> Made<'_> {
-    use Op::*;
-    #[rustfmt::skip]
-    const OPS: &[Op] = &[
-        CumSum, CumSum, TopK, ArgMax, ReduceSum, Softmax, LayerNormalization, Resize, Gather,
-        ScatterElements, NonZero, Concat,
-    ];
-    if g.chance(6) {
-        return g.pick::<Pattern>(&[large_product, three_by_three, winograd])(g);
-    }
-    let x = g.blank(g.float());
-    if g.chance(97) {
-        x.shape_or(|| vec![g.size(3..=9), g.size(3..=9), g.size(3..=9)])?;
-    } else {
-        g.scale.set(Scale::Long);
-    }
-    x.apply_any(OPS)
-}
-
-fn foldable(g: &Draft) -> Made<'_> {
-    g.constancy.set(FOLDABLE);
-    grow(g, g.size(2..=6))
-}
-
-fn any_graph(g: &Draft) -> Made<'_> {
-    let known = patterns::all().filter(|(_, _, since, _)| *since <= g.opset);
-    let patterns: Vec<_> = known.map(|&(_, weight, _, pattern)| (weight, pattern)).collect();
-    g.weighted(&patterns)(g)
 }

@@ -7,7 +7,7 @@ use tensorproof_ir::{Error, Result, file};
 
 use super::Report;
 use crate::finding::Finding;
-use crate::property::glob;
+use crate::generate::glob;
 
 /// A list of known failures: on each line a glob, then a reason.
 ///

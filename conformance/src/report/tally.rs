@@ -4,8 +4,8 @@ use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Evidence;
 use crate::backend::{Failure, Kind};
+use crate::judge::{Evidence, is_vacuous};
 
 /// A verdict, with no more detail than is counted.
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ impl Tally {
         let mut tally = Tally { cases: 1, ..Tally::default() };
         *match outcome {
             Outcome::Passed(Evidence { coverage, .. }) => match coverage {
-                _ if coverage.vacuous > coverage.exact + coverage.bounded => &mut tally.vacuous,
+                _ if is_vacuous(coverage) => &mut tally.vacuous,
                 _ if coverage.vacuous + coverage.bounded > 0 => &mut tally.bounded,
                 _ => &mut tally.exact,
             },

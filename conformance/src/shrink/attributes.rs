@@ -4,7 +4,7 @@ use tensorproof_ir::{Attribute, Node};
 
 use super::Edit;
 use super::values::simpler_integers;
-use crate::surgery::Traced;
+use crate::case::Traced;
 
 /// Leaves out an attribute, an operand or a result.
 pub(super) fn omissions(traced: &Traced) -> Vec<Edit<'_>> {

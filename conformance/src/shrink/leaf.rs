@@ -3,12 +3,6 @@
 use tensorproof_ir::{Tensor, TensorType};
 
 use crate::Case;
-use crate::surgery::{self, Traced};
-
-/// The name of each input and constant, with its tensor in the first run.
-pub(super) fn all(traced: &Traced) -> impl Iterator<Item = (&String, &Tensor)> {
-    surgery::leaves(traced.graph(), &traced.case.runs[0])
-}
 
 /// The tensors called `name`: one if it is a constant, and one for each run if it is an input.
 pub(super) fn tensors<'a>(case: &'a mut Case, name: &str) -> Vec<&'a mut Tensor> {

@@ -15,8 +15,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use tensorproof_ir::onnx;
 
 use crate::backend::Limit;
-use crate::surgery::Traced;
-use crate::{Case, panics};
+use crate::case::{Case, Traced};
+use crate::threads::catch_panic;
 
 /// Turns a copy of the case into a simpler one, unless it finds that it does not apply.
 type Edit<'a> = Box<dyn Fn(&mut Case) -> Option<()> + 'a>;
@@ -90,7 +90,7 @@ impl<'a> Shrinker<'a> {
             let mut case = best.case.clone();
             edit(&mut case)?;
             // The reference is sent nonsense here that no generator would make.
-            let smaller = panics::catch(|| best.revise(case)).ok()??;
+            let smaller = catch_panic(|| best.revise(case)).ok()??;
             let is_new = tried.insert(fingerprint(&smaller.case));
             (is_new && smaller.is_as_tame_as(best) && still_fails(&smaller.case))
                 .then_some((position, smaller))

@@ -4,8 +4,7 @@ use itertools::Itertools;
 use tensorproof_ir::{Node, Op, ValueInfo};
 
 use super::Edit;
-use crate::Case;
-use crate::surgery::{Traced, is_fixed};
+use crate::case::{Boundary, Case, Traced, have_fixed_shapes};
 
 /// Keeps one run, or drops one.
 pub(super) fn runs(traced: &Traced) -> Vec<Edit<'_>> {
@@ -36,8 +35,8 @@ pub(super) fn cuts(traced: &Traced) -> Vec<Edit<'_>> {
         .filter(|piece| (1..nodes.len()).contains(&piece.len()))
         .unique();
     let mut edits: Vec<Edit> = Vec::new();
-    for (piece, freeze) in pieces.cartesian_product([false, true]) {
-        edits.push(Box::new(move |case| traced.piece(&piece, freeze).map(|new| *case = new)));
+    for (piece, boundary) in pieces.cartesian_product([Boundary::Inputs, Boundary::Constants]) {
+        edits.push(Box::new(move |case| traced.piece(&piece, boundary).map(|new| *case = new)));
     }
     for position in 0..traced.graph().outputs.len() {
         edits.push(Box::new(move |case| {
@@ -64,7 +63,7 @@ pub(super) fn cuts(traced: &Traced) -> Vec<Edit<'_>> {
 pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
     let graph = traced.graph();
     let mut edits: Vec<Edit> = Vec::new();
-    if !graph.inputs.iter().all(is_fixed) {
+    if !have_fixed_shapes(&graph.inputs) {
         edits.push(Box::new(|case| {
             case.model.graph.inputs.iter_mut().for_each(|input| input.shape = None);
             Some(())

@@ -11,8 +11,7 @@ use tensorproof_ir::{Attribute, Tensor};
 
 use super::attributes::names_a_type;
 use super::{Edit, leaf};
-use crate::Case;
-use crate::surgery::Traced;
+use crate::case::{Case, Traced};
 
 /// One dimension of an input or constant.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -81,7 +80,7 @@ pub(super) fn ranks(traced: &Traced) -> Vec<Edit<'_>> {
 }
 
 fn axes(traced: &Traced) -> impl Iterator<Item = Axis<'_>> {
-    leaf::all(traced).flat_map(move |(leaf, tensor)| {
+    traced.case.leaves(0).flat_map(move |(leaf, tensor)| {
         let rank = tensor.shape().len();
         (0..rank).map(move |position| {
             let sizes = traced.values.iter().filter_map(|run| run[leaf].shape().get(position));

@@ -8,8 +8,7 @@ use tensorproof_reference::codec;
 
 use super::attributes::names_a_type;
 use super::{Edit, leaf};
-use crate::Case;
-use crate::surgery::Traced;
+use crate::case::{Case, Traced};
 
 /// Integers that are nearer than `value` to 0 or 1, the nearest first.
 pub(super) fn simpler_integers(value: i64) -> impl Iterator<Item = i64> + use<> {
@@ -22,7 +21,7 @@ pub(super) fn simpler_integers(value: i64) -> impl Iterator<Item = i64> + use<> 
 /// Simplifies shapes, axes and counts, one element at a time.
 pub(super) fn parameters(traced: &Traced) -> Vec<Edit<'_>> {
     let mut edits: Vec<Edit> = Vec::new();
-    for (name, tensor) in leaf::all(traced) {
+    for (name, tensor) in traced.case.leaves(0) {
         // A Reshape that works a size out for itself lets its operand shrink.
         let nodes = &traced.graph().nodes;
         let reshapes = nodes.iter().any(|node| node.op == Op::Reshape && node.inputs[1] == *name);
@@ -74,7 +73,7 @@ pub(super) fn data(traced: &Traced) -> Vec<Edit<'_>> {
         |_, value| Some((value * 2.0).round() / 2.0),
     ];
     let mut edits: Vec<Edit> = Vec::new();
-    for (name, tensor) in leaf::all(traced) {
+    for (name, tensor) in traced.case.leaves(0) {
         let is_constant = traced.graph().constants.contains_key(name);
         let runs = if is_constant { 1 } else { traced.values.len() };
         for (run, change) in (0..runs).cartesian_product(CHANGES) {

@@ -8,9 +8,9 @@ use std::cell::LazyCell;
 
 use itertools::Itertools;
 use tensorproof_conformance::backend::{Backend, Kind, Limit, Settings};
-use tensorproof_conformance::campaign::{Budget, Campaign, case_seed};
-use tensorproof_conformance::{Case, Judge, Property, Target, Trial, Verdict, judge};
-use tensorproof_reference::{self as reference, Profile};
+use tensorproof_conformance::campaign::{Budget, Campaign};
+use tensorproof_conformance::{Case, Judge, Property, Target, Trial, Verdict, case_seed, compare};
+use tensorproof_reference::Profile;
 
 use self::runtime::{Quirk, Runtime, target};
 
@@ -115,16 +115,11 @@ fn assert_no_alarm(count: usize) {
     let turns = schedule(&Target::default(), 0).filter(|turn| turn.0.applies_to(&target()));
     for (property, seed) in turns {
         let case = property.case(seed, &Target::default());
-        let allowed =
-            |inputs: &Vec<_>| reference::allowed(&case.model, inputs, &Profile::default());
-        let expected =
-            LazyCell::new(|| case.runs.iter().map(allowed).collect::<Result<Vec<_>, _>>());
+        let expected = LazyCell::new(|| case.allowed(&Profile::default()));
         for (variant, runtime) in runtimes.iter_mut().filter(|it| concerns(&it.0, &case)) {
             let Ok(expected) = &*expected else { break };
             let outputs = runtime.run(&case, &Settings::new(), &Limit::default());
-            if let Err(failure) =
-                outputs.and_then(|it| judge::compare(&case.model.graph, expected, &it))
-            {
+            if let Err(failure) = outputs.and_then(|it| compare(&case.model.graph, expected, &it)) {
                 println!("{}: {} seed {seed}: {failure}", variant.0, property.name);
                 alarms += 1;
             }

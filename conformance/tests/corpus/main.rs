@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use libtest_mimic::{Arguments, Failed, Trial};
-use tensorproof_conformance::backend::{Limit, Spec};
 use tensorproof_conformance::export::SCHEMA_FILE;
 use tensorproof_conformance::fuzz::FuzzTarget;
 use tensorproof_conformance::replay::{Outcome, Replay, discover};
@@ -54,7 +53,7 @@ fn stored(folder: &str) -> Vec<PathBuf> {
 
 /// Replays a vector with each instruction set that this CPU has, and checks its property's law.
 fn engine_passes(vector: &Vector) -> Result<(), Failed> {
-    let judge = Judge::new(Spec::Engine.start(&Limit::default())?);
+    let judge = Judge::of_engine();
     let mut replay = Replay { judge, settings: BTreeMap::new() };
     for isa in Isa::available() {
         replay.settings.insert("isa".into(), isa.to_string());

@@ -1,7 +1,6 @@
 //! Tables over the element types.
 
 use rstest::rstest;
-use tensorproof_conformance::backend::{Limit, Spec};
 use tensorproof_conformance::{Case, Judge, Target, Trial, Verdict};
 use tensorproof_engine::Isa;
 use tensorproof_ir::DType::{self, *};
@@ -60,7 +59,7 @@ fn the_engine_casts_every_value_to_every_type(
     }
     let mut trial =
         Trial::of(Case { model: graph.finish(28).unwrap(), runs: vec![vec![every_value]] });
-    let mut judge = Judge::new(Spec::Engine.start(&Limit::default()).unwrap());
+    let mut judge = Judge::of_engine();
     for isa in Isa::available() {
         trial.settings.insert("isa".into(), isa.to_string());
         let verdict = judge.verdict(&trial);

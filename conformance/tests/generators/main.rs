@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use tensorproof_conformance::{Case, Law, Property, Source, Target};
 use tensorproof_ir::limits::OPSETS;
-use tensorproof_ir::{Domain, ErrorKind, Op, onnx};
+use tensorproof_ir::{Domain, ErrorKind, Op, Tensor, onnx};
 use tensorproof_reference::{self as reference, AllowedTensor, Coverage, Profile};
 
 /// The property that tests `op` by itself.
@@ -87,14 +87,12 @@ fn any_bytes_lead_to_a_well_formed_case() {
 #[test]
 fn cases_are_valid_often_exact_and_seldom_vacuous() {
     let (mut cases, mut exact, mut vacuous, mut reshaped) = (0, 0, 0, 0);
-    for (name, Case { model, runs }) in sample(&Target::default(), 2) {
-        let allowed =
-            runs.iter().map(|inputs| reference::allowed(&model, inputs, &Profile::default()));
+    for (name, case) in sample(&Target::default(), 2) {
+        let differs =
+            |run: &Vec<Tensor>| run.iter().zip(&case.runs[0]).any(|(a, b)| a.ty() != b.ty());
         cases += 1;
-        reshaped += usize::from(
-            runs.iter().any(|run| run.iter().zip(&runs[0]).any(|(a, b)| a.ty() != b.ty())),
-        );
-        match allowed.collect::<Result<Vec<_>, _>>() {
+        reshaped += usize::from(case.runs.iter().any(differs));
+        match case.allowed(&Profile::default()) {
             Ok(allowed) => {
                 let all: Coverage = allowed.iter().flatten().map(AllowedTensor::coverage).sum();
                 exact += usize::from(all.bounded + all.vacuous == 0);

@@ -16,7 +16,7 @@ use std::cmp::Reverse;
 use std::ops::Deref;
 
 use tensorproof_ir::schema::Schema;
-use tensorproof_ir::{DType, Op, Tensor, TensorType};
+use tensorproof_ir::{DType, Domain, Op, Tensor, TensorType};
 use tensorproof_reference::{Interpreter, codec};
 
 pub(crate) use self::data::Fill;
@@ -53,6 +53,15 @@ pub(crate) type Constancy = [usize; 4];
 pub(crate) const EXPORTED: Constancy = [0, 75, 96, 100];
 /// Enough constants that whole subgraphs fold.
 pub(crate) const FOLDABLE: Constancy = [70, 90, 100, 100];
+
+/// What is settled before a generator starts. [`Draft`] describes the fields.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub(crate) opset: u32,
+    pub(crate) standard_only: bool,
+    pub(crate) turn: u64,
+    pub(crate) scale: Scale,
+}
 
 /// How a later run of a case differs from the first, besides its data.
 #[derive(Clone, Default)]
@@ -135,13 +144,8 @@ impl Deref for Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(
-        source: Source,
-        opset: u32,
-        standard_only: bool,
-        (turn, scale): (u64, Scale),
-        variation: Variation,
-    ) -> Self {
+    pub(crate) fn new(source: Source, setup: Setup, variation: Variation) -> Self {
+        let Setup { opset, standard_only, turn, scale } = setup;
         let constancy = source.weighted(&[
             (12, [2, 35, 60, 100]),
             (2, [2, 35, 60, 70]),
@@ -174,7 +178,7 @@ impl Draft {
 
     /// The version of `op` at this opset, if it may be used.
     pub(crate) fn schema(&self, op: Op) -> Option<&'static Schema> {
-        super::usable_schema(op, self.opset, self.standard_only)
+        usable_schema(op, self.opset, self.standard_only)
     }
 
     /// One of `dtypes`, by its [`popularity`].
@@ -364,4 +368,10 @@ fn tensor_type(dtype: DType, shape: &[usize]) -> TensorType {
 
 fn tensor(dtype: DType, shape: &[usize], bits: impl Iterator<Item = u64>) -> Tensor {
     Tensor::from_bits(tensor_type(dtype, shape), bits).expect("the values fill the shape")
+}
+
+/// The version of `op` at `opset`, if there is one that the backend may be sent.
+pub(super) fn usable_schema(op: Op, opset: u32, standard_only: bool) -> Option<&'static Schema> {
+    let is_standard = |schema: &&Schema| schema.domain == Domain::Onnx && !schema.deprecated;
+    op.schema(opset).filter(|schema| !standard_only || is_standard(schema))
 }

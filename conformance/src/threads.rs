@@ -1,16 +1,38 @@
-//! Panics as values, so that one bad case does not end a campaign.
+//! Work on several threads at once, and work that must not take its thread down with it.
 
 use std::cell::RefCell;
+use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
+use std::thread;
+
+use itertools::Itertools;
+
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// Gives each item a thread of its own.
+pub(crate) fn in_parallel<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> impl Iterator<Item = R> {
+    thread::scope(|scope| {
+        let threads = items.into_iter().map(|item| scope.spawn(|| work(item))).collect_vec();
+        let join = |thread: thread::ScopedJoinHandle<R>| {
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        };
+        threads.into_iter().map(join).collect_vec().into_iter()
+    })
+}
 
 thread_local! {
-    /// While this thread is in [`catch`], the report of its last panic.
+    /// While this thread is in [`catch_panic`], the report of its last panic.
     static REPORT: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 /// Runs `work`. If it panics, nothing is printed, and the error says where and why.
-pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();

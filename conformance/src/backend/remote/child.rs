@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::protocol::Message;
-use super::{Failure, Kind, Limit};
+use crate::backend::{Failure, Kind, Limit};
 
 /// The start and the end of what the child has written to standard error since the last request.
 type Log = Arc<Mutex<VecDeque<u8>>>;

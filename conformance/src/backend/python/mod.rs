@@ -1,4 +1,6 @@
 //! The runtimes that we reach through Python.
+//!
+//! `worker.py` serves the protocol, around a `use_*.py` adapter for the runtime.
 
 use tensorproof_reference::Profile;
 
@@ -29,11 +31,11 @@ impl Runtime {
     /// finding's script are built around it.
     pub(crate) fn adapter(&self) -> String {
         match self {
-            Runtime::OnnxRuntime => include_str!("python/use_onnxruntime.py").into(),
-            Runtime::OpenVino => include_str!("python/use_openvino.py").into(),
-            Runtime::Tract => include_str!("python/use_tract.py").into(),
-            Runtime::OnnxReference => include_str!("python/use_onnx_reference.py").into(),
-            Runtime::Module(name) => include_str!("python/use_module.py")
+            Runtime::OnnxRuntime => include_str!("use_onnxruntime.py").into(),
+            Runtime::OpenVino => include_str!("use_openvino.py").into(),
+            Runtime::Tract => include_str!("use_tract.py").into(),
+            Runtime::OnnxReference => include_str!("use_onnx_reference.py").into(),
+            Runtime::Module(name) => include_str!("use_module.py")
                 .replace("\"MODULE\"", &serde_json::Value::from(&name[..]).to_string()),
         }
     }
@@ -42,14 +44,14 @@ impl Runtime {
     pub(super) fn command(&self) -> Vec<String> {
         let usual = if cfg!(windows) { "python" } else { "python3" };
         let python = std::env::var("TENSORPROOF_PYTHON").unwrap_or(usual.into());
-        let packages = match self {
+        let package = match self {
             Runtime::OnnxRuntime => "onnxruntime",
             Runtime::OpenVino => "openvino",
             Runtime::Tract => "tract",
             Runtime::OnnxReference | Runtime::Module(_) => "onnx",
         };
-        let worker = include_str!("python/worker.py").into();
-        vec![python, "-c".into(), worker, self.to_string(), packages.into(), self.adapter()]
+        let worker = include_str!("worker.py").into();
+        vec![python, "-c".into(), worker, self.to_string(), package.into(), self.adapter()]
     }
 
     /// Adds what the runtime's own documentation says of it.
@@ -59,7 +61,7 @@ impl Runtime {
                 let levels = ["off", "basic", "extended", "all"];
                 description.knobs = vec![
                     Knob::new(Knob::OPTIMISATION, levels, "all", 12),
-                    Knob::new("threads", [1, 3], 1, 4),
+                    Knob::new(Knob::THREADS, [1, 3], 1, 4),
                 ];
             }
             Runtime::OpenVino => {

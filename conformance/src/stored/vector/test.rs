@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use tensorproof_ir::{ErrorKind, Result};
-use tensorproof_reference::{self as reference, AllowedTensor, Profile};
+use tensorproof_reference::Profile;
 
-use crate::Case;
+use crate::case::{Case, Expected, Law};
 
 /// One test, with all that is needed to run it and to judge the result.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +34,7 @@ pub enum Test {
         /// The liberties that the sets make room for.
         profile: Profile,
         /// The sets, by run and then by output.
-        expected: Vec<Vec<AllowedTensor>>,
+        expected: Expected,
     },
     /// Preparing the model or one of the runs must fail.
     Refusal {
@@ -55,13 +55,19 @@ pub enum Test {
 impl Test {
     /// Asks for the results that the reference allows for `case` under `profile`.
     pub fn results(case: Case, profile: Profile) -> Result<Test> {
-        let allowed = |inputs: &Vec<_>| reference::allowed(&case.model, inputs, &profile);
-        let expected = case.runs.iter().map(allowed).collect::<Result<_>>()?;
-        Ok(Test::Results { case, profile, expected })
+        Ok(Test::Results { expected: case.allowed(&profile)?, case, profile })
+    }
+
+    /// As much of `law` as a file can ask of `case`: a refusal, or else allowed results.
+    pub(crate) fn of(case: Case, law: Law, profile: Profile) -> Result<Test> {
+        match law {
+            Law::Refused => Ok(Test::Refusal { case, error: ErrorKind::Invalid }),
+            _ => Test::results(case, profile),
+        }
     }
 
     /// The allowed sets, if this asks for results.
-    pub fn expected(&self) -> Option<&Vec<Vec<AllowedTensor>>> {
+    pub fn expected(&self) -> Option<&Expected> {
         if let Test::Results { expected, .. } = self { Some(expected) } else { None }
     }
 

@@ -1,5 +1,8 @@
 //! A backend in a child process, which is started again whenever it dies.
 
+mod child;
+mod protocol;
+
 use std::process::Command;
 use std::time::Duration;
 
@@ -7,8 +10,8 @@ use itertools::Itertools;
 use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::{DType, GraphBuilder, Op, Tensor};
 
-use super::child::Child;
-use super::protocol::{self, Greeting};
+use self::child::Child;
+use self::protocol::Greeting;
 use super::{Backend, Description, Failure, Kind, Limit, Outputs, Settings};
 use crate::{Case, Target};
 

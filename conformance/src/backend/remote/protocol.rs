@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tensorproof_ir::{DType, Result, Tensor, TensorType, invalid, onnx, unsupported};
 use tensorproof_reference::Profile;
 
-use super::{Failure, Kind, Knob, Outputs, Settings};
 use crate::Case;
+use crate::backend::{Failure, Kind, Knob, Outputs, Settings};
 
 /// A JSON object, and the bytes that its `bytes` field announces.
 pub(super) struct Message {

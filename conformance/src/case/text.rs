@@ -7,7 +7,7 @@ use serde_json::Value;
 use tensorproof_ir::Tensor;
 use tensorproof_reference::{AllowedTensor, codec};
 
-use crate::Case;
+use super::Case;
 
 /// The elements that are shown of one tensor.
 const SHOWN: usize = 48;

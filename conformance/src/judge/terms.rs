@@ -5,7 +5,7 @@ use serde_json::Value;
 use tensorproof_ir::{Result, invalid, require};
 use tensorproof_reference::Profile;
 
-use crate::Judge;
+use super::Judge;
 use crate::backend::{Backend, Settings};
 
 /// What a backend is held to.

@@ -1,0 +1,143 @@
+//! Verdicts: what a backend did with a case, set against what the reference allows.
+
+mod compare;
+mod terms;
+
+use tensorproof_engine::Pass;
+use tensorproof_ir::{Error, Result};
+use tensorproof_reference::Profile;
+
+use self::compare::require_same;
+pub use self::compare::{Evidence, compare};
+pub(crate) use self::compare::{coverage, is_vacuous};
+pub use self::terms::Terms;
+use crate::backend::{Backend, Description, Engine, Failure, Kind, Knob, Limit, Outputs, Settings};
+use crate::case::{Case, Expected, Law};
+
+/// A case, the law that it must obey, and the backend's options while it does.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// What to run.
+    pub case: Case,
+    /// What must hold.
+    pub law: Law,
+    /// How to run it.
+    pub settings: Settings,
+}
+
+impl Trial {
+    /// Asks that a backend at its default settings give allowed results for `case`.
+    pub fn of(case: Case) -> Trial {
+        Trial { case, law: Law::Allowed, settings: Settings::new() }
+    }
+
+    /// The same law and settings, for another case.
+    pub(crate) fn with_case(&self, case: Case) -> Trial {
+        Trial { case, law: self.law, settings: self.settings.clone() }
+    }
+
+    /// The same case and law, under other settings.
+    pub(crate) fn with_settings(&self, settings: Settings) -> Trial {
+        Trial { case: self.case.clone(), law: self.law, settings }
+    }
+}
+
+/// The outcome of a [`Trial`].
+#[derive(Debug)]
+pub enum Verdict {
+    /// The law held.
+    Passed(Evidence),
+    /// It did not, or the backend gave no answer.
+    Failed(Failure),
+    /// The reference could not say what is allowed.
+    Undecided(Error),
+}
+
+/// Puts trials to a backend.
+pub struct Judge {
+    /// The runtime under test.
+    pub backend: Box<dyn Backend>,
+    /// The liberties that it may take.
+    pub profile: Profile,
+    /// Whether every refusal of a valid model is a finding.
+    pub strict: bool,
+    /// How long to wait for it.
+    pub limit: Limit,
+}
+
+impl Judge {
+    /// Holds `backend` to the profile that it declares.
+    pub fn new(backend: Box<dyn Backend>) -> Judge {
+        let &Description { profile, strict, .. } = backend.description();
+        Judge { backend, profile, strict, limit: Limit::default() }
+    }
+
+    /// Holds tensorproof's own engine to its profile.
+    pub fn of_engine() -> Judge {
+        Judge::new(Box::new(Engine::new()))
+    }
+
+    /// Runs `trial` and judges the results.
+    pub fn verdict(&mut self, trial: &Trial) -> Verdict {
+        if trial.law == Law::Refused {
+            return match self.run(&trial.case, &trial.settings) {
+                Err(failure) if failure.kind == Kind::Refused => {
+                    Verdict::Passed(Evidence::default())
+                }
+                Err(failure) => Verdict::Failed(failure),
+                Ok(_) => Verdict::Failed(Failure::new(Kind::Wrong, "it accepted an invalid model")),
+            };
+        }
+        match self.allowed(trial).map(|expected| self.uphold(trial, &expected)) {
+            Ok(Ok(evidence)) => Verdict::Passed(evidence),
+            Ok(Err(failure)) => Verdict::Failed(failure),
+            Err(error) => Verdict::Undecided(error),
+        }
+    }
+
+    /// The liberties that the backend may take under `settings`.
+    pub(crate) fn profile_for(&self, settings: &Settings) -> Profile {
+        self.backend.widen(self.profile, settings)
+    }
+
+    pub(crate) fn allowed(&self, trial: &Trial) -> Result<Expected> {
+        trial.case.allowed(&self.profile_for(&trial.settings))
+    }
+
+    pub(crate) fn run(&mut self, case: &Case, settings: &Settings) -> Result<Outputs, Failure> {
+        self.backend.run(case, settings, &self.limit)
+    }
+
+    fn uphold(&mut self, trial: &Trial, expected: &Expected) -> Result<Evidence, Failure> {
+        let Trial { case, law, settings } = trial;
+        let outputs = self.run(case, settings)?;
+        let evidence = compare(&case.model.graph, expected, &outputs)?;
+        let backend = self.backend.description();
+        let without = |passes: &[Pass]| {
+            let turn_off = |so_far, pass: &Pass| backend.set(so_far, &pass.to_string(), "off");
+            passes.iter().fold(settings.clone(), turn_off)
+        };
+        match law {
+            Law::Allowed | Law::Refused => {}
+            Law::SameAsUnfolded => {
+                let unfolded = without(&[Pass::Fold]);
+                require_same(&outputs, &self.run(case, &unfolded)?, "constant folding")?;
+            }
+            Law::SameAsUnfused => {
+                let unfused = without(&[Pass::FuseMaps, Pass::FuseEpilogues]);
+                require_same(&outputs, &self.run(case, &unfused)?, "fusion")?;
+            }
+            Law::SameOnAnyThreadCount => {
+                let threads = if settings.contains_key(Knob::THREADS) { "1" } else { "3" };
+                let other = backend.set(settings.clone(), Knob::THREADS, threads);
+                require_same(&outputs, &self.run(case, &other)?, "the thread count")?;
+            }
+            Law::SameAsFreshPlan => {
+                for (alone, output) in case.single_runs().zip(outputs.chunks(1)).skip(1) {
+                    require_same(output, &self.run(&alone, settings)?, "an earlier run")?;
+                }
+            }
+        }
+        Ok(evidence)
+    }
+}

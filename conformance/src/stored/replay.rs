@@ -1,0 +1,152 @@
+//! Stored tests put to a backend: JSON vectors, and ONNX test folders from anywhere.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use serde::Serialize;
+use tensorproof_engine::archive::Archive;
+use tensorproof_ir::{ErrorKind, Result, Tensor};
+use tensorproof_reference::Profile;
+
+pub use super::discover::discover;
+use super::test_folder::TestFolder;
+use super::vector::{Test, Vector};
+use crate::backend::{Failure, Kind, Outputs, Settings};
+use crate::case::{Case, Expected};
+use crate::judge::{Judge, compare, coverage};
+
+/// How a stored test went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "lowercase")]
+pub enum Outcome {
+    /// The backend did as the test asks.
+    Passed,
+    /// It did not.
+    Failed(String),
+    /// The test needs something that the backend or tensorproof lacks. This is no failure.
+    Unsupported(String),
+    /// The test's own files are at fault.
+    Unreadable(String),
+}
+
+/// A backend that is given stored tests.
+pub struct Replay {
+    /// The backend, and what it is held to.
+    pub judge: Judge,
+    /// Its settings, which take precedence over a vector's own.
+    pub settings: Settings,
+}
+
+impl Replay {
+    /// Runs the test at a path that [`discover`] gave.
+    pub fn path(&mut self, path: &Path) -> Outcome {
+        let outcome = match path.is_dir() {
+            true => TestFolder::read(path).and_then(|folder| self.folder(&folder)),
+            false => Vector::read(path).map(|vector| self.vector(&vector)),
+        };
+        outcome.unwrap_or_else(|error| match error.kind() {
+            ErrorKind::Unsupported if path.is_dir() => Outcome::Unsupported(error.to_string()),
+            _ => Outcome::Unreadable(error.to_string()),
+        })
+    }
+
+    /// Runs a vector.
+    pub fn vector(&mut self, vector: &Vector) -> Outcome {
+        let backend = self.judge.backend.description();
+        let mut settings = vector.settings.clone();
+        settings.retain(|name, value| backend.knob(name).is_some_and(|k| k.values.contains(value)));
+        settings.extend(self.settings.clone());
+        match &vector.test {
+            Test::Results { case, profile, expected } => {
+                let outcome = self.run(case, &settings).and_then(|outputs| {
+                    let adapted =
+                        adapt(case, expected, profile, &self.judge.profile_for(&settings));
+                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs)
+                });
+                self.classify(outcome.map(drop))
+            }
+            Test::Refusal { case, error } => self.refusal(case, *error, &settings),
+            Test::BadArchive { bytes, error } => self.bad_archive(bytes, *error),
+        }
+    }
+
+    /// Runs a test folder. A result passes if it is within the folder's tolerance of the stored
+    /// one, or if the reference finds them both right.
+    pub fn folder(&mut self, folder: &TestFolder) -> Result<Outcome> {
+        let TestFolder { case, outputs: stored, tolerance } = folder;
+        let around =
+            |run: &Vec<Tensor>| run.iter().map(|output| tolerance.around(output)).try_collect();
+        let close: Expected = stored.iter().map(around).collect::<Result<_>>()?;
+        let outcome = self.run(case, &self.settings.clone()).and_then(|outputs| {
+            match compare(&case.model.graph, &close, &outputs) {
+                Err(failure) if !self.are_both_right(case, [stored, &outputs]) => Err(failure),
+                _ => Ok(()),
+            }
+        });
+        Ok(self.classify(outcome))
+    }
+
+    fn are_both_right(&self, case: &Case, results: [&Outputs; 2]) -> bool {
+        let graph = &case.model.graph;
+        case.allowed(&self.judge.profile_for(&self.settings)).is_ok_and(|allowed| {
+            // A lone op may be undefined in places. Over several, a loose set is only ignorance.
+            let is_telling = graph.nodes.len() == 1 || coverage(&allowed).vacuous == 0;
+            is_telling && results.iter().all(|result| compare(graph, &allowed, result).is_ok())
+        })
+    }
+
+    fn run(&mut self, case: &Case, settings: &Settings) -> Result<Outputs, Failure> {
+        let newest = *self.judge.backend.description().target.opsets.end();
+        if case.model.opset > newest {
+            let message = format!("opset {}; its newest is {newest}", case.model.opset);
+            return Err(Failure::new(Kind::Unsupported, message));
+        }
+        self.judge.run(case, settings)
+    }
+
+    fn classify(&self, outcome: Result<(), Failure>) -> Outcome {
+        match outcome {
+            Ok(()) => Outcome::Passed,
+            Err(Failure { kind: Kind::Unsupported | Kind::Skipped, message, .. }) => {
+                Outcome::Unsupported(message)
+            }
+            Err(Failure { kind: Kind::Refused, message, .. }) if !self.judge.strict => {
+                Outcome::Unsupported(message)
+            }
+            Err(failure) => Outcome::Failed(failure.to_string()),
+        }
+    }
+
+    fn refusal(&mut self, case: &Case, error: ErrorKind, settings: &Settings) -> Outcome {
+        let expected = if error == ErrorKind::Invalid { Kind::Refused } else { Kind::Unsupported };
+        match self.run(case, settings) {
+            Err(failure) if failure.kind == expected => Outcome::Passed,
+            Err(failure) => self.classify(Err(failure)),
+            Ok(_) if self.judge.strict => {
+                Outcome::Failed(format!("it accepted a model that is {error}"))
+            }
+            // ONNX does not oblige a runtime to check its input.
+            Ok(_) => Outcome::Unsupported(format!("it does not notice that the model is {error}")),
+        }
+    }
+
+    fn bad_archive(&self, bytes: &[u8], error: ErrorKind) -> Outcome {
+        if self.judge.backend.description().target.standard_only {
+            return Outcome::Unsupported("only the engine reads archives".into());
+        }
+        match Archive::from_stream(bytes) {
+            Err(refusal) if refusal.kind() == error => Outcome::Passed,
+            Err(refusal) => {
+                Outcome::Failed(format!("the archive is {error}, but the error was: {refusal}"))
+            }
+            Ok(_) => Outcome::Failed(format!("it accepted an archive that is {error}")),
+        }
+    }
+}
+
+/// A vector's sets, worked out anew for a backend with other liberties than the vector was `made`
+/// for. Sets that are not the reference's own were edited, and are taken at their word.
+fn adapt(case: &Case, sets: &Expected, made: &Profile, wanted: &Profile) -> Option<Expected> {
+    let needs_it = made != wanted && case.allowed(made).is_ok_and(|own| own == *sets);
+    needs_it.then(|| case.allowed(wanted).ok())?
+}
