@@ -88,10 +88,8 @@ fn blocks(g: &Draft) -> Made<'_> {
 fn vector(g: &Draft) -> Made<'_> {
     let depth = g.near_threshold(1024);
     let length = g.near_threshold(16_000 / depth);
-    product(
-        g,
-        g.pick(&[[1, depth, length], [1, depth, length], [length, depth, 1], [2, depth, length]]),
-    )
+    let row = [1, depth, length];
+    product(g, g.pick(&[row, row, [length, depth, 1], [2, depth, length]]))
 }
 
 pub(super) fn large_product(g: &Draft) -> Made<'_> {
@@ -237,11 +235,6 @@ fn depthwise(g: &Draft) -> Made<'_> {
 }
 
 fn grouped(g: &Draft) -> Made<'_> {
-    layer(
-        g,
-        g.size(2..=4),
-        [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])],
-        g.pick(&[1, 2, 3]),
-        2..=5,
-    )
+    let groups = g.size(2..=4);
+    layer(g, groups, [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])], g.pick(&[1, 2, 3]), 2..=5)
 }

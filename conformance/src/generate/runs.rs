@@ -15,9 +15,11 @@ type Replay<'a> = &'a dyn Fn(Variation) -> (Draft, Option<Finished>);
 /// Elements of input past which a case is run once, unless its law is about runs.
 const LARGE: usize = 2000;
 
+/// The case for a finished draft, with its runs and its declarations.
 pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> Case {
     let mut runs = vec![g.feeds(&finished, 0)];
     let elements: usize = runs[0].iter().map(Tensor::count).sum();
+    // The number of further runs, and the percentage of them that try for other shapes.
     let (more, varied) = match law {
         Law::SameAsFreshPlan => (g.size(2..=4), 90),
         Law::Allowed if elements <= LARGE => {
@@ -29,22 +31,8 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
         _ => (0, 0),
     };
     for run in (1..=more as u64).filter(|_| elements > 0) {
-        let tries = if g.chance(varied) && !g.pinned.get() && run < 5 { 3 } else { 0 };
-        let (mut kept, mut feeds) = (Variation { sizes: g.sizes.borrow().clone(), salt: 0 }, None);
-        for _ in 0..tries {
-            let variation = vary(g, kept.clone());
-            let (other, again) = replay(variation.clone());
-            let Some(again) = again.filter(|again| again.model == finished.model) else { continue };
-            let others = other.feeds(&again, run);
-            let kind = |feed: &Tensor| (feed.dtype(), feed.shape().len());
-            if others.iter().map(kind).eq(runs[0].iter().map(kind)) {
-                (kept, feeds) = (variation, Some(others));
-                // A model with several samples has more to vary.
-                if !g.standard_only {
-                    break;
-                }
-            }
-        }
+        let varies = g.chance(varied) && !g.pinned.get() && run < 5;
+        let feeds = varies.then(|| varied_feeds(g, &finished, replay, &runs[0], run)).flatten();
         runs.push(feeds.unwrap_or_else(|| g.feeds(&finished, run)));
     }
     if runs.len() > 1 && g.chance(12) {
@@ -60,6 +48,34 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
     Case { model, runs }
 }
 
+/// Inputs for run number `run` with other sizes or parameters than the `first`, if a few tries
+/// find some that the same model takes.
+fn varied_feeds(
+    g: &Draft,
+    finished: &Finished,
+    replay: Replay,
+    first: &[Tensor],
+    run: u64,
+) -> Option<Vec<Tensor>> {
+    let kind = |feed: &Tensor| (feed.dtype(), feed.shape().len());
+    let (mut kept, mut feeds) = (Variation { sizes: g.sizes.borrow().clone(), salt: 0 }, None);
+    for _ in 0..3 {
+        let variation = vary(g, kept.clone());
+        let (other, again) = replay(variation.clone());
+        let Some(again) = again.filter(|again| again.model == finished.model) else { continue };
+        let others = other.feeds(&again, run);
+        if others.iter().map(kind).eq(first.iter().map(kind)) {
+            (kept, feeds) = (variation, Some(others));
+            // Another runtime's model has several samples, and so more to vary.
+            if !g.standard_only {
+                break;
+            }
+        }
+    }
+    feeds
+}
+
+/// Changes the fed parameters, or one or two of the sizes.
 fn vary(g: &Draft, Variation { mut sizes, salt }: Variation) -> Variation {
     if sizes.is_empty() || salt == 0 && g.feeds_parameters() && g.chance(70) {
         return Variation { sizes, salt: g.bits() };
@@ -78,6 +94,7 @@ fn vary(g: &Draft, Variation { mut sizes, salt }: Variation) -> Variation {
 }
 
 /// Dimensions that change from run to run are symbolic, and share a name if they change alike.
+/// If `loose`, some of those that never change are left unknown.
 fn declare_inputs(
     g: &Draft,
     names: Vec<String>,

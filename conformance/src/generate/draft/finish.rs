@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 
-use super::{Draft, Fill, Home, Origin, Step, Value, ensure, tensor_type};
+use super::operands::tensor_type;
+use super::{Draft, Fill, Home, Origin, Step, Value, ensure};
 
 /// Ops whose results have the rank of their first operand, unless `keepdims` is cleared.
 #[rustfmt::skip]
@@ -144,6 +145,7 @@ impl Draft {
         Some(self.interpreter.borrow().ty(&self.name(id))?.shape().into())
     }
 
+    /// Has the reference compute a value, and first all that it needs.
     fn evaluate(&self, id: usize) -> Option<()> {
         let name = self.name(id);
         if self.interpreter.borrow().ty(&name).is_some() {
@@ -171,6 +173,7 @@ impl Draft {
         }
     }
 
+    /// The nodes in `scope` that make the `needed` values.
     fn graph(&self, scope: usize, needed: &BTreeSet<usize>, outputs: &[usize]) -> Graph {
         let steps = self.steps.borrow();
         let used = needed.iter().filter_map(|&id| self.slots.borrow()[id].step()).dedup();

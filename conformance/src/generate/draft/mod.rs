@@ -2,25 +2,31 @@
 //!
 //! Generators never work out a result's shape. They ask the reference, which runs a node only when
 //! its shape is asked for.
+//!
+//! Generators call their [`Draft`] `g`. It is changed through shared references, so that one choice
+//! or node can be the argument of another.
 
-mod data;
+mod dtypes;
+mod fill;
 mod finish;
-mod number;
+mod layout;
+mod operands;
 mod scale;
 mod sizes;
 mod step;
 mod value;
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
 use std::ops::Deref;
 
 use tensorproof_ir::schema::Schema;
-use tensorproof_ir::{DType, Domain, Op, Tensor, TensorType};
-use tensorproof_reference::{Interpreter, codec};
+use tensorproof_ir::{DType, Domain, Op, Tensor};
+use tensorproof_reference::Interpreter;
 
-pub(crate) use self::data::Fill;
+pub(crate) use self::fill::Fill;
 pub(crate) use self::finish::Finished;
+use self::operands::Constancy;
+pub(crate) use self::operands::{ALL_CONSTANT, ALL_FED, EXPORTED, FOLDABLE, Role};
 pub(crate) use self::scale::{ROTA, Scale};
 pub(crate) use self::sizes::{signed, volume};
 pub(crate) use self::step::Pending;
@@ -32,27 +38,6 @@ use crate::Source;
 pub(crate) fn ensure(condition: bool) -> Option<()> {
     condition.then_some(())
 }
-
-/// What an operand is for, which decides how often it is a constant.
-#[derive(Clone, Copy)]
-pub(crate) enum Role {
-    /// What flows through the graph.
-    Data,
-    /// The other operand of an element-wise op.
-    Peer,
-    /// What a model would have learned.
-    Weight,
-    /// A shape, axis, bound or scale.
-    Parameter,
-}
-
-/// How often, in percent, each [`Role`] is a constant.
-pub(crate) type Constancy = [usize; 4];
-
-/// As in exported models, which is where optimisers find their patterns.
-pub(crate) const EXPORTED: Constancy = [0, 75, 96, 100];
-/// Enough constants that whole subgraphs fold.
-pub(crate) const FOLDABLE: Constancy = [70, 90, 100, 100];
 
 /// What is settled before a generator starts. [`Draft`] describes the fields.
 #[derive(Clone, Copy)]
@@ -87,14 +72,19 @@ pub(crate) struct Draft {
     /// The place in the [rota](ROTA).
     turn: u64,
     pub(crate) scale: Cell<Scale>,
+    /// Seeds the values that all tensors of the case share, as [`Fill::Ties`] needs.
     palette: u64,
     /// The types of the earlier samples.
     kept_dtypes: RefCell<Vec<DType>>,
+    /// Every value so far. A [`Value`] is a position here.
     slots: RefCell<Vec<Slot>>,
+    /// Every node so far, whether or not the graph will need it.
     steps: RefCell<Vec<Step>>,
     /// The slots that the graph is there to compute.
     results: RefCell<Vec<usize>>,
+    /// The graph that new nodes go in. The main one is 0.
     scope: Cell<usize>,
+    /// The number of subgraphs so far.
     scopes: Cell<usize>,
     /// Whether every node so far is one that the opset allows.
     fits: Cell<bool>,
@@ -103,6 +93,7 @@ pub(crate) struct Draft {
     refused: Cell<Option<usize>>,
 }
 
+/// What is known of a value.
 struct Slot {
     dtype: DType,
     shape: Option<Vec<usize>>,
@@ -112,12 +103,14 @@ struct Slot {
     exposed: bool,
 }
 
+/// Where a value comes from: data, which is generated unless it is `literal`, or a node.
 #[derive(Clone)]
 enum Origin {
     Leaf { home: Home, seed: u64, literal: Option<Tensor> },
     Step(usize),
 }
 
+/// How a value that no op computes enters the graph.
 #[derive(Clone, Copy, PartialEq)]
 enum Home {
     Input,
@@ -150,8 +143,8 @@ impl Draft {
             (12, [2, 35, 60, 100]),
             (2, [2, 35, 60, 70]),
             (2, [0, 35, 60, 0]),
-            (3, [0; 4]),
-            (1, [100; 4]),
+            (3, ALL_FED),
+            (1, ALL_CONSTANT),
         ]);
         Draft {
             opset,
@@ -181,40 +174,7 @@ impl Draft {
         usable_schema(op, self.opset, self.standard_only)
     }
 
-    /// One of `dtypes`, by its [`popularity`].
-    pub(crate) fn dtype(&self, dtypes: &[DType]) -> DType {
-        use DType::*;
-        let is_sweep = self.is_long() && self.is_first_sample();
-        let weight = |dtype| if is_sweep && dtype == F32 { 300 } else { popularity(dtype) };
-        let kept = self.kept_dtypes.borrow();
-        let is_safe =
-            |dtype| kept.is_empty() || kept.contains(&dtype) || matches!(dtype, F32 | I32 | I64);
-        let share = |&dtype| match (is_safe(dtype), kept.first() == Some(&dtype)) {
-            (false, _) => (0, dtype),
-            (true, is_first) => (if is_first { 60 } else { weight(dtype) }, dtype),
-        };
-        self.weighted(&dtypes.iter().map(share).collect::<Vec<_>>())
-    }
-
-    /// The type of an op's main operand. Now and then a whole case has the one that is due in the
-    /// rota, so that none but the rarest is left out by chance.
-    pub(crate) fn main_dtype(&self, dtypes: &[DType]) -> DType {
-        let mut usual = dtypes.to_vec();
-        usual.retain(|&dtype| popularity(dtype) > 1);
-        usual.sort_by_key(|&dtype| Reverse(popularity(dtype)));
-        // Some cases of the turn must have other types, for a runtime that lacks this one.
-        let is_due =
-            self.turn.is_multiple_of(3) && !self.is_long() && !self.palette.is_multiple_of(4);
-        let due = usual.into_iter().cycle().nth(self.turn as usize / 3);
-        due.filter(|_| is_due).unwrap_or_else(|| self.dtype(dtypes))
-    }
-
-    /// From now on, chooses only the commonest types and those that the draft already has: a
-    /// runtime refuses a whole model for one type that it lacks.
-    pub(crate) fn keep_dtypes(&self) {
-        self.kept_dtypes.replace(self.slots.borrow().iter().map(|slot| slot.dtype).collect());
-    }
-
+    /// Whether the model holds no earlier sample.
     pub(crate) fn is_first_sample(&self) -> bool {
         self.kept_dtypes.borrow().is_empty()
     }
@@ -224,23 +184,6 @@ impl Draft {
         let elements: usize =
             self.slots.borrow().iter().flat_map(|slot| slot.shape.as_deref()).map(volume).sum();
         self.steps.borrow().len() >= 12 || elements > if self.is_long() { 9000 } else { 3000 }
-    }
-
-    /// A float type that every opset has.
-    pub(crate) fn float(&self) -> DType {
-        self.dtype(&[DType::F32, DType::F16, DType::F64])
-    }
-
-    /// A type that `op` takes as its input number `at`.
-    pub(crate) fn operand_dtype(&self, op: Op, at: usize) -> Option<DType> {
-        Some(self.dtype(&self.schema(op)?.input(at)?.dtypes))
-    }
-
-    /// A type that `op` takes for the indices in its input number `at`.
-    pub(crate) fn index_dtype(&self, op: Op, at: usize) -> DType {
-        let formal = self.schema(op).and_then(|schema| schema.input(at));
-        let narrow = self.chance(30) && formal.is_some_and(|it| it.dtypes.contains(&DType::I32));
-        if narrow { DType::I32 } else { DType::I64 }
     }
 
     /// A factor for an attribute such as `alpha`.
@@ -255,53 +198,9 @@ impl Draft {
         self.variation.sizes.get(sizes.len() - 1).copied().unwrap_or(size)
     }
 
-    /// Whether shapes, axes and the like are all inputs, and so can change from run to run.
-    pub(crate) fn feeds_parameters(&self) -> bool {
-        self.constancy.get()[Role::Parameter as usize] == 0
-    }
-
     /// Choices that may come out otherwise in a later run, for parameters that may be fed.
     pub(crate) fn per_run(&self) -> Source {
         Source::from_seed(self.bits() ^ self.variation.salt)
-    }
-
-    /// An operand whose shape and data the first op applied to it will choose.
-    pub(crate) fn blank(&self, dtype: DType) -> Value<'_> {
-        self.operand(self.is_constant(Role::Data), dtype, None, None, None)
-    }
-
-    /// An operand of generated data.
-    pub(crate) fn leaf(&self, role: Role, dtype: DType, shape: &[usize], fill: Fill) -> Value<'_> {
-        self.operand(self.is_constant(role), dtype, Some(shape.into()), Some(fill), None)
-    }
-
-    /// A parameter that holds `tensor`.
-    pub(crate) fn literal(&self, tensor: Tensor) -> Value<'_> {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
-        self.operand(self.is_constant(Role::Parameter), dtype, Some(shape), None, Some(tensor))
-    }
-
-    /// A parameter that holds `values`.
-    pub(crate) fn numbers(&self, dtype: DType, shape: &[usize], values: &[f64]) -> Value<'_> {
-        self.literal(tensor(dtype, shape, values.iter().map(|&value| codec::encode(dtype, value))))
-    }
-
-    /// A parameter that holds `values`, or the nearest that its type has.
-    pub(crate) fn integers(&self, dtype: DType, shape: &[usize], values: &[i64]) -> Value<'_> {
-        let (min, max) = codec::integer_range(dtype);
-        let bits = values.iter().map(|&value| i128::from(value).clamp(min, max) as u64);
-        self.literal(tensor(dtype, shape, bits))
-    }
-
-    /// One integer that is never fed, because a shape is computed from it.
-    pub(crate) fn size_constant(&self, shape: &[usize], value: i64) -> Value<'_> {
-        let tensor = tensor(DType::I64, shape, [value as u64].into_iter());
-        self.operand(true, DType::I64, Some(shape.into()), None, Some(tensor))
-    }
-
-    /// A tensor for an attribute.
-    pub(crate) fn tensor(&self, dtype: DType, shape: &[usize], fill: Fill) -> Tensor {
-        fill.tensor(tensor_type(dtype, shape), self.bits(), self.palette)
     }
 
     /// What `build` makes, if it is valid. If not, the draft stays usable.
@@ -315,59 +214,11 @@ impl Draft {
         made
     }
 
-    fn is_constant(&self, role: Role) -> bool {
-        self.chance(self.constancy.get()[role as usize])
-    }
-
-    fn operand(
-        &self,
-        is_constant: bool,
-        dtype: DType,
-        shape: Option<Vec<usize>>,
-        fill: Option<Fill>,
-        literal: Option<Tensor>,
-    ) -> Value<'_> {
-        let constant = self.schema(Op::Constant).and_then(|schema| schema.output(0));
-        let as_node = self.chance(10) && constant.is_some_and(|it| it.dtypes.contains(&dtype));
-        let home = match (is_constant, as_node) {
-            (false, _) => Home::Input,
-            (true, false) => Home::Initializer,
-            (true, true) => Home::ConstantNode,
-        };
-        let exposed = self.chance(1) && literal.is_none();
-        let origin = Origin::Leaf { home, seed: self.bits(), literal };
-        self.add(Slot { dtype, shape, fill, origin, exposed })
-    }
-
     fn add(&self, slot: Slot) -> Value<'_> {
         let mut slots = self.slots.borrow_mut();
         slots.push(slot);
         Value { draft: self, id: slots.len() - 1 }
     }
-}
-
-/// How much models use a type, and runtimes tune it.
-fn popularity(dtype: DType) -> usize {
-    use DType::*;
-    match dtype {
-        F32 => 60,
-        I64 => 18,
-        I32 => 16,
-        F16 => 11,
-        F64 => 9,
-        U8 | I8 => 5,
-        Bool | BF16 => 3,
-        U16 | I16 | U32 | U64 => 2,
-        _ => 1,
-    }
-}
-
-fn tensor_type(dtype: DType, shape: &[usize]) -> TensorType {
-    TensorType::new(dtype, shape).expect("generated shapes are far within the limits")
-}
-
-fn tensor(dtype: DType, shape: &[usize], bits: impl Iterator<Item = u64>) -> Tensor {
-    Tensor::from_bits(tensor_type(dtype, shape), bits).expect("the values fill the shape")
 }
 
 /// The version of `op` at `opset`, if there is one that the backend may be sent.

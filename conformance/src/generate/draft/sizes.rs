@@ -1,8 +1,10 @@
 //! Shapes, sizes and axes.
 
+use itertools::Itertools;
+
 use super::{Draft, Scale};
 
-/// Widths of vectors, tiles and blocks.
+/// Widths of vectors, tiles and blocks, each after its weight.
 #[rustfmt::skip]
 const THRESHOLDS: [(usize, usize); 8] = [
     (4, 8), (6, 16), (5, 32), (5, 64), (4, 128), (5, 256), (3, 512), (2, 1024),
@@ -32,26 +34,31 @@ impl Draft {
         }
         let axis = if self.chance(35) { rank - 1 } else { self.below(rank) };
         let other = (axis + 1 + self.below(rank - 1)) % rank;
-        let mut enlarge = |sizes: &[(usize, usize)], budget: usize| {
-            sizes.iter().for_each(|&(axis, size)| shape[axis] = size);
-            for axis in self.shuffled(0..rank) {
-                if volume(&shape) > budget && sizes.iter().all(|large| large.0 != axis) {
-                    shape[axis] = if volume(&shape) / shape[axis] * 2 <= budget { 2 } else { 1 };
-                }
-            }
-        };
         let (budget, is_roomy) = (self.budget(), self.scale.get() == Scale::Roomy);
         match self.below(if is_roomy { 1000 } else { 700 }) {
             0..320 => {}
             320..445 => shape.fill(self.size(2..=largest.min(4))),
             445..490 => shape[axis] = 0,
             490..860 => {
-                let length = self.near_threshold(if is_roomy { usize::MAX } else { 32 });
-                enlarge(&[(axis, length)], budget.max(length * self.size(1..=2)));
+                shape[axis] = self.near_threshold(if is_roomy { usize::MAX } else { 32 });
+                let budget = budget.max(shape[axis] * self.size(1..=2));
+                self.trim(&mut shape, &[axis], budget);
             }
-            _ => enlarge(&[axis, other].map(|axis| (axis, self.near_threshold(40))), budget),
+            _ => {
+                [axis, other].into_iter().for_each(|axis| shape[axis] = self.near_threshold(40));
+                self.trim(&mut shape, &[axis, other], budget);
+            }
         }
         shape.into_iter().map(|size| self.resizable(size)).collect()
+    }
+
+    /// Shortens axes other than the `large` ones until `shape` has at most `budget` elements.
+    fn trim(&self, shape: &mut [usize], large: &[usize], budget: usize) {
+        for axis in self.shuffled(0..shape.len()) {
+            if volume(shape) > budget && !large.contains(&axis) {
+                shape[axis] = if volume(shape) / shape[axis] * 2 <= budget { 2 } else { 1 };
+            }
+        }
     }
 
     /// A shape for an operand of an element-wise op: any, one with axes to broadcast along, or one
@@ -144,14 +151,13 @@ impl Draft {
             3..6 => self.narrower(shape),
             _ => {
                 let leading = self.pick(&[0, 0, 1, 1, 2]).min(6usize.saturating_sub(shape.len()));
-                let grown = |&size: &usize| match (
-                    size,
-                    self.pick(&[1, 2, 2, 3, 3]).min(largest),
-                    self.chance(40),
-                ) {
-                    (1, other, _) => other,
-                    (_, _, true) => 1,
-                    _ => size,
+                let grown = |&size: &usize| {
+                    let other = self.pick(&[1, 2, 2, 3, 3]).min(largest);
+                    match (size, self.chance(40)) {
+                        (1, _) => other,
+                        (_, true) => 1,
+                        _ => size,
+                    }
                 };
                 [&vec![1; leading], shape].concat().iter().map(grown).collect()
             }
@@ -166,6 +172,15 @@ impl Draft {
             axes.sort_unstable();
         }
         axes
+    }
+
+    /// An axis, with a liking for an empty one or else the longest.
+    pub(crate) fn busy_axis(&self, shape: &[usize]) -> usize {
+        let longest = shape.iter().position_max_by_key(|&size| (size == 0, size)).unwrap_or(0);
+        self.weighted(&[
+            (1, self.below(shape.len())),
+            (if self.is_long() { 4 } else { 1 }, longest),
+        ])
     }
 
     /// `axis` counted from the front or, where the opset allows, from the back.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tensorproof_ir::schema::Schema;
+use itertools::Itertools;
+use tensorproof_ir::schema::{Parameter, Schema};
 use tensorproof_ir::{Attribute, DType, Op};
 
 use super::{Draft, Origin, Role, Slot, Value};
@@ -59,11 +60,7 @@ impl<'g> Value<'g> {
     pub(crate) fn again(self) -> Option<Pending<'g>> {
         let draft = self.draft;
         let step = draft.steps.borrow()[draft.slots.borrow()[self.id].step()?].clone();
-        Some(Pending {
-            draft,
-            step: Step { outputs: Vec::new(), ..step },
-            dtype: Some(self.dtype()),
-        })
+        Some(Pending { draft, step, dtype: Some(self.dtype()) })
     }
 }
 
@@ -206,42 +203,56 @@ impl<'g> Pending<'g> {
 
     /// Adds the node with the optional results that are `wanted`.
     pub(crate) fn some_outputs(self, wanted: &[bool]) -> Vec<Value<'g>> {
-        let Pending { draft: g, mut step, dtype } = self;
-        let operands = step.inputs.iter().enumerate().filter_map(|(at, id)| Some((at, (*id)?)));
-        let operands: Vec<_> = operands.map(|(at, id)| (at, Value { draft: g, id })).collect();
-        let schema = g.schema(step.op);
-        let parameter = |at| schema.and_then(|schema| schema.input(at));
-        let mut fits = schema.is_some_and(|schema| {
-            step.attributes.keys().all(|name| schema.attribute(name).is_some())
-        });
-        for &(at, operand) in &operands {
-            fits &= parameter(at).is_some_and(|formal| formal.dtypes.contains(&operand.dtype()));
-            fits &= !operand.is_blank() || operand.shape().is_some();
-        }
-        let origin = Origin::Step(g.steps.borrow().len());
-        let fill = operands.first().map(|(_, operand)| operand.fill());
-        let mut results = Vec::new();
-        for (at, &is_wanted) in wanted.iter().enumerate() {
-            let formal = schema.and_then(|schema| schema.output(at));
-            let dtypes = formal.map_or(&[][..], |formal| &formal.dtypes);
-            let variable = formal.map(|formal| formal.type_variable);
-            let tied =
-                operands.iter().find(|(at, _)| parameter(*at).map(|p| p.type_variable) == variable);
-            let fixed = if let [only] = dtypes { Some(*only) } else { None };
-            let dtype =
-                tied.map(|(_, operand)| operand.dtype()).or(fixed).or(dtype).unwrap_or(DType::F32);
-            fits &= dtypes.contains(&dtype);
-            let exposed = wanted.len() > 1 && g.chance(90) && step.scope == 0;
+        let fits = self.fits_schema();
+        let (g, origin) = (self.draft, Origin::Step(self.draft.steps.borrow().len()));
+        let fill = self.operands().next().map(|(_, operand)| operand.fill());
+        let result = |(at, &is_wanted): (usize, &bool)| {
+            let dtype = self.result_dtype(at);
+            let formal = g.schema(self.step.op).and_then(|schema| schema.output(at));
+            let is_listed = formal.is_some_and(|formal| formal.dtypes.contains(&dtype));
+            g.fits.update(|so_far| so_far && is_listed);
+            let exposed = wanted.len() > 1 && g.chance(90) && self.step.scope == 0;
             let slot = Slot { dtype, shape: None, fill, origin: origin.clone(), exposed };
-            let result = is_wanted.then(|| g.add(slot));
-            step.outputs.push(result.map(|result| result.id));
-            results.extend(result);
-        }
+            is_wanted.then(|| g.add(slot).id)
+        };
+        let outputs: Vec<_> = wanted.iter().enumerate().map(result).collect();
+        let results = outputs.iter().flatten().map(|&id| Value { draft: g, id }).collect();
+        let mut step = Step { outputs, ..self.step };
         for slots in [&mut step.inputs, &mut step.outputs] {
-            slots.truncate(slots.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+            while slots.pop_if(|slot| slot.is_none()).is_some() {}
         }
         g.steps.borrow_mut().push(step);
         g.fits.update(|so_far| so_far && fits);
         results
+    }
+
+    /// The operands that are given, each with its parameter if the op has one for it.
+    fn operands(&self) -> impl Iterator<Item = (Option<&'static Parameter>, Value<'g>)> {
+        let (draft, schema) = (self.draft, self.draft.schema(self.step.op));
+        self.step.inputs.iter().enumerate().filter_map(move |(at, id)| {
+            Some((schema.and_then(|schema| schema.input(at)), Value { draft, id: (*id)? }))
+        })
+    }
+
+    /// Whether the opset allows the attributes and operands. A blank operand gets its shape here.
+    fn fits_schema(&self) -> bool {
+        let mut fits = self.draft.schema(self.step.op).is_some_and(|schema| {
+            self.step.attributes.keys().all(|name| schema.attribute(name).is_some())
+        });
+        for (formal, operand) in self.operands() {
+            fits &= formal.is_some_and(|formal| formal.dtypes.contains(&operand.dtype()));
+            fits &= !operand.is_blank() || operand.shape().is_some();
+        }
+        fits
+    }
+
+    /// The type of result number `at`: that of an operand which the schema ties it to, or the only
+    /// one that the schema lists, or the one that was [stated](Self::giving).
+    fn result_dtype(&self, at: usize) -> DType {
+        let formal = self.draft.schema(self.step.op).and_then(|schema| schema.output(at));
+        let variable = |formal: Option<&Parameter>| formal.map(|formal| formal.type_variable);
+        let tied = self.operands().find(|(other, _)| variable(*other) == variable(formal));
+        let only = formal.and_then(|formal| formal.dtypes.iter().copied().exactly_one().ok());
+        tied.map(|(_, operand)| operand.dtype()).or(only).or(self.dtype).unwrap_or(DType::F32)
     }
 }

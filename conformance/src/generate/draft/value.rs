@@ -39,6 +39,7 @@ impl<'g> Value<'g> {
     /// The shape, if its rank is among `ranks`.
     pub(crate) fn ranked(self, ranks: RangeInclusive<usize>) -> Option<Vec<usize>> {
         let g = self.draft;
+        // Each rank after its weight.
         let usual = [(3, 0), (12, 1), (26, 2), (27, 3), (22, 4), (8, 5), (2, 6)];
         let shape = self.shape_or(|| g.shape(g.weighted(&usual[ranks.clone()])))?;
         ranks.contains(&shape.len()).then_some(shape)
@@ -62,6 +63,7 @@ impl<'g> Value<'g> {
         self.shape_or(|| self.draft.operand_shape())
     }
 
+    /// The shape, of any rank.
     pub(crate) fn shape(self) -> Option<Vec<usize>> {
         self.ranked(0..=6)
     }

@@ -21,13 +21,9 @@ pub(super) fn constant(op: Op, x: Value) -> Made {
 pub(super) fn constant_of_shape(op: Op, x: Value) -> Made {
     let g = x.draft;
     let value = (g.chance(80) || x.dtype() != DType::F32).then(|| g.tensor(x.dtype(), &[1], Mixed));
-    Some(
-        g.node(op, [])
-            .list("input", signed(&x.shape()?))
-            .given("value", value)
-            .giving(x.dtype())
-            .output(),
-    )
+    let node =
+        g.node(op, []).list("input", signed(&x.shape()?)).given("value", value).giving(x.dtype());
+    Some(node.output())
 }
 
 pub(super) fn eye(op: Op, x: Value) -> Made {

@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{AttributeKind, DType, Op};
 
-use super::{ANYTHING, SUMMABLE, ordered};
+use super::data::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Pending, Role, Value, ensure};
 
@@ -74,10 +74,8 @@ pub(super) fn divide(op: Op, x: Value) -> Made {
     } else if g.chance(20) {
         let minus_one = if x.fill() == Dyadic && x.dtype().bits() > 16 { -1.0 } else { -2.0 };
         let divisor: f64 = g.pick(&[1.0, 2.0, 4.0, 8.0, 3.0, 7.0, -4.0, minus_one]);
-        g.node(
-            op,
-            [x, x.scalar(if x.dtype().is_signed_integer() { divisor } else { divisor.abs() })],
-        )
+        let divisor = if x.dtype().is_signed_integer() { divisor } else { divisor.abs() };
+        g.node(op, [x, x.scalar(divisor)])
     } else {
         g.node(op, [x, g.leaf(Role::Peer, x.dtype(), &g.partner(&shape), Divisors)])
     };
@@ -126,13 +124,8 @@ pub(super) fn variadic(op: Op, x: Value) -> Made {
         1 => x.peer(&g.partner(&shape)),
         _ => x.peer(&g.narrower(&shape)),
     };
-    let count = g.weighted(&[
-        (2, 1),
-        (7, 2),
-        (7, 3),
-        (3, 4),
-        (1, if g.is_long() { 5 } else { g.size(5..=18) }),
-    ]);
+    let many = if g.is_long() { 5 } else { g.size(5..=18) };
+    let count = g.weighted(&[(2, 1), (7, 2), (7, 3), (3, 4), (1, many)]);
     Some(g.node(op, g.shuffled((0..count).map(operand))).output())
 }
 

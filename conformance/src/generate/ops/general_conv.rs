@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op};
 
-use super::SUMMABLE;
+use super::data::SUMMABLE;
 use super::graphcore::{FLOAT8, log2_scale};
 use crate::generate::draft::{Draft, Fill, Made, Pending, Role, Value, ensure, signed, volume};
 
@@ -31,6 +31,7 @@ impl Transform {
         }
     }
 
+    /// What `size` comes to once it is truncated, dilated and padded.
     fn spread(&self, size: usize) -> usize {
         let kept = size - self.truncation[0] - self.truncation[1];
         (kept * self.step).saturating_sub(self.step - 1) + self.padding[0] + self.padding[1]
@@ -123,44 +124,7 @@ pub(super) fn general(op: Op, x: Value) -> Made {
     Some(node.or_default("to", to, usual_result(x)).giving(to).output())
 }
 
-/// A general convolution that breaks one rule, by as little as it can.
-pub(crate) fn broken_conv(g: &Draft) -> Made<'_> {
-    let field = (0..g.size(1..=3)).map(|_| g.size(3..=6)).collect_vec();
-    let x = g.leaf(Role::Data, g.float(), &[&[2, 4], &field[..]].concat(), Fill::Dyadic);
-    let (rank, axis) = (field.len(), g.below(field.len()));
-    let (size, end) = (field[axis] as i64, g.pick(&["lower", "upper"]));
-    let (mut weights, mut dtype) = ([vec![2, 3, 2], vec![3; rank]].concat(), x.dtype());
-    let list = |name: &str, usual: i64, entry: i64| {
-        let entries =
-            (0..rank).map(|other| if other == axis { entry } else { usual }).collect_vec();
-        Some((name.replace('*', end), entries))
-    };
-    let step = g.pick(&["output_stride", "input_dilation", "kernel_dilation"]);
-    let attribute = match g.below(12) {
-        0 | 1 => list(step, 1, 0),
-        2 => {
-            Some((g.pick(&[step, "input_flip", "output_padding_upper"]).into(), vec![1; rank + 1]))
-        }
-        3 => list("input_truncation_*", 0, size + 1),
-        4 => list("kernel_truncation_*", 0, 4),
-        5 => list("kernel_truncation_*", 0, 3),
-        6 => list(g.pick(&["kernel_padding_*", "input_truncation_*"]), 0, size - 2),
-        7 => list("output_truncation_*", 0, size - 1),
-        8 => list(g.pick(&["input_padding_*", "output_truncation_*"]), 0, -1),
-        fault => {
-            match fault {
-                9 => weights.push(1),
-                10 => weights[g.pick(&[0, 2])] += 1,
-                _ => dtype = DType::BF16,
-            }
-            None
-        }
-    };
-    let node = g.node(Op::GeneralConv, [x, g.leaf(Role::Weight, dtype, &weights, Fill::Dyadic)]);
-    let node = attribute.into_iter().fold(node, |node, (name, list)| node.with(&name, list));
-    Some(node.giving(x.dtype()).output())
-}
-
+/// Sets the attributes that spell the `transforms` of the input, the kernel or the output.
 fn describe<'g>(node: Pending<'g>, owner: &str, transforms: &[Transform]) -> Pending<'g> {
     type Entry = fn(&Transform) -> usize;
     let is_output = owner == "output";
@@ -172,6 +136,7 @@ fn describe<'g>(node: Pending<'g>, owner: &str, transforms: &[Transform]) -> Pen
         ("padding_upper", 0, |t| t.padding[1]),
         ("flip", 0, |t| t.flip.into()),
     ];
+    // An output is never flipped.
     lists[..6 - usize::from(is_output)].iter().fold(node, |node, &(name, default, entry)| {
         let list = signed(&transforms.iter().map(entry).collect_vec());
         node.or_default(&format!("{owner}_{name}"), list, vec![default; transforms.len()])

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Function, Op};
 
-use super::{ANYTHING, SUMMABLE, ordered};
+use super::data::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Draft, Made, Role, Value, ensure};
 
@@ -29,19 +29,14 @@ pub(super) fn scaled_cast(op: Op, x: Value) -> Made {
     };
     x.prefer(&[(1, fill)]).shape_or(|| vec![g.size(1..=3), g.size(1..=90)])?;
     let node = g.node(op, [x, scale]).giving(to);
-    Some(
-        match to {
-            _ if op == Op::ScaledCast => node
-                .with("to", to)
-                .maybe("overflow", g.pick(&["saturate", "saturate-finite", "non-finite"])),
-            DType::F143 => node.with("to", "FLOAT8_143"),
-            DType::F152 => node.with("to", "FLOAT8_152"),
-            _ => {
-                node.or_default("to", if to == DType::F16 { "FLOAT16" } else { "FLOAT" }, "FLOAT16")
-            }
-        }
-        .output(),
-    )
+    let overflows = ["saturate", "saturate-finite", "non-finite"];
+    let node = match to {
+        _ if op == Op::ScaledCast => node.with("to", to).maybe("overflow", g.pick(&overflows)),
+        DType::F143 => node.with("to", "FLOAT8_143"),
+        DType::F152 => node.with("to", "FLOAT8_152"),
+        _ => node.or_default("to", if to == DType::F16 { "FLOAT16" } else { "FLOAT" }, "FLOAT16"),
+    };
+    Some(node.output())
 }
 
 pub(super) fn scaled_matmul(op: Op, x: Value) -> Made {

@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op};
 
-use super::reduce::busy_axis;
-use super::{DISTINCT, ordered};
+use super::data::{DISTINCT, ordered};
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Made, Role, Value, ensure, volume};
 
@@ -15,7 +14,7 @@ fn indices(g: &Draft, size: usize) -> Fill {
 
 pub(super) fn gather(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=4)?);
-    let axis = busy_axis(g, &shape);
+    let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
     let count = g.resizable(g.extent(16 * volume(&shape) / shape[axis]));
     let picks = g.weighted(&[
@@ -97,14 +96,9 @@ pub(super) fn tuples(op: Op, x: Value) -> Made {
         (place / volume(&addressed[axis + 1..]) % size) as i64
             - if run.chance(30) { size as i64 } else { 0 }
     });
-    let tuples = g.integers(
-        g.index_dtype(op, 1),
-        &[&picks[..], &[addressed.len()]].concat(),
-        &coordinates.collect_vec(),
-    );
-    let node = g
-        .node(op, [x, tuples])
-        .input((op == Op::ScatterND).then(|| x.peer(&[&picks, rest].concat())));
+    let (dtype, layout) = (g.index_dtype(op, 1), [&picks[..], &[addressed.len()]].concat());
+    let node = g.node(op, [x, g.integers(dtype, &layout, &coordinates.collect_vec())]);
+    let node = node.input((op == Op::ScatterND).then(|| x.peer(&[&picks, rest].concat())));
     Some(node.or_default("batch_dims", batch as i64, 0).given("reduction", reduction).output())
 }
 
@@ -126,11 +120,9 @@ pub(super) fn compress(op: Op, x: Value) -> Made {
     let axis = g.sometimes(70, || g.below(shape.len()));
     let size = axis.map_or(volume(&shape), |axis| shape[axis]);
     let keep = g.leaf(Role::Peer, DType::Bool, &[g.pick(&[size, size, g.size(1..=size)])], Dyadic);
-    Some(
-        g.node(op, [x, keep])
-            .given("axis", axis.map(|axis| g.spell_axis(axis, shape.len())))
-            .output(),
-    )
+    let node =
+        g.node(op, [x, keep]).given("axis", axis.map(|axis| g.spell_axis(axis, shape.len())));
+    Some(node.output())
 }
 
 pub(super) fn non_zero(op: Op, x: Value) -> Made {
@@ -147,7 +139,6 @@ pub(super) fn tensor_scatter(op: Op, x: Value) -> Made {
     let last = if is_circular { 2 * shape[axis] } else { shape[axis] - update[axis] } as i64;
     let starts = g.sometimes(80, || g.leaf(Role::Peer, DType::I64, &shape[..1], Whole(0, last)));
     let node = g.node(op, [x, x.peer(&update)]).input(starts).axis(axis, shape.len(), -2);
-    Some(
-        node.or_default("mode", if is_circular { "circular" } else { "linear" }, "linear").output(),
-    )
+    let node = node.or_default("mode", if is_circular { "circular" } else { "linear" }, "linear");
+    Some(node.output())
 }

@@ -5,7 +5,9 @@
 
 mod attention;
 mod cast;
+mod control;
 mod create;
+mod data;
 mod elementwise;
 mod general_conv;
 mod graphcore;
@@ -20,37 +22,15 @@ mod resize;
 mod sampling;
 mod window;
 
-use tensorproof_ir::{DType, Op};
+use tensorproof_ir::Op;
 
-pub(crate) use self::general_conv::broken_conv;
+pub(crate) use self::data::SUMMABLE;
 pub(crate) use self::movement::{
     pad_with, reshape_to, slice_of, slice_range, transpose_by, unsqueeze_at,
 };
 pub(crate) use self::quantize::Quantizer;
 pub(crate) use self::window::{Window, convolve};
-use super::draft::Fill::{self, *};
-use super::draft::{Draft, Made, Role, Value};
-
-/// Data for ops that treat each element by itself.
-#[rustfmt::skip]
-pub(crate) const ANYTHING: &[(usize, Fill)] = &[
-    (11, Mixed), (3, Smooth), (2, Dyadic), (1, Wide), (1, Large), (1, Small), (1, Close),
-];
-/// Data for ops that only move elements, where it matters most that they all differ.
-const DISTINCT: &[(usize, Fill)] = &[(4, Bits), (3, Mixed), (3, Smooth)];
-/// Data for sums of products.
-pub(crate) const SUMMABLE: &[(usize, Fill)] =
-    &[(11, Dyadic), (7, Smooth), (1, Sparse), (1, Spiked), (1, Wide)];
-
-/// Data for ops that compare.
-#[rustfmt::skip]
-fn ordered(x: Value) -> &'static [(usize, Fill)] {
-    match x.dtype().is_float() {
-        _ if x.draft.is_long() => &[(6, Ramp), (2, Smooth), (1, Dyadic), (1, Close), (1, Ties)],
-        true => &[(2, Ramp), (5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed)],
-        false => &[(1, Ramp), (3, Ties), (3, Dyadic), (7, Close), (2, Negative), (3, Mixed), (1, Bits)],
-    }
-}
+use super::draft::{Draft, Made, Value};
 
 /// How an op is tested.
 pub(crate) struct Generator {
@@ -184,7 +164,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         GeneralConv => ("graphcore", 14, general_conv::general),
         MultiConv => ("graphcore", 5, general_conv::multi),
 
-        If => ("control", 4, branch),
+        If => ("control", 4, control::branch),
     };
     Generator { family, weight, build }
 }
@@ -227,26 +207,4 @@ impl<'g> Value<'g> {
     pub(crate) fn perhaps(self, percent: usize, ops: &[Op]) -> Self {
         self.draft.sometimes(percent, || self.apply_any(ops)).flatten().unwrap_or(self)
     }
-}
-
-/// An `If` whose branches capture `x` and keep its shape.
-fn branch(op: Op, x: Value) -> Made {
-    let g = x.draft;
-    let shape = x.prefer(SUMMABLE).shape()?;
-    let body = || {
-        let y = match g.below(8) {
-            0..3 => g.attempt(|| {
-                Some(
-                    x.either_way(g.pick(&[Op::Add, Op::Sub, Op::Mul]), x.peer(&g.narrower(&shape))),
-                )
-            }),
-            3..6 => x.apply_any(&[Op::Neg, Op::Relu, Op::Abs, Op::Clip, Op::CumSum, Op::Softmax]),
-            6 if shape.len() < 3 => g.attempt(|| branch(op, x)),
-            _ => None,
-        };
-        // A branch's result must be made inside it.
-        y.or_else(|| Some(if g.chance(50) { x } else { x.peer(&shape) }.then(Op::Identity)))
-    };
-    let condition = g.leaf(Role::Peer, DType::Bool, g.pick(&[&[][..], &[], &[1]]), Dyadic);
-    Some(g.node(op, [condition]).branch("then_branch", body)?.branch("else_branch", body)?.output())
 }

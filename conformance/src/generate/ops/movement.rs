@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op, Tensor};
 
-use super::DISTINCT;
-use super::reduce::busy_axis;
+use super::data::DISTINCT;
 use crate::Source;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Role, Value, ensure, signed, volume};
@@ -29,12 +28,8 @@ pub(super) fn reshape(op: Op, x: Value) -> Made {
             true => run.shuffled((0..rank).map(|axis| axis as i64 * run.int(1..=2))),
             false => signed(&shape),
         };
-        return Some(
-            g.node(op, [x])
-                .list("shape", target)
-                .or_default("allowzero", allow_zero, false)
-                .output(),
-        );
+        let node = g.node(op, [x]).list("shape", target).or_default("allowzero", allow_zero, false);
+        return Some(node.output());
     }
     // Leading sizes are kept, so that 0 can stand for them. The rest are split anew.
     let kept = g.size(0..=shape.len().min(rank.saturating_sub(1)));
@@ -62,10 +57,8 @@ pub(super) fn flatten(op: Op, x: Value) -> Made {
     let (g, rank) = (x.draft, x.prefer(DISTINCT).ranked(1..=6)?.len());
     let axis = g.size(0..=rank);
     let node = g.node(op, [x]);
-    Some(
-        if axis == rank { node.with("axis", axis as i64) } else { node.axis(axis, rank, 1) }
-            .output(),
-    )
+    let node = if axis == rank { node.with("axis", axis as i64) } else { node.axis(axis, rank, 1) };
+    Some(node.output())
 }
 
 pub(super) fn squeeze(op: Op, x: Value) -> Made {
@@ -97,14 +90,10 @@ pub(crate) fn unsqueeze_at(x: Value, axes: Vec<i64>) -> Value {
 pub(super) fn concat(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let axis = g.below(shape.len());
-    let is_wide = volume(&shape) / shape[axis].max(1) > 300;
+    let longest = if volume(&shape) / shape[axis].max(1) > 300 { 2 } else { 5000 };
     let part = |at| {
         let mut part = shape.clone();
-        part[axis] = g.pick(&[0, 1, 1, 2, 3, 4, shape[axis], shape[axis]]).min(if is_wide {
-            2
-        } else {
-            5000
-        });
+        part[axis] = g.pick(&[0, 1, 1, 2, 3, 4, shape[axis], shape[axis]]).min(longest);
         if g.chance(12) || at == 0 { x } else { x.peer(&part) }
     };
     let count = g.weighted(&[
@@ -121,7 +110,7 @@ pub(super) fn concat(op: Op, x: Value) -> Made {
 
 pub(super) fn split(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
-    let axis = busy_axis(g, &shape);
+    let axis = g.busy_axis(&shape);
     let size = shape[axis];
     let count = g.pick(&[1, 2, 2, 2, 3, 3, 4, 5, g.size(6..=36).min(size.max(2))]);
     let node = g.node(op, [x]).axis(axis, shape.len(), 0);
@@ -135,10 +124,8 @@ pub(super) fn split(op: Op, x: Value) -> Made {
         _ => {
             let run = g.per_run();
             let cuts = (1..count).map(|_| run.size(0..=size)).chain([0, size]).sorted();
-            node.list(
-                "split",
-                cuts.tuple_windows().map(|(start, end)| (end - start) as i64).collect_vec(),
-            )
+            let sizes = cuts.tuple_windows().map(|(start, end)| (end - start) as i64);
+            node.list("split", sizes.collect_vec())
         }
     };
     Some(g.pick(&node.outputs(count)))
@@ -218,13 +205,12 @@ pub(super) fn pad(op: Op, x: Value) -> Made {
             _ if is_wide => size.max(12),
             _ => 3,
         };
-        let most = most.min(if volume(&shape) > 200 * shape[axis] {
-            1
-        } else if is_wide {
-            40
-        } else {
-            4
-        });
+        let affordable = match is_wide {
+            _ if volume(&shape) > 200 * shape[axis] => 1,
+            true => 40,
+            false => 4,
+        };
+        let most = most.min(affordable);
         let (grow, crop) =
             (|| run.int(0..=most).max(run.int(0..=most)), || -run.int(0..=(size - 1).max(0) / 2));
         // Only with a constant is it all one whether an axis is cropped first or padded first.
@@ -245,10 +231,8 @@ pub(super) fn pad(op: Op, x: Value) -> Made {
         ..11 => node.given("value", has_value.then(|| g.coefficient())),
         _ => node.input(has_value.then(|| g.leaf(Role::Weight, x.dtype(), &[], x.fill()))),
     };
-    Some(
-        node.typed_list("axes", dtype, names_axes.then(|| g.spell_axes(&axes, shape.len())))
-            .output(),
-    )
+    let node = node.typed_list("axes", dtype, names_axes.then(|| g.spell_axes(&axes, shape.len())));
+    Some(node.output())
 }
 
 /// Pads in `mode`, or with `value`.
@@ -284,14 +268,8 @@ pub(super) fn tile(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=4)?);
     let (run, mut count) = (g.per_run(), volume(&shape));
     let repeat = |_| {
-        let repeats = run.weighted(&[
-            (12, 1),
-            (12, 2),
-            (6, 3),
-            (1, 0),
-            (3, run.size(4..=9)),
-            (1, run.size(10..=40)),
-        ]);
+        let (several, many) = (run.size(4..=9), run.size(10..=40));
+        let repeats = run.weighted(&[(12, 1), (12, 2), (6, 3), (1, 0), (3, several), (1, many)]);
         let repeats = if count * repeats > 6000 { 1 } else { repeats };
         count *= repeats.max(1);
         repeats as i64
@@ -315,12 +293,8 @@ pub(super) fn blocks(op: Op, x: Value) -> Made {
         .prefer(DISTINCT)
         .shape_or(|| factors.map(|factor| factor * g.resizable(g.size(1..=3))).into())?;
     ensure(shape.len() == 4 && shape.iter().zip(factors).all(|(size, factor)| size % factor == 0))?;
-    Some(
-        g.node(op, [x])
-            .with("blocksize", block as i64)
-            .maybe("mode", g.pick(&["CRD", "CRD", "DCR"]))
-            .output(),
-    )
+    let node = g.node(op, [x]).with("blocksize", block as i64);
+    Some(node.maybe("mode", g.pick(&["CRD", "CRD", "DCR"])).output())
 }
 
 pub(super) fn center_crop(op: Op, x: Value) -> Made {
@@ -336,12 +310,8 @@ pub(super) fn reverse_sequence(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).occupied(2..=4)?);
     let (batch, time) = g.pick(&[(1, 0), (0, 1)]);
     let lengths = g.leaf(Role::Peer, DType::I64, &[shape[batch]], Whole(1, shape[time] as i64));
-    Some(
-        g.node(op, [x, lengths])
-            .or_default("batch_axis", batch as i64, 1)
-            .or_default("time_axis", time as i64, 0)
-            .output(),
-    )
+    let node = g.node(op, [x, lengths]).or_default("batch_axis", batch as i64, 1);
+    Some(node.or_default("time_axis", time as i64, 0).output())
 }
 
 pub(super) fn dropout(op: Op, x: Value) -> Made {
@@ -360,10 +330,6 @@ pub(super) fn dropout(op: Op, x: Value) -> Made {
 
 pub(super) fn shape(op: Op, x: Value) -> Made {
     let (g, rank) = (x.draft, x.draft.int(1..=5));
-    Some(
-        g.node(op, [x])
-            .maybe("start", g.int(-rank - 1..=rank))
-            .maybe("end", g.int(-rank - 1..=rank + 1))
-            .output(),
-    )
+    let node = g.node(op, [x]).maybe("start", g.int(-rank - 1..=rank));
+    Some(node.maybe("end", g.int(-rank - 1..=rank + 1)).output())
 }

@@ -2,8 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
-use super::ordered;
-use super::reduce::{LOGITS, busy_axis};
+use super::data::{LOGITS, ordered};
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
 
@@ -19,7 +18,7 @@ pub(super) fn softmax(op: Op, x: Value) -> Made {
     let g = x.draft;
     let shape = x.prefer(if op == Op::Hardmax { ordered(x) } else { LOGITS }).ranked(1..=5)?;
     let default = if g.opset < 13 { 1 } else { -1 };
-    Some(g.node(op, [x]).axis(busy_axis(g, &shape), shape.len(), default).output())
+    Some(g.node(op, [x]).axis(g.busy_axis(&shape), shape.len(), default).output())
 }
 
 pub(super) fn loss(op: Op, x: Value) -> Made {
@@ -97,12 +96,8 @@ pub(super) fn local_response(op: Op, x: Value) -> Made {
 pub(super) fn unit_length(op: Op, x: Value) -> Made {
     let g = x.draft;
     let shape = x.prefer(&[(4, Smooth), (2, Dyadic), (1, Small), (1, Sparse)]).occupied(1..=4)?;
-    Some(
-        g.node(op, [x])
-            .axis(busy_axis(g, &shape), shape.len(), -1)
-            .maybe("p", g.int(1..=2))
-            .output(),
-    )
+    let node = g.node(op, [x]).axis(g.busy_axis(&shape), shape.len(), -1).maybe("p", g.int(1..=2));
+    Some(node.output())
 }
 
 pub(super) fn mean_variance(op: Op, x: Value) -> Made {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::Op;
 
-use super::SUMMABLE;
+use super::data::SUMMABLE;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Role, Value, ensure, volume};
 

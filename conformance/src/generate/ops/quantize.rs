@@ -47,12 +47,8 @@ impl<'g> Quantizer<'g> {
             (Some(axis), None) => scales.push(shape[axis]),
             _ => {}
         }
-        let scale = g.leaf(
-            Role::Parameter,
-            real,
-            &scales,
-            g.pick(&[PowersOfTwo, PowersOfTwo, Within(0.05, 2.0)]),
-        );
+        let fill = g.pick(&[PowersOfTwo, PowersOfTwo, Within(0.05, 2.0)]);
+        let scale = g.leaf(Role::Parameter, real, &scales, fill);
         let is_offset = stored.is_integer() && stored != DType::I32;
         let zero =
             if is_offset { g.pick(&[Bits, Dyadic, Dyadic, Whole(0, 0)]) } else { Whole(0, 0) };
@@ -76,12 +72,9 @@ impl<'g> Quantizer<'g> {
 
     pub(crate) fn quantize(self, x: Value<'g>) -> Value<'g> {
         let names_type = self.zero_point.is_none() && self.stored != DType::U8;
-        let node = self
-            .node(Op::QuantizeLinear, x)
-            .given("output_dtype", names_type.then_some(self.stored));
-        if self.stored.is_float8() { node.flag("saturate") } else { node }
-            .giving(self.stored)
-            .output()
+        let node = self.node(Op::QuantizeLinear, x).giving(self.stored);
+        let node = node.given("output_dtype", names_type.then_some(self.stored));
+        if self.stored.is_float8() { node.flag("saturate") } else { node }.output()
     }
 
     pub(crate) fn dequantize(self, x: Value<'g>) -> Value<'g> {
@@ -89,12 +82,8 @@ impl<'g> Quantizer<'g> {
     }
 
     fn node(self, op: Op, x: Value<'g>) -> Pending<'g> {
-        let node = x
-            .draft
-            .node(op, [x, self.scale])
-            .input(self.zero_point)
-            .given("block_size", self.block);
-        node.or_default("axis", self.axis.unwrap_or(1), 1)
+        let node = x.draft.node(op, [x, self.scale]).input(self.zero_point);
+        node.given("block_size", self.block).or_default("axis", self.axis.unwrap_or(1), 1)
     }
 }
 
@@ -132,12 +121,8 @@ fn product<'g>(op: Op, x: Value<'g>, shape: &[usize], channels: Option<usize>) -
     let weights = g.leaf(Role::Weight, stored, shape, x.fill());
     let each = Vec::from_iter(channels.filter(|_| g.chance(35)));
     let zero = |dtype, shape: &[usize]| {
-        g.leaf(
-            Role::Parameter,
-            dtype,
-            shape,
-            if is_float { Whole(0, 0) } else { g.pick(&[x.fill(), Dyadic]) },
-        )
+        let fill = if is_float { Whole(0, 0) } else { g.pick(&[x.fill(), Dyadic]) };
+        g.leaf(Role::Parameter, dtype, shape, fill)
     };
     if matches!(op, Op::MatMulInteger | Op::ConvInteger) {
         let node = g.node(op, [x, weights]).input(g.sometimes(70, || zero(x.dtype(), &[])));

@@ -48,9 +48,6 @@ pub(super) fn layer(op: Op, x: Value) -> Made {
         let name = |_| g.pick(&["Sigmoid", "Tanh", "Relu", "Softsign"]).to_string();
         node = node.with("activations", (0..ways * functions).map(name).collect::<Vec<_>>());
     }
-    Some(
-        node.some_outputs(
-            &[g.chance(85), true, op == Op::LSTM && g.chance(80)][..g.schema(op)?.outputs.len()],
-        )[0],
-    )
+    let wanted = [g.chance(85), true, op == Op::LSTM && g.chance(80)];
+    Some(node.some_outputs(&wanted[..g.schema(op)?.outputs.len()])[0])
 }

@@ -2,16 +2,11 @@
 
 use tensorproof_ir::Op;
 
-use super::ordered;
+use super::data::{LOGITS, ordered};
 use crate::generate::draft::Fill::{self, *};
-use crate::generate::draft::{Draft, Made, Value, ensure};
+use crate::generate::draft::{Made, Value, ensure};
 
-/// Data whose exponentials overflow or vanish unless the largest is subtracted first.
 #[rustfmt::skip]
-pub(super) const LOGITS: &[(usize, Fill)] = &[
-    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties), (3, Ramp),
-];
-
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     match (op, x.dtype().is_float()) {
         (Op::ReduceMax | Op::ReduceMin, _) => ordered(x),
@@ -22,21 +17,9 @@ fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
         (Op::ReduceL2 | Op::ReduceSumSquare, false) => &[(2, Dyadic), (1, Smooth)],
         (_, false) => &[(3, Dyadic), (5, Large), (2, Offset), (1, Negative)],
         (_, true) => &[
-            (9, Dyadic),
-            (6, Smooth),
-            (2, Spiked),
-            (1, Offset),
-            (1, Wide),
-            (1, Small),
-            (1, Negative),
+            (9, Dyadic), (6, Smooth), (2, Spiked), (1, Offset), (1, Wide), (1, Small), (1, Negative),
         ],
     }
-}
-
-/// An axis, with a liking for an empty one or else the longest.
-pub(super) fn busy_axis(g: &Draft, shape: &[usize]) -> usize {
-    let longest = (0..shape.len()).max_by_key(|&axis| shape[axis].wrapping_sub(1)).unwrap_or(0);
-    g.weighted(&[(1, g.below(shape.len())), (if g.is_long() { 4 } else { 1 }, longest)])
 }
 
 pub(super) fn reduce(op: Op, x: Value) -> Made {
@@ -45,7 +28,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
     let rank = shape.len();
     let mut axes = g.axes(rank);
     if rank > 0 && g.chance(if g.is_long() { 65 } else { 30 }) {
-        axes = vec![busy_axis(g, &shape)];
+        axes = vec![g.busy_axis(&shape)];
     }
     let has_noop = g.has(op, "noop_with_empty_axes");
     let listed = match g.below(20) {
@@ -62,27 +45,22 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
         _ => true,
     };
     ensure(has_identity || !reduces_nothing)?;
-    Some(
-        g.node(op, [x]).list("axes", listed).flag("keepdims").flag("noop_with_empty_axes").output(),
-    )
+    let node = g.node(op, [x]).list("axes", listed).flag("keepdims").flag("noop_with_empty_axes");
+    Some(node.output())
 }
 
 pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=6)?);
-    let axis = busy_axis(g, &shape);
+    let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
-    Some(
-        g.node(op, [x])
-            .axis(axis, shape.len(), 0)
-            .flag("keepdims")
-            .flag("select_last_index")
-            .output(),
-    )
+    let node =
+        g.node(op, [x]).axis(axis, shape.len(), 0).flag("keepdims").flag("select_last_index");
+    Some(node.output())
 }
 
 pub(super) fn scan(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(data_for(op, x)).ranked(1..=5)?);
-    let (axis, rank) = (busy_axis(g, &shape), shape.len());
+    let (axis, rank) = (g.busy_axis(&shape), shape.len());
     if op == Op::LogCumSumExp {
         return Some(g.node(op, [x]).axis(axis, rank, 0).output());
     }
@@ -94,13 +72,12 @@ pub(super) fn scan(op: Op, x: Value) -> Made {
 
 pub(super) fn top_k(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=4)?);
-    let axis = busy_axis(g, &shape);
+    let axis = g.busy_axis(&shape);
     let (size, run) = (shape[axis], g.per_run());
     ensure(size > 0)?;
-    let k = run.pick(&[1, size, run.size(1..=size), run.size(1..=size), run.size(1..=size.min(8))])
-        as i64;
+    let k = run.pick(&[1, size, run.size(1..=size), run.size(1..=size), run.size(1..=size.min(8))]);
     let node = g.node(op, [x]).axis(axis, shape.len(), -1).flag("largest");
-    let node = if g.opset < 10 { node.with("k", k) } else { node.list("K", vec![k]) };
+    let node = if g.opset < 10 { node.with("k", k as i64) } else { node.list("K", vec![k as i64]) };
     // With `sorted` cleared the order is free, which leaves nothing to check past one element.
     Some(if k == 1 { node.flag("sorted") } else { node.maybe("sorted", 1) }.outputs(2)[0])
 }

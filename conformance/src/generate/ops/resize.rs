@@ -5,10 +5,11 @@ use tensorproof_ir::{DType, Op};
 
 use crate::Source;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Value, ensure, signed, volume};
+use crate::generate::draft::{Draft, Made, Value, ensure, signed, volume};
 
 const SCALES: [f64; 15] =
     [2.0, 2.0, 3.0, 1.5, 1.25, 2.5, 4.0, 1.0, 1.7, 1.3, 0.5, 0.5, 0.75, 0.375, 0.6];
+/// How many of the [`SCALES`] come before the first below 1.
 const UPSCALES: usize = 10;
 
 /// A scale for an axis of `size`, with which every runtime finds the same output size.
@@ -30,12 +31,10 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
     resized.truncate(3);
     let is_early = op == Op::Upsample || g.opset < 11;
     // How an interpolated integer rounds is not specified.
-    let modes = if !x.dtype().is_float() {
-        1
-    } else if is_early || resized.len() > 2 {
-        4
-    } else {
-        5
+    let modes = match x.dtype().is_float() {
+        false => 1,
+        true if is_early || resized.len() > 2 => 4,
+        true => 5,
     };
     let mode = g.pick(&["nearest", "linear", "nearest", "linear", "cubic"][..modes]);
     let run = g.per_run();
@@ -44,24 +43,14 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
     let node = g.node(op, [x]).or_default("mode", mode, "nearest");
     if is_early {
         let scales = (0..rank).map(scale).collect_vec();
-        return Some(
-            match g.opset {
-                ..9 => node.with("scales", scales.iter().map(|&scale| scale as f32).collect_vec()),
-                _ => node.input(g.numbers(DType::F32, &[rank], &scales)),
-            }
-            .output(),
-        );
+        let node = match g.opset {
+            ..9 => node.with("scales", scales.iter().map(|&scale| scale as f32).collect_vec()),
+            _ => node.input(g.numbers(DType::F32, &[rank], &scales)),
+        };
+        return Some(node.output());
     }
 
-    let transform = g.weighted(&[
-        (5, "half_pixel"),
-        (4, "asymmetric"),
-        (4, "align_corners"),
-        (3, "pytorch_half_pixel"),
-        (2, "tf_crop_and_resize"),
-        (if g.opset >= 19 { 2 } else { 0 }, "half_pixel_symmetric"),
-        (if g.opset < 13 && mode == "nearest" { 3 } else { 0 }, "tf_half_pixel_for_nn"),
-    ]);
+    let transform = transform(g, mode);
     let names_axes = g.chance(35) && g.opset >= 18;
     let axes = if names_axes { resized.clone() } else { (0..rank).collect() };
     let scales = axes.iter().map(|&axis| scale(axis)).collect_vec();
@@ -75,16 +64,7 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
         || needs_whole && lengths.iter().any(|length| length.fract() != 0.0);
 
     let absent = || (g.opset < 13).then(|| g.numbers(DType::F32, &[0], &[]));
-    let roi = is_cropped.then(|| {
-        let edge = |options: &[f64], whole| {
-            axes.iter()
-                .map(|axis| if resized.contains(axis) { g.pick(options) } else { whole })
-                .collect_vec()
-        };
-        let edges =
-            [edge(&[0.0, 0.25, 0.125, -0.25], 0.0), edge(&[1.0, 0.75, 0.5, 1.25], 1.0)].concat();
-        g.numbers(DType::F32, &[edges.len()], &edges)
-    });
+    let roi = is_cropped.then(|| region(g, &axes, &resized));
     let mut node = node
         .input(roi.or_else(absent))
         .or_default("coordinate_transformation_mode", transform, "half_pixel")
@@ -92,26 +72,11 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
         .given("axes", names_axes.then(|| g.spell_axes(&axes, rank)));
     if by_size {
         let size = |&axis: &usize| match resized.contains(&axis) {
-            true => run.pick(&[
-                1,
-                2 * shape[axis],
-                // With corners aligned, every other output then falls half way between two inputs.
-                2 * shape[axis] - 1,
-                run.size(1..=shape[axis]),
-                run.size(2..=2 * shape[axis] + 3),
-                run.size(2..=2 * shape[axis] + 3),
-            ]),
+            true => size_for(&run, shape[axis]),
             false => shape[axis],
         };
         let sizes = axes.iter().map(size).collect_vec();
-        // With a kept aspect ratio, sizes are rounded: stay clear of halves and of zero.
-        let is_clear =
-            axes.iter().zip(&sizes).cartesian_product(&axes).all(|((&from, size), &to)| {
-                let doubled = 2 * size * shape[to];
-                doubled > shape[from]
-                    && doubled % (2 * shape[from]) != shape[from]
-                    && *size <= 4 * shape[from]
-            });
+        let is_clear = can_keep_aspect(&axes.iter().map(|&axis| shape[axis]).collect_vec(), &sizes);
         if g.chance(50) && names_axes && is_clear && !needs_whole && !is_cropped {
             node = node.with("keep_aspect_ratio_policy", g.pick(&["not_larger", "not_smaller"]));
         }
@@ -119,21 +84,52 @@ pub(super) fn resize(op: Op, x: Value) -> Made {
     } else {
         node = node.input(g.numbers(DType::F32, &[scales.len()], &scales));
     }
+    let roundings =
+        [(3, "floor"), (3, "ceil"), (4, "round_prefer_ceil"), (1, "round_prefer_floor")];
     node = match mode {
-        "nearest" => node.maybe(
-            "nearest_mode",
-            g.weighted(&[
-                (3, "floor"),
-                (3, "ceil"),
-                (4, "round_prefer_ceil"),
-                (1, "round_prefer_floor"),
-            ]),
-        ),
+        "nearest" => node.maybe("nearest_mode", g.weighted(&roundings)),
         "cubic" => node.maybe("cubic_coeff_a", -0.5).flag("exclude_outside"),
         _ => node,
     };
-    Some(
-        node.given("antialias", (g.chance(25) && mode != "nearest" && g.opset >= 18).then_some(1))
-            .output(),
-    )
+    let antialias = g.chance(25) && mode != "nearest" && g.opset >= 18;
+    Some(node.given("antialias", antialias.then_some(1)).output())
+}
+
+/// A `coordinate_transformation_mode` that the opset has.
+fn transform(g: &Draft, mode: &str) -> &'static str {
+    g.weighted(&[
+        (5, "half_pixel"),
+        (4, "asymmetric"),
+        (4, "align_corners"),
+        (3, "pytorch_half_pixel"),
+        (2, "tf_crop_and_resize"),
+        (if g.opset >= 19 { 2 } else { 0 }, "half_pixel_symmetric"),
+        (if g.opset < 13 && mode == "nearest" { 3 } else { 0 }, "tf_half_pixel_for_nn"),
+    ])
+}
+
+/// The start and then the end of a region along each of `axes`, which is whole unless `resized`.
+fn region<'g>(g: &'g Draft, axes: &[usize], resized: &[usize]) -> Value<'g> {
+    let edges = |options: [f64; 4], whole| {
+        axes.iter().map(move |axis| if resized.contains(axis) { g.pick(&options) } else { whole })
+    };
+    let starts = edges([0.0, 0.25, 0.125, -0.25], 0.0);
+    let both = starts.chain(edges([1.0, 0.75, 0.5, 1.25], 1.0)).collect_vec();
+    g.numbers(DType::F32, &[both.len()], &both)
+}
+
+/// A new size for an axis of `size`.
+fn size_for(run: &Source, size: usize) -> usize {
+    let any = || run.size(2..=2 * size + 3);
+    // With corners aligned, `2 * size - 1` puts every other output half way between two inputs.
+    run.pick(&[1, 2 * size, 2 * size - 1, run.size(1..=size), any(), any()])
+}
+
+/// With a kept aspect ratio, one axis's scale is applied to all and the sizes are rounded. Whichever
+/// axis that is, they must stay clear of halves and of zero, and of a modest size.
+fn can_keep_aspect(old: &[usize], new: &[usize]) -> bool {
+    old.iter().zip(new).cartesian_product(old).all(|((&from, &to), &other)| {
+        let doubled = 2 * to * other;
+        doubled > from && doubled % (2 * from) != from && to <= 4 * from
+    })
 }

@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
-use super::{DISTINCT, SUMMABLE};
+use super::data::{DISTINCT, SUMMABLE};
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Made, Role, Value, ensure, signed, volume};
 

@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
-use super::{SUMMABLE, ordered};
+use super::data::{SUMMABLE, ordered};
 use crate::generate::draft::Fill;
 use crate::generate::draft::{Draft, Made, Pending, Value, ensure, signed, volume};
 
@@ -26,6 +26,7 @@ impl Window {
 
     /// Any window that `op` has attributes for. It may not fit any input.
     fn any(g: &Draft, op: Op, rank: usize) -> Window {
+        // `percent` times in a hundred, one of `options` for all axes or one for each.
         let per_axis = |percent, default, options: &[usize]| match g.below(100) {
             roll if roll >= percent => vec![default; rank],
             _ if g.chance(35) => vec![g.pick(options); rank],
@@ -63,36 +64,41 @@ impl Window {
         }
         let is_pool = matches!(op, Op::MaxPool | Op::AveragePool | Op::LpPool);
         for (axis, &size) in sizes.iter().enumerate() {
-            loop {
-                // What a window that lies wholly in padding pools is not defined.
-                if is_pool {
-                    window.dilations[axis] = window.dilations[axis].min(size);
-                    for end in [axis, sizes.len() + axis] {
-                        window.pads[end] = window.pads[end].min(window.kernel[axis] - 1);
-                    }
-                }
-                if window.is_same() || window.span(axis) <= size + window.padding(axis) {
-                    break;
-                }
-                let prefers_kernel = window.kernel[axis] > 2 || window.dilations[axis] == 1;
-                *if prefers_kernel {
-                    &mut window.kernel[axis]
-                } else {
-                    &mut window.dilations[axis]
-                } -= 1;
-            }
-            // The formula for pooling's SAME padding goes negative for longer strides.
-            if is_pool && window.is_same() {
-                window.strides[axis] = window.strides[axis].min(window.span(axis));
-            }
+            window.fit(axis, size, is_pool);
         }
         window
     }
 
+    /// Shortens the window along `axis` until it fits an input of `size`.
+    fn fit(&mut self, axis: usize, size: usize, is_pool: bool) {
+        loop {
+            // What a window that lies wholly in padding pools is not defined.
+            if is_pool {
+                self.dilations[axis] = self.dilations[axis].min(size);
+                for end in [axis, self.kernel.len() + axis] {
+                    self.pads[end] = self.pads[end].min(self.kernel[axis] - 1);
+                }
+            }
+            if self.is_same() || self.span(axis) <= size + self.padding(axis) {
+                break;
+            } else if self.kernel[axis] > 2 || self.dilations[axis] == 1 {
+                self.kernel[axis] -= 1;
+            } else {
+                self.dilations[axis] -= 1;
+            }
+        }
+        // The formula for pooling's SAME padding goes negative for longer strides.
+        if is_pool && self.is_same() {
+            self.strides[axis] = self.strides[axis].min(self.span(axis));
+        }
+    }
+
+    /// Whether it is padded automatically so as to keep the input's size.
     fn is_same(&self) -> bool {
         self.auto_pad.is_some_and(|mode| mode != "VALID")
     }
 
+    /// The length that the kernel covers once it is dilated.
     fn span(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.dilations[axis] + 1
     }
@@ -130,14 +136,10 @@ pub(super) fn col2im(op: Op, x: Value) -> Made {
     ensure(window.auto_pad.is_none())?;
     let places =
         |(axis, size)| (window.padding(axis) + size - window.span(axis)) / window.strides[axis] + 1;
-    let columns = [
-        shape[0],
-        shape[1] * volume(&window.kernel),
-        image.iter().enumerate().map(places).product(),
-    ];
-    ensure(
-        volume(&columns) <= 20_000 && x.prefer(SUMMABLE).shape_or(|| columns.into())? == columns,
-    )?;
+    let places = image.iter().enumerate().map(places).product();
+    let columns = [shape[0], shape[1] * volume(&window.kernel), places];
+    ensure(volume(&columns) <= 20_000)?;
+    ensure(x.prefer(SUMMABLE).shape_or(|| columns.into())? == columns)?;
     let node = window.describe(g.node(op, [x])).list("image_shape", signed(image));
     Some(node.list("block_shape", signed(&window.kernel)).output())
 }

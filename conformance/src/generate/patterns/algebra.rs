@@ -1,11 +1,12 @@
 //! Identities of real arithmetic, which floats, integers and broadcasting do not always keep.
 
-use tensorproof_ir::{Attribute, DType, Op};
+use tensorproof_ir::Op::{self, *};
+use tensorproof_ir::{Attribute, DType};
 
 use super::{NUMBERS, TAME, affine, float_input, input, number_input, with_weights};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Role, Value, ensure};
+use crate::generate::draft::{ALL_CONSTANT, ALL_FED, Draft, Made, Role, Value, ensure};
 use crate::generate::ops::unsqueeze_at;
 
 pub(super) const ALL: &[Entry] = &[
@@ -26,28 +27,21 @@ pub(super) const ALL: &[Entry] = &[
 fn wild_input(g: &Draft) -> Value<'_> {
     let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (2, Mixed), (2, Smooth), (1, Small)]);
     x.elementwise();
-    x.perhaps(40, &[Op::Neg, Op::Transpose])
+    x.perhaps(40, &[Neg, Transpose])
 }
 
 /// Optimisers leave alone a node that makes one of the graph's outputs.
 fn buried(y: Value) -> Value {
-    y.perhaps(70, &[Op::Neg, Op::Neg, Op::Flatten, Op::Transpose])
+    y.perhaps(70, &[Neg, Neg, Flatten, Transpose])
 }
 
 fn neutral(g: &Draft) -> Made<'_> {
     let x = wild_input(g);
     let shape = x.shape()?;
+    #[rustfmt::skip]
     let (op, value) = g.pick(&[
-        (Op::Add, 0.0),
-        (Op::Add, 0.0),
-        (Op::Sub, 0.0),
-        (Op::Mul, 1.0),
-        (Op::Mul, 1.0),
-        (Op::Div, 1.0),
-        (Op::Mul, 0.0),
-        (Op::Mul, 0.0),
-        (Op::Pow, 1.0),
-        (Op::Mul, -1.0),
+        (Add, 0.0), (Add, 0.0), (Sub, 0.0), (Mul, 1.0), (Mul, 1.0), (Div, 1.0), (Mul, 0.0),
+        (Mul, 0.0), (Pow, 1.0), (Mul, -1.0),
     ]);
     let constant = if g.chance(55) {
         x.roughly(value)
@@ -58,12 +52,11 @@ fn neutral(g: &Draft) -> Made<'_> {
         values.last_mut().filter(|_| g.chance(25)).into_iter().for_each(|last| *last += 2.0);
         g.numbers(x.dtype(), &shape, &values)
     };
-    let may_swap = x.dtype().is_float() || !matches!(op, Op::Div | Op::Pow);
+    let may_swap = x.dtype().is_float() || !matches!(op, Div | Pow);
     Some(buried(if may_swap { x.either_way(op, constant) } else { x.and(op, constant) }))
 }
 
 fn inverse_pair(g: &Draft) -> Made<'_> {
-    use Op::*;
     let x = wild_input(g);
     let other = x.peer(&g.partner(&x.shape()?));
     let y = match g.below(if x.dtype().is_float() { 12 } else { 4 }) {
@@ -82,19 +75,11 @@ fn inverse_pair(g: &Draft) -> Made<'_> {
             x.and(Pow, x.scalar(first)).and(Pow, x.scalar(second))
         }
         _ => {
-            let pairs = [
-                [Neg, Neg],
-                [Log, Exp],
-                [Exp, Log],
-                [Reciprocal, Reciprocal],
-                [Sqrt, Reciprocal],
-                [Neg, Abs],
-                [Abs, Neg],
-                [Neg, Relu],
-                [Floor, Ceil],
-                [Neg, Floor],
-            ];
-            let [first, second] = g.pick(&pairs);
+            #[rustfmt::skip]
+            let [first, second] = g.pick(&[
+                [Neg, Neg], [Log, Exp], [Exp, Log], [Reciprocal, Reciprocal], [Sqrt, Reciprocal],
+                [Neg, Abs], [Abs, Neg], [Neg, Relu], [Floor, Ceil], [Neg, Floor],
+            ]);
             x.then(first).then(second)
         }
     };
@@ -102,7 +87,6 @@ fn inverse_pair(g: &Draft) -> Made<'_> {
 }
 
 fn constant_chain(g: &Draft) -> Made<'_> {
-    use Op::*;
     let (mut y, ops) =
         (number_input(g), g.pick(&[&[Add, Sub][..], &[Mul, Div], &[Add, Sub, Mul, Div]]));
     for _ in 0..g.size(2..=3) {
@@ -115,7 +99,6 @@ fn constant_chain(g: &Draft) -> Made<'_> {
 /// An element-wise op beside one that pools, reduces or pads. Moving the first to the smaller side
 /// saves work, and is right only for some pairs, signs and shapes.
 fn exchange(g: &Draft) -> Made<'_> {
-    use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         MaxPool, MaxPool, AveragePool, AveragePool, GlobalAveragePool, ReduceMax, ReduceMax,
@@ -138,7 +121,6 @@ fn exchange(g: &Draft) -> Made<'_> {
 fn clamp_chain(g: &Draft) -> Made<'_> {
     let mut y = input(g, g.dtype(&NUMBERS), &[(3, Dyadic), (1, Quarters)]);
     y.shape_or(|| vec![g.size(1..=3), g.size(5..=20)])?;
-    use Op::*;
     let any = || g.pick(&[Relu, Clip, Clip, Min, Max, LeakyRelu, Abs, Neg]);
     let chains = [
         (4, vec![Relu, Clip]),
@@ -152,7 +134,7 @@ fn clamp_chain(g: &Draft) -> Made<'_> {
     for op in g.weighted(&chains) {
         y = if matches!(op, Min | Max) { y.either_way(op, y.weights(&[])) } else { y.apply(op)? };
     }
-    Some(y.perhaps(30, &[Op::Neg]))
+    Some(y.perhaps(30, &[Neg]))
 }
 
 /// There and back again, or on to a third type. What the middle type loses must stay lost.
@@ -172,46 +154,26 @@ fn cast_chain(g: &Draft) -> Made<'_> {
     let fill = if ends_in_integer && !from.is_float() { g.pick(&[Offset, Smooth]) } else { fill };
     let x = input(g, from, &[(1, fill)]);
     x.shape_or(|| vec![g.size(1..=2), g.size(8..=40)])?;
-    let y = x.cast(through).perhaps(12, &[Op::Transpose, Op::Reshape, Op::Identity]).cast(to);
-    Some(
-        if g.chance(15) { y.cast(g.pick(&[F32, F64, Bool])) } else { y }
-            .perhaps(30, &[Op::Transpose]),
-    )
+    let y = x.cast(through).perhaps(12, &[Transpose, Reshape, Identity]).cast(to);
+    let y = if g.chance(15) { y.cast(g.pick(&[F32, F64, Bool])) } else { y };
+    Some(y.perhaps(30, &[Transpose]))
 }
 
 /// An op between casts, which runtimes like to do in the outer type instead.
 fn cast_around(g: &Draft) -> Made<'_> {
     use DType::*;
+    #[rustfmt::skip]
     let (outer, inner) = g.pick(&[
-        (F16, F32),
-        (F16, F32),
-        (F32, F16),
-        (F32, F64),
-        (F32, I32),
-        (I64, F32),
-        (I32, I64),
-        (U8, I32),
-        (Bool, F32),
+        (F16, F32), (F16, F32), (F32, F16), (F32, F64), (F32, I32), (I64, F32), (I32, I64),
+        (U8, I32), (Bool, F32),
     ]);
-    let ops = [
-        Op::Add,
-        Op::Mul,
-        Op::Div,
-        Op::ReduceSum,
-        Op::ReduceMax,
-        Op::MatMul,
-        Op::Gather,
-        Op::Greater,
-        Op::ArgMax,
-        Op::Abs,
-    ];
+    let ops = [Add, Mul, Div, ReduceSum, ReduceMax, MatMul, Gather, Greater, ArgMax, Abs];
     let fill = if outer.is_float() { g.pick(&[Smooth, Quarters]) } else { Dyadic };
     let y = input(g, outer, &[(1, fill)]).cast(inner).apply_any(&ops)?;
     Some(if outer.is_float() { y.cast(outer) } else { y })
 }
 
 fn not_where(g: &Draft) -> Made<'_> {
-    use Op::*;
     let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (1, Ties), (2, Mixed)]);
     let shape = x.elementwise()?;
     let other = if g.chance(30) { x.scalar(0.0) } else { x.peer(&g.narrower(&shape)) };
@@ -242,7 +204,6 @@ fn not_where(g: &Draft) -> Made<'_> {
 
 /// Two nodes that are the same, or that differ in one attribute or in their operands' order.
 fn twins(g: &Draft) -> Made<'_> {
-    use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         ArgMax, AveragePool, BatchNormalization, Cast, Conv, CumSum, Elu, Gemm, HardSigmoid,
@@ -256,20 +217,7 @@ fn twins(g: &Draft) -> Made<'_> {
     }
     let first = x.apply(op)?;
     let node = first.again()?;
-    let changed = |(name, value): (&String, &Attribute)| {
-        let value: Attribute = match (name.as_str(), value) {
-            (_, Attribute::Float(value)) => (value + 0.5).into(),
-            (
-                "keepdims" | "select_last_index" | "exclusive" | "reverse" | "upper" | "largest"
-                | "count_include_pad",
-                Attribute::Int(flag),
-            ) => (1 - flag).into(),
-            ("perm", Attribute::Ints(order)) => g.shuffled(order.clone()).into(),
-            ("strides", Attribute::Ints(strides)) => vec![1; strides.len()].into(),
-            _ => return None,
-        };
-        Some((name.clone(), value))
-    };
+    let changed = |(name, value): (&String, _)| Some((name.clone(), other_value(g, name, value)?));
     let changes = g.shuffled(node.attributes().iter().filter_map(changed));
     let second = match changes.first() {
         _ if matches!(op, Sub | Div | Less) => node.swapped().output(),
@@ -284,12 +232,28 @@ fn twins(g: &Draft) -> Made<'_> {
     Some(hide(second))
 }
 
+/// Another value for an attribute, if one is sure to keep its node valid.
+fn other_value(g: &Draft, name: &str, value: &Attribute) -> Option<Attribute> {
+    #[rustfmt::skip]
+    const FLAGS: [&str; 7] = [
+        "keepdims", "select_last_index", "exclusive", "reverse", "upper", "largest",
+        "count_include_pad",
+    ];
+    Some(match (name, value) {
+        (_, Attribute::Float(value)) => (value + 0.5).into(),
+        (_, Attribute::Int(flag)) if FLAGS.contains(&name) => (1 - flag).into(),
+        ("perm", Attribute::Ints(order)) => g.shuffled(order.clone()).into(),
+        ("strides", Attribute::Ints(strides)) => vec![1; strides.len()].into(),
+        _ => return None,
+    })
+}
+
 /// Constants that are nearly the same, in value, in shape or in their first elements.
 fn similar_constants(g: &Draft) -> Made<'_> {
     let (x, size) = (input(g, g.dtype(&NUMBERS), TAME), g.pick(&[1, 2, 3, 9, 40]));
     x.shape_or(|| vec![size, size])?;
     let mut values: Vec<f64> = (0..size).map(|_| g.int(0..=4) as f64).collect();
-    let op = if x.dtype().is_float() { g.pick(&[Op::Add, Op::Mul, Op::Div]) } else { Op::Add };
+    let op = if x.dtype().is_float() { g.pick(&[Add, Mul, Div]) } else { Add };
     buried(x.and(op, g.numbers(x.dtype(), &[size], &values))).expose();
     let (last, mut shape) = (&mut values[size - 1], vec![size]);
     match g.below(4) {
@@ -302,19 +266,16 @@ fn similar_constants(g: &Draft) -> Made<'_> {
 
 /// Folding uses other kernels than running does, so any op may be wrong only there.
 fn constant_subgraph(g: &Draft) -> Made<'_> {
-    use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         Div, Div, Div, Mod, Mod, Pow, Cast, Cast, Cast, Add, Sub, Mul, Round, Slice, Gather, Range,
         ReduceSum, ReduceMean, Transpose, Reshape, Concat, Where, Equal, Clip, Max, Sqrt, MatMul,
     ];
     g.economize();
-    g.constancy.set([100; 4]);
+    g.constancy.set(ALL_CONSTANT);
     let folded = g.blank(g.dtype(&NUMBERS)).apply_any(OPS)?;
-    g.constancy.set([0; 4]);
+    g.constancy.set(ALL_FED);
     let fed = g.leaf(Role::Data, folded.dtype(), &g.narrower(&folded.shape()?), Dyadic);
-    Some(
-        folded
-            .either_way(if folded.dtype() == DType::Bool { Xor } else { g.pick(&[Add, Mul]) }, fed),
-    )
+    let op = if folded.dtype() == DType::Bool { Xor } else { g.pick(&[Add, Mul]) };
+    Some(folded.either_way(op, fed))
 }

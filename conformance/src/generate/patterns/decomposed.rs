@@ -2,7 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use tensorproof_ir::{DType, Op};
+use tensorproof_ir::DType;
+use tensorproof_ir::Op::{self, *};
 
 use super::{float_input, input};
 use crate::generate::Entry;
@@ -36,7 +37,7 @@ fn reduce<'g>(x: Value<'g>, op: Op, axes: &[usize], rank: usize) -> Value<'g> {
 
 fn square(x: Value) -> Value {
     let g = x.draft;
-    if g.chance(70) { x.and(Op::Pow, x.scalar(g.weighted(&[(9, 2.0), (1, 4.0)]))) } else { x * x }
+    if g.chance(70) { x.and(Pow, x.scalar(g.weighted(&[(9, 2.0), (1, 4.0)]))) } else { x * x }
 }
 
 /// Divides `x` by the root of `mean_square`, with an epsilon inside the root or outside it.
@@ -44,12 +45,12 @@ fn over_root<'g>(x: Value<'g>, mean_square: Value<'g>) -> Value<'g> {
     let g = x.draft;
     let epsilon = x.scalar(g.pick(&[1e-5, 1e-3, 0.1, 0.5]));
     let root = match g.below(8) {
-        0 => mean_square.then(Op::Sqrt) + epsilon,
-        1 => mean_square.and(Op::Max, epsilon).then(Op::Sqrt),
-        _ => (mean_square + epsilon).then(Op::Sqrt),
+        0 => mean_square.then(Sqrt) + epsilon,
+        1 => mean_square.and(Max, epsilon).then(Sqrt),
+        _ => (mean_square + epsilon).then(Sqrt),
     };
     match g.below(6) {
-        0 => x * root.then(Op::Reciprocal),
+        0 => x * root.then(Reciprocal),
         1 => x * (x.scalar(1.0) / root),
         _ => x / root,
     }
@@ -64,9 +65,9 @@ fn layer_norm(g: &Draft) -> Made<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(2..=4)?;
     let (rank, axes) = (shape.len(), usual_axes(g, shape.len()));
-    let centred = x - reduce(x, Op::ReduceMean, &axes, rank);
+    let centred = x - reduce(x, ReduceMean, &axes, rank);
     let axes = if g.chance(88) { axes } else { g.axes(rank) };
-    let y = over_root(centred, reduce(square(centred), Op::ReduceMean, &axes, rank));
+    let y = over_root(centred, reduce(square(centred), ReduceMean, &axes, rank));
     let weights = || x.weights(&affine_shape(g, &shape));
     Some(if g.chance(80) { y * weights() + weights() } else { y })
 }
@@ -74,7 +75,7 @@ fn layer_norm(g: &Draft) -> Made<'_> {
 fn root_norm(g: &Draft) -> Made<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(2..=4)?;
-    let op = g.pick(&[Op::ReduceMean, Op::ReduceMean, Op::ReduceSum]);
+    let op = g.pick(&[ReduceMean, ReduceMean, ReduceSum]);
     let y = over_root(x, reduce(square(x), op, &usual_axes(g, shape.len()), shape.len()));
     Some(if g.chance(75) { y * x.weights(&affine_shape(g, &shape)) } else { y })
 }
@@ -84,7 +85,7 @@ fn skip_norm(g: &Draft) -> Made<'_> {
     let shape = x.occupied(g.pick(&[3..=3, 2..=4]))?;
     let biased = if g.chance(40) { x + x.weights(&affine_shape(g, &shape)) } else { x };
     let skip = if g.chance(70) { shape } else { g.narrower(&shape) };
-    (biased + g.leaf(Role::Data, x.dtype(), &skip, Smooth)).apply(Op::LayerNormalization)
+    (biased + g.leaf(Role::Data, x.dtype(), &skip, Smooth)).apply(LayerNormalization)
 }
 
 fn gelu(g: &Draft) -> Made<'_> {
@@ -94,10 +95,10 @@ fn gelu(g: &Draft) -> Made<'_> {
         x = x + x.weights(&affine_shape(g, &shape));
     }
     let gate = if g.chance(60) {
-        if g.chance(70) { x / SQRT_2 } else { x * FRAC_1_SQRT_2 }.then(Op::Erf)
+        if g.chance(70) { x / SQRT_2 } else { x * FRAC_1_SQRT_2 }.then(Erf)
     } else {
-        let cube = if g.chance(60) { x.and(Op::Pow, x.scalar(3.0)) } else { x * x * x };
-        ((x + cube * 0.044715) * 0.797_884_560_802_865_4).then(Op::Tanh)
+        let cube = if g.chance(60) { x.and(Pow, x.scalar(3.0)) } else { x * x * x };
+        ((x + cube * 0.044715) * 0.797_884_560_802_865_4).then(Tanh)
     } + 1.0;
     let x = if g.chance(90) { x } else { x.peer(&shape) };
     Some(match g.below(3) {
@@ -110,31 +111,30 @@ fn gelu(g: &Draft) -> Made<'_> {
 fn activation(g: &Draft) -> Made<'_> {
     let x = input(g, g.float(), &[(3, Smooth), (1, Quarters)]);
     let shape = x.ranked(1..=4)?;
+    // Where the pattern uses `x` twice, a near miss has another operand.
     let same = if g.chance(88) { x } else { x.peer(&shape) };
     let slope = if g.chance(70) {
         x.scalar(g.coefficient().into())
     } else {
         x.weights(&g.narrower(&shape))
     };
-    let softplus = || (x.then(Op::Exp) + 1.0).then(Op::Log);
+    let softplus = || (x.then(Exp) + 1.0).then(Log);
     let relu6 = || match g.chance(50) {
-        true => {
-            g.node(Op::Clip, [x + 3.0, x.scalar(0.0), x.scalar(g.pick(&[6.0, 6.0, 5.0]))]).output()
-        }
-        false => (x + 3.0).then(Op::Relu).and(Op::Min, x.roughly(6.0)),
+        true => g.node(Clip, [x + 3.0, x.scalar(0.0), x.scalar(g.pick(&[6.0, 6.0, 5.0]))]).output(),
+        false => (x + 3.0).then(Relu).and(Min, x.roughly(6.0)),
     };
     Some(match g.below(12) {
-        0 => same * x.then(Op::Sigmoid),
-        1 => same * (x * g.pick(&[slope, x.scalar(1.702)])).then(Op::Sigmoid),
-        2 => g.pick(&[same, x.roughly(1.0)]) / (x.then(Op::Neg).then(Op::Exp) + 1.0),
+        0 => same * x.then(Sigmoid),
+        1 => same * (x * g.pick(&[slope, x.scalar(1.702)])).then(Sigmoid),
+        2 => g.pick(&[same, x.roughly(1.0)]) / (x.then(Neg).then(Exp) + 1.0),
         3 => same * relu6() / 6.0,
         4 => relu6() * (1.0 / 6.0),
-        5 => same * x.apply(Op::HardSigmoid)?,
-        6 | 7 => same.either_way(g.pick(&[Op::Max, Op::Max, Op::Min]), x * slope),
-        8 => x.then(Op::Relu) - same.then(Op::Neg).then(Op::Relu) * slope,
-        9 => g.node(Op::Where, [x.and(Op::Greater, x.roughly(0.0)), same, x * slope]).output(),
+        5 => same * x.apply(HardSigmoid)?,
+        6 | 7 => same.either_way(g.pick(&[Max, Max, Min]), x * slope),
+        8 => x.then(Relu) - same.then(Neg).then(Relu) * slope,
+        9 => g.node(Where, [x.and(Greater, x.roughly(0.0)), same, x * slope]).output(),
         10 => softplus(),
-        _ => same * if g.chance(50) { softplus() } else { x.then(Op::Softplus) }.then(Op::Tanh),
+        _ => same * if g.chance(50) { softplus() } else { x.then(Softplus) }.then(Tanh),
     })
 }
 
@@ -144,15 +144,14 @@ fn softmax(g: &Draft) -> Made<'_> {
     let (rank, axes) = (shape.len(), usual_axes(g, shape.len()));
     if g.chance(40) {
         // A bias that is the same along the axis may be dropped, and no other.
-        let y = if g.chance(60) { x + x.peer(&g.narrower(&shape)) } else { x * 0.5 }
-            .apply(Op::Softmax)?;
-        return Some(y.perhaps(60, &[Op::Log, Op::Log, Op::ArgMax]));
+        let y =
+            if g.chance(60) { x + x.peer(&g.narrower(&shape)) } else { x * 0.5 }.apply(Softmax)?;
+        return Some(y.perhaps(60, &[Log, Log, ArgMax]));
     }
-    let shifted = if g.chance(70) { x - reduce(x, Op::ReduceMax, &axes, rank) } else { x };
-    let powers = shifted.then(Op::Exp);
-    let total =
-        reduce(powers, Op::ReduceSum, &if g.chance(80) { axes } else { g.axes(rank) }, rank);
-    Some(if g.chance(75) { powers / total } else { shifted - total.then(Op::Log) })
+    let shifted = if g.chance(70) { x - reduce(x, ReduceMax, &axes, rank) } else { x };
+    let powers = shifted.then(Exp);
+    let total = reduce(powers, ReduceSum, &if g.chance(80) { axes } else { g.axes(rank) }, rank);
+    Some(if g.chance(75) { powers / total } else { shifted - total.then(Log) })
 }
 
 fn attention(g: &Draft) -> Made<'_> {
@@ -174,48 +173,19 @@ fn attention(g: &Draft) -> Made<'_> {
         }
         let stored = g.leaf(Role::Data, x.dtype(), &[batch, length, heads * size], x.fill());
         let target = [vec![0, 0], signed(&[heads, size])].concat();
-        transpose_by(g.node(Op::Reshape, [stored]).list("shape", target).output(), order)
+        transpose_by(g.node(Reshape, [stored]).list("shape", target).output(), order)
     };
     let (mut query, key) = (operand(queries, &[0, 2, 1, 3]), operand(keys, &[0, 2, 3, 1]));
     let scales_query = g.chance(25);
     if scales_query {
         query = query * 0.5;
     }
-    let mut scores = query.and(Op::MatMul, key);
+    let mut scores = query.and(MatMul, key);
     if !scales_query {
         scores = if g.chance(50) { scores / (size as f64).sqrt() } else { scores * 0.25 };
     }
-    let mask = g.pick(&[
-        [batch, 1, 1, keys],
-        [1, 1, queries, keys],
-        [batch, heads, queries, keys],
-        [1, heads, queries, 1],
-    ]);
-    // Only a row that is NaN or wholly masked shows what a guard against NaN puts in its place.
-    let is_guarded = g.chance(25);
-    scores = match g.below(4) {
-        _ if is_guarded && g.chance(70) => {
-            scores
-                + g.leaf(Role::Peer, x.dtype(), &[1, heads, queries, 1], g.pick(&[Masked, Spiked]))
-        }
-        0 => scores + x.peer(&mask),
-        1 => scores + g.leaf(Role::Peer, x.dtype(), &mask, Masked),
-        2 => g
-            .node(
-                Op::Where,
-                [g.leaf(Role::Peer, DType::Bool, &mask, Dyadic), scores, x.scalar(-1e4)],
-            )
-            .output(),
-        _ => scores,
-    };
-    ensure(scores.shape()?.len() == 4)?;
-    let mut shares =
-        g.node(Op::Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
-    if is_guarded {
-        let instead = x.scalar(g.pick(&[0.0, 0.0, 0.5]));
-        shares = g.node(Op::Where, [shares.then(Op::IsNaN), instead, shares]).output();
-    }
-    let y = shares.and(Op::MatMul, operand(keys, &[0, 2, 1, 3]));
+    let shares = masked_softmax(scores, x, [batch, heads, queries, keys])?;
+    let y = shares.and(MatMul, operand(keys, &[0, 2, 1, 3]));
     Some(if is_packed {
         reshape_to(transpose_by(y, &[0, 2, 1, 3]), &[batch, queries, heads * size])
     } else {
@@ -223,12 +193,41 @@ fn attention(g: &Draft) -> Made<'_> {
     })
 }
 
+/// The softmax of `scores`, often under a mask and sometimes with NaN replaced. New operands are
+/// like `x`.
+fn masked_softmax<'g>(scores: Value<'g>, x: Value<'g>, shape: [usize; 4]) -> Made<'g> {
+    let (g, [batch, heads, queries, keys]) = (x.draft, shape);
+    let by_row = [1, heads, queries, 1];
+    let mask = g.pick(&[[batch, 1, 1, keys], [1, 1, queries, keys], shape, by_row]);
+    // Only a row that is NaN or wholly masked shows what a guard against NaN puts in its place.
+    let is_guarded = g.chance(25);
+    let scores = match g.below(4) {
+        _ if is_guarded && g.chance(70) => {
+            scores + g.leaf(Role::Peer, x.dtype(), &by_row, g.pick(&[Masked, Spiked]))
+        }
+        0 => scores + x.peer(&mask),
+        1 => scores + g.leaf(Role::Peer, x.dtype(), &mask, Masked),
+        2 => {
+            let keep = g.leaf(Role::Peer, DType::Bool, &mask, Dyadic);
+            g.node(Where, [keep, scores, x.scalar(-1e4)]).output()
+        }
+        _ => scores,
+    };
+    ensure(scores.shape()?.len() == 4)?;
+    let shares = g.node(Softmax, [scores]).axis(g.weighted(&[(7, 3), (1, 2)]), 4, -1).output();
+    if !is_guarded {
+        return Some(shares);
+    }
+    let instead = x.scalar(g.pick(&[0.0, 0.0, 0.5]));
+    Some(g.node(Where, [shares.then(IsNaN), instead, shares]).output())
+}
+
 fn rotary(g: &Draft) -> Made<'_> {
     let (x, half) = (float_input(g), g.pick(&[1, 2, 4, 8]));
     let shape = x.shape_or(|| vec![g.size(1..=2), g.size(1..=3), g.size(1..=4), 2 * half])?;
     let cut = g.weighted(&[(4, half as i64), (1, 1)]);
     let (low, high) = (slice_of(x, 3, [0, cut, 1]), slice_of(x, 3, [cut, i64::MAX, 1]));
-    let turned = if g.chance(80) { [high.then(Op::Neg), low] } else { [high, low.then(Op::Neg)] };
+    let turned = if g.chance(80) { [high.then(Neg), low] } else { [high, low.then(Neg)] };
     let table = || x.peer(&[1, 1, shape[2], shape[3]]);
-    Some(x * table() + g.node(Op::Concat, turned).with("axis", 3).output() * table())
+    Some(x * table() + g.node(Concat, turned).with("axis", 3).output() * table())
 }

@@ -1,6 +1,7 @@
 //! Neighbours that are folded into a convolution, a matrix product or a quantised kernel.
 
-use tensorproof_ir::{DType, Op};
+use tensorproof_ir::DType;
+use tensorproof_ir::Op::{self, *};
 
 use super::{ACTIVATIONS, TAME, affine, float_input, input};
 use crate::generate::Entry;
@@ -17,8 +18,8 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/ambiguous-broadcast", 16, 7, ambiguous_broadcast),
     ("fuse/conv-conv", 4, 7, conv_conv),
     ("fuse/norm-activation", 6, 7, norm_activation),
-    ("fuse/pad-conv", 10, 7, |g| padded(g, &[Op::Conv])),
-    ("fuse/pad-pool", 12, 7, |g| padded(g, &[Op::MaxPool, Op::AveragePool])),
+    ("fuse/pad-conv", 10, 7, |g| padded(g, &[Conv])),
+    ("fuse/pad-pool", 12, 7, |g| padded(g, &[MaxPool, AveragePool])),
     ("fuse/matmul-affine", 16, 7, matmul_affine),
     ("fuse/matmul-scale", 10, 7, matmul_scale),
     ("fuse/transpose-matmul", 12, 7, transpose_matmul),
@@ -30,7 +31,7 @@ pub(super) const ALL: &[Entry] = &[
 ];
 
 fn conv(x: Value) -> Made {
-    x.apply(x.draft.weighted(&[(5, Op::Conv), (1, Op::ConvTranspose)]))
+    x.apply(x.draft.weighted(&[(5, Conv), (1, ConvTranspose)]))
 }
 
 /// The shape of a weight for each channel of `x`, or one that could be taken for it.
@@ -47,11 +48,10 @@ fn per_channel(x: Value) -> Option<Vec<usize>> {
 }
 
 fn conv_batch_norm(g: &Draft) -> Made<'_> {
-    Some(conv(float_input(g))?.apply(Op::BatchNormalization)?.perhaps(30, ACTIVATIONS))
+    Some(conv(float_input(g))?.apply(BatchNormalization)?.perhaps(30, ACTIVATIONS))
 }
 
 fn norm_activation(g: &Draft) -> Made<'_> {
-    use Op::*;
     let norms = [InstanceNormalization, GroupNormalization, LayerNormalization, RMSNormalization];
     let mut y = float_input(g).apply_any(&norms)?;
     if g.chance(30) {
@@ -61,7 +61,7 @@ fn norm_activation(g: &Draft) -> Made<'_> {
 }
 
 fn conv_affine(g: &Draft) -> Made<'_> {
-    let mut y = conv(float_input(g))?.perhaps(10, &[Op::BatchNormalization, Op::Relu]);
+    let mut y = conv(float_input(g))?.perhaps(10, &[BatchNormalization, Relu]);
     for _ in 0..g.pick(&[1, 1, 2]) {
         y = affine(y, &per_channel(y)?);
     }
@@ -69,21 +69,15 @@ fn conv_affine(g: &Draft) -> Made<'_> {
 }
 
 fn conv_activation(g: &Draft) -> Made<'_> {
-    let y =
-        conv(float_input(g))?.apply_any(if g.chance(25) { &[Op::Relu] } else { ACTIVATIONS })?;
-    Some(y.perhaps(
-        35,
-        &[Op::Relu, Op::Clip, Op::MaxPool, Op::BatchNormalization, Op::GlobalAveragePool],
-    ))
+    let y = conv(float_input(g))?.apply_any(if g.chance(25) { &[Relu] } else { ACTIVATIONS })?;
+    Some(y.perhaps(35, &[Relu, Clip, MaxPool, BatchNormalization, GlobalAveragePool]))
 }
 
 fn conv_residual(g: &Draft) -> Made<'_> {
-    let y = conv(float_input(g))?.perhaps(20, &[Op::BatchNormalization, Op::Relu]);
+    let y = conv(float_input(g))?.perhaps(20, &[BatchNormalization, Relu]);
     let shape = if g.chance(75) { y.shape()? } else { g.partner(&y.shape()?) };
-    let skip = g.leaf(Role::Data, y.dtype(), &shape, y.fill()).perhaps(40, &[Op::Relu, Op::Neg]);
-    let sum = y
-        .either_way(g.pick(&[Op::Add, Op::Add, Op::Add, Op::Sub, Op::Mul]), skip)
-        .perhaps(60, ACTIVATIONS);
+    let skip = g.leaf(Role::Data, y.dtype(), &shape, y.fill()).perhaps(40, &[Relu, Neg]);
+    let sum = y.either_way(g.pick(&[Add, Add, Add, Sub, Mul]), skip).perhaps(60, ACTIVATIONS);
     // A sum made in place must not spoil an operand that is needed again.
     Some(if g.chance(30) { sum + g.pick(&[skip, y]) } else { sum })
 }
@@ -91,7 +85,7 @@ fn conv_residual(g: &Draft) -> Made<'_> {
 fn affine_conv(g: &Draft) -> Made<'_> {
     let x = float_input(g);
     x.image()?;
-    conv(if g.chance(30) { x.apply(Op::BatchNormalization)? } else { affine(x, &per_channel(x)?) })
+    conv(if g.chance(30) { x.apply(BatchNormalization)? } else { affine(x, &per_channel(x)?) })
 }
 
 /// Weights along one axis of a result whose axes are all alike, so that only rank tells which.
@@ -102,19 +96,19 @@ fn ambiguous_broadcast(g: &Draft) -> Made<'_> {
         (convolve(x, 1, size, &g.pick(&[Window::square(1, 1, 0), Window::square(3, 1, 1)]))?, 4, 3)
     } else {
         let rank = x.shape_or(|| vec![size; g.pick(&[2, 2, 2, 3])])?.len();
-        let op = if g.chance(30) && rank == 2 && g.opset >= 11 { Op::Gemm } else { Op::MatMul };
+        let op = if g.chance(30) && rank == 2 && g.opset >= 11 { Gemm } else { MatMul };
         (x.and(op, x.weights(&[size, size])), rank, rank)
     };
     let shape = [vec![size], vec![1; g.below(axes)]].concat();
     let leading = if g.chance(25) { rank - shape.len() } else { 0 };
-    Some(affine(y, &[vec![1; leading], shape].concat()).perhaps(20, &[Op::Relu]))
+    Some(affine(y, &[vec![1; leading], shape].concat()).perhaps(20, &[Relu]))
 }
 
 /// Layouts change between these, and strides move from one to the other.
 fn conv_conv(g: &Draft) -> Made<'_> {
-    let between = [Op::Relu, Op::MaxPool, Op::AveragePool, Op::Concat, Op::Resize, Op::Slice];
-    let y = float_input(g).apply(Op::Conv)?.perhaps(60, &between);
-    y.apply_any(&[Op::Conv, Op::Conv, Op::MaxPool, Op::AveragePool, Op::Transpose, Op::ReduceMean])
+    let between = [Relu, MaxPool, AveragePool, Concat, Resize, Slice];
+    let y = float_input(g).apply(Conv)?.perhaps(60, &between);
+    y.apply_any(&[Conv, Conv, MaxPool, AveragePool, Transpose, ReduceMean])
 }
 
 fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Made<'g> {
@@ -137,11 +131,11 @@ fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Made<'g> {
 fn product(x: Value) -> Made {
     let g = x.draft;
     x.ranked(g.pick(&[2..=2, 2..=3, 1..=4]))?;
-    x.apply_any(&[Op::MatMul, Op::MatMul, Op::Gemm])
+    x.apply_any(&[MatMul, MatMul, Gemm])
 }
 
 fn matmul_affine(g: &Draft) -> Made<'_> {
-    let mut y = product(float_input(g))?.perhaps(12, &[Op::BatchNormalization]);
+    let mut y = product(float_input(g))?.perhaps(12, &[BatchNormalization]);
     for _ in 0..g.pick(&[0, 1, 1, 1, 1, 2]) {
         let shape = y.shape()?;
         let bias = if g.chance(45) {
@@ -150,10 +144,8 @@ fn matmul_affine(g: &Draft) -> Made<'_> {
             g.partner(&shape)
         };
         y = if g.chance(45) {
-            y.either_way(
-                if g.chance(30) && g.opset >= 8 { Op::Sum } else { Op::Add },
-                y.weights(&bias),
-            )
+            let op = if g.chance(30) && g.opset >= 8 { Sum } else { Add };
+            y.either_way(op, y.weights(&bias))
         } else {
             affine(y, &bias)
         };
@@ -174,10 +166,10 @@ fn matmul_scale(g: &Draft) -> Made<'_> {
         })
     };
     if g.chance(70) && shape.len() == 2 {
-        return scale(scale(x, 30)?.apply(Op::Gemm)?, 85);
+        return scale(scale(x, 30)?.apply(Gemm)?, 85);
     }
     let weights = x.peer(&[shape[shape.len() - 1], g.size(1..=5)]);
-    scale(scale(x, 45)?.and(Op::MatMul, scale(weights, 35)?), 65)
+    scale(scale(x, 45)?.and(MatMul, scale(weights, 35)?), 65)
 }
 
 fn transpose_matmul(g: &Draft) -> Made<'_> {
@@ -197,7 +189,7 @@ fn transpose_matmul(g: &Draft) -> Made<'_> {
     };
     let left = if g.chance(65) { transpose_by(x, &permutation()) } else { x };
     if g.chance(30) && rank == 2 {
-        return Some(left.apply(Op::Gemm)?.perhaps(50, &[Op::Transpose]));
+        return Some(left.apply(Gemm)?.perhaps(50, &[Transpose]));
     }
     let mut shape = left.shape()?;
     shape[rank - 2] = shape[rank - 1];
@@ -207,16 +199,16 @@ fn transpose_matmul(g: &Draft) -> Made<'_> {
     order.iter().zip(&shape).for_each(|(&axis, &size)| stored[axis] = size);
     let right =
         if g.chance(70) { transpose_by(x.peer(&stored), &order) } else { x.weights(&shape) };
-    let y = left.and(Op::MatMul, right);
+    let y = left.and(MatMul, right);
     Some(if g.chance(30) { transpose_by(y, &permutation()) } else { y })
 }
 
 /// A fold that rewrites its weights in place spoils them for their other user.
 fn shared_weights(g: &Draft) -> Made<'_> {
-    let first = float_input(g).apply_any(&[Op::Conv, Op::Conv, Op::MatMul, Op::Gemm])?;
+    let first = float_input(g).apply_any(&[Conv, Conv, MatMul, Gemm])?;
     let second = first.again()?.on_new_data()?.output();
     let finish = |y| match Value::shape(y)? {
-        shape if shape.len() > 2 && g.chance(50) => y.apply(Op::BatchNormalization),
+        shape if shape.len() > 2 && g.chance(50) => y.apply(BatchNormalization),
         shape => Some(affine(y, &g.narrower(&shape))),
     };
     finish(first)?.expose();
@@ -226,15 +218,15 @@ fn shared_weights(g: &Draft) -> Made<'_> {
 fn quantized_op(g: &Draft) -> Made<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
-        Op::MaxPool, Op::AveragePool, Op::GlobalAveragePool, Op::Reshape, Op::Transpose, Op::Slice,
-        Op::Gather, Op::Relu, Op::Clip, Op::LeakyRelu, Op::Abs, Op::ReduceMax, Op::Split, Op::Pad,
+        MaxPool, AveragePool, GlobalAveragePool, Reshape, Transpose, Slice, Gather, Relu, Clip,
+        LeakyRelu, Abs, ReduceMax, Split, Pad,
     ];
     let (shape, before) = (float_input(g).image()?, Quantizer::per_tensor(g));
     let x = before.operand(Role::Data, &shape);
     let other = || before.sibling().operand(Role::Peer, &shape);
     let y = match g.below(10) {
-        0..3 => x.and(g.pick(&[Op::Add, Op::Mul]), other()),
-        3 => g.node(Op::Concat, [x, other()]).with("axis", 1).output(),
+        0..3 => x.and(g.pick(&[Add, Mul]), other()),
+        3 => g.node(Concat, [x, other()]).with("axis", 1).output(),
         _ => x.apply_any(OPS)?,
     };
     Some(if g.chance(40) { before } else { before.sibling() }.quantize(y))
@@ -245,11 +237,10 @@ fn quantized_product(g: &Draft) -> Made<'_> {
     let shape = if is_conv { blank.image()? } else { blank.occupied(2..=3)? };
     let (outer, quantizer) = (g.size(1..=5), Quantizer::per_tensor(g));
     let stored = match is_conv {
-        true => [
-            vec![outer, shape[1]],
-            shape[2..].iter().map(|&size| g.size(1..=size.min(2))).collect(),
-        ]
-        .concat(),
+        true => {
+            let kernel = shape[2..].iter().map(|&size| g.size(1..=size.min(2)));
+            [outer, shape[1]].into_iter().chain(kernel).collect()
+        }
         false => vec![shape[shape.len() - 1], outer],
     };
     let x = match g.chance(75) {
@@ -258,20 +249,18 @@ fn quantized_product(g: &Draft) -> Made<'_> {
     };
     let weights = Quantizer::new(g, DType::F32, g.pick(&[DType::I8, DType::U8]), &stored)
         .operand(Role::Weight, &stored);
-    let y = x
-        .and(if is_conv { Op::Conv } else { Op::MatMul }, weights)
-        .perhaps(30, &[Op::Relu, Op::Clip]);
+    let y = x.and(if is_conv { Conv } else { MatMul }, weights).perhaps(30, &[Relu, Clip]);
     Some(if g.chance(60) { quantizer.sibling().quantize(y) } else { y })
 }
 
 /// Pairs that look as if they cancel, and clamps that look as if quantising implies them.
 fn requantize(g: &Draft) -> Made<'_> {
     let (mut y, first) = (input(g, DType::F32, &[(1, Quarters)]), Quantizer::per_tensor(g));
-    y = y.perhaps(50, &[Op::Relu, Op::Clip]);
+    y = y.perhaps(50, &[Relu, Clip]);
     y = first.quantize(y);
     for _ in 0..g.size(0..=1) {
         let next = if g.chance(30) { first } else { first.sibling() };
-        y = next.quantize(first.dequantize(y).perhaps(25, &[Op::Transpose, Op::Reshape, Op::Relu]));
+        y = next.quantize(first.dequantize(y).perhaps(25, &[Transpose, Reshape, Relu]));
     }
     Some(if g.chance(65) { first.dequantize(y) } else { y })
 }
@@ -281,12 +270,12 @@ fn dynamic_matmul(g: &Draft) -> Made<'_> {
     let shape = x.occupied(2..=3).filter(|shape| shape.iter().any(|&size| size > 3))?;
     let (stored, columns) = (g.pick(&[DType::I8, DType::U8]), g.size(1..=9));
     let each = if g.chance(50) { vec![columns] } else { vec![] };
-    let [bytes, scale, zero] = g.node(Op::DynamicQuantizeLinear, [x]).hidden_outputs(3)[..] else {
+    let [bytes, scale, zero] = g.node(DynamicQuantizeLinear, [x]).hidden_outputs(3)[..] else {
         return None;
     };
     let weights = g.leaf(Role::Weight, stored, &[shape[shape.len() - 1], columns], Dyadic);
     let zeros = g.leaf(Role::Weight, stored, &each, Dyadic);
-    let sums = g.node(Op::MatMulInteger, [bytes, weights, zero, zeros]).output();
+    let sums = g.node(MatMulInteger, [bytes, weights, zero, zeros]).output();
     let y = sums.cast(DType::F32) * (scale * x.filled(&each, PowersOfTwo));
     Some(if g.chance(50) { y + x.weights(&[columns]) } else { y })
 }

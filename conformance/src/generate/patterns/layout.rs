@@ -1,7 +1,8 @@
 //! Data movement that runtimes merge, cancel or push through other ops.
 
 use itertools::Itertools;
-use tensorproof_ir::{DType, Op};
+use tensorproof_ir::DType;
+use tensorproof_ir::Op::{self, *};
 
 use super::{float_input, number_input};
 use crate::generate::Entry;
@@ -26,8 +27,8 @@ pub(super) const ALL: &[Entry] = &[
     ("layout/shuffle", 4, 7, shuffle),
 ];
 
-const REDUCTIONS: &[Op] = &[Op::ReduceSum, Op::ReduceMean, Op::ReduceMax, Op::ReduceMin];
-const RESHAPES: &[Op] = &[Op::Reshape, Op::Reshape, Op::Unsqueeze, Op::Squeeze, Op::Flatten];
+const REDUCTIONS: &[Op] = &[ReduceSum, ReduceMean, ReduceMax, ReduceMin];
+const RESHAPES: &[Op] = &[Reshape, Reshape, Unsqueeze, Squeeze, Flatten];
 
 fn inverse(permutation: &[usize]) -> Vec<usize> {
     (0..permutation.len()).sorted_by_key(|&axis| permutation[axis]).collect()
@@ -45,7 +46,7 @@ fn often_cubic(x: Value) -> Value {
 /// Undoes `order`, repeats it, or does neither.
 fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
     match y.draft.below(if y.shape()?.len() == order.len() { 10 } else { 3 }) {
-        0..3 => y.apply(Op::Transpose),
+        0..3 => y.apply(Transpose),
         3..5 => Some(transpose_by(y, order)),
         _ => Some(transpose_by(y, &inverse(order))),
     }
@@ -54,12 +55,11 @@ fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
 fn transpose_pair(g: &Draft) -> Made<'_> {
     let x = often_cubic(number_input(g));
     let order = g.shuffled(0..x.ranked(g.pick(&[2..=5, 3..=4]))?.len());
-    let y = if g.chance(10) { x.then(Op::Transpose) } else { transpose_by(x, &order) };
-    Some(transpose_back(y, &order)?.perhaps(30, &[Op::Transpose, Op::Reshape, Op::Neg]))
+    let y = if g.chance(10) { x.then(Transpose) } else { transpose_by(x, &order) };
+    Some(transpose_back(y, &order)?.perhaps(30, &[Transpose, Reshape, Neg]))
 }
 
 fn transpose_through(g: &Draft) -> Made<'_> {
-    use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         Add, Mul, Sub, ArgMax, ArgMin, Cast, Clip, Concat, CumSum, Flatten, Gather, Hardmax,
@@ -82,22 +82,21 @@ fn transpose_binary(g: &Draft) -> Made<'_> {
     let order = g.shuffled(0..rank);
     let left = transpose_by(x, &order);
     let other = if g.chance(60) { order.clone() } else { g.shuffled(0..rank) };
-    let (shape, op) = (left.shape()?, g.pick(&[Op::Add, Op::Sub, Op::Mul, Op::Concat]));
-    let size = |axis: usize| if g.chance(20) && op != Op::Concat { 1 } else { shape[axis] };
+    let (shape, op) = (left.shape()?, g.pick(&[Add, Sub, Mul, Concat]));
+    let size = |axis: usize| if g.chance(20) && op != Concat { 1 } else { shape[axis] };
     let right = transpose_by(x.peer(&inverse(&other).into_iter().map(size).collect_vec()), &other);
-    let axis = (op == Op::Concat).then(|| g.spell_axis(g.below(rank), rank));
+    let axis = (op == Concat).then(|| g.spell_axis(g.below(rank), rank));
     transpose_back(g.node(op, g.shuffled([left, right])).given("axis", axis).output(), &order)
 }
 
 fn reshape_chain(g: &Draft) -> Made<'_> {
     let y = number_input(g).perhaps(20, REDUCTIONS).apply_any(RESHAPES)?;
-    let y = y.perhaps(45, &[Op::Transpose, Op::Relu, Op::Add, Op::Softmax, Op::MatMul, Op::Gather]);
+    let y = y.perhaps(45, &[Transpose, Relu, Add, Softmax, MatMul, Gather]);
     y.apply_any(if g.chance(75) { RESHAPES } else { REDUCTIONS })
 }
 
 /// An op that can overwrite its operand, which is needed again or is a view of what is.
 fn in_place(g: &Draft) -> Made<'_> {
-    use Op::*;
     const VIEWS: &[Op] = &[Reshape, Reshape, Flatten, Unsqueeze, Identity, Slice, Split, Transpose];
     const OPS: &[Op] =
         &[Relu, Relu, Relu, Add, Add, Mul, Neg, Clip, Sigmoid, Softmax, ScatterElements, ScatterND];
@@ -110,7 +109,6 @@ fn in_place(g: &Draft) -> Made<'_> {
 
 /// Two of a kind, which a runtime may merge into one.
 fn repeated(g: &Draft) -> Made<'_> {
-    use Op::*;
     #[rustfmt::skip]
     const KINDS: &[&[Op]] = &[
         &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
@@ -135,7 +133,7 @@ fn slice_pair(g: &Draft) -> Made<'_> {
 
 /// An op that keeps the shape, and either does nothing or only seems to.
 fn near_identity(g: &Draft) -> Made<'_> {
-    let x = number_input(g).perhaps(50, &[Op::Neg, Op::Abs]);
+    let x = number_input(g).perhaps(50, &[Neg, Abs]);
     let shape = x.occupied(1..=4)?;
     let (rank, axis) = (shape.len(), g.below(shape.len()));
     let size = shape[axis] as i64;
@@ -160,7 +158,7 @@ fn near_identity(g: &Draft) -> Made<'_> {
                 2 => order = order.iter().map(|index| index - g.pick(&[1, size])).collect(),
                 _ => order.truncate(g.size(1..=shape[axis])),
             }
-            g.node(Op::Gather, [x]).list("indices", order).axis(axis, rank, 0).output()
+            g.node(Gather, [x]).list("indices", order).axis(axis, rank, 0).output()
         }
         3 => {
             let (mut pads, shift) = (vec![0; 2 * rank], g.int(-1..=1) * i64::from(size > 1));
@@ -170,7 +168,7 @@ fn near_identity(g: &Draft) -> Made<'_> {
         4 => {
             let target = [vec![1; g.size(0..=2)], g.narrower(&shape)].concat();
             ensure(target.len() <= rank || target.ends_with(&shape) || volume(&target) == 1)?;
-            g.node(Op::Expand, [x]).list("shape", signed(&target)).output()
+            g.node(Expand, [x]).list("shape", signed(&target)).output()
         }
         5 => reshape_to(x, &g.shuffled(shape)),
         6 => {
@@ -183,15 +181,15 @@ fn near_identity(g: &Draft) -> Made<'_> {
             transpose_by(x, &order)
         }
         7 => {
-            let op = g.pick(&[Op::ReduceSum, Op::ReduceMax, Op::ReduceL1, Op::ReduceSumSquare]);
+            let op = g.pick(&[ReduceSum, ReduceMax, ReduceL1, ReduceSumSquare]);
             g.node(op, [unsqueeze_at(x, vec![axis as i64])])
                 .list("axes", vec![axis as i64])
                 .flag("keepdims")
                 .output()
         }
-        _ => x.apply_any(&[Op::Dropout, Op::Identity])?,
+        _ => x.apply_any(&[Dropout, Identity])?,
     };
-    Some(y.perhaps(75, &[Op::Neg, Op::Add, Op::Relu]))
+    Some(y.perhaps(75, &[Neg, Add, Relu]))
 }
 
 /// Parts of one tensor, put together again in some order along some axis.
@@ -204,13 +202,13 @@ fn split_concat(g: &Draft) -> Made<'_> {
     let length = (shape[axis] / count) as i64;
     let mut parts = match g.below(3) {
         0 => g
-            .node(Op::Split, [x])
+            .node(Split, [x])
             .list("split", vec![length; count])
             .axis(axis, rank, 0)
             .hidden_outputs(count),
         1 if length == 1 => {
             let pick = |at| g.integers(DType::I64, &[], &[at - g.pick(&[0, 0, count as i64])]);
-            let part = |at| g.node(Op::Gather, [x, pick(at)]).axis(axis, rank, 0).output();
+            let part = |at| g.node(Gather, [x, pick(at)]).axis(axis, rank, 0).output();
             ensure(g.opset >= 11)?;
             (0..count as i64).map(|at| unsqueeze_at(part(at), vec![axis as i64])).collect()
         }
@@ -224,56 +222,39 @@ fn split_concat(g: &Draft) -> Made<'_> {
     match g.below(6) {
         0 | 1 => parts = g.shuffled(parts),
         2 => parts[0] = parts[count - 1],
-        3 => parts[0] = parts[0].then(Op::Neg),
+        3 => parts[0] = parts[0].then(Neg),
         _ => {}
     }
     let joined = if g.chance(65) { axis } else { g.below(rank) };
-    Some(
-        g.node(Op::Concat, parts)
-            .with("axis", g.spell_axis(joined, rank))
-            .output()
-            .perhaps(40, &[Op::Neg]),
-    )
+    let y = g.node(Concat, parts).with("axis", g.spell_axis(joined, rank)).output();
+    Some(y.perhaps(40, &[Neg]))
 }
 
 fn concat_then(g: &Draft) -> Made<'_> {
-    let then =
-        [Op::Slice, Op::Slice, Op::Split, Op::Gather, Op::ReduceMax, Op::ReduceMin, Op::ReduceMean];
-    number_input(g).perhaps(30, &[Op::Relu, Op::Unsqueeze]).apply(Op::Concat)?.apply_any(&then)
+    let then = [Slice, Slice, Split, Gather, ReduceMax, ReduceMin, ReduceMean];
+    number_input(g).perhaps(30, &[Relu, Unsqueeze]).apply(Concat)?.apply_any(&then)
 }
 
 fn expand_then(g: &Draft) -> Made<'_> {
-    let then = [
-        Op::Add,
-        Op::Mul,
-        Op::Where,
-        Op::MatMul,
-        Op::ReduceSum,
-        Op::Softmax,
-        Op::Reshape,
-        Op::Slice,
-    ];
-    float_input(g)
-        .apply_any(&[Op::Expand, Op::Expand, Op::Tile, Op::ConstantOfShape])?
-        .apply_any(&then)
+    let then = [Add, Mul, Where, MatMul, ReduceSum, Softmax, Reshape, Slice];
+    float_input(g).apply_any(&[Expand, Expand, Tile, ConstantOfShape])?.apply_any(&then)
 }
 
 /// Sizes read at run time and used as a shape, as exporters write `x.view(x.size(0), -1)`.
 fn shape_arithmetic(g: &Draft) -> Made<'_> {
-    let x = number_input(g).perhaps(30, &[Op::Transpose, Op::Relu, Op::Concat]);
+    let x = number_input(g).perhaps(30, &[Transpose, Relu, Concat]);
     let rank = x.occupied(2..=4)?.len();
-    let sizes = x.then(Op::Shape);
+    let sizes = x.then(Shape);
     let size = |axis: usize| match g.below(3) {
         0 => slice_of(sizes, 0, [axis as i64, axis as i64 + 1, 1]),
         1 if g.opset >= 15 => g
-            .node(Op::Shape, [x])
+            .node(Shape, [x])
             .with("start", g.spell_axis(axis, rank))
             .with("end", axis as i64 + 1)
             .output(),
-        _ => unsqueeze_at(
-            sizes.and(Op::Gather, g.size_constant(&[], g.spell_axis(axis, rank))),
-            vec![0],
-        ),
+        _ => {
+            unsqueeze_at(sizes.and(Gather, g.size_constant(&[], g.spell_axis(axis, rank))), vec![0])
+        }
     };
     let order = if g.chance(50) { (0..rank).collect() } else { g.shuffled(0..rank) };
     let mut parts = order.into_iter().map(size).collect_vec();
@@ -282,15 +263,15 @@ fn shape_arithmetic(g: &Draft) -> Made<'_> {
         1 => parts = [&[parts[0] * parts[1]], &parts[2..]].concat(),
         2 => parts = vec![parts[0], g.size_constant(&[1], -1)],
         _ => {
-            let target = g.node(Op::Concat, parts).with("axis", 0).output();
+            let target = g.node(Concat, parts).with("axis", 0).output();
             return Some(match g.below(3) {
-                0 => g.leaf(Role::Peer, x.dtype(), &[], x.fill()).and(Op::Expand, target),
+                0 => g.leaf(Role::Peer, x.dtype(), &[], x.fill()).and(Expand, target),
                 1 => (target - g.size_constant(&[], 4)) / g.size_constant(&[], g.int(2..=3)),
-                _ => x.and(Op::Reshape, target),
+                _ => x.and(Reshape, target),
             });
         }
     }
-    Some(x.and(Op::Reshape, g.node(Op::Concat, parts).with("axis", 0).output()))
+    Some(x.and(Reshape, g.node(Concat, parts).with("axis", 0).output()))
 }
 
 /// A channel shuffle or a depth-to-space spelled out, or another order of the same axes.

@@ -14,7 +14,7 @@ use tensorproof_ir::{DType, Op};
 pub(super) use self::random::grow;
 use super::Entry;
 use super::draft::Fill::{self, *};
-use super::draft::{Draft, EXPORTED, Value};
+use super::draft::{ALL_FED, Draft, EXPORTED, Value};
 
 pub(super) fn all() -> impl Iterator<Item = &'static Entry> {
     [fusion::ALL, layout::ALL, algebra::ALL, decomposed::ALL, random::ALL].into_iter().flatten()
@@ -36,7 +36,7 @@ pub(super) const ACTIVATIONS: &[Op] = &[
 /// The input of a pattern, in a graph whose weights and parameters are mostly constants.
 fn input<'g>(g: &'g Draft, dtype: DType, fills: &[(usize, Fill)]) -> Value<'g> {
     // A rewrite must not take a fed bound, scale or weight for a constant.
-    let constancies = [(16, EXPORTED), (2, [0, 75, 96, 30]), (1, [0, 35, 50, 100]), (1, [0; 4])];
+    let constancies = [(16, EXPORTED), (2, [0, 75, 96, 30]), (1, [0, 35, 50, 100]), (1, ALL_FED)];
     g.constancy.set(g.weighted(&constancies));
     g.economize();
     g.blank(dtype).prefer(fills)

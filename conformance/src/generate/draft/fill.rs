@@ -5,7 +5,7 @@
 use tensorproof_ir::{DType, Tensor, TensorType};
 use tensorproof_reference::codec::{decode, encode, integer_range};
 
-use super::number::{Layout, power_of_two};
+use super::layout::{Layout, power_of_two};
 use crate::Source;
 
 /// A kind of data. Each has a meaning for floats and for integers.
@@ -100,6 +100,7 @@ const LANDMARKS: [f64; 30] = [
     std::f64::consts::PI,
 ];
 
+/// Chooses the elements of one tensor.
 struct Painter {
     dtype: DType,
     /// About how many elements one sum may take in.
@@ -125,7 +126,7 @@ impl Painter {
 
     fn floats(&self, fill: Fill, count: usize) -> Vec<u64> {
         let Painter { dtype, source, style, .. } = self;
-        let format = Layout::of(*dtype);
+        let layout = Layout::of(*dtype);
         let values = |value: &dyn Fn() -> f64| self.repeat(count, || encode(*dtype, value()));
         let scaled = |exponents: &[i64]| {
             let scale = power_of_two(style.pick(exponents));
@@ -133,7 +134,8 @@ impl Painter {
         };
         match fill {
             Dyadic | Sparse | Spiked | Negative | Divisors => {
-                let room = 1usize << format.precision.min(24);
+                // A sum of `terms` products must stay among the integers that the type holds exactly.
+                let room = 1usize << layout.precision.min(24);
                 let reach = (room / self.terms).isqrt().clamp(1, 8) as i64;
                 let percent = if fill == Sparse { 25 } else { (100 * room / self.terms).min(100) };
                 let step = power_of_two(style.int(-2..=0));
@@ -156,17 +158,17 @@ impl Painter {
                 let value = |at| if is_masked(at) { -INFINITY } else { signed_unit(source) };
                 (0..count).map(|at| encode(*dtype, value(at))).collect()
             }
-            Large => scaled(&[5, 7, 8, 10, format.max_exponent / 2 + 3]),
-            Small => scaled(&[-5, -8, -8, -11, -format.max_exponent / 2 - 6, -format.max_exponent]),
+            Large => scaled(&[5, 7, 8, 10, layout.max_exponent / 2 + 3]),
+            Small => scaled(&[-5, -8, -8, -11, -layout.max_exponent / 2 - 6, -layout.max_exponent]),
             Offset => {
                 let mean = style.pick(&[100.0, -120.0, 1000.0, -1000.0, 10000.0]);
                 values(&|| mean + source.int(-16..=16) as f64 / 4.0)
             }
-            Wide => values(&|| wide(source, format.max_exponent.min(80) / 2)),
+            Wide => values(&|| wide(source, layout.max_exponent.min(80) / 2)),
             Ties => {
                 let any = || match style.below(8) {
                     0 => encode(*dtype, style.pick(&[INFINITY, -INFINITY, -INFINITY])),
-                    1 => format.largest | style.pick(&[0, format.sign, format.sign]),
+                    1 => layout.largest | style.pick(&[0, layout.sign, layout.sign]),
                     2 => encode(*dtype, style.pick(&[0.0, -0.0])),
                     _ => encode(*dtype, style.int(-3..=3) as f64),
                 };
@@ -186,8 +188,8 @@ impl Painter {
                 let step = power_of_two(style.pick(&[-6, -3, 2]));
                 self.ramp(count).map(|height| encode(*dtype, height as f64 * step)).collect()
             }
-            Mixed => self.repeat(count, || self.mixed_float(&format)),
-            Bits => self.repeat(count, || format.quiet(source.bits())),
+            Mixed => self.repeat(count, || self.mixed_float(&layout)),
+            Bits => self.repeat(count, || layout.quiet(source.bits())),
             Factors => values(&|| match source.below(self.terms) {
                 ..6 => source.pick(&[2.0, 0.5, -2.0, 0.5, 1.5, 0.75, 3.0, -0.25]),
                 _ => source.pick(&[1.0, -1.0]),
@@ -199,60 +201,60 @@ impl Painter {
             PowersOfTwo => values(&|| power_of_two(source.int(-2..=1))),
             Whole(low, high) => values(&|| source.int(low..=high) as f64),
             Within(low, high) => values(&|| low + unit(source) * (high - low)),
-            BoundFor(to) if to.is_integer() => values(&|| self.within_range_of(to, &format)),
-            BoundFor(DType::F8E8M0) => values(&|| wide(source, format.max_exponent).abs()),
+            BoundFor(to) if to.is_integer() => values(&|| self.within_range_of(to, &layout)),
+            BoundFor(DType::F8E8M0) => values(&|| wide(source, layout.max_exponent).abs()),
             BoundFor(to) if to.is_float() && to.bits() <= dtype.bits() => {
                 self.repeat(count, || match self.midpoint(to) {
-                    Some(midpoint) => self.nudged(encode(*dtype, midpoint), &format),
-                    None => self.mixed_float(&format),
+                    Some(midpoint) => self.nudged(encode(*dtype, midpoint), &layout),
+                    None => self.mixed_float(&layout),
                 })
             }
             BoundFor(_) => self.floats(Mixed, count),
         }
     }
 
-    fn mixed_float(&self, format: &Layout) -> u64 {
+    fn mixed_float(&self, layout: &Layout) -> u64 {
         let Painter { dtype, source, .. } = self;
         let value = |value| encode(*dtype, value);
-        let sign = if source.chance(50) { format.sign } else { 0 };
+        let sign = if source.chance(50) { layout.sign } else { 0 };
         match source.below(20) {
             _ if dtype.bits() <= 8 => source.bits(),
             0..3 | 19 => value(source.pick(&[0.0, 0.0, INFINITY, INFINITY, f64::NAN])) | sign,
-            3 => source.pick(&[1, format.normal - 1, format.normal, format.largest]) | sign,
-            4..7 => self.nudged(value(source.pick(&LANDMARKS)), format) | sign,
+            3 => source.pick(&[1, layout.normal - 1, layout.normal, layout.largest]) | sign,
+            4..7 => self.nudged(value(source.pick(&LANDMARKS)), layout) | sign,
             7..10 => value(source.int(-12..=12) as f64 / 2.0),
-            10..12 => format.quiet(source.bits()),
-            12..14 => value(wide(source, format.max_exponent.min(30))),
+            10..12 => layout.quiet(source.bits()),
+            12..14 => value(wide(source, layout.max_exponent.min(30))),
             _ => value(signed_unit(source) * source.pick(&[1.0, 1.0, 4.0, 4.0, 12.0, 100.0])),
         }
     }
 
     /// `bits`, or the float next to it.
-    fn nudged(&self, bits: u64, format: &Layout) -> u64 {
-        let is_inner = (1..format.largest).contains(&(bits & !format.sign));
+    fn nudged(&self, bits: u64, layout: &Layout) -> u64 {
+        let is_inner = (1..layout.largest).contains(&(bits & !layout.sign));
         if is_inner { bits.wrapping_add_signed(self.source.pick(&[0, 0, 1, -1])) } else { bits }
     }
 
     /// More often than not, a value half way between two neighbours in `to`.
     fn midpoint(&self, to: DType) -> Option<f64> {
-        let (source, format) = (&self.source, Layout::of(to));
+        let (source, layout) = (&self.source, Layout::of(to));
         let below = match source.below(12) {
-            0 => format.largest,
+            0 => layout.largest,
             1 => source.below(4) as u64,
-            2..8 => source.bits() % format.largest,
+            2..8 => source.bits() % layout.largest,
             _ => return None,
         };
-        let neighbour = if below == format.largest { below - 1 } else { below + 1 };
+        let neighbour = if below == layout.largest { below - 1 } else { below + 1 };
         let (low, next) = (decode(to, below), decode(to, neighbour));
         Some((low + (next - low).abs() / 2.0) * source.pick(&[1.0, -1.0]))
     }
 
     /// A float, often with a fraction, whose whole part fits the integer type `to`.
-    fn within_range_of(&self, to: DType, format: &Layout) -> f64 {
+    fn within_range_of(&self, to: DType, layout: &Layout) -> f64 {
         let source = &self.source;
         let width = (to.bits() - usize::from(to.is_signed_integer())) as i64;
-        let width = width.min(format.max_exponent);
-        let below_one = 1.0 - power_of_two(-(format.precision as i64));
+        let width = width.min(layout.max_exponent);
+        let below_one = 1.0 - power_of_two(-(layout.precision as i64));
         let magnitude = match source.below(6) {
             0 => below_one * power_of_two(source.pick(&[0, 1, width])),
             1 | 2 => source.below(4 << width.min(3)) as f64 / 4.0,
@@ -303,8 +305,8 @@ impl Painter {
             }
             Divisors => {
                 let large = style.pick(&[0, 0, 30]);
-                values(&|| match if source.chance(large) { self.mixed_integer() } else { up_to(8) }
-                {
+                let any = || if source.chance(large) { self.mixed_integer() } else { up_to(8) };
+                values(&|| match any() {
                     0 | -1 => 2,
                     divisor => divisor,
                 })
@@ -337,17 +339,18 @@ impl Painter {
         magnitude * source.pick(&[1, -1])
     }
 
+    /// Overwrites a few elements with special values, the first and the last more often than others.
     fn spike(&self, bits: &mut [u64]) {
         let (dtype, source) = (self.dtype, &self.source);
         for _ in 0..source.size(1..=3).min(bits.len().div_ceil(4)) {
             let anywhere = source.below(bits.len());
-            bits[source.weighted(&[(4, anywhere), (1, 0), (1, bits.len() - 1)])] =
-                if dtype.is_float() {
-                    encode(dtype, source.pick(&[f64::NAN, f64::NAN, INFINITY, -INFINITY, -0.0]))
-                } else {
-                    let (min, max) = integer_range(dtype);
-                    source.pick(&[min, max]) as u64
-                };
+            let special = if dtype.is_float() {
+                encode(dtype, source.pick(&[f64::NAN, f64::NAN, INFINITY, -INFINITY, -0.0]))
+            } else {
+                let (min, max) = integer_range(dtype);
+                source.pick(&[min, max]) as u64
+            };
+            bits[source.weighted(&[(4, anywhere), (1, 0), (1, bits.len() - 1)])] = special;
         }
     }
 }
