@@ -92,6 +92,7 @@ impl Features {
         }
     }
 
+    /// Adds every pair of facts about `node`, starting from the given `facts`.
     fn add_pairs(
         &mut self,
         node: &Node,
@@ -107,6 +108,7 @@ impl Features {
                 Some(Origin::Node(op, _)) => facts.push(hash((place, op))),
                 Some(origin @ (Origin::Input(tensor) | Origin::Constant(tensor))) => {
                     let shape = tensor.shape();
+                    // A bit for each axis of size one, below a leading bit that marks the rank.
                     let ones = shape.iter().fold(1, |bits, &size| bits << 1 | u64::from(size == 1));
                     let longest = shape.iter().rev().position_max();
                     let scale = (tensor.count() as u64).checked_ilog(8);
@@ -146,19 +148,35 @@ fn class(value: &Attribute) -> u64 {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Awkward {
+    NaN,
+    Infinite,
+    Zero,
+    NegativeZero,
+    Subnormal,
+    /// Past where `f32` holds every integer.
+    Huge,
+    /// Its exponential is near the end of `f32` or past it.
+    Large,
+    /// Half way between two integers.
+    Tie,
+    Negative,
+}
+
 /// The kinds of awkward value among the first elements of `tensor`.
-fn value_classes(tensor: &Tensor) -> impl Iterator<Item = u32> {
+fn value_classes(tensor: &Tensor) -> impl Iterator<Item = Awkward> {
     let least_normal = Format::of(tensor.dtype()).map_or(0.0, |format| format.min_normal());
-    let class = |value: f64| match value.abs() {
-        size if size.is_nan() => 1 << 0,
-        f64::INFINITY => 1 << 1,
-        0.0 => 1 << (2 + u32::from(value.is_sign_negative())),
-        size if size < least_normal => 1 << 4,
-        16_777_216.0.. => 1 << 5,
-        80.0.. => 1 << 6,
-        size if size.fract() == 0.5 => 1 << 7,
-        _ => u32::from(value < 0.0) << 8,
+    let class = move |value: f64| match value.abs() {
+        size if size.is_nan() => Some(Awkward::NaN),
+        f64::INFINITY => Some(Awkward::Infinite),
+        0.0 if value.is_sign_negative() => Some(Awkward::NegativeZero),
+        0.0 => Some(Awkward::Zero),
+        size if size < least_normal => Some(Awkward::Subnormal),
+        16_777_216.0.. => Some(Awkward::Huge),
+        80.0.. => Some(Awkward::Large),
+        size if size.fract() == 0.5 => Some(Awkward::Tie),
+        _ => (value < 0.0).then_some(Awkward::Negative),
     };
-    let seen = codec::values(tensor).take(32).fold(0u32, |seen, value| seen | class(value));
-    (0..9).filter(move |bit| seen >> bit & 1 == 1)
+    codec::values(tensor).take(32).filter_map(class).unique()
 }

@@ -18,6 +18,7 @@ pub(super) struct Guide {
     tried: Table,
 }
 
+/// Counters by hash.
 struct Table(Box<[AtomicU32]>);
 
 impl Table {
@@ -35,7 +36,7 @@ impl Guide {
         Guide { lacking: Table::new(PRIOR.to_bits()), tried: Table::new(0) }
     }
 
-    /// The chance that the backend takes the case, giving anything untried the benefit of the doubt.
+    /// The chance that the backend takes the case. Anything untried gets the benefit of the doubt.
     pub(super) fn support(&self, features: &Features) -> f32 {
         self.suspicions(features).map(|lack| ((1.0 - lack) / (1.0 - PRIOR)).min(1.0)).product()
     }
@@ -66,6 +67,7 @@ impl Guide {
         }
     }
 
+    /// For each of the case's needs, the chance that the backend lacks it.
     fn suspicions(&self, features: &Features) -> impl Iterator<Item = f32> {
         features.needs.iter().map(|&need| f32::from_bits(self.lacking.at(need).load(Relaxed)))
     }

@@ -146,8 +146,9 @@ impl Campaign {
             casebook: Mutex::default(),
         };
         let mut report = Report::new(&description, self.seed);
-        in_parallel(judges, |judge| Worker::new(&shared, judge).work())
-            .for_each(|r| report.absorb(r));
+        for part in in_parallel(judges, |judge| Worker::new(&shared, judge).work()) {
+            report.absorb(part);
+        }
         report.findings = shared.casebook.into_inner().expect("no worker panicked").close();
         for finding in &mut report.findings {
             let Origin { property, seed } = &finding.origin;

@@ -23,8 +23,8 @@ struct Entry {
     next: u64,
     /// The turns that it has had, weighted. The lowest goes next.
     clock: f64,
-    /// Its latest turns in a row that put the backend to no test.
-    barren: u32,
+    /// How many of its latest turns in a row gave the backend nothing that it would run.
+    declined: u32,
 }
 
 /// The right to run one case of a property.
@@ -43,7 +43,7 @@ impl Schedule {
             property,
             next: (shard.index + position) % shard.count,
             clock: 0.0,
-            barren: 0,
+            declined: 0,
         };
         let quota = if let Budget::Cases(count) = budget { Some(count) } else { None };
         let entries = (0..).zip(properties).map(entry).collect();
@@ -78,14 +78,15 @@ impl Schedule {
 
     /// Charges a property for the time that its turn took, and ever more for a run of turns whose
     /// cases the backend would not take.
-    pub(super) fn charge(&mut self, turn: Turn, time: Duration, bore_fruit: bool) {
+    pub(super) fn charge(&mut self, turn: Turn, time: Duration, has_run: bool) {
         // One stall, which may be the machine's doing, must not silence a property for good.
         let turns = (time.as_secs_f64() / self.usual).min(10.0);
         let entry = &mut self.entries[turn.position];
-        entry.barren = if bore_fruit { 0 } else { (entry.barren + 1).min(16) };
-        let penalty = f64::from(entry.barren.saturating_sub(2).pow(2));
+        entry.declined = if has_run { 0 } else { (entry.declined + 1).min(16) };
+        let penalty = f64::from(entry.declined.saturating_sub(2).pow(2));
         entry.clock += (turns + penalty) / entry.property.weight as f64;
-        if bore_fruit {
+        if has_run {
+            // A moving average over about a hundred turns.
             self.usual += (turns - 1.0) * self.usual / 100.0;
         }
     }

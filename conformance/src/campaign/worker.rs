@@ -12,19 +12,26 @@ use super::schedule::{Schedule, Turn};
 use super::{Budget, Shared};
 use crate::backend::{Failure, Kind, Settings};
 use crate::case::cut;
-use crate::finding::{self, Casebook, Origin, Suspect};
+use crate::finding::{self, Casebook, Exhibit, Origin, Triage};
 use crate::generate::sibling_seed;
 use crate::report::{Outcome, Report};
 use crate::threads::catch_panic;
-use crate::{Case, Judge, Law, Source, Target, Trial, Verdict};
+use crate::{Case, Judge, Law, Property, Source, Target, Trial, Verdict};
+
+/// The cases from which a turn picks the newest.
+const CANDIDATES: usize = 6;
 
 /// The further cases that a turn may generate in place of those that are not worth running.
-const SPARE_CANDIDATES: u64 = 4;
+const SPARE_CANDIDATES: usize = 4;
+
+/// The most that shrinking one failure is given.
+const SHRINK_TIME: Duration = Duration::from_secs(8);
 
 pub(super) struct Worker<'a> {
     shared: &'a Shared<'a>,
     judge: Judge,
     report: Report,
+    /// The time spent on each of its three tasks, which are kept in proportion.
     generating: Duration,
     judging: Duration,
     shrinking: Duration,
@@ -32,7 +39,7 @@ pub(super) struct Worker<'a> {
 
 struct Candidate {
     case: Case,
-    seed: u64,
+    origin: Origin,
     features: Features,
 }
 
@@ -51,13 +58,8 @@ impl<'a> Worker<'a> {
             }
             let Some(turn) = self.schedule().next() else { break };
             let started = Instant::now();
-            let origin = |seed| Origin { property: turn.property.name.clone(), seed };
-            let choice = self.choose(turn).unwrap_or_else(|(seed, panic)| {
-                self.report.note_defect(origin(seed), panic);
-                None
-            });
-            let bore_fruit = choice.is_some_and(|it| self.try_case(origin(it.seed), turn, it));
-            self.schedule().charge(turn, started.elapsed(), bore_fruit);
+            let has_run = self.choose(turn).is_some_and(|it| self.try_case(turn.property, it));
+            self.schedule().charge(turn, started.elapsed(), has_run);
         }
         self.report
     }
@@ -77,12 +79,13 @@ impl<'a> Worker<'a> {
         self.shrinking <= (self.generating + self.judging) / 2 || self.judge.limit.left() < time / 8
     }
 
+    /// Looks into the next suspect, and says whether there was one.
     fn investigate(&mut self) -> bool {
         let Some(suspect) = self.casebook().next_suspect() else { return false };
         let started = Instant::now();
         let allowance = match self.shared.campaign.budget {
-            Budget::Time(time) => (time / 6).min(Duration::from_secs(8)),
-            Budget::Cases(_) => Duration::from_secs(8),
+            Budget::Time(time) => (time / 6).min(SHRINK_TIME),
+            Budget::Cases(_) => SHRINK_TIME,
         };
         let before = self.casebook().len();
         finding::investigate(&mut self.judge, suspect, allowance, &self.shared.casebook);
@@ -95,31 +98,27 @@ impl<'a> Worker<'a> {
 
     /// The case for a turn: the newest of a few that the backend is likely to take. Failing that
     /// it is the least hopeless, since what has been learnt of the backend may be wrong.
-    fn choose(&mut self, turn: Turn) -> Result<Option<Candidate>, (u64, String)> {
-        let (guide, bundles) = (&self.shared.guide, self.shared.campaign.bundles);
-        let target = &Target { bundles, ..self.judge.backend.description().target.clone() };
-        let generate = |seed| {
-            let case = catch_panic(|| turn.property.case(seed, target)).map_err(|e| (seed, e))?;
-            Ok(Candidate { features: Features::of(&case), case, seed })
-        };
+    fn choose(&mut self, turn: Turn) -> Option<Candidate> {
         if !self.is_timed() || turn.property.law == Law::Refused {
-            return generate(turn.seed).map(Some);
+            return self.generate(turn.property, turn.seed);
         }
+        let guide = &self.shared.guide;
         let started = Instant::now();
         let dice = Source::from_seed(!turn.seed);
         let happens = |chance: f32| (dice.below(10_000) as f32) < chance * 1e4;
         // Novelty is a guess at where faults lie, so some turns go to the generator's own choice.
         let can_afford = self.generating < self.judging / 4;
-        let wanted = if can_afford && dice.chance(70) { 6 } else { 1 };
+        let wanted = if can_afford && dice.chance(70) { CANDIDATES } else { 1 };
         let (mut likely, mut unlikely) = (Vec::new(), Vec::new());
-        for attempt in 0..wanted as u64 + SPARE_CANDIDATES {
-            let candidate = generate(sibling_seed(turn.seed, attempt))?;
+        for attempt in 0..wanted + SPARE_CANDIDATES {
+            let candidate =
+                self.generate(turn.property, sibling_seed(turn.seed, attempt as u64))?;
+            if !happens(self.casebook().appeal(&candidate.case)) {
+                continue;
+            }
             match guide.support(&candidate.features) {
-                _ if !happens(self.casebook().appeal(&candidate.case)) => {}
-                support if happens(support) => {
-                    likely.push((guide.novelty(&candidate.features), candidate))
-                }
-                support => unlikely.push((support, candidate)),
+                support if !happens(support) => unlikely.push((support, candidate)),
+                _ => likely.push((guide.novelty(&candidate.features), candidate)),
             }
             if likely.len() == wanted {
                 break;
@@ -127,14 +126,28 @@ impl<'a> Worker<'a> {
         }
         self.generating += started.elapsed();
         let offers = if likely.is_empty() { unlikely } else { likely };
-        Ok(offers.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|offer| offer.1))
+        offers.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|offer| offer.1)
+    }
+
+    /// The case for `seed`. A generator that panics is noted as a defect.
+    fn generate(&mut self, property: &Property, seed: u64) -> Option<Candidate> {
+        let bundles = self.shared.campaign.bundles;
+        let target = Target { bundles, ..self.judge.backend.description().target.clone() };
+        let origin = Origin { property: property.name.clone(), seed };
+        match catch_panic(|| property.case(seed, &target)) {
+            Ok(case) => Some(Candidate { features: Features::of(&case), case, origin }),
+            Err(panic) => {
+                self.report.note_defect(origin, panic);
+                None
+            }
+        }
     }
 
     /// Has a case judged and counted, and says whether the backend ran any of it.
-    fn try_case(&mut self, origin: Origin, turn: Turn, candidate: Candidate) -> bool {
-        let Candidate { case, seed, features } = candidate;
+    fn try_case(&mut self, property: &Property, candidate: Candidate) -> bool {
+        let Candidate { case, origin, features } = candidate;
         let started = Instant::now();
-        let trial = Trial { case, law: turn.property.law, settings: self.settings(seed) };
+        let trial = Trial { case, law: property.law, settings: self.settings(origin.seed) };
         let mut outcome = self.examine(&origin, &trial, &features);
         let mut has_run = outcome.has_run();
         // A model holds several samples, and what the backend lacks for one must not hide the rest.
@@ -194,12 +207,12 @@ impl<'a> Worker<'a> {
             Kind::Wrong => self.shared.guide.ran(features),
             _ => self.shared.guide.declined(features),
         }
-        match finding::indict(&mut self.judge, trial, failure) {
-            Ok(fault) => {
-                let profile = self.judge.profile_for(&trial.settings);
-                self.casebook().file(Suspect::new(origin.clone(), trial.clone(), fault, profile));
+        match finding::triage(&mut self.judge, trial, failure) {
+            Triage::Fault(fault) => {
+                self.casebook()
+                    .file(origin.clone(), Exhibit::new(&self.judge, trial.clone(), fault));
             }
-            Err(gap) => self.report.note_gap(origin.clone(), gap),
+            Triage::Gap(gap) => self.report.note_gap(origin.clone(), gap),
         }
         outcome
     }
@@ -211,6 +224,7 @@ impl<'a> Worker<'a> {
 
     /// The settings that go with a case's seed.
     fn settings(&self, seed: u64) -> Settings {
+        // The seed is scrambled so that these choices do not follow the generator's.
         let dice = Source::from_seed(seed.rotate_left(32) ^ 0x5e77_1265);
         let backend = self.judge.backend.description();
         let fixed = self.shared.campaign.terms.settings.iter();

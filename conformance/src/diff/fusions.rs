@@ -9,9 +9,9 @@ use tensorproof_ir::{DType, Node, Op, Tensor};
 use tensorproof_reference as reference;
 use tensorproof_reference::codec::{self, Format};
 
-use super::{Subject, label};
+use super::{Subject, origin};
 use crate::backend::{self, Failure, Kind};
-use crate::finding::{Exhibit, Finding, Origin};
+use crate::finding::{Exhibit, Finding};
 use crate::{Case, Verdict};
 
 /// Nodes in a window. Windows overlap by half, so any run of half as many lies within one.
@@ -26,18 +26,18 @@ const LUCK: f64 = 32.0;
 /// `outputs` are the backend's for the model as it stands.
 pub(super) fn judge_all(subject: &mut Subject, outputs: &[Tensor]) {
     let count = subject.model().graph.nodes.len();
+    // The nodes before this one lie in a span that has been judged, or before one.
     let mut settled = 0;
     for start in (0..count).step_by(WINDOW / 2).take_while(|_| !backend::is_interrupted()) {
         let mut window = start.max(settled)..count.min(start + WINDOW);
-        while subject.piece(window.clone()).is_some_and(|piece| drifts(subject, &piece, REORDERING))
-        {
-            let span = subject
-                .narrow(window.clone(), &|subject, piece| drifts(subject, piece, REORDERING));
+        let moves = |subject: &mut Subject, piece: &Case| drifts(subject, piece, REORDERING);
+        while subject.piece(window.clone()).is_some_and(|piece| moves(subject, &piece)) {
+            let span = subject.narrow(window.clone(), &moves);
             (settled, window.start) = (span.end, span.end);
             judge_span(subject, span);
         }
     }
-    if subject.casebook.get_mut().expect("nothing panicked").len() == 0 {
+    if subject.casebook().len() == 0 {
         judge_whole(subject, outputs);
     }
 }
@@ -65,9 +65,9 @@ fn judge_whole(subject: &mut Subject, outputs: &[Tensor]) {
     let message = format!(
         "the outputs move by {fused:.0} ULPs when no inner value is exposed; rounding explains {usual:.0}"
     );
-    let origin = Origin { property: label(&trial), seed: 0 };
-    let exhibit = Exhibit::new(trial, Failure::new(Kind::Wrong, message), subject.judge.profile);
-    subject.casebook.get_mut().expect("nothing panicked").record(Finding::new(origin, exhibit));
+    let (origin, failure) = (origin(&trial), Failure::new(Kind::Wrong, message));
+    let finding = Finding::new(origin, Exhibit::new(subject.judge, trial, failure));
+    subject.casebook().record(finding);
 }
 
 /// Whether the span breaks its bounds, in which case it becomes a finding.
@@ -77,7 +77,7 @@ fn judge_span(subject: &mut Subject, span: Range<usize>) -> bool {
     };
     match subject.judge.verdict(&trial) {
         Verdict::Failed(failure) if failure.kind == Kind::Wrong => {
-            subject.accuse(trial, failure);
+            subject.investigate(trial, failure);
             true
         }
         _ => false,
@@ -112,6 +112,7 @@ fn distance(a: &Tensor, b: &Tensor) -> f64 {
     codec::values(a).zip(codec::values(b)).map(difference).fold(0.0, f64::max) / format.ulp(largest)
 }
 
+/// Whether a tiny change of an operand can make the result jump.
 fn is_discontinuous(node: &Node) -> bool {
     use Op::*;
     #[rustfmt::skip]

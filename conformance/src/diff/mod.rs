@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tensorproof_engine::{Options, Session};
-use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, unsupported};
+use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, require, unsupported};
 
 use crate::backend::{self, Failure, Kind, Settings};
 use crate::case::cut::{self, Values};
-use crate::finding::{self, Casebook, Origin, Suspect};
+use crate::finding::{self, Casebook, Exhibit, Origin, Triage};
 use crate::report::Report;
 use crate::{Case, Judge, Trial};
 
@@ -32,6 +32,8 @@ pub fn diff(
     inputs: Vec<Tensor>,
 ) -> Result<Report> {
     let started = Instant::now();
+    let (given, needed) = (inputs.len(), model.graph.inputs.len());
+    require!(given == needed, "the model has {needed} inputs, but {given} were given");
     for (info, input) in model.graph.inputs.iter().zip(&inputs) {
         info.check(input.ty())?;
     }
@@ -84,6 +86,10 @@ impl<'a> Subject<'a> {
         &self.whole.case.model
     }
 
+    fn casebook(&mut self) -> &mut Casebook {
+        self.casebook.get_mut().expect("nothing panicked")
+    }
+
     fn run(&mut self, case: &Case) -> Result<Vec<Tensor>, Failure> {
         let outputs = self.judge.run(case, &self.whole.settings)?.concat();
         Failure::check_count("outputs", case.model.graph.outputs.len(), outputs.len())?;
@@ -92,24 +98,30 @@ impl<'a> Subject<'a> {
 
     /// Fills in [`Subject::values`], and gives the outputs of the model as it stands.
     fn observe(&mut self) -> Result<Vec<Tensor>, Failure> {
-        let mut exposed = self.whole.case.clone();
-        let graph = &mut exposed.model.graph;
-        graph.outputs =
-            graph.nodes.iter().flat_map(|node| node.results()).map(ValueInfo::untyped).collect();
-        let names = graph.outputs.iter().map(|output| output.name.clone()).collect_vec();
-        // Valid ONNX declares the type of each output, and the engine is the quickest way to learn
-        // them. Its values also stand in if the backend gives none.
-        let session = Session::new(exposed.model.clone(), &Options::default());
-        let ours = session.and_then(|session| session.run(&exposed.runs[0])).unwrap_or_default();
-        for (output, tensor) in exposed.model.graph.outputs.iter_mut().zip(&ours) {
-            output.dtype = Some(tensor.dtype());
-            output.shape = Some(vec![Dim::Unknown; tensor.shape().len()]);
-        }
-        self.values.extend(names.iter().cloned().zip(ours));
+        let exposed = self.expose();
         let outputs = self.run(&self.whole.case.clone())?;
         let theirs = self.run(&exposed)?;
-        self.values.extend(names.into_iter().zip(theirs));
+        let names = exposed.model.graph.outputs.into_iter().map(|output| output.name);
+        self.values.extend(names.zip(theirs));
         Ok(outputs)
+    }
+
+    /// The model with every value as an output.
+    ///
+    /// Valid ONNX declares the type of each output, and the engine is the quickest way to learn
+    /// them. Its values are kept, to stand in if the backend gives none.
+    fn expose(&mut self) -> Case {
+        let mut exposed = self.whole.case.clone();
+        let results = self.model().graph.nodes.iter().flat_map(|node| node.results());
+        exposed.model.graph.outputs = results.map(ValueInfo::untyped).collect();
+        let session = Session::new(exposed.model.clone(), &Options::default());
+        let ours = session.and_then(|session| session.run(&exposed.runs[0])).unwrap_or_default();
+        for (output, tensor) in exposed.model.graph.outputs.iter_mut().zip(ours) {
+            output.dtype = Some(tensor.dtype());
+            output.shape = Some(vec![Dim::Unknown; tensor.shape().len()]);
+            self.values.insert(output.name.clone(), tensor);
+        }
+        exposed
     }
 
     /// Some of the nodes, on the operands that they had in the whole model.
@@ -154,35 +166,33 @@ impl<'a> Subject<'a> {
         let narrowed = self.piece(span).and_then(|piece| Some((fails(self, &piece)?, piece)));
         let (failure, case) = narrowed.unwrap_or((failure, self.whole.case.clone()));
         let trial = self.whole.with_case(case);
-        match finding::indict(self.judge, &trial, failure) {
-            Ok(failure) => self.accuse(trial, failure),
-            Err(gap) => {
-                let name = &self.judge.backend.description().name;
-                return Err(
-                    unsupported!("{name} cannot run {}: {}", label(&trial), gap.message).into()
-                );
+        match finding::triage(self.judge, &trial, failure) {
+            Triage::Fault(failure) => self.investigate(trial, failure),
+            Triage::Gap(Failure { message, .. }) => {
+                let (name, nodes) =
+                    (&self.judge.backend.description().name, origin(&trial).property);
+                return Err(unsupported!("{name} cannot run {nodes}: {message}").into());
             }
         }
         Ok(())
     }
 
     /// Shrinks a piece that fails, and makes a finding of it.
-    fn accuse(&mut self, trial: Trial, failure: Failure) {
-        let origin = Origin { property: label(&trial), seed: 0 };
-        let profile = self.judge.profile_for(&trial.settings);
-        let casebook = self.casebook.get_mut().expect("nothing panicked");
-        casebook.file(Suspect::new(origin, trial, failure, profile));
-        if let Some(suspect) = casebook.next_suspect() {
+    fn investigate(&mut self, trial: Trial, failure: Failure) {
+        let (origin, exhibit) = (origin(&trial), Exhibit::new(self.judge, trial, failure));
+        self.casebook().file(origin, exhibit);
+        if let Some(suspect) = self.casebook().next_suspect() {
             finding::investigate(self.judge, suspect, Duration::from_secs(10), &self.casebook);
         }
     }
 }
 
-/// What to call the nodes of a piece.
-fn label(trial: &Trial) -> String {
-    match &trial.case.model.graph.nodes[..] {
+/// The nodes of a piece stand where a campaign has a property.
+fn origin(trial: &Trial) -> Origin {
+    let property = match &trial.case.model.graph.nodes[..] {
         [] => "the model".into(),
         [node] => node.label().into(),
         [first, .., last] => format!("{} to {}", first.label(), last.label()),
-    }
+    };
+    Origin { property, seed: 0 }
 }

@@ -8,11 +8,11 @@ use tensorproof_ir::{Graph, Model, Node, ValueInfo};
 use tensorproof_reference::{Interpreter, Profile};
 
 use super::Subject;
-use crate::backend::{self, Kind};
+use crate::backend::{self, Failure, Kind};
 use crate::case::cut::Values;
 use crate::report::{Outcome, Report};
 use crate::threads::{cores, in_parallel};
-use crate::{Verdict, judge};
+use crate::{Evidence, Verdict, compare};
 
 /// How many nodes back a runtime may have carried more precision than it showed.
 const CARRY: usize = 3;
@@ -40,38 +40,37 @@ pub(super) fn judge_each(subject: &mut Subject, report: &mut Report) {
 }
 
 /// A node that seems wrong is wrong if it is so alone, or if no account of its operands fits.
-fn confirm(
-    subject: &mut Subject,
-    profile: &Profile,
-    position: usize,
-    seen: backend::Failure,
-) -> Outcome {
+fn confirm(subject: &mut Subject, profile: &Profile, position: usize, seen: Failure) -> Outcome {
     let Some(alone) = subject.piece([position]).map(|piece| subject.whole.with_case(piece)) else {
         return Outcome::SKIPPED;
     };
     let mut failure = match subject.judge.verdict(&alone) {
         Verdict::Failed(failure) if failure.kind == Kind::Wrong => failure,
-        _ => {
-            let (model, mut cone) = (subject.model(), BTreeSet::from([position]));
-            for _ in 0..CARRY {
-                cone.extend(makers(&model.graph, &cone));
-                let positions = cone.iter().copied().collect_vec();
-                if let Verdict::Passed(evidence) =
-                    verdict(model, &subject.values, profile, &positions)
-                {
-                    return Outcome::Passed(evidence);
-                }
-            }
-            seen
-        }
+        _ => match excuse(subject, profile, position) {
+            Some(evidence) => return Outcome::Passed(evidence),
+            None => seen,
+        },
     };
     // A piece lacks any result that nothing uses, so its outputs may be numbered otherwise.
     let graph = &alone.case.model.graph;
     failure.output =
         failure.output.filter(|_| graph.outputs.len() == graph.nodes[0].results().count());
     let outcome = Outcome::of(&failure);
-    subject.accuse(alone, failure);
+    subject.investigate(alone, failure);
     outcome
+}
+
+/// The pass that a node earns if its operands are not the exposed values, but anything that the
+/// few layers before it may give.
+fn excuse(subject: &Subject, profile: &Profile, position: usize) -> Option<Evidence> {
+    let (model, mut cone) = (subject.model(), BTreeSet::from([position]));
+    (0..CARRY).find_map(|_| {
+        cone.extend(makers(&model.graph, &cone));
+        match verdict(model, &subject.values, profile, &cone.iter().copied().collect_vec()) {
+            Verdict::Passed(evidence) => Some(evidence),
+            _ => None,
+        }
+    })
 }
 
 /// The nodes that make the operands of those at `positions`.
@@ -95,5 +94,5 @@ fn verdict(model: &Model, values: &Values, profile: &Profile, positions: &[usize
     let graph = Graph { outputs: names().map(ValueInfo::untyped).collect(), ..Graph::default() };
     let expected = [names().filter_map(|name| interpreter.allowed(name)).collect()];
     let actual = [names().map(|name| values[name].clone()).collect()];
-    judge::compare(&graph, &expected, &actual).map_or_else(Verdict::Failed, Verdict::Passed)
+    compare(&graph, &expected, &actual).map_or_else(Verdict::Failed, Verdict::Passed)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::schema::Presence;
-use tensorproof_ir::{DType, Op, Tensor};
+use tensorproof_ir::{DType, Node, Op, Tensor};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
 use crate::backend::{BadOutput, Failure, Kind};
@@ -22,6 +22,7 @@ pub(super) struct Conditions {
     traits: BTreeSet<String>,
 }
 
+/// What a failure is known by.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Cause {
     kind: Kind,
@@ -34,44 +35,19 @@ pub(super) struct Cause {
 
 impl Conditions {
     pub(super) fn of(case: &Case) -> Conditions {
-        let graph = &case.model.graph;
-        let mut all = Conditions::default();
-        let tensors = case.all_leaves().collect_vec();
-        let mut dtypes = graph.outputs.iter().filter_map(|output| output.dtype).collect_vec();
-        // Indices and truth values come out of ops on any type.
-        dtypes.retain(|dtype| dtype.is_float());
         // A Constant node is just another way to spell an operand, unless there is nothing else.
-        let mut nodes = graph.all_nodes();
+        let mut nodes = case.model.graph.all_nodes();
         if nodes.iter().any(|node| node.op != Op::Constant) {
             nodes.retain(|node| node.op != Op::Constant);
         }
-        if nodes.is_empty() {
-            all.ops.insert("Nothing".into());
+        let mut ops: BTreeSet<_> = nodes.iter().map(|node| node.op.to_string()).collect();
+        if ops.is_empty() {
+            ops.insert("Nothing".into());
         }
-        for node in nodes {
-            all.ops.insert(node.op.to_string());
-            let schema = node.op.schema(case.model.opset);
-            for name in node.attributes.keys() {
-                let attribute = schema.and_then(|schema| schema.attribute(name));
-                if attribute.is_some_and(|attribute| attribute.presence == Presence::Optional) {
-                    let choice = node.string(name).filter(|_| node.op != Op::Einsum);
-                    all.traits.insert(format!("{}.{}", node.op, choice.unwrap_or(name)));
-                }
-            }
-            let first = tensors.iter().find(|(name, _)| node.inputs.first() == Some(name));
-            dtypes.extend(first.map(|(_, tensor)| tensor.dtype()));
-            dtypes.extend(node.dtype("to").ok().flatten());
-        }
-        let any = |test: fn(&Tensor) -> bool| tensors.iter().any(|(_, tensor)| test(tensor));
-        let hazards = [
-            ("empty", any(|tensor| tensor.count() == 0)),
-            ("large", any(|tensor| tensor.count() > 64)),
-            ("nonfinite", any(has_non_finite_value)),
-            ("rerun", case.runs.len() > 1),
-        ];
-        let hazards = hazards.into_iter().filter_map(|(name, holds)| holds.then_some(name));
-        all.traits.extend(hazards.chain(dtypes.into_iter().filter_map(family)).map(String::from));
-        all
+        let options = nodes.iter().flat_map(|node| options(node, case.model.opset));
+        let families = dtypes(case, &nodes).filter_map(family);
+        let traits = options.chain(hazards(case).chain(families).map(String::from)).collect();
+        Conditions { ops, traits }
     }
 
     /// Whether `other` meets each of these conditions.
@@ -84,22 +60,49 @@ impl Conditions {
     }
 }
 
+/// The optional attributes that `node` sets, as `Op.name`, or as `Op.choice` for a named choice.
+fn options(node: &Node, opset: u32) -> impl Iterator<Item = String> {
+    let schema = node.op.schema(opset);
+    let is_optional = move |name: &&String| {
+        let attribute = schema.and_then(|schema| schema.attribute(name));
+        attribute.is_some_and(|attribute| attribute.presence == Presence::Optional)
+    };
+    let spell = |name: &String| format!("{}.{}", node.op, node.string(name).unwrap_or(name));
+    node.attributes.keys().filter(is_optional).map(spell)
+}
+
+/// The element types that `nodes` work on, as far as is known without running them.
+fn dtypes(case: &Case, nodes: &[&Node]) -> impl Iterator<Item = DType> {
+    let is_first_operand = |name| nodes.iter().any(|node| node.inputs.first() == Some(name));
+    let operands = case.leaves(0).filter(move |leaf| is_first_operand(leaf.0));
+    let targets = nodes.iter().filter_map(|node| node.dtype("to").ok().flatten());
+    // Indices and truth values come out of ops on any type.
+    let outputs = case.model.graph.outputs.iter().filter_map(|output| output.dtype);
+    operands.map(|leaf| leaf.1.dtype()).chain(targets).chain(outputs.filter(|it| it.is_float()))
+}
+
+/// What is awkward about the tensors and runs of `case`.
+fn hazards(case: &Case) -> impl Iterator<Item = &'static str> {
+    let any = |test: fn(&Tensor) -> bool| case.all_leaves().any(|(_, tensor)| test(tensor));
+    let hazards = [
+        ("empty", any(|tensor| tensor.count() == 0)),
+        ("large", any(|tensor| tensor.count() > 64)),
+        ("nonfinite", any(has_non_finite_value)),
+        ("rerun", case.runs.len() > 1),
+    ];
+    hazards.into_iter().filter_map(|(name, holds)| holds.then_some(name))
+}
+
 impl Cause {
     pub(super) fn of(trial: &Trial, failure: &Failure) -> Cause {
         let mut conditions = Conditions::of(&trial.case);
         if trial.law == Law::Refused {
             conditions.traits = ["invalid".into()].into();
         }
-        let is_ours = ["the process", "no answer", "it returned", "it accepted"];
-        let is_ours = is_ours.iter().any(|start| failure.message.starts_with(start));
-        // Names, sizes and addresses differ from case to case, and have digits or quotes in them.
-        let words =
-            failure.message.split_whitespace().map(|word| word.trim_matches([',', '.', ':']));
-        let mut words =
-            words.filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
-        let wording = (failure.output.is_none() && !is_ours).then(|| words.join(" "));
-        let wording = wording.filter(|wording| wording.matches(' ').count() >= 3);
-        let mark = wording.or(failure.output.as_deref().and_then(lost_width).map(String::from));
+        let mark = match &failure.output {
+            Some(output) => lost_width(output).map(String::from),
+            None => wording(&failure.message),
+        };
         Cause { kind: failure.kind, conditions, mark }
     }
 
@@ -133,6 +136,18 @@ impl Cause {
         let name = format!("{}-{}", self.kind, words.format("-")).to_lowercase();
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect()
     }
+}
+
+/// The words of an error that stay the same from case to case, if there are enough to know it by.
+fn wording(message: &str) -> Option<String> {
+    /// How tensorproof's own accounts of a failure start. They are alike for any fault.
+    const OURS: [&str; 4] = ["the process", "no answer", "it returned", "it accepted"];
+    // Names, sizes and addresses have digits or quotes in them.
+    let words = message.split_whitespace().map(|word| word.trim_matches([',', '.', ':']));
+    let words =
+        words.filter(|it| it.len() > 1 && it.chars().all(char::is_alphabetic)).collect_vec();
+    let is_ours = OURS.iter().any(|start| message.starts_with(start));
+    (!is_ours && words.len() > 3).then(|| words.join(" "))
 }
 
 /// Recognises the result of computing in too narrow a type, which a runtime does for many ops at once.

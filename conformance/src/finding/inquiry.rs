@@ -4,12 +4,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::cause::Cause;
-use super::grounds::{fault, unoptimised};
+use super::triage::{provoke, unoptimised};
 use super::{Casebook, Exhibit, Finding, Origin, Suspect};
 use crate::backend::{Failure, Kind, Knob, Limit};
 use crate::case::Traced;
 use crate::judge::coverage;
-use crate::shrink::Shrinker;
+use crate::shrink::{self, Stage};
 use crate::{Case, Judge, Law, Trial, Verdict};
 
 /// How many times slower than the reference a runtime may be. One that loops over elements in
@@ -32,7 +32,7 @@ struct Inquiry<'a> {
 /// Looks into `suspect`, shrinking for about `allowance`, and enters the result in `casebook`.
 pub(crate) fn investigate(
     judge: &mut Judge,
-    Suspect { origin, trial, failure, .. }: Suspect,
+    Suspect { origin, exhibit: Exhibit { trial, failure, .. }, .. }: Suspect,
     allowance: Duration,
     casebook: &Mutex<Casebook>,
 ) {
@@ -59,12 +59,15 @@ impl Inquiry<'_> {
         let Limit { timeout, .. } = self.judge.limit;
         let wait = (timeout * 2 + work).min(self.judge.limit.left() / 5 * 4);
         self.judge.limit.timeout = wait;
-        let hangs = work < timeout * 15 && wait >= timeout + work && self.adopt(self.trial.clone());
+        // A case that may rightly take very long, or longer than there is time for, proves nothing.
+        let is_fair = work < timeout * 15 && wait >= timeout + work;
+        let hangs = is_fair && self.adopt(self.trial.clone());
         // From here on the hang is a fact, and a short wait lets more steps be tried.
         self.judge.limit.timeout = timeout / 8 + work / 8;
         hangs
     }
 
+    /// The finding, unless the failure comes to nothing or `is_known` once its nodes are isolated.
     fn pursue(
         mut self,
         origin: Origin,
@@ -79,12 +82,12 @@ impl Inquiry<'_> {
         let allowance = if kind == Kind::Crashed { allowance * 2 } else { allowance };
         let allowance = allowance.min(self.judge.limit.left().saturating_sub(BLAME_TIME));
         let limit = Limit { deadline: Some(Instant::now() + allowance), ..self.judge.limit };
-        self.shrink(limit, |shrinker| shrinker.isolate());
+        self.shrink(limit, Stage::Isolate);
         if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
             return None;
         }
         self.restore_defaults();
-        self.shrink(limit, |shrinker| shrinker.finish());
+        self.shrink(limit, Stage::Finish);
         let is_shrunk = !limit.has_expired();
         self.restore_defaults();
         let (needs_optimisation, remarks) = self.blame(is_shrunk);
@@ -107,13 +110,12 @@ impl Inquiry<'_> {
     }
 
     fn into_finding(self, origin: Origin) -> Finding {
-        let profile = self.judge.profile_for(&self.trial.settings);
-        Finding::new(origin, Exhibit::new(self.trial, self.failure, profile))
+        Finding::new(origin, Exhibit::new(self.judge, self.trial, self.failure))
     }
 
     /// Moves on to `trial` if it fails in the same way.
     fn adopt(&mut self, trial: Trial) -> bool {
-        let Some(failure) = fault(self.judge, &trial, self.failure.kind) else { return false };
+        let Some(failure) = provoke(self.judge, &trial, self.failure.kind) else { return false };
         // A gross error must not dwindle to one that a reader could take for rounding.
         let is_float = failure.output.as_ref().is_some_and(|bad| bad.actual.dtype().is_float());
         let excesses = failure.excess().zip(self.failure.excess()).filter(|_| is_float);
@@ -125,7 +127,7 @@ impl Inquiry<'_> {
         is_alike
     }
 
-    fn shrink(&mut self, limit: Limit, passes: fn(Shrinker)) {
+    fn shrink(&mut self, limit: Limit, stage: Stage) {
         // The reference, which vets each step, can only keep a case valid.
         let is_valid = self.trial.law != Law::Refused;
         let Some(traced) = is_valid.then(|| Traced::new(self.trial.case.clone())).flatten() else {
@@ -138,7 +140,7 @@ impl Inquiry<'_> {
             let trial = self.trial.with_case(case.clone());
             (!must_be_defined || self.is_defined(&trial)) && self.adopt(trial)
         };
-        passes(Shrinker::new(traced, &mut still_fails, limit));
+        shrink::shrink(traced, stage, limit, &mut still_fails);
     }
 
     fn is_defined(&self, trial: &Trial) -> bool {
@@ -186,7 +188,9 @@ impl Inquiry<'_> {
     fn cure(&mut self, knob: &Knob) -> Option<String> {
         let current = self.trial.settings.get(&knob.name).unwrap_or(&knob.default);
         let position = knob.values.iter().position(|value| value == current)?;
-        let plainer = knob.values.get(usize::from(knob.name == Knob::OPTIMISATION)..position)?;
+        // Turning optimisation off has a remark of its own.
+        let plainest = usize::from(knob.name == Knob::OPTIMISATION);
+        let plainer = knob.values.get(plainest..position)?;
         plainer.iter().rev().find_map(|value| {
             let trial = self.trial.with_settings(knob.set(&self.trial.settings, value));
             self.passes(&trial)?.then(|| format!("{}={value}", knob.name))

@@ -1,29 +1,30 @@
 //! From a failing case to a bug report.
 //!
-//! A failure that is the backend's fault (`grounds`) waits in the `casebook`, is shrunk and
+//! A failure that is the backend's fault (`triage`) waits in the `casebook`, is shrunk and
 //! tried under other settings (`inquiry`), is merged with others of its `cause`, and is written
 //! out as a `folder`.
 
 mod casebook;
 mod cause;
 mod folder;
-mod grounds;
 mod inquiry;
 mod script;
+mod triage;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tensorproof_reference::{AllowedTensor, Profile};
+use tensorproof_ir::Node;
+use tensorproof_reference::{self as reference, AllowedTensor, Profile};
 
 pub(crate) use self::casebook::{Casebook, Suspect, merge};
 use self::cause::Cause;
-pub(crate) use self::grounds::indict;
 pub(crate) use self::inquiry::investigate;
+pub(crate) use self::triage::{Triage, triage};
 use crate::backend::{Failure, Kind, Settings};
-use crate::{Trial, text};
+use crate::{Judge, Trial, text};
 
 /// Where a case came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +76,7 @@ pub struct Finding {
     cause: Cause,
     /// The case itself, unless this finding was read from a report.
     #[serde(skip)]
-    pub exhibit: Option<Exhibit>,
+    exhibit: Option<Exhibit>,
 }
 
 /// Enough of a node to draw it.
@@ -91,38 +92,34 @@ pub struct Sketch {
     pub outputs: Vec<String>,
 }
 
-/// The material of a [`Finding`].
+/// A trial that failed: the material of a [`Finding`].
 #[derive(Clone, Debug)]
-pub struct Exhibit {
-    /// What was run.
-    pub trial: Trial,
-    /// How it failed.
-    pub failure: Failure,
-    /// What it was held to.
-    pub profile: Profile,
-    /// The allowed values of the output at fault.
-    allowed: Option<AllowedTensor>,
+pub(crate) struct Exhibit {
+    trial: Trial,
+    failure: Failure,
+    /// What the backend was held to, under the trial's settings.
+    profile: Profile,
 }
 
 impl Exhibit {
-    pub(crate) fn new(trial: Trial, failure: Failure, profile: Profile) -> Exhibit {
-        let allowed = failure.output.as_ref().and_then(|bad| {
-            let (model, inputs) = (&trial.case.model, &trial.case.runs[bad.run]);
-            tensorproof_reference::allowed(model, inputs, &profile)
-                .ok()?
-                .into_iter()
-                .nth(bad.position)
-        });
-        Exhibit { trial, failure, profile, allowed }
+    pub(crate) fn new(judge: &Judge, trial: Trial, failure: Failure) -> Exhibit {
+        Exhibit { profile: judge.profile_for(&trial.settings), trial, failure }
+    }
+
+    /// The allowed values of the output at fault.
+    fn allowed(&self) -> Option<AllowedTensor> {
+        let (bad, case) = (self.failure.output.as_ref()?, &self.trial.case);
+        let outputs = reference::allowed(&case.model, &case.runs[bad.run], &self.profile).ok()?;
+        outputs.into_iter().nth(bad.position)
     }
 }
 
 impl Finding {
     pub(crate) fn new(origin: Origin, exhibit: Exhibit) -> Finding {
-        let Exhibit { trial, failure, allowed, .. } = &exhibit;
+        let Exhibit { trial, failure, .. } = &exhibit;
         let (graph, cause) = (&trial.case.model.graph, Cause::of(trial, failure));
         let tensors = trial.case.all_leaves();
-        let sketch = |node: &tensorproof_ir::Node| Sketch {
+        let sketch = |node: &Node| Sketch {
             op: node.op.to_string(),
             name: node.name.clone(),
             inputs: node.uses().map(String::from).collect(),
@@ -139,7 +136,7 @@ impl Finding {
             case: text::case(&trial.case),
             nodes: graph.nodes.iter().map(sketch).collect(),
             largest_tensor: tensors.map(|(_, tensor)| tensor.count()).max().unwrap_or(0),
-            expected: allowed.as_ref().map(text::allowed),
+            expected: exhibit.allowed().as_ref().map(text::allowed),
             actual: failure.output.as_ref().map(|bad| text::tensor(&bad.actual)),
             hits: 1,
             properties: [origin.property.clone()].into(),

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use serde_json::json;
-use tensorproof_ir::{DType, Tensor};
+use tensorproof_ir::{DType, Tensor, ValueInfo};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
 use super::Exhibit;
@@ -14,7 +14,7 @@ pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
     let Exhibit { trial, failure, .. } = exhibit;
     let graph = &trial.case.model.graph;
     let feeds = |run: &Vec<Tensor>| {
-        let feed = |(info, tensor): (&tensorproof_ir::ValueInfo, _)| {
+        let feed = |(info, tensor): (&ValueInfo, _)| {
             format!("        {}: {},\n", json!(info.name), array(tensor))
         };
         format!("    {{\n{}    }},\n", graph.inputs.iter().zip(run).map(feed).join(""))
@@ -47,6 +47,7 @@ pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
     )
 }
 
+/// The worker's checks on what a run leaves behind.
 const CHECK_STATE: &str = "\
 bits = lambda arrays: [np.asarray(array).tobytes() for array in arrays]
 results, returned = [], []
@@ -85,7 +86,7 @@ fn check_output(BadOutput { run, position, actual, mismatch }: &BadOutput) -> St
 
 /// A Python expression for whether `value` is in `allowed`.
 fn condition(allowed: Allowed, dtype: DType) -> String {
-    let exact = |bits| number(dtype, bits, false);
+    let exact = |bits| exact_number(dtype, bits);
     let is = |bits| match exact(bits) {
         nan if nan == "nan" => "isnan(value)".into(),
         number => format!("order(value) == order({number})"),
@@ -102,7 +103,7 @@ fn condition(allowed: Allowed, dtype: DType) -> String {
 }
 
 fn array(tensor: &Tensor) -> String {
-    let elements = tensor.bits().map(|bits| number(tensor.dtype(), bits, true)).format(", ");
+    let elements = tensor.bits().map(|bits| short_number(tensor.dtype(), bits)).format(", ");
     format!(
         "np.array([{elements}], \"{}\").reshape({:?})",
         tensor.dtype().numpy_name(),
@@ -110,12 +111,25 @@ fn array(tensor: &Tensor) -> String {
     )
 }
 
-/// A Python literal for an element. A `brief` one may be exact only once rounded to `dtype`.
-fn number(dtype: DType, bits: u64, brief: bool) -> String {
-    if !dtype.is_float() {
-        return codec::decode_integer(dtype, bits).to_string();
+/// A Python literal that equals an element.
+fn exact_number(dtype: DType, bits: u64) -> String {
+    match dtype.is_float() {
+        true => float_literal(codec::decode(dtype, bits)),
+        false => codec::decode_integer(dtype, bits).to_string(),
     }
-    let short = codec::describe(dtype, bits).parse().ok();
-    let short = short.filter(|&value| brief && codec::encode(dtype, value) == bits);
-    format!("{:?}", short.unwrap_or(codec::decode(dtype, bits))).to_lowercase()
+}
+
+/// A Python literal that equals an element once it is rounded to `dtype`.
+fn short_number(dtype: DType, bits: u64) -> String {
+    match codec::describe(dtype, bits).parse() {
+        Ok(short) if dtype.is_float() && codec::encode(dtype, short) == bits => {
+            float_literal(short)
+        }
+        _ => exact_number(dtype, bits),
+    }
+}
+
+/// The script imports `nan` and `inf`.
+fn float_literal(value: f64) -> String {
+    format!("{value:?}").to_lowercase()
 }

@@ -2,23 +2,21 @@
 
 mod drawing;
 mod expect;
+mod files;
 mod html;
 mod junit;
 mod tally;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tensorproof_ir::{DType, Error, Op, Result, file, require};
+use tensorproof_ir::{DType, Op};
 
 pub use self::expect::Expectations;
 pub use self::html::page;
 pub(crate) use self::tally::Outcome;
 pub use self::tally::{Errors, Tally};
-use crate::backend::{Description, Failure, Spec};
+use crate::backend::{Description, Failure};
 use crate::finding::{self, Finding, Origin};
 
 /// The results of a campaign, or of several shards of one.
@@ -43,7 +41,7 @@ pub struct Report {
     pub now_passing: Vec<String>,
     /// The verdicts of each property.
     pub properties: BTreeMap<String, Tally>,
-    /// The verdicts of cases with one node, by op and then by element type.
+    /// The verdicts of cases with one op, by op and then by element type.
     pub grid: BTreeMap<String, BTreeMap<String, Tally>>,
     /// How near those cases came to their bounds, by op.
     pub errors: BTreeMap<String, Errors>,
@@ -63,9 +61,6 @@ pub struct Note {
 }
 
 impl Report {
-    /// The name of the file that [`Report::read`] looks for in a folder.
-    const FILE: &str = "report.json";
-
     pub(crate) fn new(backend: &Description, seed: u64) -> Report {
         let (backend, version) = (backend.name.clone(), backend.version.clone());
         Report { backend, version, seed, ..Report::default() }
@@ -81,6 +76,7 @@ impl Report {
         self.findings.iter().filter(|finding| finding.known.is_none())
     }
 
+    /// Counts a case. `subject` is its place in the grid, if it has one.
     pub(crate) fn count(
         &mut self,
         property: String,
@@ -121,65 +117,6 @@ impl Report {
         self.defects.extend(other.defects);
         self.now_passing.retain(|pattern| other.now_passing.contains(pattern));
         self.findings = finding::merge(self.findings.drain(..).chain(other.findings).collect());
-    }
-
-    fn file(path: &Path) -> PathBuf {
-        if path.is_dir() { path.join(Self::FILE) } else { path.into() }
-    }
-
-    /// Reads a report from its JSON file, or from the folder that it was saved in.
-    pub fn read(path: &Path) -> Result<Report> {
-        let malformed = |reason: String| Error::Malformed { format: "report", reason };
-        file::read(Report::file(path), |bytes| {
-            let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
-            let report: Report =
-                serde_json::from_str(&json).map_err(|e| malformed(e.to_string()))?;
-            // Names become paths.
-            let is_plain =
-                |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-            match report.findings.iter().find(|finding| !is_plain(&finding.name)) {
-                Some(finding) => {
-                    Err(malformed(format!("{:?} is not a finding's name", finding.name)))
-                }
-                None => Ok(report),
-            }
-        })
-    }
-
-    /// Joins the saved reports of a campaign's shards, and copies their findings' folders to `out`.
-    pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Report> {
-        let shards: Vec<Report> = paths.iter().map(|path| Report::read(path)).try_collect()?;
-        let mut files = paths.iter().flat_map(|path| fs::canonicalize(Report::file(path)));
-        require!(files.all_unique(), "a shard is named twice");
-        let runtimes = shards.iter().map(Report::runtime).unique().collect_vec();
-        require!(
-            runtimes.len() == 1,
-            "shards must be of one runtime, not {}",
-            runtimes.join(" and ")
-        );
-        let mut merged = shards[0].clone();
-        shards[1..].iter().for_each(|shard| merged.absorb(shard.clone()));
-        for finding in &merged.findings {
-            let has_it =
-                |shard: &Report| shard.findings.iter().any(|other| other.case == finding.case);
-            let path = &paths[shards.iter().position(has_it).expect("it came from a shard")];
-            finding.copy(Report::file(path).parent().unwrap_or(path), out)?;
-        }
-        Ok(merged)
-    }
-
-    /// Writes a folder for each finding under `out/findings`.
-    pub fn save_findings(&self, out: &Path, backend: &Spec) -> Result<()> {
-        self.findings.iter().try_for_each(|finding| finding.save(out, backend, &self.runtime()))
-    }
-
-    /// Writes `report.json`, `report.html` and `junit.xml` in `out`.
-    pub fn save(&self, out: &Path) -> Result<()> {
-        file::create_folder(out)?;
-        let json = serde_json::to_vec_pretty(self).expect("a report has only text for keys");
-        file::write(out.join(Self::FILE), json)?;
-        file::write(out.join("report.html"), page(std::slice::from_ref(self)))?;
-        file::write(out.join("junit.xml"), junit::write(self))
     }
 }
 

@@ -32,6 +32,7 @@ impl Outcome {
         matches!(self, Outcome::Failed(Kind::Refused | Kind::Unsupported, _))
     }
 
+    /// The error as a multiple of its bound. A pass is always below 1, and a failure never.
     pub(super) fn error(self) -> Option<f64> {
         match self {
             Outcome::Passed(evidence) => evidence.error.map(|error| error.min(0.99)),

@@ -1,5 +1,6 @@
 //! Edits within a node: its attributes and its optional operands and results.
 
+use tensorproof_ir::schema::Presence;
 use tensorproof_ir::{Attribute, Node};
 
 use super::Edit;
@@ -16,8 +17,8 @@ pub(super) fn omissions(traced: &Traced) -> Vec<Edit<'_>> {
         for name in node.attributes.keys() {
             edits.push(on_node(position, move |node| drop(node.attributes.remove(name))));
         }
-        let repeats =
-            node.op.schema(traced.case.model.opset).is_some_and(|s| s.input(99).is_some());
+        let last = node.op.schema(traced.case.model.opset).and_then(|schema| schema.inputs.last());
+        let repeats = last.is_some_and(|parameter| parameter.presence == Presence::Repeated);
         for operand in (0..node.inputs.len()).rev() {
             edits.push(on_node(position, move |node| {
                 if repeats {

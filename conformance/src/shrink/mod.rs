@@ -24,55 +24,63 @@ type Edit<'a> = Box<dyn Fn(&mut Case) -> Option<()> + 'a>;
 /// Edits to try, the boldest first.
 type Pass = for<'a> fn(&'a Traced) -> Vec<Edit<'a>>;
 
+/// How far to go.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    /// Removes the runs, nodes and attributes that play no part, which says roughly what is at
+    /// fault in few steps.
+    Isolate,
+    /// Shrinks everything.
+    Finish,
+}
+
+/// Offers ever simpler cases to `still_fails`, and goes on from each one that it says yes to.
+/// `start` is a case that fails. Shrinking stops when `limit` expires.
+pub(crate) fn shrink(
+    start: Traced,
+    stage: Stage,
+    limit: Limit,
+    still_fails: &mut dyn FnMut(&Case) -> bool,
+) {
+    const ALL: [Pass; 10] = [
+        shapes::crops,
+        nodes::runs,
+        nodes::cuts,
+        attributes::omissions,
+        attributes::simplifications,
+        values::parameters,
+        values::types,
+        nodes::simplifications,
+        shapes::ranks,
+        values::data,
+    ];
+    let tried = [fingerprint(&start.case)].into_iter().collect();
+    let mut shrinker = Shrinker { best: start, still_fails, limit, tried };
+    match stage {
+        Stage::Isolate => shrinker.settle(&[nodes::runs, nodes::cuts, attributes::omissions]),
+        Stage::Finish => {
+            // Data takes the most steps, and fewer once the tensors are small.
+            shrinker.settle(&ALL[..ALL.len() - 1]);
+            shrinker.settle(&ALL);
+        }
+    }
+}
+
 /// A case on its way down.
-pub(crate) struct Shrinker<'a> {
+struct Shrinker<'a> {
     best: Traced,
     still_fails: &'a mut dyn FnMut(&Case) -> bool,
     limit: Limit,
     tried: FxHashSet<u64>,
 }
 
-impl<'a> Shrinker<'a> {
-    /// Starts from a valid case that fails. Each case for which `still_fails` says yes is
-    /// simpler than the last. Shrinking stops when `limit` expires.
-    pub(crate) fn new(
-        case: Traced,
-        still_fails: &'a mut dyn FnMut(&Case) -> bool,
-        limit: Limit,
-    ) -> Shrinker<'a> {
-        let tried = [fingerprint(&case.case)].into_iter().collect();
-        Shrinker { best: case, still_fails, limit, tried }
-    }
-
-    /// Removes the runs, nodes and attributes that play no part, which says roughly what is at
-    /// fault in few steps.
-    pub(crate) fn isolate(mut self) {
-        self.settle(&[nodes::runs, nodes::cuts, attributes::omissions]);
-    }
-
-    /// Shrinks everything.
-    pub(crate) fn finish(mut self) {
-        let passes = [
-            shapes::crops,
-            nodes::runs,
-            nodes::cuts,
-            attributes::omissions,
-            attributes::simplifications,
-            values::parameters,
-            values::types,
-            nodes::simplifications,
-            shapes::ranks,
-            values::data,
-        ];
-        // Data takes the most steps, and fewer once the tensors are small.
-        self.settle(&passes[..passes.len() - 1]);
-        self.settle(&passes);
-    }
-
+impl Shrinker<'_> {
+    /// Goes round `passes` until none of them gets any further.
     fn settle(&mut self, passes: &[Pass]) {
         while passes.iter().fold(false, |progress, pass| self.exhaust(*pass) | progress) {}
     }
 
+    /// Applies each edit of `pass` that works, and says whether there was one.
     fn exhaust(&mut self, pass: Pass) -> bool {
         let mut progress = false;
         // Edits before the one that worked have just failed, so the search goes on from there.

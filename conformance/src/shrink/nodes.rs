@@ -20,22 +20,13 @@ pub(super) fn runs(traced: &Traced) -> Vec<Edit<'_>> {
     only.chain(all_but).filter(|kept| (1..count).contains(&kept.len())).map(keep).collect()
 }
 
-/// Keeps some of the nodes: one, then two neighbours, then either half, then all but one.
+/// Keeps some of the nodes, drops an output, or goes round a node.
 pub(super) fn cuts(traced: &Traced) -> Vec<Edit<'_>> {
     let nodes = &traced.graph().nodes;
-    let all = || 0..nodes.len();
-    let feeds = |&[a, b]: &[usize; 2]| {
-        nodes[b].uses().any(|name| nodes[a].outputs.iter().any(|o| o == name))
-    };
-    let pieces = all()
-        .map(|node| vec![node])
-        .chain(all().array_combinations().filter(feeds).map(Vec::from))
-        .chain([all().take(nodes.len() / 2).collect(), all().skip(nodes.len() / 2).collect()])
-        .chain(all().map(|node| all().filter(|&other| other != node).collect()))
-        .filter(|piece| (1..nodes.len()).contains(&piece.len()))
-        .unique();
     let mut edits: Vec<Edit> = Vec::new();
-    for (piece, boundary) in pieces.cartesian_product([Boundary::Inputs, Boundary::Constants]) {
+    for (piece, boundary) in
+        pieces(nodes).cartesian_product([Boundary::Inputs, Boundary::Constants])
+    {
         edits.push(Box::new(move |case| traced.piece(&piece, boundary).map(|new| *case = new)));
     }
     for position in 0..traced.graph().outputs.len() {
@@ -59,6 +50,18 @@ pub(super) fn cuts(traced: &Traced) -> Vec<Edit<'_>> {
     edits
 }
 
+/// Positions of nodes to keep: one, then two neighbours, then either half, then all but one.
+fn pieces(nodes: &[Node]) -> impl Iterator<Item = Vec<usize>> {
+    let (all, half) = (|| 0..nodes.len(), nodes.len() / 2);
+    let feeds = |&[a, b]: &[usize; 2]| nodes[a].results().any(|it| nodes[b].uses().contains(&it));
+    let singles = all().map(|node| vec![node]);
+    let pairs = all().array_combinations().filter(feeds).map(Vec::from);
+    let halves = [all().take(half).collect(), all().skip(half).collect()];
+    let all_but = all().map(move |node| all().filter(|&other| other != node).collect());
+    let pieces = singles.chain(pairs).chain(halves).chain(all_but);
+    pieces.filter(|piece| (1..nodes.len()).contains(&piece.len())).unique()
+}
+
 /// Makes the declarations and nodes that remain plainer.
 pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
     let graph = traced.graph();
@@ -70,6 +73,7 @@ pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
         }));
     }
     for (position, node) in graph.nodes.iter().enumerate() {
+        // One branch of an If may do in its place.
         for branch in node.subgraphs() {
             edits.push(Box::new(move |case| {
                 let graph = &mut case.model.graph;

@@ -44,16 +44,19 @@ const CUTS: [Cut; 11] = [
 /// Crops groups of dimensions.
 pub(super) fn crops(traced: &Traced) -> Vec<Edit<'_>> {
     let mut edits: Vec<Edit> = Vec::new();
-    let numbers = numbers(&mut traced.case.clone());
+    let numbers = numbers(&traced.case);
     for group in groups(traced) {
         let is_mentioned = group.iter().any(|axis| numbers.contains(&(axis.size as i64)));
-        for cut in CUTS.into_iter().unique_by(|cut| group.iter().map(|a| cut(a.size)).collect_vec())
-        {
-            let shortens = group.iter().any(|axis| cut(axis.size).len() < axis.size);
-            for renumber in [false, true].into_iter().filter(|&r| shortens && (!r || is_mentioned))
-            {
-                let group = group.clone();
-                edits.push(Box::new(move |case| crop_all(case, &group, cut, renumber)));
+        let kept = |cut: &Cut| group.iter().map(|axis| cut(axis.size)).collect_vec();
+        let shortens = |cut: &Cut| group.iter().any(|axis| cut(axis.size).len() < axis.size);
+        for cut in CUTS.into_iter().filter(shortens).unique_by(kept) {
+            let axes = group.clone();
+            edits.push(Box::new(move |case| crop_all(case, &axes, cut)));
+            if is_mentioned {
+                let axes = group.clone();
+                edits.push(Box::new(move |case| {
+                    crop_all(case, &axes, cut).map(|()| renumber(case, &axes, cut))
+                }));
             }
         }
     }
@@ -89,6 +92,7 @@ fn axes(traced: &Traced) -> impl Iterator<Item = Axis<'_>> {
     })
 }
 
+/// Sets of dimensions that may be tied together, the widest first.
 fn groups(traced: &Traced) -> Vec<Vec<Axis<'_>>> {
     let long = axes(traced).filter(|axis| axis.size > 1).collect_vec();
     let is_data = |axis: &&Axis| leaf::as_parameters(&traced.values[0][axis.leaf]).is_none();
@@ -128,18 +132,17 @@ fn split<'a, K: Ord>(axes: &[Axis<'a>], key: impl Fn(&Axis) -> K) -> Vec<Vec<Axi
     sorted.chunk_by(|a, b| key(a) == key(b)).map(Vec::from).collect()
 }
 
-/// With `renumber`, attributes and shape operands that equal a size follow it down.
-fn crop_all(case: &mut Case, group: &[Axis], cut: Cut, renumber: bool) -> Option<()> {
-    for axis in group {
-        leaf::replace(case, axis.leaf, |tensor| crop(tensor, axis.position, cut))?;
-    }
-    if renumber {
-        change_numbers(case, &mut |number| {
-            let axis = group.iter().find(|axis| axis.size as i64 == number);
-            axis.map_or(number, |axis| cut(axis.size).len() as i64)
-        });
-    }
-    Some(())
+fn crop_all(case: &mut Case, group: &[Axis], cut: Cut) -> Option<()> {
+    let crop = |axis: &Axis| leaf::replace(case, axis.leaf, |it| crop(it, axis.position, cut));
+    group.iter().try_for_each(crop)
+}
+
+/// Makes the attributes and shape operands that equal a size in `group` follow it down.
+fn renumber(case: &mut Case, group: &[Axis], cut: Cut) {
+    change_numbers(case, &mut |number| {
+        let axis = group.iter().find(|axis| axis.size as i64 == number);
+        axis.map_or(number, |axis| cut(axis.size).len() as i64)
+    });
 }
 
 fn crop(tensor: &Tensor, axis: usize, cut: Cut) -> Option<Tensor> {
@@ -151,16 +154,17 @@ fn crop(tensor: &Tensor, axis: usize, cut: Cut) -> Option<Tensor> {
     leaf::rebuild(tensor, shape, bits.map(|(_, bits)| bits))
 }
 
-fn numbers(case: &mut Case) -> Vec<i64> {
+/// Each integer of `case` that could be a size.
+fn numbers(case: &Case) -> Vec<i64> {
     let mut seen = Vec::new();
-    change_numbers(case, &mut |number| {
+    change_numbers(&mut case.clone(), &mut |number| {
         seen.push(number);
         number
     });
     seen
 }
 
-/// Maps each integer of `case` that could be a size.
+/// Maps each of the [`numbers`].
 fn change_numbers(case: &mut Case, change: &mut dyn FnMut(i64) -> i64) {
     let graph = &mut case.model.graph;
     for (name, value) in graph.nodes.iter_mut().flat_map(|node| &mut node.attributes) {

@@ -1,3 +1,5 @@
+//! `diff` on a deep model.
+
 use tensorproof_conformance::{Judge, report, sample_inputs};
 use tensorproof_ir::{DType, GraphBuilder, Tensor};
 
@@ -35,6 +37,13 @@ fn awkward_node(model: &mut Model) -> Option<&mut Node> {
 fn a_sound_backend_passes_on_every_node() {
     let report = diff(|_, _| Ok(())).unwrap();
     assert_eq!((report.findings.len(), report.total.passed()), (0, 24));
+}
+
+#[test]
+fn a_missing_input_is_an_error() {
+    let judge = &mut Judge::new(planted(|_, _| Ok(())));
+    let error = tensorproof_conformance::diff(judge, &Settings::new(), network(), Vec::new());
+    assert!(error.unwrap_err().to_string().contains("1 inputs, but 0 were given"));
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! Known failures, and reports on disk.
+
 use std::fs;
 
 use tensorproof_conformance::backend::Spec;
@@ -50,6 +52,27 @@ fn saved_shards_merge_into_one_report_with_its_folders() {
     merged.save(&out).unwrap();
     let junit = fs::read_to_string(out.join("junit.xml")).unwrap();
     assert!(junit.contains(r#"tests="2""#) && junit.contains(r#"failures="1""#), "{junit}");
+}
+
+#[test]
+fn two_faults_on_one_case_both_keep_their_folders_in_a_merge() {
+    let root = tempfile::tempdir().unwrap();
+    let faults: [Fault; 2] = [
+        |_, _| Err(Failure::new(Kind::Crashed, "no")),
+        |_, _| Err(Failure::new(Kind::Wrong, "no")),
+    ];
+    let shards = [0, 1].map(|at| {
+        let out = root.path().join(at.to_string());
+        let report = check(&campaign(&["*/Not"], 1), faults[at]);
+        report.save_findings(&out, &Spec::Engine).unwrap();
+        report.save(&out).unwrap();
+        out
+    });
+    let out = root.path().join("all");
+    let merged = Report::merge(&shards, &out).unwrap();
+    let [crashed, wrong] = &merged.findings[..] else { panic!("{:#?}", merged.findings) };
+    assert_eq!(crashed.case, wrong.case);
+    assert!([crashed, wrong].iter().all(|it| it.folder(&out).join("model.onnx").is_file()));
 }
 
 #[test]

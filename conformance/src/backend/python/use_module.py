@@ -1,3 +1,5 @@
+"""Any module with ONNX's backend interface."""
+
 import pkgutil
 from collections.abc import Callable
 from typing import Any

@@ -1,3 +1,5 @@
+"""ONNX's own reference evaluator."""
+
 from collections.abc import Callable
 from typing import Any
 

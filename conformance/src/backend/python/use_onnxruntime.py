@@ -1,3 +1,5 @@
+"""ONNX Runtime's CPU provider."""
+
 import ctypes
 import os
 import re

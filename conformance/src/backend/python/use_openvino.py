@@ -1,3 +1,5 @@
+"""OpenVINO's CPU plugin, asked for f32."""
+
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,7 @@ import openvino as ov
 VERSION = ov.__version__.split("-")[0]
 CORE = ov.Core()
 CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+# Types that NumPy lacks, by their names in OpenVINO and in ml_dtypes.
 RAW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
 

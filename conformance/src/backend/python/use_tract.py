@@ -1,3 +1,5 @@
+"""tract, which loads models only from files."""
+
 import tempfile
 from collections.abc import Callable
 from pathlib import Path

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Run = Callable[[dict[str, NDArray[Any]]], list[Any]]
     Prepare = Callable[[bytes, dict[str, str]], Run]
 
+# How runtimes word an error for what they lack.
 LACKING = re.compile(
     r"unsupported|unimplemented|not.?implemented|no implementation|could not find an implementation"
     r"|(not|n't|no) (yet |currently |be )?support|only support|supports? only|supported only"
@@ -36,7 +37,7 @@ class WrongError(Exception):
 def dtype_named(name: str) -> np.dtype[Any]:
     with contextlib.suppress(TypeError):
         return np.dtype(name)
-    # It teaches NumPy the narrow types, and is slow to import for a worker that often starts again.
+    # ml_dtypes teaches NumPy the narrow types. It is slow to import, so it waits until one is met.
     try:
         importlib.import_module("ml_dtypes")
     except ImportError:
@@ -72,6 +73,7 @@ def snapshot(values: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
 
 
 def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[Any, bytes]:
+    """Runs a request. The runtime must leave alone both its inputs and the outputs that it has returned."""
     runs = read_feeds(request, memoryview(payload)[request["model"] :])
     run = prepare(payload[: request["model"]], request["settings"])
     held, results = [], []
@@ -118,7 +120,7 @@ if __name__ == "__main__":
     adapter: dict[str, Any] = {}
     try:
         exec(compile(source, f"<{name}>", "exec"), adapter)  # noqa: S102 - it is tensorproof's own
-        import numpy as np
+        import numpy as np  # here, so that its absence is reported like the runtime's
     except Exception as error:  # noqa: BLE001 - an import may raise anything
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):

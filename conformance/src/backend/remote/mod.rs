@@ -22,6 +22,7 @@ pub(super) struct Remote {
     pub(super) description: Description,
     /// The program, then its arguments.
     command: Vec<String>,
+    /// `None` from a failure until the next case.
     child: Option<Child>,
     /// A request that the backend is known to take, so that no case pays for lazy imports.
     warm_up: Option<Vec<u8>>,
@@ -67,8 +68,11 @@ impl Backend for Remote {
 
     fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
         let not_back = |failure| Failure::new(Kind::Skipped, format!("no restart: {failure}"));
-        let mut child =
-            self.child.take().map_or_else(|| self.restart(limit).map_err(not_back), Ok)?;
+        let mut child = match self.child.take() {
+            Some(child) => child,
+            None => self.restart(limit).map_err(not_back)?,
+        };
+        // A child that fails to answer, or crashes as it does, is dropped and so killed.
         let outputs = child.ask(protocol::request(case, settings), limit)?.into_outputs();
         if !outputs.as_ref().is_err_and(|failure| failure.kind == Kind::Crashed) {
             self.child = Some(child);

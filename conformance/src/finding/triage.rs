@@ -3,20 +3,24 @@
 //! A wrong answer, a crash or a hang always is. But runtimes raise all manner of errors for what
 //! they merely lack, so an error counts only if the backend itself shows that it can do the job.
 
-use tensorproof_ir::{DType, Dim, Node, Op, Tensor};
+use tensorproof_ir::{DType, Dim, Graph, Node, Op, Tensor};
 
 use crate::backend::{Failure, Kind, Knob, Settings};
 use crate::case::{Boundary, Traced, have_fixed_shapes};
-use crate::{Judge, Law, Trial, Verdict};
+use crate::{Case, Judge, Law, Trial, Verdict};
 
-/// `Ok` if `failure` of `trial` is a finding, and `Err` if it is only a gap in the backend.
-pub(crate) fn indict(
-    judge: &mut Judge,
-    trial: &Trial,
-    failure: Failure,
-) -> Result<Failure, Failure> {
+/// What a failure says about the backend.
+pub(crate) enum Triage {
+    /// It is at fault, and this is worth a finding.
+    Fault(Failure),
+    /// It may merely lack something.
+    Gap(Failure),
+}
+
+/// Sorts the `failure` of `trial`, which may take further runs.
+pub(crate) fn triage(judge: &mut Judge, trial: &Trial, failure: Failure) -> Triage {
     let is_fault = match failure.kind {
-        Kind::Wrong | Kind::Crashed | Kind::TimedOut => return Ok(failure),
+        Kind::Wrong | Kind::Crashed | Kind::TimedOut => return Triage::Fault(failure),
         Kind::Skipped => false,
         _ if trial.law == Law::Refused => false,
         Kind::Unsupported => runs_unoptimised(judge, trial),
@@ -27,15 +31,22 @@ pub(crate) fn indict(
                 || each_node_works(judge, trial)
         }
     };
-    if is_fault { Ok(Failure { kind: Kind::Refused, ..failure }) } else { Err(failure) }
+    match is_fault {
+        // Whatever its words, the backend did not lack what it has just shown that it can do.
+        true => Triage::Fault(Failure { kind: Kind::Refused, ..failure }),
+        false => Triage::Gap(failure),
+    }
 }
 
-/// Runs `trial`, and gives its failure if that is a finding of the given kind.
-pub(super) fn fault(judge: &mut Judge, trial: &Trial, kind: Kind) -> Option<Failure> {
+/// Runs `trial`, and gives its failure if that is a fault of the given kind.
+pub(super) fn provoke(judge: &mut Judge, trial: &Trial, kind: Kind) -> Option<Failure> {
     let Verdict::Failed(failure) = judge.verdict(trial) else { return None };
     let could_be =
         failure.kind == kind || (kind, failure.kind) == (Kind::Refused, Kind::Unsupported);
-    could_be.then(|| indict(judge, trial, failure).ok())?
+    match could_be.then(|| triage(judge, trial, failure))? {
+        Triage::Fault(failure) => Some(failure),
+        Triage::Gap(_) => None,
+    }
 }
 
 /// The trial's settings with optimisation off, if that is possible and would be a change.
@@ -60,22 +71,27 @@ fn each_node_works(judge: &mut Judge, trial: &Trial) -> bool {
         return false;
     };
     let is_dynamic = has_unknown_shapes(&traced);
-    let mut works = |positions: &[usize], forget_shapes: bool| {
-        let mut piece = traced.piece(positions, Boundary::Inputs)?;
-        let inputs = piece.model.graph.inputs.iter_mut().filter(|_| forget_shapes);
-        let computed = inputs.filter(|input| !traced.graph().inputs.contains(input));
-        computed
-            .flat_map(|input| input.shape.iter_mut().flatten())
-            .for_each(|dim| *dim = Dim::Unknown);
-        Some(matches!(judge.verdict(&trial.with_case(piece)), Verdict::Passed(_)))
+    let alone = |node| {
+        let piece = traced.piece(&[node], Boundary::Inputs)?;
+        Some(if is_dynamic { without_computed_shapes(piece, traced.graph()) } else { piece })
     };
-    all.iter().all(|&node| works(&[node], is_dynamic) == Some(true))
-        && works(&all, false) == Some(false)
+    let mut works = |piece| matches!(judge.verdict(&trial.with_case(piece)), Verdict::Passed(_));
+    all.iter().all(|&node| alone(node).is_some_and(&mut works))
+        && traced.piece(&all, Boundary::Inputs).is_some_and(|together| !works(together))
+}
+
+/// `piece`, with no sizes declared for the inputs that were computed in the `whole` graph.
+fn without_computed_shapes(mut piece: Case, whole: &Graph) -> Case {
+    for input in piece.model.graph.inputs.iter_mut().filter(|it| !whole.inputs.contains(it)) {
+        input.shape.iter_mut().for_each(|dims| dims.fill(Dim::Unknown));
+    }
+    piece
 }
 
 /// Whether some shape cannot be known until the graph runs.
 fn has_unknown_shapes(traced: &Traced) -> bool {
     let graph = traced.graph();
+    // A short list of numbers that is not constant may be a shape, some axes or some scales.
     let may_steer = |node: &Node, name: &String| {
         let takes_floats = matches!(node.op, Op::OneHot | Op::Resize | Op::Upsample);
         let is_list = |list: &Tensor| {
