@@ -18,16 +18,15 @@ use tensorproof_conformance::report::Report;
 use tensorproof_ir::{DType, Op, Tensor, TensorType, onnx};
 
 fn main() {
-    if let [_, serve_word, mischief, log] = &std::env::args().collect::<Vec<_>>()[..]
-        && serve_word == "serve"
-    {
-        return serve(mischief, log).expect("the pipes stay open");
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["serve", mischief, log] => serve(mischief, log).expect("the pipes stay open"),
+        ["check", log] => drop(check("hangs", Path::new(log), Duration::from_secs(600))),
+        _ => libtest_mimic::run(&Arguments::from_args(), tests()).exit(),
     }
-    if let [_, check_word, log] = &std::env::args().collect::<Vec<_>>()[..]
-        && check_word == "check"
-    {
-        return drop(check("hangs", Path::new(log), Duration::from_secs(600)));
-    }
+}
+
+fn tests() -> Vec<Trial> {
     let table = [
         ("aborts", Kind::Crashed, "last words"),
         ("hangs", Kind::TimedOut, "no answer"),
@@ -58,7 +57,7 @@ fn main() {
             Ok(ends_when_its_parent_is_killed()?)
         }));
     }
-    libtest_mimic::run(&Arguments::from_args(), tests).exit()
+    tests
 }
 
 fn mock(mischief: &str, log: &Path) -> Spec {

@@ -7,7 +7,8 @@ use tensorproof_conformance::{Case, Target};
 use tensorproof_ir::{Attribute, DType, Graph, Node, Op, Tensor};
 use tensorproof_reference::{Interpreter, codec};
 
-/// A name, the ops concerned, and what the first result of such a node becomes, if it changes.
+/// A name, the ops concerned, and what the first result of such a node becomes, if it changes. The
+/// function calls its [`Site`] `c`.
 pub(crate) type Quirk = (&'static str, &'static [Op], fn(&Site) -> Option<Tensor>);
 
 /// What the planted runtimes accept: standard ONNX, at opsets that are in wide use.
@@ -50,9 +51,8 @@ impl Backend for Runtime {
                 let y = node.outputs.iter().find_map(|name| values.tensor(name)).expect("it ran");
                 let call = Call { node: node.clone(), opset: case.model.opset, inputs, y };
                 let site = Site { call: &call, graph, before: &calls, earlier: &earlier };
-                if let Some(y) =
-                    self.quirk.1.contains(&node.op).then(|| self.quirk.2(&site)).flatten()
-                {
+                let (_, ops, change) = self.quirk;
+                if let Some(y) = ops.contains(&node.op).then(|| change(&site)).flatten() {
                     self.changes += usize::from(y != call.y);
                     values.insert(&node.outputs[0], y);
                 }
@@ -123,6 +123,7 @@ impl Site<'_> {
 }
 
 impl Call {
+    /// Operand number `at`, if it is given.
     pub(crate) fn x(&self, at: usize) -> Option<&Tensor> {
         self.inputs.get(at)?.as_ref()
     }
@@ -156,6 +157,7 @@ impl Call {
         call
     }
 
+    /// This call with operand number `at` replaced, or left out.
     pub(crate) fn on(&self, at: usize, operand: impl Into<Option<Tensor>>) -> Call {
         let mut call = self.clone();
         call.inputs.resize(call.inputs.len().max(at + 1), None);
@@ -207,11 +209,13 @@ impl Call {
         Some(map(&self.y, |at, y| f(x[at], y)))
     }
 
+    /// Goes on only if the first operand is of `dtype`.
     pub(crate) fn is(&self, dtype: DType) -> Option<()> {
         when(self.x(0)?.dtype() == dtype)
     }
 }
 
+/// Goes on only if `condition` holds.
 pub(crate) fn when(condition: bool) -> Option<()> {
     condition.then_some(())
 }

@@ -43,12 +43,13 @@ pub(crate) fn vectors() -> Vec<Vector> {
     for property in Property::all() {
         let mut candidates: Vec<_> = candidates(property, 0..SEEDS).collect();
         // The first of a telling size, or failing that the smallest.
-        candidates.sort_by_key(|vector| (outputs(vector) < 4, size(vector).max(READABLE)));
+        candidates
+            .sort_by_key(|vector| (outputs(vector) < 4, elements(&vector.test).max(READABLE)));
         let mut candidates = candidates.into_iter();
         chosen.extend(candidates.next());
         spares.extend(candidates);
     }
-    spares.sort_by_key(size);
+    spares.sort_by_key(|vector| elements(&vector.test));
     // Little but a cast gives the narrowest types, and only at the newest opsets.
     let casts = candidates(Property::named("cast/Cast").unwrap(), SEEDS..20_000);
     let mut covered: HashSet<Feature> = chosen.iter().flat_map(features).collect();
@@ -74,8 +75,4 @@ fn candidates(property: &Property, seeds: Range<u64>) -> impl Iterator<Item = Ve
 
 fn outputs(vector: &Vector) -> usize {
     vector.test.expected().into_iter().flatten().flatten().map(|sets| sets.ty().count()).sum()
-}
-
-fn size(vector: &Vector) -> usize {
-    elements(&vector.test)
 }

@@ -35,7 +35,8 @@ fn main() -> Result<std::process::ExitCode, Failed> {
     let name = |path: &Path| {
         path.strip_prefix(corpus()).unwrap().iter().map(|part| part.display()).join("/")
     };
-    for path in [stored("vectors"), stored("regressions")].concat() {
+    // A corpus that has gone missing is an error, and not a shorter list of tests.
+    for path in [stored("vectors"), discover(&corpus().join("regressions"))?].concat() {
         trials.push(Trial::test(name(&path), move || engine_passes(&Vector::read(path)?)));
     }
     for &target in FuzzTarget::ALL {

@@ -87,37 +87,26 @@ struct Lists {
 
 impl From<Lists> for Transform {
     fn from(lists: Lists) -> Transform {
-        let Lists {
-            truncation_lower,
-            truncation_upper,
-            dilation,
-            padding_lower,
-            padding_upper,
-            flip,
-        } = lists;
-        let flip = flip.into_iter().map(|flag| flag != 0).collect();
         Transform {
-            truncation_lower,
-            truncation_upper,
-            dilation,
-            padding_lower,
-            padding_upper,
-            flip,
+            truncation_lower: lists.truncation_lower,
+            truncation_upper: lists.truncation_upper,
+            dilation: lists.dilation,
+            padding_lower: lists.padding_lower,
+            padding_upper: lists.padding_upper,
+            flip: lists.flip.into_iter().map(|flag| flag != 0).collect(),
         }
     }
 }
 
 impl From<Lists> for OutputTransform {
     fn from(lists: Lists) -> OutputTransform {
-        let Lists {
-            truncation_lower,
-            truncation_upper,
-            dilation: stride,
-            padding_lower,
-            padding_upper,
-            ..
-        } = lists;
-        OutputTransform { truncation_lower, truncation_upper, stride, padding_lower, padding_upper }
+        OutputTransform {
+            truncation_lower: lists.truncation_lower,
+            truncation_upper: lists.truncation_upper,
+            stride: lists.dilation,
+            padding_lower: lists.padding_lower,
+            padding_upper: lists.padding_upper,
+        }
     }
 }
 

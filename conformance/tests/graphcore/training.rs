@@ -48,28 +48,12 @@ fn with_loss(property: &str, seed: u64) -> Option<(Model, Vec<Tensor>)> {
     Some((graph.finish(opset).unwrap(), inputs))
 }
 
+#[rustfmt::skip]
 #[rstest]
 fn gradients_match_finite_differences(
     #[values(
-        "MatMul",
-        "Gemm",
-        "Conv",
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Neg",
-        "Sum",
-        "Mean",
-        "Relu",
-        "L1",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Identity",
-        "ReduceSum",
+        "MatMul", "Gemm", "Conv", "Add", "Sub", "Mul", "Div", "Neg", "Sum", "Mean", "Relu", "L1",
+        "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "ReduceSum",
         "ReduceMean"
     )]
     op: &str,

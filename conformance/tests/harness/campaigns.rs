@@ -1,6 +1,9 @@
+//! What a campaign finds, and what it makes of errors.
+
 use std::time::Duration;
 
 use tensorproof_conformance::campaign::Shard;
+use tensorproof_conformance::report::Tally;
 
 use super::*;
 
@@ -107,11 +110,11 @@ fn shards_share_out_the_same_cases() {
     let whole = campaign(&["*/Floor", "*/Ceil", "*/Abs"], 7);
     let expected = check(&whole, floor_rounds).total;
     for parts in [["0/3", "1/3", "2/3"], ["1/3", "2/3", "3/3"]] {
-        let mut total = Default::default();
+        let mut total = Tally::default();
         for shard in parts.map(|part| part.parse().unwrap()) {
             let part = check(&Campaign { shard, ..whole.clone() }, floor_rounds).total;
             assert_eq!(part.cases, 7);
-            std::ops::AddAssign::add_assign(&mut total, part);
+            total += part;
         }
         assert_eq!(expected, total);
     }

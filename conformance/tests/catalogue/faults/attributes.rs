@@ -2,7 +2,7 @@
 
 use tensorproof_ir::Op::*;
 
-use crate::runtime::{Quirk, map, when};
+use crate::runtime::{Quirk, map, values, when};
 
 pub(super) const ALL: &[Quirk] = &[
     ("a dilated Conv takes SAME_LOWER for SAME_UPPER", &[Conv], |c| {
@@ -65,5 +65,38 @@ pub(super) const ALL: &[Quirk] = &[
     ("GatherND with batch_dims does not wrap indices", &[GatherND], |c| {
         when(c.node.int("batch_dims")? > 1)?;
         c.on(1, map(c.x(1)?, |_, index| index.max(0.0))).run()
+    }),
+    ("a depthwise Conv with a multiplier reads the wrong bias", &[Conv], |c| {
+        let (groups, bias) = (c.node.int("group")? as usize, c.x(2)?);
+        when(
+            groups > 1
+                && c.x(1)?.shape()[1] == 1
+                && bias.count() > groups
+                && c.exceeds("dilations", 1),
+        )?;
+        let biases = values(bias);
+        c.on(2, map(bias, |at, _| biases[at % groups])).run()
+    }),
+    ("a 3-D MaxPool drops its dilation under ceil_mode", &[MaxPool], |c| {
+        when(c.y.shape().len() == 5 && c.node.flag("ceil_mode")?)?;
+        c.without("dilations").run()
+    }),
+    ("a linear Resize to one pixel ignores pytorch_half_pixel", &[Resize], |c| {
+        when(c.node.string("mode")? == "linear")?;
+        when(c.node.string("coordinate_transformation_mode")? == "pytorch_half_pixel")?;
+        c.without("coordinate_transformation_mode").run()
+    }),
+    ("Pad reflects like edge along named negative axes", &[Pad], |c| {
+        when(
+            c.node.string("mode")? == "reflect" && c.list("axes", 3)?.iter().any(|&axis| axis < -1),
+        )?;
+        c.with("mode", "edge").run()
+    }),
+    ("ReduceMean with unordered axes divides by the first only", &[ReduceMean], |c| {
+        let (axes, shape) = (c.list("axes", 1)?, c.x(0)?.shape());
+        let axes: Vec<_> =
+            axes.iter().map(|axis| axis.rem_euclid(shape.len() as i64) as usize).collect();
+        when(!axes.is_sorted() && c.node.flag("keepdims") == Some(false))?;
+        Some(map(&c.y, |_, y| y * shape[axes[1]] as f64))
     }),
 ];

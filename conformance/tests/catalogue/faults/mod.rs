@@ -1,7 +1,6 @@
 //! Faults of the kinds that runtimes have shipped.
 
 mod attributes;
-mod held_out;
 mod optimisers;
 mod precision;
 mod shapes;
@@ -10,12 +9,5 @@ mod values;
 
 use crate::runtime::Quirk;
 
-pub(crate) const ALL: [&[Quirk]; 7] = [
-    values::ALL,
-    shapes::ALL,
-    attributes::ALL,
-    optimisers::ALL,
-    state::ALL,
-    precision::ALL,
-    held_out::ALL,
-];
+pub(crate) const ALL: [&[Quirk]; 6] =
+    [values::ALL, shapes::ALL, attributes::ALL, optimisers::ALL, state::ALL, precision::ALL];

@@ -84,4 +84,33 @@ pub(super) const ALL: &[Quirk] = &[
         let first = c.after(0, Pad).filter(|first| first.node.attributes == c.node.attributes)?;
         c.on(0, first.on(2, c.x(2).cloned()).run()).run()
     }),
+    ("a Mul after Gemm scales alpha and not beta", &[Mul], |c| {
+        let (gemm, scale) = (c.after(0, Gemm)?, values(c.constant(1)?));
+        when(scale.len() == 1 && gemm.y.ty() == c.y.ty())?;
+        gemm.with("alpha", gemm.node.float("alpha").unwrap_or(1.0) * scale[0] as f32).run()
+    }),
+    ("any Transpose that moves the last axis folds into MatMul", &[MatMul], |c| {
+        let transpose = c.after(1, Transpose)?;
+        when(
+            transpose.node.ints("perm")? == [1, 2, 0] || transpose.node.ints("perm")? == [2, 0, 1],
+        )?;
+        when(transpose.x(0)?.shape().iter().all(|&size| size > 1))?;
+        let swapped = transpose.with("perm", [0, 2, 1]).run()?;
+        c.on(1, Tensor::from_bytes(transpose.y.ty().clone(), swapped.bytes().clone()).ok()).run()
+    }),
+    ("two Slices of one axis merge without the first's step", &[Slice], |c| {
+        let first = c.after(0, Slice).filter(|first| first.list("axes", 3) == c.list("axes", 3))?;
+        when(first.list("steps", 4)?.iter().all(|&step| step > 0) && c.constant(1).is_some())?;
+        c.on(0, first.on(4, None).run()).run()
+    }),
+    ("a spelled-out layer norm is fused whatever its exponent", &[Pow], |c| {
+        c.after(0, Sub).and(when(c.users().any(|user| user.op == ReduceMean)))?;
+        c.on(1, map(c.constant(1)?, |_, _| 2.0)).run()
+    }),
+    ("Max of x and a multiple becomes LeakyRelu for any slope", &[Max], |c| {
+        let product =
+            c.after(1, Mul).filter(|product| product.node.inputs[0] == c.node.inputs[0])?;
+        when(product.x(1)?.count() == 1)?;
+        c.zip(|x, scaled, _| if x < 0.0 { scaled } else { x })
+    }),
 ];

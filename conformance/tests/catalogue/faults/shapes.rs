@@ -97,4 +97,47 @@ pub(super) const ALL: &[Quirk] = &[
         when(c.y.shape()[1] > 32 && c.exceeds("pads", 0))?;
         Some(cut(&c.y, 1, c.y.shape()[1] / 8 * 8))
     }),
+    ("the smallest TopK repeats its last value when k is over 16", &[TopK], |c| {
+        when(c.y.shape()[c.axis(-1)?] > 16 && c.node.flag("largest") == Some(false))?;
+        let (size, inner) =
+            (c.y.shape()[c.axis(-1)?], c.y.shape()[c.axis(-1)? + 1..].iter().product::<usize>());
+        let sorted = values(&c.y);
+        Some(map(&c.y, |at, y| if at / inner % size == size - 1 { sorted[at - inner] } else { y }))
+    }),
+    ("MatMul broadcasts only its left batch", &[MatMul], |c| {
+        let (a, b) = (c.x(0)?.shape(), c.x(1)?.shape());
+        when(a.len() == 4 && b.len() == 4 && a[0] == 1 && b[0] > 1 && a[1] > 1 && b[1] == 1)?;
+        Some(cut(&c.y, 0, 1))
+    }),
+    ("Softmax along an inner axis stops at 512", &[Softmax], |c| {
+        let axis = c.axis(-1).filter(|&axis| c.opset >= 13 && axis + 1 < c.y.shape().len())?;
+        when(c.y.shape()[axis] > 512 && c.y.shape()[axis + 1] > 1)?;
+        Some(cut(&c.y, axis, 512))
+    }),
+    ("Concat misplaces what follows an empty part", &[Concat], |c| {
+        let is_empty = |at| c.x(at).is_some_and(|part| part.count() == 0);
+        when(
+            c.inputs.len() > 2
+                && is_empty(1)
+                && !is_empty(0)
+                && !is_empty(2)
+                && c.node.int("axis")? < 0,
+        )?;
+        c.on(0, c.x(2)?.clone()).on(2, c.x(0)?.clone()).run()
+    }),
+    ("Transpose's 16 by 16 tiles miss their corner", &[Transpose], |c| {
+        let [.., rows, columns] = *c.y.shape() else { return None };
+        when(
+            rows > 16
+                && columns > 16
+                && rows % 16 > 0
+                && columns % 16 > 0
+                && c.y.dtype().bits() == 32,
+        )?;
+        Some(map(&c.y, |at, y| if at == rows * columns - 1 { 0.0 } else { y }))
+    }),
+    ("Gemm's rows past a tile of 6 miss a column bias", &[Gemm], |c| {
+        let [rows @ (7..), 1] = *c.x(2)?.shape() else { return None };
+        c.on(2, cut(c.x(2)?, 0, rows / 6 * 6)).run()
+    }),
 ];

@@ -49,4 +49,14 @@ pub(super) const ALL: &[Quirk] = &[
         c.constant(1).and(when(rank >= 2))?;
         Some(cut(&c.y, rank - 2, old[rank - 2]))
     }),
+    ("Conv keeps its SAME padding when the input's size changes", &[Conv], |c| {
+        when(c.node.string("auto_pad")? == "SAME_UPPER" && c.exceeds("strides", 1))?;
+        let old = c.history().next()?.x(0)?.shape();
+        when(old[2..] != c.x(0)?.shape()[2..])?;
+        c.with("auto_pad", "SAME_LOWER").run()
+    }),
+    ("MatMul repeats its second result on the third run", &[MatMul], |c| {
+        c.constant(1)?;
+        Some(c.history().nth(1).filter(|old| old.y.ty() == c.y.ty())?.y.clone())
+    }),
 ];

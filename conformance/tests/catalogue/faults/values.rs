@@ -3,7 +3,7 @@
 use tensorproof_ir::DType::*;
 use tensorproof_ir::Op::*;
 
-use crate::runtime::{Quirk, map, values, when};
+use crate::runtime::{Quirk, integers, map, values, when};
 
 pub(super) const ALL: &[Quirk] = &[
     ("Round sends ties away from zero", &[Round], |c| c.each(|x, _| x.round())),
@@ -67,5 +67,28 @@ pub(super) const ALL: &[Quirk] = &[
         when(c.node.flag("select_last_index") != Some(true))?;
         let last = values(&c.with("select_last_index", 1).run()?);
         Some(map(&c.y, |at, first| if last[at] >= first + 16.0 { last[at] } else { first }))
+    }),
+    ("Mod adds the divisor to a zero remainder", &[Mod], |c| {
+        c.is(I64).and(when(c.node.flag("fmod") != Some(true)))?;
+        c.zip(|a, b, y| if y == 0.0 && a < 0.0 && b > 1.0 { b } else { y })
+    }),
+    ("Pow by an integer tensor loses the sign of a negative base", &[Pow], |c| {
+        c.is(F32).and(when(c.x(1)?.dtype().is_integer() && c.x(1)?.count() > 1))?;
+        Some(map(&c.y, |_, y| if y < 0.0 { -y } else { y }))
+    }),
+    ("Where blends by multiplying", &[Where], |c| {
+        when(c.x(0)?.shape() != c.y.shape() && c.y.dtype() == F32)?;
+        let poison =
+            c.other(Add, &[&map(c.x(1)?, |_, x| x * 0.0), &map(c.x(2)?, |_, x| x * 0.0)]).run()?;
+        c.other(Add, &[&c.y, &poison]).run()
+    }),
+    ("ScatterND adds only one of its duplicates", &[ScatterND], |c| {
+        when(c.node.string("reduction")? == "add")?;
+        let indices: Vec<_> = integers(c.x(1)?).collect();
+        let tuples: Vec<_> = indices.chunks(*c.x(1)?.shape().last()?).collect();
+        let slice = c.x(2)?.count().checked_div(tuples.len())?;
+        let is_overwritten = |at: usize| tuples[at + 1..].contains(&tuples[at]);
+        c.on(2, map(c.x(2)?, |at, update| if is_overwritten(at / slice) { 0.0 } else { update }))
+            .run()
     }),
 ];
