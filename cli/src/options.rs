@@ -160,6 +160,15 @@ impl ReportArgs {
             print::findings(&report, &self.out);
         }
         report.save(&self.out)?;
+        if let Some(cause) = report.why_inconclusive() {
+            let cause = cause.replace(char::is_control, " ");
+            // The other shards may have the cases that count, so that is for `merge` to say.
+            if !report.is_partial {
+                eprintln!("error: nothing was checked: {cause}");
+                return Ok(Status::Trouble);
+            }
+            eprintln!("warning: nothing was checked in this shard: {cause}");
+        }
         Ok(if report.new_findings().next().is_some() { Status::Findings } else { Status::Clean })
     }
 }

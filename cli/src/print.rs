@@ -56,10 +56,6 @@ pub(crate) fn findings(report: &Report, out: &Path) {
             note.seed, note.message
         ));
     }
-    if report.total.passed() == 0 && report.findings.is_empty() {
-        let gap = report.gaps.values().next().map(|gap| format!(" One was {}", gap.message));
-        line(format_args!("warning: no case passed.{}", gap.unwrap_or_default()));
-    }
     let (new, all) = (report.new_findings().count(), report.findings.len());
     line(format_args!(
         "{}: {} cases in {:.1} s{}, {new} finding{}{}. See {}",

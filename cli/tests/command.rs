@@ -71,6 +71,32 @@ fn a_finding_is_exit_status_1_unless_it_is_expected() {
     assert_eq!(report["now_passing"], json!(["conv/*"]));
 }
 
+#[cfg(unix)]
+#[test]
+fn checking_nothing_is_exit_status_2_except_in_a_shard_of_counted_cases() {
+    let folder = tempfile::tempdir().unwrap();
+    let refuses_everything = r#"
+        echo '{"name": "lazy"}'
+        while read -r request; do
+            bytes=${request##*\"bytes\":}
+            dd bs=1 count="${bytes%%[,\}]*}" of=/dev/null
+            echo '{"error": "unsupported", "message": "no kernels yet"}'
+        done"#;
+    fs::write(folder.path().join("lazy"), refuses_everything).unwrap();
+    run_json(&folder, "export --out vectors --only */Not --cases 1");
+    let check = "check --backend exec:sh\tlazy --jobs 1 --only */Not --cases 2";
+    for (line, status, words) in [
+        (check, 2, "2 cases, 2 unsupported; in logic/Not, unsupported: no kernels yet"),
+        (&format!("{check} --shard 1/2 --out a"), 0, "warning: nothing was checked in this shard"),
+        (&format!("{check} --shard 2/2 --out b"), 0, "1 case, 1 unsupported"),
+        ("merge a b", 2, "error: nothing was checked: 2 cases"),
+        ("replay vectors --backend exec:sh\tlazy", 2, "every test is unsupported"),
+    ] {
+        let (actual, _, err) = run(&folder, line);
+        assert!(actual == status && err.contains(words), "{line}: {actual}: {err}");
+    }
+}
+
 #[test]
 fn a_model_is_run_timed_and_compared() {
     let folder = workspace();

@@ -90,7 +90,7 @@ def test_the_example_speaks_the_protocol():
     ],
 )
 def test_lack_of_support_is_not_a_finding(mischief, column):
-    status, report = check(*mischievous(mischief))
+    status, report = check(*mischievous(mischief), only="*/{Neg,Not}")
     assert (status, report["findings"]) == (0, [])
     assert report[column] > 15
 

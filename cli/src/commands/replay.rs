@@ -13,7 +13,8 @@ use crate::{Status, print};
 
 /// Run stored tests: JSON vectors, and ONNX test folders from anywhere.
 ///
-/// A test that needs something the backend lacks is counted, but is not a failure.
+/// A test that needs something the backend lacks is counted, but is not a failure. If every test
+/// does, nothing was checked, and the exit status is 2.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tensorproof replay vectors tests --backend onnxruntime")]
 pub(crate) struct Args {
@@ -94,6 +95,10 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     Ok(match summary {
         Summary { unreadable: 1.., .. } => Status::Trouble,
         Summary { failed: 1.., .. } => Status::Findings,
+        Summary { passed: 0, .. } => {
+            eprintln!("error: nothing was checked: every test is unsupported");
+            Status::Trouble
+        }
         _ => Status::Clean,
     })
 }

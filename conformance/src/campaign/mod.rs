@@ -155,6 +155,7 @@ impl Campaign {
             let options = format!("--only {property} --seed {seed} --cases 1");
             finding.command = format!("{} {options}", self.command);
         }
+        report.is_partial = self.shard.count > 1 && matches!(self.budget, Budget::Cases(_));
         report.seconds = started.elapsed().as_secs_f64();
         report.interrupted = backend::is_interrupted();
         Ok(report)

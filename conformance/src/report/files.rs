@@ -40,7 +40,7 @@ impl Report {
         let runtimes = shards.iter().map(Report::runtime).unique().collect_vec();
         let all = runtimes.join(" and ");
         require!(runtimes.len() == 1, "shards must be of one runtime, not {all}");
-        let mut merged = shards[0].clone();
+        let mut merged = Report { is_partial: false, ..shards[0].clone() };
         shards[1..].iter().for_each(|shard| merged.absorb(shard.clone()));
         for finding in &merged.findings {
             let is_same =

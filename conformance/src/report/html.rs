@@ -57,11 +57,7 @@ impl Page<'_> {
             _ if tally.passed() > 0 => ("passed", ""),
             _ => ("unsupported", "–"),
         };
-        let counts =
-            tally.columns().into_iter().zip(Tally::HEADINGS).filter(|(count, _)| *count > 0);
-        let counts =
-            counts.format_with(", ", |(count, name), f| f(&format_args!("{count} {name}")));
-        Square { class, mark, summary: format!("{}: {op} {dtype}: {counts}", report.backend) }
+        Square { class, mark, summary: format!("{}: {op} {dtype}: {tally}", report.backend) }
     }
 
     /// Where an error of `2^octave` times the bound lies on the plot.

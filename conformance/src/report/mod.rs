@@ -32,6 +32,9 @@ pub struct Report {
     pub seconds: f64,
     /// Whether it was stopped early.
     pub interrupted: bool,
+    /// Whether it covers only a shard's share of a fixed number of cases, which may be none.
+    #[serde(default)]
+    pub is_partial: bool,
     /// The verdicts over all properties.
     #[serde(flatten)]
     pub total: Tally,
@@ -74,6 +77,17 @@ impl Report {
     /// The findings that were not [expected](Expectations).
     pub fn new_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.known.is_none())
+    }
+
+    /// What became of the cases, if they show nothing: none passed a real check, and none led to a
+    /// finding.
+    pub fn why_inconclusive(&self) -> Option<String> {
+        if self.total.passed() > 0 || !self.findings.is_empty() {
+            return None;
+        }
+        let example = self.gaps.iter().chain(&self.defects).next();
+        let example = example.map(|(name, note)| format!("; in {name}, {}", note.message));
+        Some(format!("{}{}", self.total, example.unwrap_or_default()))
     }
 
     /// Counts a case. `subject` is its place in the grid, if it has one.

@@ -1,5 +1,6 @@
 //! Counts of verdicts.
 
+use std::fmt;
 use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,15 @@ impl Tally {
             skipped,
         } = self;
         [cases, exact, bounded, vacuous, wrong, crashed, timed_out, refused, unsupported, skipped]
+    }
+}
+
+/// Prints the number of cases and the other counts that are not zero, as `9 cases, 9 refused`.
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} case{}", self.cases, if self.cases == 1 { "" } else { "s" })?;
+        let verdicts = self.columns().into_iter().zip(Tally::HEADINGS).skip(1);
+        verdicts.filter(|it| it.0 > 0).try_for_each(|(count, name)| write!(f, ", {count} {name}"))
     }
 }
 

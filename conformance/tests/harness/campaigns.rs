@@ -71,6 +71,17 @@ fn an_error_for_a_lacking_op_is_a_gap_unless_the_terms_are_strict() {
 }
 
 #[test]
+fn a_campaign_is_inconclusive_until_a_case_passes_or_a_fault_is_found() {
+    let why = |only, fault: Fault| check(&campaign(only, 3), fault).why_inconclusive();
+    assert_eq!(
+        why(&["*/Floor"], lacks_floor).unwrap(),
+        "3 cases, 3 refused; in unary/Floor, refused: KeyError: 'Floor'"
+    );
+    assert_eq!(why(&["*/Floor", "*/Ceil"], lacks_floor), None);
+    assert_eq!(why(&["*/Floor"], |_, _| Err(Failure::new(Kind::Crashed, "no"))), None);
+}
+
+#[test]
 fn an_error_is_a_finding_if_it_needs_optimisation_or_several_nodes() {
     let when_optimised: Fault = |model, settings| match settings.is_empty() {
         true => {
