@@ -53,9 +53,8 @@ pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
     let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=6)?);
     let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
-    let node =
-        g.node(op, [x]).axis(axis, shape.len(), 0).flag("keepdims").flag("select_last_index");
-    Some(node.output())
+    let node = g.node(op, [x]).axis(axis, shape.len(), 0);
+    Some(node.flag("keepdims").flag("select_last_index").output())
 }
 
 pub(super) fn scan(op: Op, x: Value) -> Made {
