@@ -150,7 +150,7 @@ fn wording(message: &str) -> Option<String> {
     (!is_ours && words.len() > 3).then(|| words.join(" "))
 }
 
-/// Recognises the result of computing in too narrow a type, which a runtime does for many ops at once.
+/// Recognises work done in too narrow a type, which a runtime does for many ops at once.
 fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static str> {
     let Mismatch::Values { first, .. } = mismatch else { return None };
     let dtype = actual.dtype();

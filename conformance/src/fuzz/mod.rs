@@ -13,7 +13,7 @@ use strum::VariantArray;
 use tensorproof_ir::Result;
 
 /// A fuzz target, which prints as the name of its binary and of its folder of seeds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum FuzzTarget {
     /// Archives and tensor files: both readers agree, and what parses survives being written.

@@ -108,6 +108,7 @@ impl Judge {
         self.backend.run(case, settings, &self.limit)
     }
 
+    /// Runs `trial`, and requires the `expected` results and whatever more its law asks.
     fn uphold(&mut self, trial: &Trial, expected: &Expected) -> Result<Evidence, Failure> {
         let Trial { case, law, settings } = trial;
         let outputs = self.run(case, settings)?;

@@ -72,7 +72,7 @@ impl Replay {
 
     /// Runs a test folder. A result passes if it is within the folder's tolerance of the stored
     /// one, or if the reference finds them both right.
-    pub fn folder(&mut self, folder: &TestFolder) -> Result<Outcome> {
+    fn folder(&mut self, folder: &TestFolder) -> Result<Outcome> {
         let TestFolder { case, outputs: stored, tolerance } = folder;
         let around =
             |run: &Vec<Tensor>| run.iter().map(|output| tolerance.around(output)).try_collect();

@@ -42,7 +42,7 @@ impl TestFolder {
     }
 
     /// Whether `folder` is laid out as a test folder.
-    pub fn exists(folder: &Path) -> bool {
+    pub(super) fn exists(folder: &Path) -> bool {
         folder.join(format!("{DATA_SET}0")).is_dir()
     }
 

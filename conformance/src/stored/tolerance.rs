@@ -45,7 +45,7 @@ impl Tolerance {
     }
 
     /// The results that lie close enough to `stored`. Integers must be equal.
-    pub fn around(&self, stored: &Tensor) -> Result<AllowedTensor> {
+    pub(super) fn around(&self, stored: &Tensor) -> Result<AllowedTensor> {
         let dtype = stored.dtype();
         // ONNX's runner allows bfloat16 two units in the last place, where `rtol` would allow none.
         let rtol = if dtype == DType::BF16 { self.rtol.max(1.0 / 64.0) } else { self.rtol };

@@ -46,10 +46,8 @@ fn hunt(seed: u64) -> (Vec<Catch>, Vec<Quirk>) {
     for (cases, (property, seed)) in (1..=PATIENCE).zip(schedule(&target(), seed)) {
         let trial = Trial::of(property.case(seed, &target()));
         let verdict = |quirk| Judge::new(Box::new(Runtime::new(quirk))).verdict(&trial);
-        let is_exposed = |fault: &mut Quirk| {
-            concerns(fault, &trial.case)
-                && matches!(verdict(*fault), Verdict::Failed(failure) if failure.kind == Kind::Wrong)
-        };
+        let is_wrong = |verdict| matches!(verdict, Verdict::Failed(it) if it.kind == Kind::Wrong);
+        let is_exposed = |it: &mut Quirk| concerns(it, &trial.case) && is_wrong(verdict(*it));
         for fault in at_large.extract_if(.., is_exposed) {
             let sound = verdict(("no fault", &[], |_| None));
             assert!(

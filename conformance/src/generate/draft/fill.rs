@@ -134,7 +134,7 @@ impl Painter {
         };
         match fill {
             Dyadic | Sparse | Spiked | Negative | Divisors => {
-                // A sum of `terms` products must stay among the integers that the type holds exactly.
+                // A sum of `terms` products must stay among the integers that the type holds.
                 let room = 1usize << layout.precision.min(24);
                 let reach = (room / self.terms).isqrt().clamp(1, 8) as i64;
                 let percent = if fill == Sparse { 25 } else { (100 * room / self.terms).min(100) };
@@ -339,7 +339,7 @@ impl Painter {
         magnitude * source.pick(&[1, -1])
     }
 
-    /// Overwrites a few elements with special values, the first and the last more often than others.
+    /// Overwrites a few elements with special values, favouring the first and the last.
     fn spike(&self, bits: &mut [u64]) {
         let (dtype, source) = (self.dtype, &self.source);
         for _ in 0..source.size(1..=3).min(bits.len().div_ceil(4)) {

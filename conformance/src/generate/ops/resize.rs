@@ -125,8 +125,8 @@ fn size_for(run: &Source, size: usize) -> usize {
     run.pick(&[1, 2 * size, 2 * size - 1, run.size(1..=size), any(), any()])
 }
 
-/// With a kept aspect ratio, one axis's scale is applied to all and the sizes are rounded. Whichever
-/// axis that is, they must stay clear of halves and of zero, and of a modest size.
+/// With a kept aspect ratio, one axis's scale is applied to all and the sizes are rounded. For each
+/// axis that it could be, they must stay clear of halves and of zero, and not grow too much.
 fn can_keep_aspect(old: &[usize], new: &[usize]) -> bool {
     old.iter().zip(new).cartesian_product(old).all(|((&from, &to), &other)| {
         let doubled = 2 * to * other;
