@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::runtime::Buffer;
+use crate::runtime::CACHE_LINE;
 
 /// A berth is no more than this many times larger or smaller than the tensor that it is given to,
 /// so that a small tensor with a long life does not hold much memory.
@@ -51,12 +51,12 @@ impl Berths {
         let starts: Vec<usize> = self.sizes.iter().map(start).collect();
         (end, move |berth: usize, bytes| {
             let margin = (self.sizes[berth] - padded(bytes)) / 2;
-            let start = starts[berth].saturating_add(margin - margin % Buffer::ALIGNMENT);
+            let start = starts[berth].saturating_add(margin - margin % CACHE_LINE);
             start..start.saturating_add(bytes)
         })
     }
 }
 
 fn padded(bytes: usize) -> usize {
-    bytes.max(1).next_multiple_of(Buffer::ALIGNMENT)
+    bytes.max(1).next_multiple_of(CACHE_LINE)
 }

@@ -1,14 +1,13 @@
 //! Aligned memory that is reused, because fresh pages cost more than most kernels.
 
-use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
-use bytemuck::Pod;
+use parking_lot::Mutex;
 use tensorproof_ir::Result;
 
-use super::storage::{LINE, Storage};
+use super::storage::Storage;
 
 /// Bytes that start on a cache line.
 #[derive(Debug, Default)]
@@ -19,8 +18,6 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(crate) const ALIGNMENT: usize = LINE;
-
     /// A buffer of zeros.
     pub(crate) fn zeroed(len: usize) -> Result<Buffer> {
         Ok(Buffer { storage: Storage::zeroed(len)?, len, home: Weak::new() })
@@ -84,7 +81,7 @@ impl Recycler {
         if len < Self::SMALLEST {
             return Buffer::zeroed(len);
         }
-        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spares = self.spares.lock();
         // A result that the caller keeps should not hold on to much more than it needs.
         let fits = |spare: &Storage| (len..=len.saturating_mul(2)).contains(&spare.len());
         let storage = match spares.iter().rposition(fits) {
@@ -99,28 +96,12 @@ impl Recycler {
     }
 
     fn keep(&self, storage: Storage) {
-        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spares = self.spares.lock();
         spares.push(storage);
         let most = self.demand.load(Relaxed).saturating_mul(Self::MOST_RUNS);
-        while spares.len() > Self::MOST_SPARES
-            || spares.iter().map(|spare| spare.len()).sum::<usize>() > most
-        {
-            spares.remove(0);
+        let mut bytes: usize = spares.iter().map(|spare| spare.len()).sum();
+        while spares.len() > Self::MOST_SPARES || bytes > most {
+            bytes -= spares.remove(0).len();
         }
     }
-}
-
-/// Lends `body` this thread's working memory: `len` aligned elements of arbitrary content. Calls
-/// may nest. The thread keeps the memory, so ask for a bounded amount, about a cache's worth;
-/// anything that grows with a tensor should be a step of its own.
-#[inline(always)]
-pub(crate) fn with_scratch<T: Pod, R>(len: usize, body: impl FnOnce(&mut [T]) -> R) -> R {
-    thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
-    let bytes = len * size_of::<T>();
-    let spare = SPARES.with_borrow_mut(Vec::pop).filter(|spare| spare.len() >= bytes + LINE);
-    let mut memory = spare.unwrap_or_else(|| vec![0; bytes + LINE]);
-    let start = memory.as_ptr().addr().wrapping_neg() % LINE;
-    let result = body(bytemuck::cast_slice_mut(&mut memory[start..][..bytes]));
-    SPARES.with_borrow_mut(|spares| spares.push(memory));
-    result
 }

@@ -3,10 +3,13 @@
 mod buffer;
 pub(crate) mod mapping;
 mod pool;
+mod scratch;
 mod shared;
 mod storage;
 
 pub use buffer::Buffer;
-pub(crate) use buffer::{Recycler, with_scratch};
+pub(crate) use buffer::Recycler;
 pub(crate) use pool::Workers;
+pub(crate) use scratch::with_scratch;
 pub(crate) use shared::SharedSlice;
+pub(crate) use storage::CACHE_LINE;

@@ -7,11 +7,14 @@
 use std::any::Any;
 use std::cell::{OnceCell, UnsafeCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 
 use super::SharedSlice;
 
@@ -69,7 +72,7 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         if let Some(team) = self.team.take() {
-            IDLE_TEAMS.lock().unwrap_or_else(PoisonError::into_inner).push(team);
+            IDLE_TEAMS.lock().push(team);
         }
     }
 }
@@ -86,11 +89,11 @@ struct Team {
 /// Where the caller posts a job for its helpers.
 struct Board {
     /// Counts each opening and closing of a job, so it is odd while one is open.
-    epoch: Padded<AtomicUsize>,
+    epoch: CachePadded<AtomicUsize>,
     /// The helpers that may be reading `task`.
-    active: Padded<AtomicUsize>,
+    active: CachePadded<AtomicUsize>,
     task: UnsafeCell<Option<&'static Task<'static>>>,
-    shares: Vec<Padded<Share>>,
+    shares: Vec<CachePadded<Share>>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     panicked: AtomicBool,
 }
@@ -107,14 +110,9 @@ struct Share {
     asleep: AtomicBool,
 }
 
-/// Keeps a value on a cache line of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Padded<T>(T);
-
 impl Team {
     fn borrow(threads: usize) -> Team {
-        let mut idle = IDLE_TEAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = IDLE_TEAMS.lock();
         let process = std::process::id();
         idle.retain(|team| team.process == process);
         if let Some(index) = idle.iter().rposition(|team| team.board.shares.len() == threads) {
@@ -122,10 +120,10 @@ impl Team {
         }
         drop(idle);
         let board = Arc::new(Board {
-            epoch: Padded::default(),
-            active: Padded::default(),
+            epoch: CachePadded::default(),
+            active: CachePadded::default(),
             task: UnsafeCell::new(None),
-            shares: (0..threads).map(|_| Padded::default()).collect(),
+            shares: (0..threads).map(|_| CachePadded::default()).collect(),
             panic: Mutex::new(None),
             panicked: AtomicBool::new(false),
         });
@@ -141,27 +139,27 @@ impl Team {
     fn run(&self, count: usize, task: &Task<'_>) {
         let board = &*self.board;
         let seats = board.shares.len();
-        for (seat, Padded(share)) in board.shares.iter().enumerate() {
+        for (seat, share) in board.shares.iter().enumerate() {
             share.next.store((count * seat).div_ceil(seats), Relaxed);
             share.end.store((count * (seat + 1)).div_ceil(seats), Relaxed);
         }
         // SAFETY: no job is open and no helper is active, so nothing reads the cell. Helpers stop
         // using the task before this function returns, as `work` lets no panic escape.
         unsafe { *board.task.get() = Some(std::mem::transmute::<&Task<'_>, &Task<'static>>(task)) };
-        board.epoch.0.fetch_add(1, SeqCst);
-        for (helper, Padded(share)) in self.helpers.iter().zip(&board.shares[1..]).take(count) {
+        board.epoch.fetch_add(1, SeqCst);
+        for (helper, share) in self.helpers.iter().zip(&board.shares[1..]).take(count) {
             if share.asleep.load(SeqCst) {
                 helper.unpark();
             }
         }
         board.work(0, task);
-        board.epoch.0.fetch_add(1, SeqCst);
-        while !spin_until(|| board.active.0.load(SeqCst) == 0) {
+        board.epoch.fetch_add(1, SeqCst);
+        while !spin_until(|| board.active.load(SeqCst) == 0) {
             thread::yield_now();
         }
         if board.panicked.load(Acquire) {
             board.panicked.store(false, Relaxed);
-            let payload = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let payload = board.panic.lock().take();
             resume_unwind(payload.expect("the payload is stored before the flag"));
         }
     }
@@ -172,14 +170,14 @@ impl Board {
         let mut served = 0;
         loop {
             served = self.wait_for_job(seat, served);
-            self.active.0.fetch_add(1, SeqCst);
-            if self.epoch.0.load(SeqCst) == served {
+            self.active.fetch_add(1, SeqCst);
+            if self.epoch.load(SeqCst) == served {
                 // SAFETY: the job is open, and stays alive until `active` falls back.
                 if let Some(task) = unsafe { *self.task.get() } {
                     self.work(seat, task);
                 }
             }
-            self.active.0.fetch_sub(1, Release);
+            self.active.fetch_sub(1, Release);
         }
     }
 
@@ -187,7 +185,7 @@ impl Board {
     fn wait_for_job(&self, seat: usize, served: usize) -> usize {
         let mut epoch = served;
         let mut is_posted = || {
-            epoch = self.epoch.0.load(SeqCst);
+            epoch = self.epoch.load(SeqCst);
             epoch % 2 == 1 && epoch != served
         };
         let mut awake_since = None;
@@ -199,7 +197,7 @@ impl Board {
                 }
                 continue;
             }
-            let asleep = &self.shares[seat].0.asleep;
+            let asleep = &self.shares[seat].asleep;
             asleep.store(true, SeqCst);
             if !is_posted() {
                 thread::park();
@@ -213,7 +211,7 @@ impl Board {
     fn work(&self, seat: usize, task: &Task<'_>) {
         let (earlier, own_and_later) = self.shares.split_at(seat);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for Padded(share) in own_and_later.iter().chain(earlier) {
+            for share in own_and_later.iter().chain(earlier) {
                 let end = share.end.load(Relaxed);
                 // Looking first keeps a finished share's cache line from changing hands.
                 while share.next.load(Relaxed) < end {
@@ -225,7 +223,7 @@ impl Board {
             }
         }));
         if let Err(payload) = outcome {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+            *self.panic.lock() = Some(payload);
             self.panicked.store(true, Release);
         }
     }

@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut, Range};
 use memmap2::MmapMut;
 use tensorproof_ir::{Error, Result};
 
-pub(super) const LINE: usize = 64;
+/// The bytes in a line of the cache.
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// Small pages cost a fault each when they are new, and misses in the TLB ever after.
 pub(super) const HUGE_PAGE: usize = 2 << 20;
@@ -33,16 +34,15 @@ impl Default for Source {
 impl Storage {
     pub(super) fn zeroed(len: usize) -> Result<Storage> {
         let exhausted = Error::OutOfMemory { bytes: len };
-        let aligned = |bytes: &[u8], alignment: usize| {
-            let start = bytes.as_ptr().addr().wrapping_neg() % alignment;
-            start..start + len
-        };
         if len < HUGE_PAGE / 8 {
-            let heap = bytemuck::try_zeroed_vec(len + LINE).map_err(|()| exhausted)?;
-            return Ok(Storage { usable: aligned(&heap, LINE), source: Source::Heap(heap) });
+            let heap = bytemuck::try_zeroed_vec(len + CACHE_LINE).map_err(|()| exhausted)?;
+            return Ok(Storage {
+                usable: aligned(&heap, CACHE_LINE, len),
+                source: Source::Heap(heap),
+            });
         }
         let pages = MmapMut::map_anon(len.saturating_add(HUGE_PAGE)).map_err(|_| exhausted)?;
-        let usable = aligned(&pages, HUGE_PAGE);
+        let usable = aligned(&pages, HUGE_PAGE, len);
         #[cfg(target_os = "linux")]
         {
             // Both are hints, and the pages come one by one if the system declines.
@@ -52,6 +52,13 @@ impl Storage {
         }
         Ok(Storage { source: Source::Pages(pages), usable })
     }
+}
+
+/// The first `len` bytes of `memory` that start at a multiple of `alignment`.
+#[inline(always)]
+pub(super) fn aligned(memory: &[u8], alignment: usize, len: usize) -> Range<usize> {
+    let start = memory.as_ptr().addr().wrapping_neg() % alignment;
+    start..start + len
 }
 
 impl Deref for Storage {

@@ -2,8 +2,9 @@
 
 use std::any::{Any, TypeId};
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::program::fingerprint;
@@ -23,13 +24,12 @@ impl Derived {
         make: impl FnOnce() -> Result<T, E>,
     ) -> Result<Arc<T>, E> {
         let key = fingerprint((TypeId::of::<T>(), key));
-        let entries = || self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = entries().get(&key).and_then(|entry| entry.upgrade()?.downcast().ok())
-        {
+        let known = self.entries.lock().get(&key).and_then(Weak::upgrade);
+        if let Some(known) = known.and_then(|entry| entry.downcast().ok()) {
             return Ok(known);
         }
         let made = Arc::new(make()?);
-        let mut entries = entries();
+        let mut entries = self.entries.lock();
         if entries.len() == entries.capacity() {
             entries.retain(|_, entry| entry.strong_count() > 0);
         }

@@ -1,8 +1,9 @@
 //! The stages that a session has planned.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tensorproof_ir::{Result, TensorType, TensorView};
 
 use super::stage::Stage;
@@ -66,7 +67,7 @@ impl StageCache {
 
     /// The cache grows with the most stages that one run has had after its first.
     pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         state.capacity = state.capacity.max(CAPACITY + 2 * stage.depth);
         drop(state);
         self.keep(key, stage);
@@ -95,7 +96,7 @@ impl<K, V> Default for PlanCache<K, V> {
 
 impl<K, V> PlanCache<K, V> {
     pub(crate) fn find_by(&self, matches: impl Fn(&K) -> bool) -> Option<Arc<V>> {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         let position = state.entries.iter().position(|(key, _)| matches(key))?;
         state.counts.hits += 1;
         if position > 0 {
@@ -106,7 +107,7 @@ impl<K, V> PlanCache<K, V> {
     }
 
     fn keep(&self, key: K, plan: Arc<V>) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         state.counts.misses += 1;
         state.entries.push_front((key, plan));
         let room = state.capacity;
@@ -128,10 +129,6 @@ impl<K, V> PlanCache<K, V> {
     }
 
     pub(crate) fn counts(&self) -> CacheCounts {
-        self.lock().counts
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State<K, V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().counts
     }
 }

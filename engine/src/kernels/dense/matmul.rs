@@ -8,12 +8,12 @@ use super::gemm::{Left, Product, Right, Walk};
 use super::part::{self, Detour, Part};
 use super::{arrange, dot};
 use crate::program::{Dims, Post};
-use crate::runtime::Workers;
+use crate::runtime::{CACHE_LINE, Workers};
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
 use crate::simd::MAX_LANES;
 
 /// The `f32`s in a cache line, and in the first-level cache.
-const LINE: usize = 16;
+const LINE: usize = CACHE_LINE / 4;
 const CACHE: usize = 8192;
 /// The rows that repay packing pairs of bf16s: while planning, and at each run.
 const ROWS_FOR_PAIRS: [usize; 2] = [5, 128];

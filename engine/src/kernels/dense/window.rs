@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use itertools::iproduct;
+use num_integer::gcd;
 
 use crate::program::{Dims, Window};
 use crate::schedule::Layout;
@@ -14,10 +15,6 @@ pub(super) const IDENTITY: Window =
 /// The order of the axes of `[N, C, field..]` in which the channels of a pixel are neighbours.
 pub(super) fn channels_last(rank: usize) -> Dims {
     itertools::chain!([0], 2..rank, [1]).collect()
-}
-
-pub(super) fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// Tap `k + period` of output `p` reads the same element as tap `k` of output `p + shift`.

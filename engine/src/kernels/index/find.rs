@@ -1,8 +1,7 @@
 //! Counts the bools that are true, and lists their coordinates.
 
-use std::sync::{Mutex, PoisonError};
-
 use bytemuck::cast_slice_mut;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError, require};
 
@@ -105,7 +104,7 @@ impl Kernel for Find {
             tasks.push(Mutex::new((bools, share)));
         }
         workers.for_each(tasks.len(), |task| {
-            let (bools, share) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
+            let (bools, share) = &mut *tasks[task].lock();
             self.search(bools, task * self.task, share);
         });
         Ok(())

@@ -5,8 +5,7 @@ mod gather;
 mod locate;
 mod scatter;
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use tensorproof_ir::OpError;
 
 pub(crate) use self::find::{count_true, find_true};
@@ -26,13 +25,13 @@ fn try_each_chunk<T: Send>(
     let earliest: Mutex<Option<(usize, OpError)>> = Mutex::new(None);
     workers.for_each_chunk(data, chunk_len, |first, chunk| {
         if let Err(error) = task(first, chunk) {
-            let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut earliest = earliest.lock();
             if earliest.as_ref().is_none_or(|&(other, _)| first < other) {
                 *earliest = Some((first, error));
             }
         }
     });
-    let earliest = earliest.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let earliest = earliest.into_inner();
     earliest.map_or(Ok(()), |(_, error)| Err(error))
 }
 

@@ -22,7 +22,7 @@ use self::stages::{Content, Stages};
 use super::copy;
 use crate::Options;
 use crate::program::{Dims, Expression};
-use crate::runtime::{Buffer, SharedSlice, Workers, with_scratch};
+use crate::runtime::{CACHE_LINE, SharedSlice, Workers, with_scratch};
 use crate::schedule::{
     Kernel, Layout, Placed, Request, Schedule, coalesce, row_major_order, share, width,
 };
@@ -155,7 +155,7 @@ impl Kernel for MapKernel {
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
         let MapKernel { stages, blocks, .. } = self;
         // The odd line keeps the registers from all falling into the same cache sets.
-        let area = blocks.len().next_multiple_of(CHUNK) * stages.widest + Buffer::ALIGNMENT;
+        let area = blocks.len().next_multiple_of(CHUNK) * stages.widest + CACHE_LINE;
         let bytes = area * (stages.inputs.len() + 1 + stages.temporaries.len());
         if self.tasks == 1 {
             with_scratch(bytes, |scratch| self.run_task(inputs, 0, output, scratch, area));

@@ -1,9 +1,10 @@
 //! A convolution with its groups as an axis of their own.
 
 use itertools::{Itertools, iproduct, izip};
+use num_integer::gcd;
 
 use crate::kernels::dense::epilogue::Destination;
-use crate::kernels::dense::window::{IDENTITY, first_taps, gcd, normalized};
+use crate::kernels::dense::window::{IDENTITY, first_taps, normalized};
 use crate::program::Window;
 use crate::schedule::{Layout, Placed};
 

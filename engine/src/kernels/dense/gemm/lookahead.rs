@@ -1,6 +1,6 @@
 //! Fetches the next block of a right factor while this one is multiplied, a line at each step.
 
-const LINE: usize = 64;
+use crate::runtime::CACHE_LINE;
 
 /// Distances are in bytes.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Lookahead {
         steps: usize,
         bands: usize,
     ) -> Lookahead {
-        let step = pitch.div_ceil(bands).min(LINE);
+        let step = pitch.div_ceil(bands).min(CACHE_LINE);
         Lookahead { start, step: step as isize, panel, band: (step * steps) as isize, bands }
     }
 
@@ -40,7 +40,7 @@ impl Lookahead {
         steps: usize,
         panels: usize,
     ) -> Lookahead {
-        let step = bytes.div_ceil(steps.max(1)).min(LINE) as isize;
+        let step = bytes.div_ceil(steps.max(1)).min(CACHE_LINE) as isize;
         Lookahead {
             start,
             step,

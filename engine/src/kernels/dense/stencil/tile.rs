@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use crate::kernels::dense::arithmetic::{self, MultiplyAdd};
 use crate::kernels::dense::epilogue::{BoundEnds, Spot, Term, store};
+use crate::runtime::CACHE_LINE;
 use crate::simd::dense::{Dense, prefetch};
 use crate::simd::*;
 
@@ -56,7 +57,7 @@ impl Stream {
         let mut next = self.next.get();
         for _ in 0..times * self.lines {
             prefetch(next);
-            next = next.wrapping_add(64);
+            next = next.wrapping_add(CACHE_LINE);
         }
         self.next.set(next);
     }

@@ -22,7 +22,7 @@ pub(super) struct Operand {
 }
 
 pub(super) struct Rig {
-    state: u64,
+    random: fastrand::Rng,
     inputs: Vec<Bytes>,
     /// The name of every kernel that has run.
     pub seen: BTreeSet<String>,
@@ -32,12 +32,12 @@ pub(super) struct Rig {
 
 impl Rig {
     pub(super) fn new(seed: u64) -> Rig {
-        Rig { state: seed, inputs: Vec::new(), seen: BTreeSet::new(), was_winograd: false }
+        let random = fastrand::Rng::with_seed(seed);
+        Rig { random, inputs: Vec::new(), seen: BTreeSet::new(), was_winograd: false }
     }
 
     pub(super) fn size(&mut self, range: RangeInclusive<usize>) -> usize {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        range.start() + (self.state >> 33) as usize % (range.end() - range.start() + 1)
+        self.random.usize(range)
     }
 
     pub(super) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
@@ -53,7 +53,7 @@ impl Rig {
         let mut order = row_major_order(rank);
         match self.size(0..=3) {
             0 if rank > 1 => order[1..].rotate_left(1),
-            1 => (0..rank).for_each(|axis| order.swap(axis, self.size(0..=axis))),
+            1 => self.random.shuffle(&mut order),
             _ => {}
         }
         order
@@ -111,7 +111,7 @@ impl Rig {
             let tensor =
                 Tensor::from_bytes(TensorType::new(stored_as, [stored.len()]).unwrap(), bytes)
                     .unwrap();
-            Slot::Constant(Constant { tensor: Arc::new(tensor), identity: self.state })
+            Slot::Constant(Constant { tensor: Arc::new(tensor), identity: self.random.u64(..) })
         } else {
             self.inputs.push(bytes);
             Slot::Input(self.inputs.len() - 1)
