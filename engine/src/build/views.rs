@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use tensorproof_ir::{OpError, TensorType, require};
 
 use super::{Builder, Built};
-use crate::program::{Dims, Primitive, Value, View};
+use crate::program::{Dims, Move, Primitive, Value, View};
 
 /// The shape that NumPy broadcasts all of `shapes` to.
 pub(crate) fn broadcast_shapes<'a>(
@@ -72,7 +72,7 @@ impl Builder<'_> {
         }
         // One element that is repeated stays so, for folding would spread out its reshape.
         if let Primitive::View(view) = &self.definition(x).primitive
-            && view.moves.iter().all(|&(axis, ..)| self.shape(x)[axis] == 1)
+            && view.moves.iter().all(|step| self.shape(x)[step.axis] == 1)
         {
             let view = View { start: view.start.clone(), moves: smallvec![] };
             return self.view(self.definition(x).args[0], view, shape);
@@ -108,7 +108,7 @@ impl Builder<'_> {
 
     /// The caller sees to it that `view` stays within `x`.
     pub(crate) fn view(&mut self, x: Value, view: View, shape: &[usize]) -> Built {
-        if shape == self.shape(x) && view == identity(shape.len()) {
+        if shape == self.shape(x) && view == View::identity(shape.len()) {
             return Ok(x);
         }
         self.push(Primitive::View(view), &[x], self.dtype(x), shape)
@@ -120,8 +120,8 @@ impl Builder<'_> {
         let permutes = order.len() == rank && (0..rank).all(|axis| order.contains(&axis));
         require!(permutes, "{order:?} does not permute the axes of {:?}", self.shape(x));
         let shape: Dims = order.iter().map(|&axis| self.shape(x)[axis]).collect();
-        let moves = order.iter().enumerate().map(|(axis, &source)| (axis, source, 1)).collect();
-        self.view(x, View { start: smallvec![0; rank], moves }, &shape)
+        let moves = order.iter().enumerate().map(|(axis, &source)| Move::along(axis, source));
+        self.view(x, View::new(rank, moves), &shape)
     }
 
     pub(crate) fn swap_axes(&mut self, x: Value, a: usize, b: usize) -> Built {
@@ -140,8 +140,8 @@ impl Builder<'_> {
         );
         let added = shape.len() - from.len();
         let kept = (0..from.len()).filter(|&axis| from[axis] == shape[added + axis]);
-        let moves = kept.map(|axis| (added + axis, axis, 1)).collect();
-        self.view(x, View { start: smallvec![0; from.len()], moves }, shape)
+        let view = View::new(from.len(), kept.map(|axis| Move::along(added + axis, axis)));
+        self.view(x, view, shape)
     }
 
     /// Repeats each position of each axis, as many `times` in a row as is given for that axis.
@@ -180,9 +180,9 @@ impl Builder<'_> {
         let last = start as i128 + step as i128 * (len as i128 - 1);
         let within = len == 0 || start < size && (0..size as i128).contains(&last);
         require!(within, "positions {start} to {last} do not lie in an axis of size {size}");
-        let mut view = identity(self.rank(x));
+        let mut view = View::identity(self.rank(x));
         view.start[axis] = if len > 0 { start } else { 0 };
-        view.moves[axis].2 = if len > 1 { step } else { 1 };
+        view.moves[axis].step = if len > 1 { step } else { 1 };
         self.view(x, view, &resized(self.shape(x), axis, len))
     }
 
@@ -232,8 +232,4 @@ impl Builder<'_> {
     pub(crate) fn copy(&mut self, x: Value) -> Built {
         self.push(Primitive::Copy, &[x], self.dtype(x), &self.dims(x))
     }
-}
-
-fn identity(rank: usize) -> View {
-    View { start: smallvec![0; rank], moves: (0..rank).map(|axis| (axis, axis, 1)).collect() }
 }

@@ -108,7 +108,7 @@ pub(super) fn causal(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     };
     b.require_shape(past, "past_state", &[batch, channels, history])?;
     let joined = b.concat(&[past, x], 2)?;
-    let windows = vec![Window { size, stride: 1, dilation, before: 0, input_dilation: 1 }];
+    let windows = vec![Window { size, dilation, ..Window::POINT }];
     let sums = match channels {
         0 => x,
         groups => b.conv(joined, weights, Convolution { groups, windows }, &[length])?,

@@ -2,13 +2,12 @@
 
 use std::f64::consts::TAU;
 
-use smallvec::smallvec;
 use tensorproof_ir::{DType, Op, require};
 
 use super::call::{Call, known_integer, scalar_of, shape_of};
 use crate::build::formula::{cast, equal, less_or_equal, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Unary, Value, View};
+use crate::program::{Move, Unary, Value, View};
 
 pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
     let shape = shape_of(&call.required_list(b, "the shape", 0)?)?;
@@ -108,9 +107,8 @@ pub(super) fn by_diagonal(
     let (mut shape, last) = (b.dims(diagonals), b.rank(diagonals) - 1);
     shape[last] = rows;
     shape.push(columns);
-    let mut view =
-        View { start: smallvec![0; last], moves: (0..last).map(|a| (a, a, 1)).collect() };
-    view.start.push(rows);
-    view.moves.extend([(last, last, -1), (last + 1, last, 1)]);
+    let mut view = View::identity(last + 1);
+    (view.start[last], view.moves[last].step) = (rows, -1);
+    view.moves.push(Move::along(last + 1, last));
     b.view(diagonals, view, &shape)
 }

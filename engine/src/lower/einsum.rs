@@ -2,12 +2,11 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
 use tensorproof_ir::{Error, require};
 
 use super::call::Call;
 use crate::build::{Builder, Built};
-use crate::program::{Dims, Value, View};
+use crate::program::{Dims, Move, Value, View};
 
 /// Choosing the order of the products takes time that grows with the square of this.
 const MOST_OPERANDS: u64 = 256;
@@ -99,13 +98,13 @@ fn diagonal(
     sizes: &FxHashMap<Label, usize>,
 ) -> Built<Operand> {
     let (from, distinct) = (b.dims(value), labels.iter().copied().unique().collect_vec());
-    let mut view = View { start: smallvec![0; labels.len()], moves: smallvec![] };
+    let mut view = View::new(labels.len(), []);
     for (axis, label) in distinct.iter().enumerate() {
         let sources = labels.iter().positions(|other| other == label).collect_vec();
         let is_square = sources.iter().map(|&source| from[source]).all_equal();
         require!(is_square, "a repeated label names axes of different sizes in {from:?}");
         let full = sources.into_iter().filter(|&source| from[source] == sizes[label]);
-        view.moves.extend(full.map(|source| (axis, source, 1)));
+        view.moves.extend(full.map(|source| Move::along(axis, source)));
     }
     let shape: Dims = distinct.iter().map(|label| sizes[label]).collect();
     Ok(Operand { value: b.view(value, view, &shape)?, labels: distinct })

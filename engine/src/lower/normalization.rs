@@ -149,13 +149,7 @@ pub(super) fn local_response(b: &mut Builder, call: &Call) -> Built {
     let x = b.widen(call.input(0))?;
     let (shape, channels, size) = (b.dims(x), channels(b, x)?, call.positive("size", None)?);
     let [before, after] = [(size - 1) / 2, size / 2].map(|reach| reach.min(channels));
-    let window = Window {
-        size: before + 1 + after,
-        stride: 1,
-        dilation: 1,
-        before: before as isize,
-        input_dilation: 1,
-    };
+    let window = Window { size: before + 1 + after, before: before as isize, ..Window::POINT };
     // The window slides along the channels, so they trade places with the field.
     let x = b.flatten(x, 2..shape.len())?;
     let squares = b.compute(x * x)?;

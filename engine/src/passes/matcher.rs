@@ -2,7 +2,7 @@
 
 use tensorproof_ir::DType;
 
-use crate::program::{Binary, Dims, Map, Primitive, Program, Reduction, Unary, Value};
+use crate::program::{Binary, Dims, Map, Move, Primitive, Program, Reduction, Unary, Value};
 
 /// Each method gives the operands of a value, if it has the form that the method is named for.
 pub(super) struct Matcher<'a>(pub &'a Program);
@@ -25,10 +25,10 @@ impl Matcher<'_> {
             return None;
         };
         let (from, to) = (&self.0[source].shape, &self.0[value].shape);
-        let moving = view.moves.iter().copied().filter(|&(axis, ..)| to[axis] != 1);
+        let moving = view.moves.iter().copied().filter(|step| to[step.axis] != 1);
         let kept: Dims = (0..from.len()).filter(|&axis| from[axis] != 1).collect();
         let in_place =
-            from.len() == to.len() && moving.eq(kept.iter().map(|&axis| (axis, axis, 1)));
+            from.len() == to.len() && moving.eq(kept.iter().map(|&axis| Move::along(axis, axis)));
         (in_place && kept.iter().all(|&axis| from[axis] == to[axis])).then_some(source)
     }
 

@@ -38,10 +38,9 @@ pub(crate) struct Planner<'a> {
 impl Planner<'_> {
     pub(crate) fn plan(&self, program: &Program, outputs: &[Value]) -> Result<Plan, Fault> {
         let (program, outputs) = passes::apply(program, outputs, self.options);
-        let Planner { options, derived, workers } = *self;
-        let mut schedule = Schedule { options, derived, workers, steps: Vec::new(), origin: 0 };
+        let mut schedule = Schedule::new(self.options, self.derived, self.workers);
         let outputs = place::all(&mut schedule, &program, &outputs)?;
-        Ok(Plan::new(schedule.steps, &outputs, options))
+        Ok(Plan::new(schedule.steps, &outputs, self.options))
     }
 
     /// Computes a value that depends on no input, as a vector of its elements.

@@ -147,8 +147,9 @@ fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
                 }
                 Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
                 Primitive::View(view) => wish.as_ref().and_then(|order| {
-                    let source =
-                        |axis| view.moves.iter().find(|step| step.0 == axis).map(|step| step.1);
+                    let source = |axis| {
+                        view.moves.iter().find(|step| step.axis == axis).map(|step| step.source)
+                    };
                     let order: Dims = order.iter().filter_map(|&axis| source(axis)).collect();
                     (order.len() == rank && (0..rank).all(|axis| order.contains(&axis)))
                         .then_some(order)

@@ -7,6 +7,7 @@ mod elementwise;
 mod indexing;
 mod primitive;
 mod scale;
+mod view;
 
 use std::hash::BuildHasher;
 use std::ops::Index;
@@ -22,9 +23,10 @@ pub(crate) use self::elementwise::{
 };
 pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
 pub(crate) use self::primitive::{
-    Attention, Convolution, Pooling, Post, Primitive, Reduction, SHORT_ROW, View, Window,
+    Attention, Convolution, Pooling, Post, Primitive, Reduction, SHORT_ROW, Window,
 };
 pub(crate) use self::scale::Log2Scale;
+pub(crate) use self::view::{Move, View};
 
 /// Sizes, or a list of axes.
 pub(crate) type Dims = SmallVec<[usize; 6]>;

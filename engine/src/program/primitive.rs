@@ -1,8 +1,6 @@
 //! What the engine computes directly. Every ONNX op is lowered to these.
 
-use smallvec::SmallVec;
-
-use super::{Constant, Dims, Expression, Log2Scale, Map, Rank, Scan};
+use super::{Constant, Dims, Expression, Log2Scale, Map, Rank, Scan, View};
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
 /// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. A
@@ -128,16 +126,6 @@ pub(crate) struct Attention {
 /// normalisation of such rows has no epilogue.
 pub(crate) const SHORT_ROW: usize = 24;
 
-/// Says which element of the argument each element of the result is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct View {
-    /// The argument's index of the result's first element.
-    pub start: Dims,
-    /// Each `(axis, source, step)` says that one step along the result's `axis` is `step` steps
-    /// along the argument's axis `source`. An axis that is not listed is broadcast.
-    pub moves: SmallVec<[(usize, usize, isize); 4]>,
-}
-
 /// `Min` and `Max` give NaN if any element is NaN. No elements give the identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Reduction {
@@ -163,6 +151,12 @@ pub(crate) struct Window {
     pub before: isize,
     /// Above 1 only for transposed convolutions.
     pub input_dilation: usize,
+}
+
+impl Window {
+    /// The window that gives each element as it is.
+    pub(crate) const POINT: Window =
+        Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

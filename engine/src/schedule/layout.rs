@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::program::{Dims, View};
+use crate::program::{Dims, Move, View};
 
 /// Distances in elements, one for each axis. Zero broadcasts and a negative one reverses.
 pub(crate) type Strides = SmallVec<[isize; 6]>;
@@ -71,10 +71,30 @@ impl Layout {
         }
     }
 
+    /// The same elements, with two axes exchanged.
+    pub(crate) fn swapped(&self, a: usize, b: usize) -> Layout {
+        let mut swapped = self.clone();
+        swapped.shape.swap(a, b);
+        swapped.strides.swap(a, b);
+        swapped
+    }
+
+    /// Where each part starts that the first `axes` axes select.
+    pub(crate) fn leading(&self, axes: usize) -> Layout {
+        let (shape, strides) = (self.shape[..axes].into(), self.strides[..axes].into());
+        Layout { shape, strides, offset: self.offset }
+    }
+
+    /// The same row-major positions, with as few axes as describe them. See [`coalesce`].
+    pub(crate) fn coalesced(self) -> Layout {
+        let [coalesced] = coalesce([self]);
+        coalesced
+    }
+
     /// The layout of `view`, whose result has `shape`.
     pub(crate) fn viewed(&self, view: &View, shape: &[usize]) -> Layout {
         let mut strides: Strides = smallvec![0; shape.len()];
-        for &(axis, source, step) in view.moves.iter().filter(|step| shape[step.0] > 1) {
+        for &Move { axis, source, step } in view.moves.iter().filter(|m| shape[m.axis] > 1) {
             strides[axis] += step * self.strides[source];
         }
         let shift = view.start.iter().zip(&self.strides).map(|(&at, stride)| at as isize * stride);
@@ -87,7 +107,7 @@ impl Layout {
 
     /// The same elements under another shape, if strides can describe that.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Option<Layout> {
-        let [mut runs] = coalesce([self.clone()]);
+        let mut runs = self.clone().coalesced();
         let mut strides: Strides = smallvec![0; shape.len()];
         for (axis, &size) in shape.iter().enumerate().rev().filter(|&(_, &size)| size > 1) {
             let (left, stride) = (runs.shape.pop()?, runs.strides.pop()?);

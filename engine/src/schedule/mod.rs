@@ -2,6 +2,7 @@
 
 mod buffers;
 mod derived;
+mod index;
 mod layout;
 
 use std::ops::Range;
@@ -11,6 +12,7 @@ use tensorproof_ir::{DType, OpError};
 
 pub(crate) use self::buffers::Buffers;
 pub(crate) use self::derived::Derived;
+pub(crate) use self::index::{step_index, unravel};
 pub(crate) use self::layout::{Layout, coalesce, row_major_order};
 use crate::Options;
 use crate::program::{Constant, Dims, Seat};
@@ -64,6 +66,16 @@ impl Placed {
         Placed { slot: self.slot.clone(), dtype: self.dtype, layout }
     }
 
+    /// See [`Layout::permuted`].
+    pub(crate) fn permuted(&self, axes: &[usize]) -> Placed {
+        self.with_layout(self.layout.permuted(axes))
+    }
+
+    /// See [`Layout::swapped`].
+    pub(crate) fn swapped(&self, a: usize, b: usize) -> Placed {
+        self.with_layout(self.layout.swapped(a, b))
+    }
+
     /// The whole buffer, at any alignment, if it is known while planning. A constant `Placed` is
     /// a good key for [`Derived`].
     pub(crate) fn constant_bytes(&self) -> Option<&[u8]> {
@@ -103,7 +115,11 @@ pub(crate) struct Schedule<'a> {
     pub origin: usize,
 }
 
-impl Schedule<'_> {
+impl<'a> Schedule<'a> {
+    pub(crate) fn new(options: &'a Options, derived: &'a Derived, workers: &'a Workers) -> Self {
+        Schedule { options, derived, workers, steps: Vec::new(), origin: 0 }
+    }
+
     /// Adds a step that writes a new tensor with the dense `layout`.
     pub(crate) fn emit(
         &mut self,

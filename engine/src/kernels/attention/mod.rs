@@ -16,7 +16,7 @@ use self::rows::Matrices;
 use super::{copy, map};
 use crate::program::{Attention, Dims, Expression, Map, Rounding};
 use crate::runtime::{SharedSlice, Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order, share};
 use crate::simd::{Isa, dispatch};
 
 /// Blocks of queries that share one packing of the keys and values.
@@ -32,9 +32,7 @@ pub(crate) fn plan(
     let mut operands = Vec::new();
     // The keys and the bias are read transposed: each has a row for each key.
     for (&arg, is_transposed) in args.iter().zip([false, true, false, true]) {
-        let mut axes = row_major_order(last + 1);
-        axes.swap(last, last - usize::from(is_transposed));
-        let matrices = arg.with_layout(arg.layout.permuted(&axes));
+        let matrices = if is_transposed { arg.swapped(last - 1, last) } else { arg.clone() };
         let may_repeat = operands.len() == 3;
         operands.push(in_rows(schedule, &matrices, may_repeat)?);
     }
@@ -106,7 +104,7 @@ impl Kernel for Attend {
         let (units, blocks) =
             (self.queries.count() * self.parts, self.queries.rows.div_ceil(BLOCK));
         workers.for_each(self.tasks, |task| {
-            for unit in units * task / self.tasks..units * (task + 1) / self.tasks {
+            for unit in share(units, task, self.tasks) {
                 let (index, part) = (unit / self.parts, unit % self.parts);
                 let head = Head {
                     attention: self.attention,
@@ -115,7 +113,7 @@ impl Kernel for Attend {
                     values: self.values.get(cast_slice(inputs[2]), index),
                     bias: self.bias.as_ref().map(|bias| bias.get(cast_slice(inputs[3]), index)),
                 };
-                let blocks = blocks * part / self.parts..blocks * (part + 1) / self.parts;
+                let blocks = share(blocks, part, self.parts);
                 let first = self.output.start(index);
                 let mut store = |query: usize, row: &[f32]| {
                     let start = first + query * self.output.pitch as usize;

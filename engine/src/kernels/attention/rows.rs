@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::block::{BLOCK, Vector};
-use crate::schedule::{Layout, coalesce, row_major_order};
+use crate::schedule::Layout;
 use crate::simd::*;
 
 /// Where a stack of matrices lies.
@@ -20,7 +20,7 @@ pub(super) struct Matrices {
 impl Matrices {
     pub(super) fn new(layout: &Layout) -> Matrices {
         let down = layout.shape.len() - 2;
-        let [starts] = coalesce([layout.permuted(&row_major_order(down))]);
+        let starts = layout.leading(down).coalesced();
         let (rows, columns) = (layout.shape[down], layout.shape[down + 1]);
         let (pitch, repeats) = (layout.strides[down], layout.strides[down + 1] == 0);
         Matrices { starts, rows, columns, pitch, repeats }

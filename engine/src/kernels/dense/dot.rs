@@ -9,7 +9,7 @@ use super::epilogue::{Destination, Spot, Term};
 use super::part::Part;
 use crate::kernels::transfer::read_floats;
 use crate::runtime::Workers;
-use crate::schedule::{Buffers, Kernel, Layout, Placed, Schedule, row_major_order};
+use crate::schedule::{Buffers, Kernel, Layout, Placed, Schedule};
 use crate::simd::dense::Dense;
 use crate::simd::floats::{self, Format};
 use crate::simd::*;
@@ -28,9 +28,7 @@ pub(super) fn plan(
     destination: &Destination,
 ) -> Result<Option<Part>, OpError> {
     let last = left.shape().len() - 1;
-    let mut swapped = row_major_order(last + 1);
-    swapped.swap(last - 1, last);
-    let right = right.with_layout(right.layout.permuted(&swapped));
+    let right = right.swapped(last - 1, last);
     let suits = |matrix: &Placed, vectors: &Placed| {
         let shared = (0..last - 1).filter(|&axis| matrix.layout.strides[axis] == 0);
         let count: usize = shared.chain([last - 1]).map(|axis| vectors.shape()[axis]).product();
@@ -46,7 +44,7 @@ pub(super) fn plan(
     } else if suits(&right, left) {
         (&right, left, destination.clone())
     } else if suits(left, &right) {
-        (left, &right, destination.viewed(|layout| layout.permuted(&swapped)))
+        (left, &right, destination.viewed(|layout| layout.swapped(last - 1, last)))
     } else {
         return Ok(None);
     };
@@ -57,13 +55,13 @@ pub(super) fn plan(
     };
 
     let [count, rows] = [last - 1, last].map(|axis| destination.layout.shape[axis]);
-    let (depth, starts) = (matrix.shape()[last], row_major_order(last));
+    let depth = matrix.shape()[last];
     let groups = destination.layout.count() / (count * rows) * rows.div_ceil(ROWS);
     let kernel = Dots {
         isa: schedule.options.isa,
         dtype: matrix.dtype,
-        matrix: matrix.layout.permuted(&starts),
-        vectors: vectors.layout.permuted(&starts),
+        matrix: matrix.layout.leading(last),
+        vectors: vectors.layout.leading(last),
         results: destination.layouts().cloned().collect(),
         terms: destination
             .viewed(|layout| Layout {
@@ -71,7 +69,9 @@ pub(super) fn plan(
                 ..layout.clone()
             })
             .terms(),
-        sizes: [count, rows, depth],
+        count,
+        rows,
+        depth,
         groups,
         per_task: schedule.items_per_task(groups, ROWS * count * depth / 2),
     };
@@ -88,8 +88,10 @@ struct Dots {
     /// The sums and each term's operand, over `[batch.., vectors, rows]`.
     results: Vec<Layout>,
     terms: Vec<Term>,
-    /// The vectors, the rows of the matrix, and the length of both.
-    sizes: [usize; 3],
+    /// How many vectors there are, how many rows the matrix has, and the length of both.
+    count: usize,
+    rows: usize,
+    depth: usize,
     /// Of [`ROWS`] rows each, through the whole batch.
     groups: usize,
     per_task: usize,
@@ -121,7 +123,7 @@ impl Kernel for Dots {
 impl Dots {
     #[inline(always)]
     unsafe fn group<S: Dense, F: Format>(&self, simd: S, buffers: &Buffers, group: usize) {
-        let [count, rows, depth] = self.sizes;
+        let Dots { count, rows, depth, .. } = *self;
         let (batch, first) = (group / rows.div_ceil(ROWS), group % rows.div_ceil(ROWS) * ROWS);
         // A row past the last repeats that.
         let row = |r: usize| (first + r).min(rows - 1) - first;

@@ -9,7 +9,7 @@ use super::part::{self, Detour, Part};
 use super::{arrange, dot};
 use crate::program::{Dims, Post};
 use crate::runtime::{CACHE_LINE, Workers};
-use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order};
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule};
 use crate::simd::MAX_LANES;
 
 /// The `f32`s in a cache line, and in the first-level cache.
@@ -39,17 +39,11 @@ pub(crate) fn matmul(
         problem = problem.transposed();
     }
 
-    let part = if let Some(part) =
-        dot::plan(schedule, dtype, &problem.left, &problem.right, &problem.destination)?
-    {
-        part
-    } else if schedule.options.isa.has_bf16_dot() && problem.suits_bf16() {
-        problem.plan_in_bf16(schedule)?
-    } else {
-        problem.plan(
-            schedule,
-            Arithmetic::fastest(schedule.options.isa, dtype, &problem.left, &problem.right)?,
-        )?
+    let (isa, Problem { left, right, destination }) = (schedule.options.isa, &problem);
+    let part = match dot::plan(schedule, dtype, left, right, destination)? {
+        Some(part) => part,
+        None if isa.has_bf16_dot() && problem.suits_bf16() => problem.plan_in_bf16(schedule)?,
+        None => problem.plan(schedule, Arithmetic::fastest(isa, dtype, left, right)?)?,
     };
     Ok(part::emit(schedule, vec![part], dtype, layout))
 }
@@ -64,12 +58,13 @@ pub(super) struct Problem {
 
 impl Problem {
     /// The same sums, with rows and columns exchanged.
-    pub(super) fn transposed(&self) -> Problem {
-        let mut axes = row_major_order(self.left.shape().len());
-        axes.swap(self.left.shape().len() - 2, self.left.shape().len() - 1);
-        let transposed = |value: &Placed| value.with_layout(value.layout.permuted(&axes));
-        let destination = self.destination.viewed(|layout| layout.permuted(&axes));
-        Problem { left: transposed(&self.right), right: transposed(&self.left), destination }
+    fn transposed(&self) -> Problem {
+        let [m, n] = [2, 1].map(|back| self.left.shape().len() - back);
+        Problem {
+            left: self.right.swapped(m, n),
+            right: self.left.swapped(m, n),
+            destination: self.destination.viewed(|layout| layout.swapped(m, n)),
+        }
     }
 
     /// The axes along which the right factor changes, and those that count as rows.
@@ -106,18 +101,18 @@ impl Problem {
         let stride = left.layout.strides[last] * group as isize;
 
         let (batch, rows) = self.batch_and_rows();
-        let right = self.right.layout.permuted(&[&batch[..], &[last - 1, last]].concat());
+        let right = self.right.permuted(&[&batch[..], &[last - 1, last]].concat());
         let outer = [batch, rows].concat();
         let product = Product {
             name: "matmul",
             arithmetic,
-            left: left.with_layout(left.layout.permuted(&outer)),
+            left: left.permuted(&outer),
             depth: depth.div_ceil(group),
             left_walk: Walk::Stride(stride),
             right: Right::matrix(
                 schedule,
                 arithmetic,
-                &self.right.with_layout(right),
+                &right,
                 Left { rows: self.rows(), dtype: self.left.dtype },
             )?,
             destination: self

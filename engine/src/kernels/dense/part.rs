@@ -83,8 +83,8 @@ impl Detour {
         inputs: &[&[u8]],
         output: &mut [u8],
     ) -> Result<(), OpError> {
-        let (options, derived) = (&self.options, &Derived::default());
-        let mut schedule = Schedule { options, derived, workers, steps: Vec::new(), origin: 0 };
+        let derived = Derived::default();
+        let mut schedule = Schedule::new(&self.options, &derived, workers);
         let last = (self.plan)(&mut schedule)?;
         let mut results: Vec<Buffer> = Vec::new();
         for step in &schedule.steps {

@@ -7,10 +7,10 @@ use tensorproof_ir::{DType, OpError};
 use super::epilogue::Destination;
 use super::part;
 use super::stencil::{self, Combine, Stencil};
-use super::window::{channels_last, normalized, within};
+use super::window::{all_normalized, channels_last, within};
 use crate::program::{Dims, Pooling, Window};
 use crate::runtime::Workers;
-use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, width};
+use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, step_index, unravel, width};
 
 pub(crate) fn pool(
     schedule: &mut Schedule,
@@ -19,11 +19,7 @@ pub(crate) fn pool(
     input: &Placed,
     Request { dtype, shape, .. }: Request,
 ) -> Result<Placed, OpError> {
-    let windows: Vec<_> = windows
-        .iter()
-        .zip(&shape[2..])
-        .map(|(&window, &outputs)| normalized(window, outputs))
-        .collect();
+    let windows = all_normalized(windows, &shape[2..]);
     if dtype != DType::F32 || !stencil::suits(&windows) {
         let layout = Layout::row_major(shape);
         let taps = windows.iter().fold(8, |taps: usize, window| taps.saturating_mul(window.size));
@@ -90,11 +86,7 @@ impl Kernel for ByElement {
 
 impl ByElement {
     fn fill<T: Pod + Into<f64>>(&self, input: &[T], first: usize, output: &mut [u8]) {
-        let mut index = self.outputs.clone();
-        index
-            .iter_mut()
-            .rev()
-            .fold(first, |rest, size| rest / std::mem::replace(size, rest % *size));
+        let mut index = unravel(&self.outputs, first);
         for element in output.chunks_exact_mut(width(self.dtype)) {
             let [image, channel] =
                 [0, 1].map(|axis| index[axis] as isize * self.input.strides[axis]);
@@ -117,12 +109,7 @@ impl ByElement {
                 DType::F64 => element.copy_from_slice(&value.to_le_bytes()),
                 _ => element.copy_from_slice(&place.to_le_bytes()),
             }
-            for (index, &size) in index.iter_mut().zip(&self.outputs).rev() {
-                *index = if *index + 1 < size { *index + 1 } else { 0 };
-                if *index > 0 {
-                    break;
-                }
-            }
+            step_index(&self.outputs, &mut index, 1);
         }
     }
 

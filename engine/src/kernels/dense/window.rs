@@ -8,10 +8,6 @@ use num_integer::gcd;
 use crate::program::{Dims, Window};
 use crate::schedule::Layout;
 
-/// The window that gives each element as it is.
-pub(super) const IDENTITY: Window =
-    Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 };
-
 /// The order of the axes of `[N, C, field..]` in which the channels of a pixel are neighbours.
 pub(super) fn channels_last(rank: usize) -> Dims {
     itertools::chain!([0], 2..rank, [1]).collect()
@@ -52,6 +48,11 @@ pub(super) fn normalized(window: Window, outputs: usize) -> Window {
         dilation: if window.size > 1 { window.dilation } else { 1 },
         ..window
     }
+}
+
+/// Each window, [`normalized`] for its axis of `field`.
+pub(super) fn all_normalized(windows: &[Window], field: &[usize]) -> Vec<Window> {
+    windows.iter().zip(field).map(|(&window, &outputs)| normalized(window, outputs)).collect()
 }
 
 /// Where the first tap of each output lies in `input`, or would if it were not padding. There is

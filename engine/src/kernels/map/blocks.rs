@@ -61,28 +61,6 @@ impl Blocks {
         block / per_axis * self.size() + block % per_axis * self.steps
     }
 
-    /// Where a sheet lies along the outer axes.
-    pub(super) fn index(&self, sheet: usize) -> Dims {
-        let mut index = self.outer.clone();
-        index
-            .iter_mut()
-            .rev()
-            .fold(sheet, |left, size| left / std::mem::replace(size, left % *size));
-        index
-    }
-
-    /// Moves `index` on by `steps` sheets, which end within their axis.
-    #[inline]
-    pub(super) fn advance(&self, index: &mut [usize], mut steps: usize) {
-        for (at, &size) in index.iter_mut().zip(&self.outer).rev() {
-            *at += steps;
-            if *at < size {
-                return;
-            }
-            (*at, steps) = (0, 1);
-        }
-    }
-
     /// The part of `layout` that a block of `steps` sheets covers, from position 0 on.
     pub(super) fn part(&self, layout: &Layout, steps: usize) -> Layout {
         let axis = self.outer.len() - 1;

@@ -24,7 +24,8 @@ use crate::Options;
 use crate::program::{Dims, Expression};
 use crate::runtime::{CACHE_LINE, SharedSlice, Workers, with_scratch};
 use crate::schedule::{
-    Kernel, Layout, Placed, Request, Schedule, coalesce, row_major_order, share, width,
+    Kernel, Layout, Placed, Request, Schedule, coalesce, row_major_order, share, step_index,
+    unravel, width,
 };
 use crate::simd::chain::{CHUNK, Register};
 
@@ -85,7 +86,7 @@ fn choose_order(args: &[&Placed], request: Request) -> Dims {
 
 /// Transposing tile by tile beforehand beats reading across rows element by element.
 fn untransposed(schedule: &mut Schedule, arg: &Placed, order: &[usize]) -> Placed {
-    let [layout] = coalesce([arg.layout.permuted(order)]);
+    let layout = arg.layout.permuted(order).coalesced();
     let crosses_rows = layout
         .strides
         .split_last()
@@ -195,7 +196,7 @@ impl MapKernel {
         let streams = self.streams && !inputs.iter().any(|input| input.is_empty());
         let mut staged: SmallVec<[Staged; 8]> = smallvec![(0, 0); sources.len()];
         let (mut index, mut sheets) =
-            (blocks.index(first), output.len() / self.width / blocks.sheet);
+            (unravel(&blocks.outer, first), output.len() / self.width / blocks.sheet);
         while sheets > 0 {
             let rest = sheets.min(blocks.size() - index[index.len() - 1]);
             let steps = if streams { rest } else { rest.min(blocks.steps) };
@@ -233,7 +234,7 @@ impl MapKernel {
             if padded != len {
                 output.copy_from_slice(&for_result[..output.len()]);
             }
-            blocks.advance(&mut index, steps);
+            step_index(&blocks.outer, &mut index, steps);
             sheets -= steps;
         }
     }

@@ -12,7 +12,7 @@ use self::real::{Real, clamp, combine, update, write};
 use super::copy;
 use crate::program::{Dims, Post, SHORT_ROW};
 use crate::runtime::{Workers, with_scratch};
-use crate::schedule::{Kernel, Layout, Placed, Schedule, coalesce};
+use crate::schedule::{Kernel, Layout, Placed, Schedule};
 use crate::simd::fold::fold_lanes;
 use crate::simd::*;
 
@@ -38,7 +38,7 @@ pub(crate) fn plan(
     let mut order: Dims = args[0].layout.order();
     order.sort_by_key(|axis| axes.contains(axis));
     let (across, along) = order.split_at(order.len() - axes.len());
-    let stride_along = |arg: &Placed| match coalesce([arg.layout.permuted(along)])[0].strides[..] {
+    let stride_along = |arg: &Placed| match arg.layout.permuted(along).coalesced().strides[..] {
         [stride @ (0 | 1)] => Some(stride),
         _ => None,
     };
@@ -51,7 +51,7 @@ pub(crate) fn plan(
         });
     }
     let post_step = |(&post, arg): (&Post, &Placed)| {
-        let [rows] = coalesce([arg.layout.permuted(across)]);
+        let rows = arg.layout.permuted(across).coalesced();
         PostStep { post, rows, is_uniform: stride_along(arg) == Some(0) }
     };
     let epilogue = epilogue.iter().zip(&placed[1..]).map(post_step).collect();

@@ -10,9 +10,9 @@ use itertools::Itertools;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
 pub(super) use self::strips::{Strips, spread};
-use super::window::{IDENTITY, Overlap};
+use super::window::Overlap;
 use crate::kernels::transfer::{Assemble, Conversion, Region};
-use crate::program::{Constant, Dims, fingerprint};
+use crate::program::{Constant, Dims, Window, fingerprint};
 use crate::runtime::Buffer;
 use crate::schedule::{Kernel, Layout, Placed, Schedule, Slot, row_major_order, width};
 
@@ -99,7 +99,7 @@ fn compactly(
     let repeats = |axis: usize| Some(&axis) != order.last() && value.layout.strides[axis] == 0;
     let block: Dims =
         (0..shape.len()).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
-    let axes = vec![(IDENTITY, Overlap::none(&IDENTITY)); shape.len()];
+    let axes = vec![(Window::POINT, Overlap::none(&Window::POINT)); shape.len()];
     let strips = Strips::new(&value.layout, axes, &block, order, depth)?;
     let mut copy = in_strips(schedule, name, value, dtype, &strips, by)?;
     copy.layout.shape = shape.into();

@@ -50,13 +50,12 @@ pub(super) fn across_filters(
     let channels = 0..problem.channels().div_ceil(group) as isize;
 
     let outer: Dims = chain!([GROUP, IMAGE], FIELD..rank).collect();
-    let weights =
-        weights.with_layout(weights.layout.permuted(&chain!([0], 2..rank, [1]).collect_vec()));
+    let weights = weights.permuted(&chain!([0], 2..rank, [1]).collect_vec());
     let rows = problem.outputs().iter().product::<usize>() * input.shape()[IMAGE];
     let product = Product {
         name: "conv across filters",
         arithmetic,
-        left: left.with_layout(left.layout.permuted(&outer)),
+        left: left.permuted(&outer),
         depth: channels.len() * taps.len(),
         left_walk: Walk::Offsets(
             iproduct!(channels, &taps).map(|(channel, tap)| channel * stride + tap).collect(),
@@ -111,7 +110,7 @@ pub(super) fn across_pixels(
                 in_strips(schedule, problem, arithmetic, &row_major_order(rank), Some(merged + 1))?;
             let channels = offsets([(problem.channels(), strips.layout.strides[CHANNEL])]);
             let steps = iproduct!(channels, &taps).map(|(channel, tap)| channel + tap).collect();
-            Right::rows(isa, arithmetic, strips.with_layout(strips.layout.permuted(&batch)), steps)
+            Right::rows(isa, arithmetic, strips.permuted(&batch), steps)
         }
     };
 
@@ -153,7 +152,7 @@ pub(super) fn as_matrix(problem: &Problem, merged: usize) -> Option<Layout> {
 pub(super) fn with_one_last_axis(layout: &Layout, merged: usize) -> Option<Layout> {
     let tail = layout.permuted(&(merged..layout.shape.len()).collect_vec());
     let tail = tail.reshaped(&[tail.count()])?;
-    let mut joined = layout.permuted(&row_major_order(merged));
+    let mut joined = layout.leading(merged);
     joined.shape.extend(tail.shape);
     joined.strides.extend(tail.strides);
     Some(joined)

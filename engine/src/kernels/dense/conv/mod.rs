@@ -15,7 +15,7 @@ use super::arrange;
 use super::epilogue::Destination;
 use super::part::{self, Part};
 use super::stencil::{self, Combine, Stencil};
-use super::window::{channels_last, normalized};
+use super::window::{all_normalized, channels_last};
 use crate::Options;
 use crate::program::{Convolution, Dims, Post};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order};
@@ -108,11 +108,7 @@ impl Strategy {
         Request { dtype, shape, order }: Request,
     ) -> Result<Strategy, OpError> {
         let (isa, plain) = (setting.options.isa, Arithmetic::plain(dtype)?);
-        let windows: Vec<_> = windows
-            .iter()
-            .zip(&shape[2..])
-            .map(|(&window, &outputs)| normalized(window, outputs))
-            .collect();
+        let windows = all_normalized(windows, &shape[2..]);
         // Only an ordinary convolution has one phase, whose outputs are neighbours in a plane.
         let is_ordinary =
             args[1].layout.count() > 0 && windows.iter().all(|window| window.input_dilation == 1);
@@ -173,11 +169,11 @@ fn depthwise(
 ) -> Result<Part, OpError> {
     let rank = problem.input.shape().len();
     let axes: Dims = (0..rank).filter(|&axis| axis != CHANNEL).collect();
-    let weights = problem.weights.layout.permuted(&chain!([0], FIELD..rank).collect::<Dims>());
+    let weights = problem.weights.permuted(&chain!([0], FIELD..rank).collect::<Dims>());
     let stencil = Stencil {
         combine,
-        input: problem.input.with_layout(problem.input.layout.permuted(&axes)),
-        weights: Some(problem.weights.with_layout(weights)),
+        input: problem.input.permuted(&axes),
+        weights: Some(weights),
         windows: problem.windows.clone(),
         destination: problem.destination.viewed(|layout| layout.permuted(&axes)),
         is_planar,

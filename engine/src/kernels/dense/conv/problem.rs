@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct, izip};
 use num_integer::gcd;
 
 use crate::kernels::dense::epilogue::Destination;
-use crate::kernels::dense::window::{IDENTITY, first_taps, normalized};
+use crate::kernels::dense::window::{first_taps, normalized};
 use crate::program::Window;
 use crate::schedule::{Layout, Placed};
 
@@ -51,7 +51,7 @@ impl Problem {
 
     /// A window for every axis of the input.
     pub(crate) fn all_windows(&self) -> impl Iterator<Item = Window> {
-        [IDENTITY; FIELD].into_iter().chain(self.windows.iter().copied())
+        [Window::POINT; FIELD].into_iter().chain(self.windows.iter().copied())
     }
 
     /// Where the first tap of each output lies in the input, unless some tap lies outside it.
@@ -114,7 +114,7 @@ impl Problem {
     /// A problem with the same destination, whose sums are all empty.
     fn without_terms(&self) -> Problem {
         let mut empty = self.clone();
-        empty.windows.fill(IDENTITY);
+        empty.windows.fill(Window::POINT);
         empty.weights.layout.shape[CHANNEL..].fill(1);
         empty.weights.layout.shape[CHANNEL] = 0;
         empty.input.layout.shape[CHANNEL] = 0;

@@ -25,7 +25,7 @@ use super::arrange::spread;
 use super::epilogue::Destination;
 use super::part::Part;
 use crate::kernels::transfer::Axis;
-use crate::schedule::{Layout, Placed, Schedule, coalesce, row_major_order, width};
+use crate::schedule::{Layout, Placed, Schedule, width};
 
 /// The words in a block of the right factor.
 const BLOCK_WORDS: usize = 48 << 10;
@@ -81,8 +81,7 @@ impl Product {
 
         let extents = [Extent { size: rows, unit: 2 }, Extent { size: columns, unit: panel }];
         let batch_axes = right.value.shape().len();
-        let row_starts =
-            |layout: &Layout| coalesce([layout.permuted(&row_major_order(outer))])[0].clone();
+        let row_starts = |layout: &Layout| layout.leading(outer).coalesced();
         let widths = [width(left.dtype), 4 * words].into_iter().chain(std::iter::repeat(4));
         let layouts = [&left.layout].into_iter().chain(destination.layouts());
         // Tasks that shared the rows of such a result would share its cache lines.
@@ -103,7 +102,7 @@ impl Product {
             starts: layouts.map(row_starts).zip(widths).collect(),
             terms: destination.terms(),
             ends,
-            matrices: coalesce([right.value.layout.clone()])[0].clone(),
+            matrices: right.value.layout.clone().coalesced(),
             panel: Axis {
                 size: panel,
                 from: right.panel,

@@ -9,7 +9,7 @@ use super::tile::panel_words;
 use crate::kernels::dense::arithmetic::{Arithmetic, lanes};
 use crate::kernels::dense::arrange;
 use crate::kernels::transfer::{Region, Span};
-use crate::schedule::{Layout, Placed, Schedule, row_major_order};
+use crate::schedule::{Layout, Placed, Schedule};
 use crate::simd::Isa;
 
 /// With no more rows than this, a product is as slow as reading its right factor.
@@ -74,7 +74,7 @@ impl Right {
         };
         let is_in_place = is_readable && (column == 1 || columns == 1);
         Ok(Right {
-            value: value.with_layout(value.layout.permuted(&row_major_order(batch_axes))),
+            value: value.with_layout(value.layout.leading(batch_axes)),
             panel: (panel_words(isa) / arithmetic.words()) as isize * column,
             column,
             walk: Walk::Stride(pitch),
@@ -183,11 +183,9 @@ fn in_whole_groups(
     if value.shape()[axis].is_multiple_of(group) {
         return Ok(value.clone());
     }
-    let mut swapped = row_major_order(value.shape().len());
-    swapped.swap(axis, value.shape().len() - 1);
-    let rows = value.with_layout(value.layout.permuted(&swapped));
-    let padded = arrange::in_rows(schedule, &rows, value.dtype, group)?;
-    Ok(padded.with_layout(padded.layout.permuted(&swapped)))
+    let last = value.shape().len() - 1;
+    let rows = arrange::in_rows(schedule, &value.swapped(axis, last), value.dtype, group)?;
+    Ok(rows.swapped(axis, last))
 }
 
 /// Whether a tile can read these floats as they are. It reads E4M3 too small, and the left

@@ -18,7 +18,7 @@ use super::arithmetic::{Arithmetic, lanes};
 use super::arrange::{self, Strips};
 use super::epilogue::Destination;
 use super::part::Part;
-use super::window::{IDENTITY, Overlap, channels_last, first_taps, tap_offsets};
+use super::window::{Overlap, channels_last, first_taps, tap_offsets};
 use crate::kernels::transfer::{Conversion, Region, Span};
 use crate::program::{Dims, Window};
 use crate::schedule::{Layout, Placed, Schedule, row_major_order};
@@ -80,7 +80,7 @@ impl Stencil {
         let mut inputs = vec![self.input.clone(), arranged.unwrap_or(Ok(self.input.clone()))?];
         let ends = self.destination.take_ends(order[rank - 1], &mut inputs);
         let shape = self.destination.layout.shape.clone();
-        let windows = chain!([IDENTITY; 2], self.windows.iter().copied()).collect_vec();
+        let windows = chain!([Window::POINT; 2], self.windows.iter().copied()).collect_vec();
         let types = Conversion {
             isa,
             from: self.input.dtype,
@@ -157,7 +157,7 @@ impl Stencil {
         }
         self.input.layout = with_axis(&self.input.layout);
         self.destination = self.destination.viewed(with_axis);
-        self.windows.insert(0, IDENTITY);
+        self.windows.insert(0, Window::POINT);
     }
 
     /// The most outputs whose strips suit the cache.

@@ -181,7 +181,7 @@ impl Rig {
         plan: impl Fn(&mut Schedule) -> Result<Placed, OpError>,
     ) -> Vec<f64> {
         let (derived, workers) = (&Derived::default(), &Workers::new(options.threads));
-        let mut schedule = Schedule { options, derived, workers, steps: Vec::new(), origin: 0 };
+        let mut schedule = Schedule::new(options, derived, workers);
         let Placed { dtype, layout, .. } = plan(&mut schedule).unwrap();
         let mut results: Vec<Buffer> = Vec::new();
         for step in &schedule.steps {

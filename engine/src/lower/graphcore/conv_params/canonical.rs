@@ -82,7 +82,7 @@ impl ConvParams {
             field.push(size - output.padding_lower[dim] - output.padding_upper[dim]);
         }
         if windows.is_empty() {
-            windows.push(Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 });
+            windows.push(Window::POINT);
             field.push(1);
         }
         Ok((Convolution { groups: self.groups, windows }, field))
