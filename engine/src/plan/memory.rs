@@ -7,15 +7,66 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use itertools::Either::{self, Left, Right};
+use itertools::izip;
+
 use crate::runtime::CACHE_LINE;
+use crate::schedule::{Slot, Step};
+use crate::{Options, Pass};
 
 /// A berth is no more than this many times larger or smaller than the tensor that it is given to,
 /// so that a small tensor with a long life does not hold much memory.
 const SLACK: usize = 4;
 
+/// Where a step writes.
+#[derive(Clone)]
+pub(super) enum Target {
+    Arena(Range<usize>),
+    /// The caller's buffer at this position.
+    Output(usize),
+}
+
+/// The size of the arena, and where each step writes.
+pub(super) fn targets(
+    steps: &[Step],
+    overlaps: &[bool],
+    outputs: &[usize],
+    options: &Options,
+) -> (usize, Vec<Target>) {
+    fn writers(step: &Step) -> impl Iterator<Item = usize> {
+        step.inputs
+            .iter()
+            .filter_map(|slot| if let Slot::Step(at) = slot { Some(*at) } else { None })
+    }
+    let (mut positions, mut readers) =
+        (vec![None::<usize>; steps.len()], vec![0usize; steps.len()]);
+    outputs.iter().enumerate().for_each(|(position, &step)| positions[step] = Some(position));
+    steps.iter().flat_map(writers).for_each(|writer| readers[writer] += 1);
+
+    let (mut berths, mut dead) = (Berths::default(), Vec::new());
+    // For each step, its berth or else its position among the outputs.
+    let mut dealt: Vec<Either<usize, usize>> = Vec::with_capacity(steps.len());
+    for (step, position, &overlaps) in izip!(steps, &positions, overlaps) {
+        if !overlaps && options.uses(Pass::ReuseBuffers) {
+            dead.drain(..).for_each(|berth| berths.vacate(berth));
+        }
+        dealt.push(position.map_or_else(|| Left(berths.take(step.output_bytes)), Right));
+        for writer in writers(step) {
+            readers[writer] -= 1;
+            dead.extend(dealt[writer].left().filter(|_| readers[writer] == 0));
+        }
+    }
+    let (bytes, place) = berths.lay_out();
+    let target = |(step, dealt): (&Step, _)| match dealt {
+        Left(berth) => Target::Arena(place(berth, step.output_bytes)),
+        Right(position) => Target::Output(position),
+    };
+    (bytes, steps.iter().zip(dealt).map(target).collect())
+}
+
 /// Deals out berths, which may grow until all have been dealt.
 #[derive(Default)]
-pub(super) struct Berths {
+struct Berths {
     sizes: Vec<usize>,
     /// The size and number of each that is vacant.
     vacant: BTreeSet<(usize, usize)>,
@@ -24,7 +75,7 @@ pub(super) struct Berths {
 impl Berths {
     /// The number of a berth for `bytes`: the smallest that is large enough, or else one that
     /// grows.
-    pub(super) fn take(&mut self, bytes: usize) -> usize {
+    fn take(&mut self, bytes: usize) -> usize {
         let size = padded(bytes);
         let larger = self.vacant.range((size, 0)..=(size.saturating_mul(SLACK), usize::MAX)).next();
         let smaller = || self.vacant.range((size / SLACK, 0)..(size, 0)).next_back();
@@ -37,12 +88,12 @@ impl Berths {
         berth
     }
 
-    pub(super) fn vacate(&mut self, berth: usize) {
+    fn vacate(&mut self, berth: usize) {
         self.vacant.insert((self.sizes[berth], berth));
     }
 
     /// The size of the arena, and where some bytes in a berth lie.
-    pub(super) fn lay_out(self) -> (usize, impl Fn(usize, usize) -> Range<usize>) {
+    fn lay_out(self) -> (usize, impl Fn(usize, usize) -> Range<usize>) {
         let mut end = 0usize;
         let start = |&size| {
             let next = end.saturating_add(size);

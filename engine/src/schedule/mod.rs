@@ -27,9 +27,13 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     /// into which the operand's [`Layout`] points. The result must not depend on `workers`.
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError>;
 
-    /// Whether an empty input may stand for `output` as it is on entry. That operand must have the
-    /// result's type and layout.
-    fn works_in_place(&self) -> bool {
+    /// This kernel, if it can write its result over an operand.
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        None
+    }
+
+    /// Whether this only puts an operand into the form that a later step reads.
+    fn only_rearranges(&self) -> bool {
         false
     }
 
@@ -37,6 +41,13 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn needs_alignment(&self) -> bool {
         true
     }
+}
+
+/// A kernel that reads an element of an operand only to write the same element of its result.
+pub(crate) trait InPlace {
+    /// As [`Kernel::run`]. An input that is `None` is what `output` holds on entry, and must have
+    /// the result's type and layout.
+    fn run_in_place(&self, workers: &Workers, inputs: &[Option<&[u8]>], output: &mut [u8]);
 }
 
 /// A buffer.

@@ -1,5 +1,6 @@
 //! A model that is ready to run.
 
+mod aligned;
 mod cache;
 mod listing;
 mod routine;
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 use tensorproof_ir::{Error, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
 use tensorproof_ir::{require, unsupported};
 
+use self::aligned::Aligned;
 pub use self::cache::CacheCounts;
 pub(crate) use self::cache::PlanCache;
 use self::cache::{Key, Query, StageCache};
@@ -24,7 +26,7 @@ pub(crate) use self::routine::{Routine, Routines};
 use self::stage::{Sequel, Stage, Start};
 use crate::plan::{Observer, Planner};
 use crate::runtime::{Buffer, Recycler, Workers};
-use crate::schedule::{Derived, Kernel, width};
+use crate::schedule::{Derived, Kernel};
 use crate::{Options, Pass, formats};
 
 /// Runs one model. A plan is made for each set of input shapes and kept, and any number of threads
@@ -84,14 +86,8 @@ impl Session {
         let (listing, options) = (Listing::new(&model.graph)?, options.clone());
         let (stages, derived, memory) = Default::default();
         let session = Session { model, options, listing, stages, derived, memory };
-        if let Some(types) = session
-            .model
-            .graph
-            .inputs
-            .iter()
-            .map(ValueInfo::fixed_type)
-            .collect::<Option<Result<Vec<_>>>>()
-        {
+        let fixed = session.model.graph.inputs.iter().map(ValueInfo::fixed_type);
+        if let Some(types) = fixed.collect::<Option<Result<Vec<_>>>>() {
             session.first_stage(types?, &Workers::new(session.options.threads))?;
         }
         Ok(session)
@@ -156,7 +152,7 @@ impl Session {
         inputs: &[TensorView],
         mut observer: Option<&mut Observer>,
     ) -> Result<Vec<Output>> {
-        let copies = realigned(inputs)?;
+        let fed = Aligned::new(inputs)?;
         let workers = Workers::new(self.options.threads);
         let mut stage = match self.stages.find(Query::Inputs(inputs)) {
             Some(stage) => stage,
@@ -165,39 +161,28 @@ impl Session {
         };
         let mut carried: Vec<Buffer> = Vec::new();
         loop {
-            let fed = aligned_bytes(inputs, &copies);
             let sources: SmallVec<[&[u8]; 8]> =
-                fed.chain(carried.iter().map(Buffer::as_ref)).collect();
+                fed.bytes().chain(carried.iter().map(Buffer::as_ref)).collect();
             let results = stage.plan.run(&workers, &self.memory, &sources, observer.as_deref_mut());
             let mut results = results.map_err(|fault| self.listing.blame(fault))?;
             drop(sources);
             let (question, kept, next) = match &stage.sequel {
                 Sequel::End(types) => {
-                    return Ok(types
-                        .iter()
-                        .cloned()
-                        .zip(results)
-                        .map(|(ty, data)| Output { ty, data })
-                        .collect());
+                    let typed = types.iter().cloned().zip(results);
+                    return Ok(typed.map(|(ty, data)| Output { ty, data }).collect());
                 }
                 Sequel::Resume { question, kept, next } => (question, kept, next),
             };
             let answer = results.pop().expect("the answer is the last result");
-            carried = kept
-                .iter()
-                .map(|&position| std::mem::take(&mut carried[position]))
-                .chain(results)
-                .collect();
+            let kept = kept.iter().map(|&position| std::mem::take(&mut carried[position]));
+            carried = kept.chain(results).collect();
             stage = match self.stages.find(Query::Answer { after: &stage, answer: &answer }) {
                 Some(known) => known,
                 None => {
                     let key =
                         Key::Answer { after: Arc::downgrade(&stage), answer: answer.to_vec() };
-                    self.plan(
-                        key,
-                        &next.answered(Output { ty: question.clone(), data: answer }.into()),
-                        &workers,
-                    )?
+                    let answer = Output { ty: question.clone(), data: answer };
+                    self.plan(key, &next.answered(answer.into()), &workers)?
                 }
             };
         }
@@ -226,24 +211,4 @@ impl Session {
         }
         Ok(stage)
     }
-}
-
-/// A copy of each input that is not aligned.
-fn realigned(inputs: &[TensorView]) -> Result<Vec<Tensor>> {
-    inputs.iter().filter(|input| !is_aligned(input)).map(TensorView::to_tensor).collect()
-}
-
-/// The bytes of each input, or of its copy from [`realigned`].
-fn aligned_bytes<'a>(
-    inputs: &'a [TensorView],
-    copies: &'a [Tensor],
-) -> impl Iterator<Item = &'a [u8]> {
-    let mut copies = copies.iter().map(Tensor::aligned_bytes);
-    inputs
-        .iter()
-        .filter_map(move |input| if is_aligned(input) { Some(input.bytes) } else { copies.next() })
-}
-
-fn is_aligned(input: &TensorView) -> bool {
-    input.bytes.is_empty() || input.bytes.as_ptr().addr() & (width(input.dtype) - 1) == 0
 }

@@ -7,9 +7,10 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, Element, Model, Result, Tensor, TensorType, TensorView, require};
 
+use super::aligned::{Aligned, is_aligned};
 use super::cache::{CacheCounts, PlanCache, describe};
 use super::stage::{Sequel, Stage};
-use super::{Output, Session, aligned_bytes, is_aligned, realigned};
+use super::{Output, Session};
 use crate::plan::Observer;
 use crate::runtime::{Recycler, Workers};
 use crate::{Options, Pass};
@@ -106,19 +107,30 @@ impl Routine {
     }
 
     pub(crate) fn run_into(&self, inputs: &[TensorView], output: TensorMut) -> Result<()> {
-        let (expected, view) = (&self.output, output.view());
-        let fits = describe(std::slice::from_ref(expected), &[view]);
-        require!(fits, "the result is {expected}, but its destination is {}", view.ty()?);
-        require!(is_aligned(&view), "the destination is not aligned for {}", view.dtype);
+        self.check_destination(output.view())?;
         self.execute(&self.workers(), inputs, output.bytes, None)
     }
 
     /// Overwrites the first input, which must be read only element by element.
     pub(crate) fn run_in_place(&self, first: TensorMut, others: &[TensorView]) -> Result<()> {
-        let saved = if self.stage.plan.works_in_place() { vec![] } else { first.bytes.to_vec() };
-        let stand_in = TensorView { dtype: first.dtype, shape: first.shape, bytes: &saved };
-        let inputs: SmallVec<[_; 4]> = [stand_in].iter().chain(others).copied().collect();
-        self.run_into(&inputs, first)
+        self.check_destination(first.view())?;
+        let others = Aligned::new(others)?;
+        let others: SmallVec<[&[u8]; 4]> = others.bytes().collect();
+        let Session { memory, listing, .. } = &self.session;
+        let outcome = self.stage.plan.run_in_place(&self.workers(), memory, first.bytes, &others);
+        outcome.map_err(|fault| listing.blame(fault))
+    }
+
+    fn check_destination(&self, destination: TensorView) -> Result<()> {
+        let expected = &self.output;
+        let fits = describe(std::slice::from_ref(expected), &[destination]);
+        require!(fits, "the result is {expected}, but its destination is {}", destination.ty()?);
+        require!(
+            is_aligned(&destination),
+            "the destination is not aligned for {}",
+            destination.dtype
+        );
+        Ok(())
     }
 
     /// Runs a map of one vector on a shorter one.
@@ -140,8 +152,8 @@ impl Routine {
         output: &mut [u8],
         observer: Option<&mut Observer>,
     ) -> Result<()> {
-        let copies = realigned(inputs)?;
-        let sources: SmallVec<[&[u8]; 4]> = aligned_bytes(inputs, &copies).collect();
+        let inputs = Aligned::new(inputs)?;
+        let sources: SmallVec<[&[u8]; 4]> = inputs.bytes().collect();
         let Session { memory, listing, .. } = &self.session;
         let outcome = self.stage.plan.run_into(workers, memory, &sources, &mut [output], observer);
         outcome.map_err(|fault| listing.blame(fault))

@@ -86,7 +86,7 @@ impl ConvPlan {
         }
         let mut total = Duration::ZERO;
         let mut add = |kernel: &dyn Kernel, _, time| {
-            if ["copy", "pack", "transpose"].iter().any(|name| kernel.name().starts_with(name)) {
+            if kernel.only_rearranges() {
                 total += time;
             }
         };

@@ -24,8 +24,8 @@ use crate::Options;
 use crate::program::{Dims, Expression};
 use crate::runtime::{CACHE_LINE, SharedSlice, Workers, with_scratch};
 use crate::schedule::{
-    Kernel, Layout, Placed, Request, Schedule, coalesce, row_major_order, share, step_index,
-    unravel, width,
+    InPlace, Kernel, Layout, Placed, Request, Schedule, coalesce, row_major_order, share,
+    step_index, unravel, width,
 };
 use crate::simd::chain::{CHUNK, Register};
 
@@ -148,19 +148,26 @@ impl Kernel for MapKernel {
         format!("map of {}{}", self.terms, if self.blocks.by_rows { ", by rows" } else { "" })
     }
 
-    fn works_in_place(&self) -> bool {
-        true
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        Some(self)
     }
 
     /// A map of one axis also takes a shorter `output`, with inputs that are no shorter.
     fn run(&self, workers: &Workers, inputs: &[&[u8]], output: &mut [u8]) -> Result<(), OpError> {
+        let inputs: SmallVec<[_; 8]> = inputs.iter().copied().map(Some).collect();
+        self.run_in_place(workers, &inputs, output);
+        Ok(())
+    }
+}
+
+impl InPlace for MapKernel {
+    fn run_in_place(&self, workers: &Workers, inputs: &[Option<&[u8]>], output: &mut [u8]) {
         let MapKernel { stages, blocks, .. } = self;
         // The odd line keeps the registers from all falling into the same cache sets.
         let area = blocks.len().next_multiple_of(CHUNK) * stages.widest + CACHE_LINE;
         let bytes = area * (stages.inputs.len() + 1 + stages.temporaries.len());
         if self.tasks == 1 {
-            with_scratch(bytes, |scratch| self.run_task(inputs, 0, output, scratch, area));
-            return Ok(());
+            return with_scratch(bytes, |scratch| self.run_task(inputs, 0, output, scratch, area));
         }
         let (len, count) = (output.len(), blocks.count(output.len() / self.width));
         let (tasks, output) = (self.tasks.min(count), SharedSlice::new(output));
@@ -172,7 +179,6 @@ impl Kernel for MapKernel {
             let output = unsafe { output.part(start..end) };
             with_scratch(bytes, |scratch| self.run_task(inputs, first, output, scratch, area));
         });
-        Ok(())
     }
 }
 
@@ -180,7 +186,7 @@ impl MapKernel {
     /// Fills `output`, which starts with sheet number `first`.
     fn run_task(
         &self,
-        inputs: &[&[u8]],
+        inputs: &[Option<&[u8]>],
         first: usize,
         mut output: &mut [u8],
         scratch: &mut [u8],
@@ -193,7 +199,7 @@ impl MapKernel {
             }
         }
         // An operand that is overwritten in place is staged.
-        let streams = self.streams && !inputs.iter().any(|input| input.is_empty());
+        let streams = self.streams && !inputs.contains(&None);
         let mut staged: SmallVec<[Staged; 8]> = smallvec![(0, 0); sources.len()];
         let (mut index, mut sheets) =
             (unravel(&blocks.outer, first), output.len() / self.width / blocks.sheet);
@@ -211,13 +217,13 @@ impl MapKernel {
             for (source, staged) in sources.iter().zip(&mut staged) {
                 let staging = next_area();
                 registers.push(match source.content {
-                    Content::Argument(arg) if inputs[arg].is_empty() => {
-                        staging[..output.len()].copy_from_slice(output);
-                        Register::Read(staging)
-                    }
-                    Content::Argument(arg) => {
-                        self.feeds[arg].fetch(inputs[arg], &block, staging, staged)
-                    }
+                    Content::Argument(arg) => match inputs[arg] {
+                        Some(input) => self.feeds[arg].fetch(input, &block, staging, staged),
+                        None => {
+                            staging[..output.len()].copy_from_slice(output);
+                            Register::Read(staging)
+                        }
+                    },
                     Content::Literal(_) if source.read_by_loop => Register::Read(staging),
                     Content::Literal(ref value) => Register::uniform(bytes_of(value)),
                 });

@@ -79,6 +79,10 @@ impl Kernel for Assemble {
         Ok(())
     }
 
+    fn only_rearranges(&self) -> bool {
+        true
+    }
+
     fn needs_alignment(&self) -> bool {
         false
     }

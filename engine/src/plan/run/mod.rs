@@ -1,22 +1,21 @@
 //! A finished plan, and running it.
 
 mod side_by_side;
+mod step;
 
-use std::ops::{DerefMut, Range};
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use itertools::Either::{self, Left, Right};
-use itertools::izip;
+use itertools::{chain, izip};
 use smallvec::SmallVec;
-use tensorproof_ir::Tensor;
 
+use self::step::{Source, Step};
 use super::Fault;
-use super::memory::Berths;
-use crate::program::Seat;
+use super::memory::{Target, targets};
+use crate::Options;
 use crate::runtime::{Buffer, Recycler, Workers};
 use crate::schedule::{self, Kernel, Slot};
-use crate::{Options, Pass};
 
 /// Kernels in order, each with the memory that it reads and writes.
 pub(crate) struct Plan {
@@ -26,28 +25,6 @@ pub(crate) struct Plan {
     outputs: Vec<(usize, usize)>,
     /// The node with the largest intermediate result, to blame if memory runs out.
     hungriest: usize,
-}
-
-struct Step {
-    kernel: Box<dyn Kernel>,
-    inputs: SmallVec<[Source; 3]>,
-    output: Target,
-    origin: usize,
-    seat: Option<Seat>,
-    /// Whether it may run while the step before it does.
-    overlaps: bool,
-}
-
-enum Source {
-    Input(usize),
-    Constant { tensor: Arc<Tensor>, aligned: bool },
-    Written(Target),
-}
-
-#[derive(Clone)]
-enum Target {
-    Arena(Range<usize>),
-    Output(usize),
 }
 
 /// Is told each step's kernel, node and duration.
@@ -105,16 +82,7 @@ impl Plan {
         Ok(outputs)
     }
 
-    /// Whether the only output is written last, by a kernel that [works in
-    /// place](Kernel::works_in_place).
-    pub(crate) fn works_in_place(&self) -> bool {
-        let writes = |step: &Step| matches!(step.output, Target::Output(_));
-        self.outputs.len() == 1
-            && self.steps.last().is_some_and(|last| writes(last) && last.kernel.works_in_place())
-    }
-
-    /// As [`Plan::run`], into aligned memory of the caller's. If the plan [works in
-    /// place](Plan::works_in_place), an empty input stands for what the output holds on entry.
+    /// As [`Plan::run`], into aligned memory of the caller's.
     pub(crate) fn run_into(
         &self,
         workers: &Workers,
@@ -123,10 +91,7 @@ impl Plan {
         outputs: &mut [impl DerefMut<Target = [u8]>],
         mut observer: Option<&mut Observer>,
     ) -> Result<(), Fault> {
-        memory.expect(
-            self.outputs.iter().fold(self.arena_bytes, |sum, output| sum.saturating_add(output.0)),
-        );
-        let mut arena = memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))?;
+        let mut arena = self.arena(memory)?;
         for group in self.steps.chunk_by(|_, next| next.overlaps) {
             if observer.is_none() && side_by_side::has_several_crews(group) {
                 side_by_side::run(group, workers, inputs, &mut arena, outputs)?;
@@ -142,110 +107,49 @@ impl Plan {
         }
         Ok(())
     }
-}
 
-/// The size of the arena, and where each step writes.
-fn targets(
-    steps: &[schedule::Step],
-    overlaps: &[bool],
-    outputs: &[usize],
-    options: &Options,
-) -> (usize, Vec<Target>) {
-    fn writers(step: &schedule::Step) -> impl Iterator<Item = usize> {
-        step.inputs
-            .iter()
-            .filter_map(|slot| if let Slot::Step(at) = slot { Some(*at) } else { None })
-    }
-    let (mut positions, mut readers) =
-        (vec![None::<usize>; steps.len()], vec![0usize; steps.len()]);
-    outputs.iter().enumerate().for_each(|(position, &step)| positions[step] = Some(position));
-    steps.iter().flat_map(writers).for_each(|writer| readers[writer] += 1);
-
-    let (mut berths, mut dead) = (Berths::default(), Vec::new());
-    // For each step, its berth or else its position among the outputs.
-    let mut dealt: Vec<Either<usize, usize>> = Vec::with_capacity(steps.len());
-    for (step, position, &overlaps) in izip!(steps, &positions, overlaps) {
-        if !overlaps && options.uses(Pass::ReuseBuffers) {
-            dead.drain(..).for_each(|berth| berths.vacate(berth));
-        }
-        dealt.push(position.map_or_else(|| Left(berths.take(step.output_bytes)), Right));
-        for writer in writers(step) {
-            readers[writer] -= 1;
-            dead.extend(dealt[writer].left().filter(|_| readers[writer] == 0));
-        }
-    }
-    let (bytes, place) = berths.lay_out();
-    let target = |(step, dealt): (&schedule::Step, _)| match dealt {
-        Left(berth) => Target::Arena(place(berth, step.output_bytes)),
-        Right(position) => Target::Output(position),
-    };
-    (bytes, steps.iter().zip(dealt).map(target).collect())
-}
-
-impl Step {
-    fn run(
+    /// For a plan of one output, which has the first input's type and needs only the same element
+    /// of it for each of its own: writes that output over that input.
+    pub(crate) fn run_in_place(
         &self,
         workers: &Workers,
-        inputs: &[&[u8]],
-        arena: &mut [u8],
-        outputs: &mut [impl DerefMut<Target = [u8]>],
+        memory: &Arc<Recycler>,
+        first: &mut [u8],
+        others: &[&[u8]],
     ) -> Result<(), Fault> {
-        let (written_bytes, written_outputs) = match &self.output {
-            Target::Arena(range) => (range.clone(), 0..0),
-            Target::Output(position) => (0..0, *position..position + 1),
+        let ending =
+            self.steps.split_last().filter(|(last, _)| matches!(last.output, Target::Output(_)));
+        let Some(((last, earlier), kernel)) =
+            ending.zip(ending.and_then(|(last, _)| last.kernel.in_place()))
+        else {
+            let mut saved = memory.take(first.len()).map_err(Fault::at(self.hungriest))?;
+            saved.copy_from_slice(first);
+            let inputs: SmallVec<[&[u8]; 4]> =
+                chain!([&saved[..]], others.iter().copied()).collect();
+            return self.run_into(workers, memory, &inputs, &mut [first], None);
         };
-        let (arena, in_arena) = Around::split(arena, written_bytes);
-        let (outputs, in_outputs) = Around::split(outputs, written_outputs);
-        let written = |target: &Target| match target {
-            Target::Arena(range) => arena.get(range.clone()),
-            Target::Output(position) => &outputs.get(*position..position + 1)[0][..],
-        };
-        let output = in_outputs.first_mut().map_or(in_arena, |buffer| buffer);
-        self.compute(workers, inputs, written, output)
-    }
-
-    /// Runs the kernel, given a way to read what earlier steps have `written`.
-    fn compute<'a>(
-        &'a self,
-        workers: &Workers,
-        inputs: &[&'a [u8]],
-        written: impl Fn(&Target) -> &'a [u8],
-        output: &mut [u8],
-    ) -> Result<(), Fault> {
-        let sources = self.inputs.iter().map(|source| match source {
-            Source::Input(position) => match (inputs[*position], &self.output) {
-                ([], Target::Arena(_)) => written(&Target::Output(0)),
-                (input, _) => input,
-            },
-            Source::Constant { tensor, aligned: true } => tensor.aligned_bytes(),
-            Source::Constant { tensor, aligned: false } => tensor.bytes(),
-            Source::Written(target) => written(target),
-        });
-        let sources: SmallVec<[&[u8]; 8]> = sources.collect();
-        self.kernel
-            .run(workers, &sources, output)
-            .map_err(|cause| Fault { origin: self.origin, cause })
-    }
-}
-
-/// What can still be read of a slice while one range of it is being written.
-struct Around<'a, T> {
-    before: &'a [T],
-    after: &'a [T],
-    resumes_at: usize,
-}
-
-impl<'a, T> Around<'a, T> {
-    fn split(all: &'a mut [T], written: Range<usize>) -> (Self, &'a mut [T]) {
-        let (front, after) = all.split_at_mut(written.end);
-        let (before, middle) = front.split_at_mut(written.start);
-        (Around { before, after, resumes_at: written.end }, middle)
-    }
-
-    fn get(&self, range: Range<usize>) -> &'a [T] {
-        match range.start.checked_sub(self.resumes_at) {
-            Some(start) => &self.after[start..][..range.len()],
-            None => &self.before[range],
+        let mut arena = self.arena(memory)?;
+        let inputs: SmallVec<[&[u8]; 4]> = chain!([&*first], others.iter().copied()).collect();
+        for step in earlier {
+            step.run(workers, &inputs, &mut arena, &mut [] as &mut [Buffer])?;
         }
+        drop(inputs);
+        let written = |target: &Target| match target {
+            Target::Arena(range) => &arena[range.clone()],
+            Target::Output(_) => unreachable!("only the last step writes the output"),
+        };
+        let sources = last.inputs.iter().map(|source| match source {
+            Source::Input(position) => position.checked_sub(1).map(|other| others[other]),
+            _ => Some(source.read(&[], written)),
+        });
+        kernel.run_in_place(workers, &sources.collect::<SmallVec<[_; 8]>>(), first);
+        Ok(())
+    }
+
+    #[inline]
+    fn arena(&self, memory: &Arc<Recycler>) -> Result<Buffer, Fault> {
+        let outputs = self.outputs.iter().map(|&(bytes, _)| bytes);
+        memory.expect(outputs.fold(self.arena_bytes, usize::saturating_add));
+        memory.take(self.arena_bytes).map_err(Fault::at(self.hungriest))
     }
 }

@@ -6,7 +6,9 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Fault, Step, Target};
+use super::step::Step;
+use crate::plan::Fault;
+use crate::plan::memory::Target;
 use crate::runtime::{SharedSlice, Workers};
 use crate::schedule::{self, Slot};
 

@@ -128,6 +128,10 @@ impl Kernel for Transform {
         Ok(())
     }
 
+    fn only_rearranges(&self) -> bool {
+        true
+    }
+
     fn needs_alignment(&self) -> bool {
         false
     }
