@@ -3,6 +3,7 @@
 pub(crate) mod attention;
 pub(crate) mod copy;
 pub(crate) mod dense;
+mod fold;
 pub(crate) mod index;
 pub(crate) mod lines;
 pub(crate) mod map;

@@ -11,7 +11,7 @@ use crate::build::{Builder, Built, Formula, wide};
 use crate::program::{Unary, Value};
 
 /// A function of an `f32` or `f64` tensor.
-type Activation = fn(Value, &Coefficients) -> Formula;
+pub(super) type Activation = fn(Value, &Coefficients) -> Formula;
 
 /// What a node's attributes say. Each function has its own defaults.
 #[derive(Clone, Copy, Default)]

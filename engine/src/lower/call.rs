@@ -8,7 +8,7 @@ use tensorproof_ir::limits::{MAX_NODES, MAX_RANK};
 use tensorproof_ir::{DType, Error, Node, TensorType, invalid, require};
 
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Dims, Value};
+use crate::program::{Dims, Value, position_of};
 
 pub(super) struct Call<'a> {
     pub node: &'a Node,
@@ -144,7 +144,7 @@ pub(super) fn bounded(name: &str, count: i64, least: i64) -> Built<usize> {
 }
 
 pub(super) fn axis_of(axis: i64, rank: usize) -> Built<usize> {
-    let position = crate::program::position_of(axis, rank);
+    let position = position_of(axis, rank);
     Ok(position.ok_or_else(|| invalid!("axis {axis} is out of range for rank {rank}"))?)
 }
 

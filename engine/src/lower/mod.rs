@@ -226,12 +226,12 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::EyeLike => create::eye_like(b, call),
         Op::Range => create::range(b, call),
 
-        Op::ConvInteger => quantize::conv_integer(b, call),
+        Op::ConvInteger => quantize::products::conv_integer(b, call),
         Op::DequantizeLinear => quantize::dequantize(b, call),
         Op::DynamicQuantizeLinear => return quantize::dynamic(b, call),
-        Op::MatMulInteger => quantize::matmul_integer(b, call),
-        Op::QLinearConv => quantize::linear_conv(b, call),
-        Op::QLinearMatMul => quantize::linear_matmul(b, call),
+        Op::MatMulInteger => quantize::products::matmul_integer(b, call),
+        Op::QLinearConv => quantize::products::linear_conv(b, call),
+        Op::QLinearMatMul => quantize::products::linear_matmul(b, call),
         Op::QuantizeLinear => quantize::quantize(b, call),
 
         Op::CastThenPow2Scale | Op::Pow2ScaleThenCast => graphcore::float8::popart_cast(b, call),

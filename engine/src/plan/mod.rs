@@ -1,6 +1,7 @@
 //! From a [`Program`] to a [`Plan`]: fuse, choose kernels and layouts, and assign memory.
 
 mod memory;
+mod orders;
 mod place;
 mod run;
 

@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 use tensorproof_ir::{OpError, Tensor};
 
 use super::Fault;
+use super::orders::wished_orders;
 use crate::kernels::rows::{self, RowFunction};
 use crate::kernels::{attention, copy, dense, index, lines, map, reduce, rotate, scale, storage};
-use crate::program::{Constant, Definition, Dims, Expression, Primitive, Program, Value};
+use crate::program::{Constant, Expression, Primitive, Program, Value};
 use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
 
 /// Schedules `program`, and returns for each output the step whose whole result it is.
@@ -128,54 +129,4 @@ fn one(
         Primitive::Attention(form) => attention::plan(schedule, *form, args, request)?,
         Primitive::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
     })
-}
-
-/// For each value, the order of axes in which its first reader would need no copy.
-fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
-    let rows = |value: Value| Some(row_major_order(program[value].shape.len()));
-    let mut wishes: Vec<Option<Dims>> = vec![None; program.len()];
-    outputs.iter().for_each(|&output| wishes[output.index()] = rows(output));
-    for value in program.values().rev() {
-        let (Definition { primitive, args, shape, .. }, wish) =
-            (&program[value], wishes[value.index()].clone());
-        for &arg in args {
-            let rank = program[arg].shape.len();
-            let passed_on = match primitive {
-                Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
-                Primitive::Reshape => {
-                    wish.as_ref().map(|order| reshaped_order(order, shape, &program[arg].shape))
-                }
-                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
-                Primitive::View(view) => wish.as_ref().and_then(|order| {
-                    let source = |axis| {
-                        view.moves.iter().find(|step| step.axis == axis).map(|step| step.source)
-                    };
-                    let order: Dims = order.iter().filter_map(|&axis| source(axis)).collect();
-                    (order.len() == rank && (0..rank).all(|axis| order.contains(&axis)))
-                        .then_some(order)
-                }),
-                _ => None,
-            };
-            if passed_on.is_some() {
-                wishes[arg.index()] = passed_on;
-            }
-        }
-    }
-    wishes
-}
-
-/// Whether two shapes differ by more than axes of size 1.
-fn changes_sizes(a: &[usize], b: &[usize]) -> bool {
-    !a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
-}
-
-/// `order` of the axes of `shape`, for a shape `other` that differs only by axes of size 1.
-fn reshaped_order(order: &[usize], shape: &[usize], other: &[usize]) -> Dims {
-    let places: Dims = (0..other.len()).filter(|&axis| other[axis] != 1).collect();
-    let rank_of = |axis: usize| shape[..axis].iter().filter(|&&size| size != 1).count();
-    let mut reordered = row_major_order(other.len());
-    for (&place, &axis) in places.iter().zip(order.iter().filter(|&&axis| shape[axis] != 1)) {
-        reordered[place] = places[rank_of(axis)];
-    }
-    reordered
 }

@@ -6,7 +6,7 @@ use tensorproof_ir::{OpError, unsupported};
 
 use super::{advance, try_each_chunk};
 use crate::kernels::copy;
-use crate::kernels::reduce::{Fold, with_fold};
+use crate::kernels::fold::{Fold, with_fold};
 use crate::program::{Reduction, out_of_range, position_of};
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Schedule, width, with_width};

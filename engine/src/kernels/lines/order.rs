@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::kernels::reduce::{Fold, Max, Min};
+use crate::kernels::fold::{Fold, Max, Min};
 
 pub(super) trait Ranked: Pod + PartialOrd + Send + Sync {
     /// An integer that orders as the number does.

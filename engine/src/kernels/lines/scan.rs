@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::{Function, Lines, Work};
-use crate::kernels::reduce::{Fold, Product, Sum};
+use crate::kernels::fold::{Fold, Product, Sum};
 use crate::program::Scan;
 use crate::runtime::Workers;
 use crate::schedule::{Placed, Request, Schedule};

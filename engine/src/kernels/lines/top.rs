@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::order::{Order, Ranked};
 use super::{Function, Lines, Work};
-use crate::kernels::reduce::{Max, Min};
+use crate::kernels::fold::{Max, Min};
 use crate::program::{Dims, Rank};
 use crate::runtime::Workers;
 use crate::schedule::{Layout, Placed, Request, Schedule};

@@ -71,15 +71,17 @@ unsafe fn scattered<S: Dense, T: Copy>(simd: S, from: *const T, to: *mut T, axes
     // SAFETY: each routine is given the caller's elements, and touches no others.
     unsafe {
         match size_of::<T>() {
-            _ if is_woven && rows.size > FEW => few_columns::<T, 1, 0>(from, to, axes),
-            _ if is_unwoven && columns.size > FEW => few_columns::<T, 0, 1>(from, to, turned),
+            _ if is_woven && rows.size > FEW => few_columns(from, to, axes, Pattern::Weave),
+            _ if is_unwoven && columns.size > FEW => {
+                few_columns(from, to, turned, Pattern::Unweave)
+            }
             _ if (columns.from, columns.to) == (0, 1) => runs::<T, true>(from, to, axes),
             4 if side >= S::LANES => whole_squares(simd, from.cast(), to.cast(), axes),
             4 if side >= 4 => small_squares::<S, u32x4<S>>(from.cast(), to.cast(), axes),
             2 if side >= 8 => small_squares::<S, u16x8<S>>(from.cast(), to.cast(), axes),
             1 if side >= 16 => small_squares::<S, u8x16<S>>(from.cast(), to.cast(), axes),
             4 if (columns.from, columns.to) == (2, 1) => halve(simd, from.cast(), to.cast(), axes),
-            _ if (2..=FEW).contains(&columns.size) => few_columns::<T, 0, 0>(from, to, axes),
+            _ if (2..=FEW).contains(&columns.size) => few_columns(from, to, axes, Pattern::Any),
             _ => one_by_one(from, to, axes),
         }
     }
@@ -130,20 +132,31 @@ unsafe fn in_moves<T: Copy, const REPEATS: bool, const N: usize>(
     });
 }
 
-/// Moves rows of two to [`FEW`] columns. If the source's rows, or the target's, are neighbours,
-/// then `FROM` or `TO` is 1 and the other side has no gaps. The compiler vectorises those cases.
+/// What is known of the strides of a few columns. The compiler vectorises the first two cases.
+enum Pattern {
+    /// Each column is a run of the source, and the target has no gaps.
+    Weave,
+    /// The source has no gaps, and each column is a run of the target.
+    Unweave,
+    Any,
+}
+
+/// Moves rows of two to [`FEW`] columns.
 #[inline(always)]
-unsafe fn few_columns<T: Copy, const FROM: usize, const TO: usize>(
+unsafe fn few_columns<T: Copy>(
     from: *const T,
     to: *mut T,
     [planes, rows, columns]: [Axis; 3],
+    pattern: Pattern,
 ) {
     macro_rules! unrolled {
         ($size:literal) => {{
-            let (rows, columns) = match (FROM, TO) {
-                (1, _) => (Axis { from: 1, to: $size, ..rows }, Axis { to: 1, ..columns }),
-                (_, 1) => (Axis { from: $size, to: 1, ..rows }, Axis { from: 1, ..columns }),
-                _ => (rows, columns),
+            let (rows, columns) = match pattern {
+                Pattern::Weave => (Axis { from: 1, to: $size, ..rows }, Axis { to: 1, ..columns }),
+                Pattern::Unweave => {
+                    (Axis { from: $size, to: 1, ..rows }, Axis { from: 1, ..columns })
+                }
+                Pattern::Any => (rows, columns),
             };
             // SAFETY: these are the caller's axes, with the strides that it promised spelled out.
             unsafe { one_by_one(from, to, [planes, rows, Axis { size: $size, ..columns }]) }

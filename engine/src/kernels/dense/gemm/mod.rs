@@ -55,20 +55,7 @@ impl Product {
         let (rows, step) = (left.layout.count() / batch, right.walk.stride().unwrap_or(0));
         let (panel, pitch) = (panel_words(isa) / words, panel_columns(isa, arithmetic, columns));
 
-        // What each task must read or prepare of each factor, counted in rows and columns.
-        let (most_steps, overheads) = match (right.is_packed, right.is_in_place) {
-            (true, true) if rows <= FEW_ROWS => (2048, [3, 3]),
-            // Weights are cheap to read twice, while rows are best left with the core that made
-            // them.
-            (true, true) => (1024, [3, 48]),
-            (true, false) => (1024, [8, 3]),
-            // Each row of a wide matrix is a stream of its own, and the CPU follows only a few.
-            (false, true) if matches!(right.walk, Walk::Stride(..=-256 | 256..)) => {
-                (if rows <= FEW_ROWS { 16 } else { 32 }, [3, 256])
-            }
-            (false, true) => (384, [3, 3]),
-            (false, false) => (if right.column == 1 { 256 } else { 768 }, [8, 3]),
-        };
+        let Blocking { most_steps, overheads } = Blocking::of(&right, rows);
         let block_depth = pieces(0..depth, most_steps, 1).next().map_or(1, |first| first.len());
 
         let left_bytes = width(left.dtype) as isize;
@@ -127,5 +114,32 @@ impl Product {
             ),
         };
         Ok(Part { kernel: Box::new(kernel), inputs })
+    }
+}
+
+/// How a product is best cut up, given the way in which its right factor is read.
+struct Blocking {
+    /// In one block of a sum.
+    most_steps: usize,
+    /// What each task must read or prepare of each factor, counted in rows and in columns.
+    overheads: [usize; 2],
+}
+
+impl Blocking {
+    fn of(right: &Right, rows: usize) -> Blocking {
+        let (most_steps, overheads) = match (right.is_packed, right.is_in_place) {
+            (true, true) if rows <= FEW_ROWS => (2048, [3, 3]),
+            // Weights are cheap to read twice, while rows are best left with the core that made
+            // them.
+            (true, true) => (1024, [3, 48]),
+            (true, false) => (1024, [8, 3]),
+            // Each row of a wide matrix is a stream of its own, and the CPU follows only a few.
+            (false, true) if matches!(right.walk, Walk::Stride(..=-256 | 256..)) => {
+                (if rows <= FEW_ROWS { 16 } else { 32 }, [3, 256])
+            }
+            (false, true) => (384, [3, 3]),
+            (false, false) => (if right.column == 1 { 256 } else { 768 }, [8, 3]),
+        };
+        Blocking { most_steps, overheads }
     }
 }

@@ -7,6 +7,7 @@
 //! near the top of the range can overflow. Either leaves a sum that is not finite. If there is
 //! one, the convolution is done again directly.
 
+mod plan;
 mod task;
 mod tiling;
 mod transforms;
@@ -17,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use itertools::{Itertools, chain};
 use tensorproof_ir::{DType, OpError};
 
-use self::task::Plan;
+use self::plan::Plan;
 pub(super) use self::tiling::Tiling;
 use super::direct;
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};

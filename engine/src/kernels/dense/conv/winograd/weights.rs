@@ -1,6 +1,6 @@
 //! Transforms the weights into one packed right factor for each group and point.
 
-use tensorproof_ir::{DType, OpError};
+use tensorproof_ir::{DType, OpError, TensorType};
 
 use super::tiling::Tiling;
 use super::transforms::{self, on_tile, points, with_tile};
@@ -9,6 +9,7 @@ use crate::kernels::dense::arrange;
 use crate::kernels::dense::conv::problem::{CHANNEL, FIELD, Problem};
 use crate::kernels::dense::gemm::panel_columns;
 use crate::kernels::transfer::{Conversion, Region, Span};
+use crate::program::Dims;
 use crate::runtime::{Workers, with_scratch};
 use crate::schedule::{Buffers, Kernel, Layout, Placed, Schedule, share};
 use crate::simd::dense::Dense;
@@ -30,7 +31,7 @@ pub(super) fn transform(
         problem.channels(),
         width,
     ];
-    tensorproof_ir::TensorType::check_size(&shape)?;
+    TensorType::check_size(&shape)?;
     let target = Layout::row_major(&shape);
     // Taps alone decide the result, so plans for other image sizes share it.
     let taps = taps_of_folds(problem, tiling);
@@ -59,20 +60,14 @@ fn taps_of_folds(problem: &Problem, tiling: &Tiling) -> Vec<[[Option<usize>; 3];
     let last = tiling.axes.len() - 1;
     let place = |first: &[usize], row: usize, column: usize| {
         let along = tiling.axes.iter().enumerate().map(|(index, axis)| {
-            let step = if index == last {
-                column
-            } else if index + 1 == last {
-                row
-            } else {
-                0
-            };
+            let step = [column, row].get(last - index).copied().unwrap_or(0);
             let stride =
                 axis.number.checked_sub(FIELD).map_or(0, |axis| window.strides[axis] as usize);
             Some(axis.tap(first[index], step)? * stride)
         });
         along.sum()
     };
-    let fold = |first: &crate::program::Dims| {
+    let fold = |first: &Dims| {
         std::array::from_fn(|row| std::array::from_fn(|column| place(first, row, column)))
     };
     tiling.first_taps().iter().map(fold).collect()

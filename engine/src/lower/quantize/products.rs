@@ -1,135 +1,15 @@
-//! Quantisation, and products of quantised tensors.
+//! Products and convolutions of quantised tensors.
 
 use itertools::izip;
-use tensorproof_ir::{DType, invalid, require};
+use tensorproof_ir::{DType, require};
 
-use super::call::{Call, scalar_of};
-use super::cast::{packed_range, rounding};
-use super::convolution::{add_bias, correlate};
-use super::window::Sliding;
-use crate::build::formula::{cast, clamp, equal, max, min, round_even, select};
-use crate::build::{Border, Builder, Built, Formula, resized};
-use crate::program::{Convolution, Dims, Reduction, Value, Window};
-
-pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
-    let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
-        (Some(asked), Some(zero)) if asked != zero => {
-            return Err(invalid!("'output_dtype' is {asked}, but the zero point is {zero}").into());
-        }
-        (asked, zero) => asked.or(zero).unwrap_or(DType::U8),
-    };
-    let Aligned { x, scale, zero } = Aligned::new(b, call)?;
-    let precision = call.precision("precision")?.unwrap_or(match b.dtype(scale) {
-        DType::F8E8M0 => DType::F32,
-        DType::I32 => DType::F64,
-        dtype => dtype,
-    });
-    let y = store(b, call, cast(x, precision) / cast(scale, precision), zero, dtype)?;
-    b.reshape(y, &b.dims(call.input(0)))
-}
-
-/// Rounds `scaled`, adds the zero point and saturates to `dtype`.
-fn store(
-    b: &mut Builder,
-    call: &Call,
-    scaled: Formula,
-    zero: Option<Value>,
-    dtype: DType,
-) -> Built {
-    let scaled = b.compute(scaled)?;
-    let mut y = b.widen_stored(scaled)?;
-    if dtype.is_integer() {
-        y = b.compute(round_even(y))?;
-    }
-    // Adding zero to a float would change -0, whether or not the zero is a constant.
-    if let Some(zero) = if dtype.is_float() { zero } else { unless_zero(b, zero)? } {
-        y = b.compute(y + cast(zero, b.dtype(y)))?;
-    }
-    // A cast saturates only to whole bytes.
-    if let Some([lowest, highest]) = packed_range(dtype) {
-        y = b.compute(clamp(y, lowest, highest))?;
-    }
-    b.cast_with(y, dtype, rounding(call, dtype)?)
-}
-
-pub(super) fn dequantize(b: &mut Builder, call: &Call) -> Built {
-    let Aligned { x, scale, zero } = Aligned::new(b, call)?;
-    let dtype = call.dtype("output_dtype")?.unwrap_or(b.dtype(scale));
-    let exact = if b.dtype(x) == DType::I32 { DType::I64 } else { DType::F32 };
-    let x = less_zero(b, x, zero, exact)?;
-    let y = b.compute(cast(cast(x, DType::F32) * cast(scale, DType::F32), dtype))?;
-    b.reshape(y, &b.dims(call.input(0)))
-}
-
-fn unless_zero(b: &mut Builder, zero: Option<Value>) -> Built<Option<Value>> {
-    let Some(zero) = zero else { return Ok(None) };
-    Ok(b.uniform(zero)?.is_none_or(|number| number.to_bits() != 0).then_some(zero))
-}
-
-/// `x` less its zero point, in `dtype` if there is anything to subtract.
-fn less_zero(b: &mut Builder, x: Value, zero: Option<Value>, dtype: DType) -> Built {
-    match unless_zero(b, zero)? {
-        Some(zero) => b.compute(cast(x, dtype) - cast(zero, dtype)),
-        None => Ok(x),
-    }
-}
-
-/// The three inputs of QuantizeLinear or DequantizeLinear, in shapes that broadcast.
-struct Aligned {
-    x: Value,
-    scale: Value,
-    zero: Option<Value>,
-}
-
-impl Aligned {
-    fn new(b: &mut Builder, call: &Call) -> Built<Aligned> {
-        let ([x, scale], zero) = (call.required(), call.optional(2));
-        let (shape, block) = (b.dims(x), call.int("block_size").unwrap_or(0));
-        require!(block >= 0, "'block_size' cannot be {block}");
-        let parts = Aligned { x, scale, zero };
-        if b.rank(scale) == 0 || block == 0 && (b.shape(scale) == [1] || call.opset < 13) {
-            return parts.map(b, |b, parameter| scalar_of(b, parameter, "a scale or zero point"));
-        }
-        if let Some(zero) = zero {
-            b.require_shape(zero, "the zero point", b.shape(scale))?;
-        }
-        let axis = call.axis(b, x, 1)?;
-        let size = shape[axis];
-        if block == 0 {
-            b.require_shape(scale, "the scale", &[size])?;
-            return parts.map(b, |b, parameter| b.align(parameter, axis, shape.len()));
-        }
-        let block = (block as usize).min(size.max(1));
-        b.require_shape(scale, "the scale", &resized(&shape, axis, size.div_ceil(block)))?;
-        if size.is_multiple_of(block) {
-            let x = b.regroup(x, axis..axis + 1, &[size / block, block])?;
-            return Aligned { x, ..parts }.map(b, |b, parameter| b.unsqueeze(parameter, axis + 1));
-        }
-        parts.map(b, |b, parameter| {
-            let stretched = b.stretch(parameter, &resized(&vec![1; shape.len()], axis, block))?;
-            b.slice(stretched, axis, 0..size)
-        })
-    }
-
-    fn map(self, b: &mut Builder, change: impl Fn(&mut Builder, Value) -> Built) -> Built<Aligned> {
-        let zero = self.zero.map(|zero| change(b, zero)).transpose()?;
-        Ok(Aligned { x: self.x, scale: change(b, self.scale)?, zero })
-    }
-}
-
-pub(super) fn dynamic(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
-    let x = call.input(0);
-    let axes: Dims = (0..b.rank(x)).collect();
-    let mut extreme = |reduction| {
-        let reduced = b.reduce(x, reduction, &axes)?;
-        b.reshape(reduced, &[])
-    };
-    let (low, high) = (min(extreme(Reduction::Min)?, 0.0), max(extreme(Reduction::Max)?, 0.0));
-    let range = b.compute(high - low.clone())?;
-    let scale = b.compute(select(equal(range, 0.0), 1.0, range / 255.0))?;
-    let zero = b.compute(cast(round_even(-low / scale), DType::U8))?;
-    Ok(vec![store(b, call, x / scale, Some(zero), DType::U8)?, scale, zero])
-}
+use super::{less_zero, store};
+use crate::build::formula::cast;
+use crate::build::{Border, Builder, Built};
+use crate::lower::call::{Call, scalar_of};
+use crate::lower::convolution::{add_bias, correlate};
+use crate::lower::window::Sliding;
+use crate::program::{Convolution, Dims, Value, Window};
 
 /// Which operand of a product a scale or zero point belongs to.
 #[derive(Clone, Copy)]
@@ -205,7 +85,7 @@ fn centred_product(
     b.matmul(operands[0], operands[1])
 }
 
-pub(super) fn matmul_integer(b: &mut Builder, call: &Call) -> Built {
+pub(in crate::lower) fn matmul_integer(b: &mut Builder, call: &Call) -> Built {
     centred_product(b, call, [0, 2], [1, 3])
 }
 
@@ -243,12 +123,12 @@ fn centred_correlation(b: &mut Builder, call: &Call, weights: Value) -> Built {
     correlate(b, call, x, weights)
 }
 
-pub(super) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
+pub(in crate::lower) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
     let weights = Side::Filters.centred(b, call, 1, 3)?;
     centred_correlation(b, call, weights)
 }
 
-pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
+pub(in crate::lower) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
     let sums = centred_product(b, call, [0, 2], [3, 5])?;
     let mut scales = [
         Side::Rows.align(b, call.input(1), call.input(0))?,
@@ -264,7 +144,7 @@ pub(super) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
     requantize(b, call, sums, scales)
 }
 
-pub(super) fn linear_conv(b: &mut Builder, call: &Call) -> Built {
+pub(in crate::lower) fn linear_conv(b: &mut Builder, call: &Call) -> Built {
     let (x, weights) = (call.input(0), Side::Filters.centred(b, call, 3, 5)?);
     let sums = centred_correlation(b, call, weights)?;
     let sums = add_bias(b, sums, call.optional(8))?;

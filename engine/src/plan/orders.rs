@@ -1,0 +1,54 @@
+//! The order of axes that each value's readers wish for, worked out from the outputs backwards.
+
+use crate::program::{Definition, Dims, Primitive, Program, Value};
+use crate::schedule::row_major_order;
+
+/// For each value, the order of axes in which its first reader would need no copy.
+pub(super) fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
+    let rows = |value: Value| Some(row_major_order(program[value].shape.len()));
+    let mut wishes: Vec<Option<Dims>> = vec![None; program.len()];
+    outputs.iter().for_each(|&output| wishes[output.index()] = rows(output));
+    for value in program.values().rev() {
+        let (Definition { primitive, args, shape, .. }, wish) =
+            (&program[value], wishes[value.index()].clone());
+        for &arg in args {
+            let rank = program[arg].shape.len();
+            let passed_on = match primitive {
+                Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
+                Primitive::Reshape => {
+                    wish.as_ref().map(|order| reshaped_order(order, shape, &program[arg].shape))
+                }
+                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
+                Primitive::View(view) => wish.as_ref().and_then(|order| {
+                    let source = |axis| {
+                        view.moves.iter().find(|step| step.axis == axis).map(|step| step.source)
+                    };
+                    let order: Dims = order.iter().filter_map(|&axis| source(axis)).collect();
+                    (order.len() == rank && (0..rank).all(|axis| order.contains(&axis)))
+                        .then_some(order)
+                }),
+                _ => None,
+            };
+            if passed_on.is_some() {
+                wishes[arg.index()] = passed_on;
+            }
+        }
+    }
+    wishes
+}
+
+/// Whether two shapes differ by more than axes of size 1.
+fn changes_sizes(a: &[usize], b: &[usize]) -> bool {
+    !a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
+}
+
+/// `order` of the axes of `shape`, for a shape `other` that differs only by axes of size 1.
+fn reshaped_order(order: &[usize], shape: &[usize], other: &[usize]) -> Dims {
+    let places: Dims = (0..other.len()).filter(|&axis| other[axis] != 1).collect();
+    let rank_of = |axis: usize| shape[..axis].iter().filter(|&&size| size != 1).count();
+    let mut reordered = row_major_order(other.len());
+    for (&place, &axis) in places.iter().zip(order.iter().filter(|&&axis| shape[axis] != 1)) {
+        reordered[place] = places[rank_of(axis)];
+    }
+    reordered
+}
