@@ -1,4 +1,4 @@
-//! Recognises normalisation, softmax, GELU and Mish where an exporter spelled them out.
+//! Recognises normalisation, softmax, GELU, Mish and Swish where an exporter spelled them out.
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -15,6 +15,7 @@ pub(super) fn fuse(program: &mut Program, _: &Readers) {
             Matcher::log_softmax,
             Matcher::gelu,
             Matcher::mish,
+            Matcher::swish,
         ];
         if let Some((primitive, x)) = layers.iter().find_map(|layer| layer(&matcher, value)) {
             program.redefine(value, primitive, &[x]);
@@ -91,6 +92,13 @@ impl Matcher<'_> {
             |x, gate| self.softplus(self.unary(Unary::Tanh, gate)?).filter(|&inner| inner == x);
         let x = self.either_way(Binary::Mul, value, is_mish)?;
         Some((Primitive::Map(Map::Unary(Unary::Mish)), x))
+    }
+
+    /// `x * sigmoid(x)`.
+    fn swish(&self, value: Value) -> Option<(Primitive, Value)> {
+        let is_swish = |x, gate| self.unary(Unary::Sigmoid, gate).filter(|&inner| inner == x);
+        let x = self.either_way(Binary::Mul, value, is_swish)?;
+        Some((Primitive::Map(Map::Unary(Unary::Swish)), x))
     }
 
     /// `ln(e^x + 1)`, or `max(x, 0) + log1p(e^-|x|)`, as Softplus is lowered.

@@ -28,7 +28,7 @@ pub(crate) enum Unary {
     Abs, Neg, Sign,
     // Floats.
     Floor, Ceil, Trunc, RoundEven, RoundAway, Sqrt, Cbrt, Exp, Exp2, Expm1, Log, Log1p, Sigmoid,
-    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Gelu, Mish,
+    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Gelu, Mish, Swish,
     // Bools and integers.
     Not,
     // Integers.

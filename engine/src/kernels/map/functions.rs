@@ -63,7 +63,7 @@ fn single_unary(isa: Isa, op: Unary) -> Option<Call> {
         Sign: sign, RoundAway: round_away, Cbrt: cbrt, Exp: exp, Exp2: exp2, Expm1: expm1, Log: log,
         Log1p: log1p, Sigmoid: sigmoid, Sin: sin, Cos: cos, Tan: tan, Asin: asin, Acos: acos,
         Atan: atan, Sinh: sinh, Cosh: cosh, Tanh: tanh, Asinh: asinh, Acosh: acosh, Atanh: atanh,
-        Erf: erf, Gelu: gelu, Mish: mish
+        Erf: erf, Gelu: gelu, Mish: mish, Swish: swish
     }
 }
 
@@ -95,12 +95,12 @@ fn double_unary(isa: Isa, op: Unary) -> Option<Call> {
         Unary::Erf => libm::erf,
         Unary::Gelu => |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
         _ => {
-            use double::{cos, exp, log, sigmoid, sin, tan, tanh};
+            use double::{cos, exp, log, sigmoid, sin, swish, tan, tanh};
             use math::{acosh, asinh, atanh, cosh, expm1, log1p, mish, sinh};
             return table! { isa, op, f64x8<_>,
                 Exp: exp, Expm1: expm1, Log: log, Log1p: log1p, Sigmoid: sigmoid, Sin: sin, Cos: cos,
                 Tan: tan, Sinh: sinh, Cosh: cosh, Tanh: tanh, Asinh: asinh, Acosh: acosh,
-                Atanh: atanh, Mish: mish
+                Atanh: atanh, Mish: mish, Swish: swish
             };
         }
     };

@@ -166,3 +166,8 @@ pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let small = exp(simd, -x.abs());
     x.simd_lt(0.0).select(small, f64x8::splat(simd, 1.0)) / (small + 1.0)
 }
+
+#[inline(always)]
+pub(crate) fn swish<S: Lanes>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    x * sigmoid(simd, x)
+}

@@ -17,14 +17,21 @@ fn expm1_near_zero<S: Lanes>(simd: S, r: f32x16<S>) -> f32x16<S> {
     simd.abreast(polynomial(simd, r, coefficients).mul_add(r * r, r))
 }
 
-/// Splits `e^x` into `2^n * (1 + q)`. Returns `n + offset + 127` in the low bits, and `q`.
+/// Splits `x` into `n ln(2) + r`. Returns `n + offset + 127` in the low bits, and `r`.
 #[inline(always)]
-fn split_exp<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> (u32x16<S>, f32x16<S>) {
+fn reduce<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> (u32x16<S>, f32x16<S>) {
     let rounder = splat(simd, ROUNDER + (127 + offset) as f32);
     let rounded = x.mul_add(splat(simd, LOG2_E), rounder);
     let n = simd.abreast(rounded - rounder);
     let r = n.mul_add(splat(simd, -LN_2_PARTS[1]), n.mul_add(splat(simd, -LN_2_PARTS[0]), x));
-    (rounded.to_bits(), expm1_near_zero(simd, r))
+    (rounded.to_bits(), r)
+}
+
+/// Splits `e^x` into `2^n * (1 + q)`. Returns `n` as [`reduce`] does, and `q`.
+#[inline(always)]
+fn split_exp<S: Lanes>(simd: S, x: f32x16<S>, offset: i32) -> (u32x16<S>, f32x16<S>) {
+    let (exponent, r) = reduce(simd, x, offset);
+    (exponent, expm1_near_zero(simd, r))
 }
 
 /// `2^n * (1 + q)` from `n + 254` in the low bits: two factors, so that the result can overflow
@@ -91,10 +98,26 @@ impl<S: Lanes> Basis<S> for f32x16<S> {
     }
 }
 
+/// `tanh(r)` is `r + r^3 * (TANH[0] + TANH[1] * r^2)` for `|r| <= ln(2) / 4`.
+const TANH: [f32; 2] = [-3.333_126_6e-1, 1.311_037_4e-1];
+
+/// `1 / (1 + 2^n * e^r)`, with `e^r` as `(2 + t) / (2 - t)` for `t = 2 tanh(r / 2)`. One division
+/// then serves both fractions.
 #[inline(always)]
 pub(crate) fn sigmoid<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    let (small, one) = (exp_lifted(simd, -x.abs()), splat(simd, LIFT));
-    x.is_sign_negative().select(small, one) / (small + one)
+    /// Scales both sides of the fraction, so that the lower stays finite until the result is zero.
+    const SCALE_EXPONENT: i32 = -32;
+    let scale = f32::from_bits(((127 + SCALE_EXPONENT) as u32) << 23);
+    let (exponent, r) = reduce(simd, (-x).at_least(-20.0).at_most(106.0), SCALE_EXPONENT);
+    let t = simd
+        .abreast(polynomial(simd, r * r, [TANH[0] / 4.0, TANH[1] / 16.0]).mul_add(r * (r * r), r));
+    let upper = t.mul_add(splat(simd, -scale), splat(simd, 2.0 * scale));
+    upper / f32x16::from_bits(exponent << 23).mul_add(t + 2.0, upper)
+}
+
+#[inline(always)]
+pub(crate) fn swish<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
+    x * sigmoid(simd, x)
 }
 
 /// The addition formula for `x = n ln(2) / 2 + r`, whose first term has the tangent
@@ -105,29 +128,10 @@ pub(crate) fn tanh<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let rounded = magnitude.mul_add(splat(simd, 2.0 * LOG2_E), rounder);
     // The larger `n` is, the less its error matters.
     let r = simd.abreast(rounded - rounder).mul_add(splat(simd, -LN_2 / 2.0), magnitude);
-    let small = polynomial(simd, r * r, [-3.333_126_6e-1, 1.311_037_4e-1]).mul_add(r * (r * r), r);
+    let small = polynomial(simd, r * r, TANH).mul_add(r * (r * r), r);
     let (small, power) = (simd.abreast(small), f32x16::from_bits(rounded.to_bits() << 23));
     let (below, above) = (power - 1.0, power + 1.0);
     times_sign(above.mul_add(small, below) / below.mul_add(small, above), x.to_bits())
-}
-
-/// `1 - e^(ln erfc)`, which keeps its relative accuracy near zero.
-#[inline(always)]
-pub(crate) fn erf<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    const LN_ERFC_OVER_X: [f32; 8] = [
-        -std::f32::consts::FRAC_2_SQRT_PI,
-        -6.366_151_6e-1,
-        -1.028_292_4e-1,
-        1.937_993e-2,
-        -3.092_128_6e-4,
-        -1.161_464_5e-3,
-        3.435_195_8e-4,
-        -3.482_074e-5,
-    ];
-    let magnitude = x.abs().at_most(4.2);
-    simd.abreast(magnitude * polynomial(simd, magnitude, LN_ERFC_OVER_X))
-        .expm1_bounded()
-        .copysign(x)
 }
 
 #[inline(always)]
@@ -188,31 +192,4 @@ pub(crate) fn pow<S: Lanes>(simd: S, x: f32x16<S>, y: f32x16<S>) -> f32x16<S> {
 pub(crate) fn cbrt<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     let third = f64x8::splat(simd, 1.0 / 3.0);
     power_of_magnitude(simd, x.abs(), (third, third)).copysign(x)
-}
-
-/// `x * Phi(x)`. Far below zero its error is small beside `x`, as that of `1 + erf` is, but not
-/// beside the result.
-#[inline(always)]
-pub(crate) fn gelu<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
-    const LOG2_TAIL: [f32; 9] = [
-        -1.0,
-        -1.151_107_4,
-        -4.591_818_2e-1,
-        -5.259_663_2e-2,
-        7.235_996e-3,
-        -2.881_446_6e-4,
-        -1.166_289_6e-4,
-        2.352_154e-5,
-        -1.434_026_2e-6,
-    ];
-    #[expect(clippy::approx_constant, reason = "a fitted coefficient")]
-    const EXP2: [f32; 6] =
-        [1.0, 6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
-    let (magnitude, rounder) = (x.abs(), splat(simd, ROUNDER + 127.0));
-    let exponent = simd.abreast(polynomial(simd, magnitude, LOG2_TAIL));
-    let rounded = exponent + rounder;
-    let tail = simd.abreast(polynomial(simd, exponent - (rounded - rounder), EXP2))
-        * f32x16::from_bits(rounded.to_bits() << 23);
-    let shortfall = magnitude.simd_lt(6.0).select(magnitude * tail, splat(simd, 0.0));
-    (x.at_least(0.0) - shortfall).copysign(x)
 }

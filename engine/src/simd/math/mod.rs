@@ -11,6 +11,7 @@ mod circular;
 mod composite;
 pub(crate) mod double;
 mod exponential;
+mod gaussian;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use fearless_simd::{f32x16, f64x8, i32x16, mask64x8, u32x16, u64x8};
 pub(crate) use self::circular::*;
 pub(crate) use self::composite::*;
 pub(crate) use self::exponential::*;
+pub(crate) use self::gaussian::*;
 use super::*;
 
 #[inline(always)]
