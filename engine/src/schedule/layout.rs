@@ -79,6 +79,20 @@ impl Layout {
         swapped
     }
 
+    /// Only the first index along each axis that is broadcast and `is_dropped`.
+    pub(crate) fn without_repeats(&self, is_dropped: impl Fn(usize) -> bool) -> Layout {
+        let size =
+            |axis| if self.strides[axis] == 0 && is_dropped(axis) { 1 } else { self.shape[axis] };
+        Layout { shape: (0..self.shape.len()).map(size).collect(), ..self.clone() }
+    }
+
+    /// Broadcasts each axis of size 1 to its size in `shape`.
+    pub(crate) fn repeated(&self, shape: &[usize]) -> Layout {
+        let stride = |(&size, &stride)| if size == 1 { 0 } else { stride };
+        let strides = self.shape.iter().zip(&self.strides).map(stride).collect();
+        Layout { shape: shape.into(), strides, offset: self.offset }
+    }
+
     /// Where each part starts that the first `axes` axes select.
     pub(crate) fn leading(&self, axes: usize) -> Layout {
         let (shape, strides) = (self.shape[..axes].into(), self.strides[..axes].into());

@@ -14,7 +14,7 @@ use self::block::BLOCK;
 use self::head::Head;
 use self::rows::Matrices;
 use super::{copy, map};
-use crate::program::{Attention, Dims, Expression, Map, Rounding};
+use crate::program::{Attention, Expression, Map, Rounding};
 use crate::runtime::{SharedSlice, Workers, with_scratch};
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, row_major_order, share};
 use crate::simd::{Isa, dispatch};
@@ -61,24 +61,20 @@ pub(crate) fn plan(
 /// `x` as `f32`, with each row's elements side by side or, if it `may_repeat`, all one. What is
 /// broadcast stays so.
 fn in_rows(schedule: &mut Schedule, x: &Placed, may_repeat: bool) -> Result<Placed, OpError> {
-    let Layout { shape, strides, .. } = &x.layout;
-    let (last, rows) = (shape.len() - 1, row_major_order(shape.len()));
-    let is_repeated = |axis: usize| strides[axis] == 0 && (axis != last || may_repeat);
-    let has_rows = |layout: &Layout| layout.shape[last] == 1 || layout.strides[last] == 1;
-    let distinct: Dims = (0..=last).map(|a| if is_repeated(a) { 1 } else { shape[a] }).collect();
-    let mut stored = x.with_layout(Layout { shape: distinct.clone(), ..x.layout.clone() });
+    let last = x.shape().len() - 1;
+    let rows = row_major_order(last + 1);
+    let distinct = x.layout.without_repeats(|axis| axis != last || may_repeat);
+    let mut stored = x.with_layout(distinct.clone());
     if x.dtype != DType::F32 {
         let cast = Map::Cast(Rounding::default());
         let widen = Expression::of_one(cast, [x.dtype].into_iter(), DType::F32);
-        let request = Request { dtype: DType::F32, shape: &distinct, order: Some(&rows) };
+        let request = Request { dtype: DType::F32, shape: &distinct.shape, order: Some(&rows) };
         stored = map::plan(schedule, &widen, &[&stored], request)?;
     }
-    if !has_rows(&stored.layout) {
+    if distinct.shape[last] > 1 && stored.layout.strides[last] != 1 {
         stored = copy::copy(schedule, &stored, &rows);
     }
-    (0..=last).filter(|&axis| distinct[axis] == 1).for_each(|axis| stored.layout.strides[axis] = 0);
-    stored.layout.shape = shape.clone();
-    Ok(stored)
+    Ok(stored.with_layout(stored.layout.repeated(x.shape())))
 }
 
 struct Attend {

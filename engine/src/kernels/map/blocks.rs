@@ -4,6 +4,13 @@ use crate::program::Dims;
 use crate::schedule::Layout;
 use crate::simd::chain::CHUNK;
 
+/// The most elements in a block, which is halved if more than a few registers must hold one.
+pub(super) const BLOCK: usize = 16 * CHUNK;
+/// Starting a block, and starting a row, cost as much as gathering this many elements of an
+/// operand.
+pub(super) const BLOCK_COST: usize = 1536;
+pub(super) const ROW_COST: usize = 256;
+
 /// A block is a box of the result, and one run of its memory: a few steps along one axis, each of
 /// them a sheet that holds all of the later axes.
 pub(super) struct Blocks {

@@ -1,6 +1,6 @@
 //! Loops that convert between types. Narrow floats are reached through `f32`.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::{f32x16, i32x16};
 use tensorproof_ir::DType;
 
@@ -119,9 +119,10 @@ pub(super) fn direct(isa: Isa, from: DType, to: DType) -> Vec<Hop> {
         (DType::F32, DType::I8) => converter::<F32, i8>(isa, Overflow::Saturate),
         (DType::F32, DType::U16) => converter::<F32, u16>(isa, Overflow::Saturate),
         (DType::F32, DType::I16) => converter::<F32, i16>(isa, Overflow::Saturate),
+        (DType::F32, DType::I64) => to_long::<f32>(isa, -MODERATE, |x| x as i64 as u64),
         (DType::F32, _) => return through(DType::F64).chain(direct(isa, DType::F64, to)).collect(),
-        (DType::F64, DType::I64) => to_long(isa, -MODERATE, |x| x as i64 as u64),
-        (DType::F64, DType::U64) => to_long(isa, -1.0, |x| x as u64),
+        (DType::F64, DType::I64) => to_long::<f64>(isa, -MODERATE, |x| x as i64 as u64),
+        (DType::F64, DType::U64) => to_long::<f64>(isa, -1.0, |x| x as u64),
         (DType::F64, _) => with_integer!(to, T => unary(isa, |x: f64| {
             // The language's saturating casts are not vectorised.
             if x.is_nan() { 0 } else { low_bits(x.clamp(T::MIN as f64, T::MAX as f64)) as T }
@@ -149,22 +150,23 @@ fn low_bits(x: f64) -> u64 {
     (x.trunc() + double::ROUNDER).to_bits().wrapping_sub(double::ROUNDER.to_bits())
 }
 
-/// From `f64` to a 64-bit integer, by `saturate` only where some number is not moderate or not
+/// From a float to a 64-bit integer, by `saturate` only where some number is not moderate or not
 /// above `floor`.
-fn to_long(isa: Isa, floor: f64, saturate: fn(f64) -> u64) -> Call {
+fn to_long<A: Pod + Into<f64>>(isa: Isa, floor: f64, saturate: fn(f64) -> u64) -> Call {
     Box::new(move |operands, output| {
         let pieces = cast_slice_mut::<u8, u64>(output).chunks_mut(1024);
-        for (to, from) in pieces.zip(cast_slice::<u8, f64>(operands[0]).chunks(1024)) {
+        for (to, from) in pieces.zip(cast_slice::<u8, A>(operands[0]).chunks(1024)) {
             let outliers = dispatch!(isa, _ => {
                 let (mut outliers, floor) = (0, floor);
                 for (result, &x) in to.iter_mut().zip(from) {
+                    let x: f64 = x.into();
                     *result = low_bits(x);
                     outliers |= u64::from(!((x > floor) & (x < MODERATE))).wrapping_neg();
                 }
                 outliers
             });
             if outliers != 0 {
-                to.iter_mut().zip(from).for_each(|(result, &x)| *result = saturate(x));
+                to.iter_mut().zip(from).for_each(|(result, &x)| *result = saturate(x.into()));
             }
         }
     })

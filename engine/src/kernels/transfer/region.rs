@@ -69,7 +69,11 @@ impl Region {
 
     /// Halves the region until no piece has over `limit` elements, keeping runs long on both sides.
     pub(super) fn cut(self, limit: usize, emit: &mut impl FnMut(Region)) {
-        let extent = |span: &Span| span.size * span.to.min(span.from.unsigned_abs().max(1));
+        let extent = |span: &Span| match (span.from, span.to) {
+            // Rows that are copied or filled whole gain nothing from being short.
+            (0 | 1, 1) if span.size <= limit => 0,
+            (from, to) => span.size * to.min(from.unsigned_abs().max(1)),
+        };
         let spans = self.spans.iter().enumerate().filter(|(_, span)| span.size > 1);
         let longest = spans.max_by_key(|(_, span)| (extent(span), span.to)).map(|(axis, _)| axis);
         let Some(axis) = longest.filter(|_| self.count() > limit) else { return emit(self) };
