@@ -76,6 +76,17 @@ impl Builder<'_> {
         self.push(Primitive::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
     }
 
+    /// See [`Primitive::Overlay`].
+    pub(crate) fn overlay(
+        &mut self,
+        blocks: Value,
+        windows: Vec<Window>,
+        image: &[usize],
+    ) -> Built {
+        let (blocks, shape) = (self.widen(blocks)?, spliced(image, 0..0, &self.shape(blocks)[..2]));
+        self.push(Primitive::Overlay(windows), &[blocks], self.dtype(blocks), &shape)
+    }
+
     /// See [`Primitive::Rotate`].
     pub(crate) fn rotate(&mut self, x: Value, [cos, sin]: [Value; 2], interleaved: bool) -> Built {
         self.push(Primitive::Rotate { interleaved }, &[x, cos, sin], DType::F32, &self.dims(x))

@@ -178,7 +178,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::AffineGrid => sampling::affine_grid(b, call),
         Op::AveragePool => pooling::average(b, call),
         Op::CausalConvWithState => return convolution::causal(b, call),
-        Op::Col2Im => scatter::blocks(b, call),
+        Op::Col2Im => pooling::blocks_to_image(b, call),
         Op::Conv => convolution::conv(b, call),
         Op::ConvTranspose => convolution::transposed(b, call),
         Op::GlobalAveragePool => pooling::global(b, call, reduction::mean),

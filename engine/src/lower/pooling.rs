@@ -1,13 +1,13 @@
-//! Pooling, and undoing it.
+//! Pooling, and spreading windows back over their image.
 
-use tensorproof_ir::{DType, require};
+use tensorproof_ir::{DType, TensorType, require};
 
 use super::arithmetic::power;
 use super::call::{Call, channels, shape_of};
 use super::reduction::Reducer;
 use super::window::{self, Axis, Sliding};
 use crate::build::formula::{self, abs, cast, clamp, sqrt};
-use crate::build::{Builder, Built, Formula};
+use crate::build::{Builder, Built, Formula, spliced};
 use crate::program::{Dims, Pooling, Unary, Value};
 
 pub(super) fn average(b: &mut Builder, call: &Call) -> Built {
@@ -125,4 +125,24 @@ pub(super) fn unpool(b: &mut Builder, call: &Call) -> Built {
     let positions = b.checked_indices(positions, count)?;
     let spread = b.scatter(zeros, 0, positions, updates, None)?;
     b.reshape(spread, &shape)
+}
+
+/// Col2Im: adds each element of each block to its place in an image.
+pub(super) fn blocks_to_image(b: &mut Builder, call: &Call) -> Built {
+    let x = call.input(0);
+    let [_, rows, count] = b.sizes(x, "the input")?;
+    let image = shape_of(&call.required_list(b, "image_shape", 1)?)?;
+    let block = shape_of(&call.required_list(b, "block_shape", 2)?)?;
+    let [input, weights] = [&image, &block].map(|field| spliced(field, 0..0, &[1, 1]));
+    let Sliding { windows, field, .. } = Sliding::new(call, &input, Some(&weights))?;
+    TensorType::check_size(&field)?;
+    let [taps, places] = [&block, &field].map(|shape| shape.iter().product::<usize>());
+    require!(
+        rows.is_multiple_of(taps) && count == places,
+        "input {:?} does not hold {field:?} blocks of {block:?}",
+        b.shape(x)
+    );
+    let blocks = b.regroup(x, 1..3, &[&[rows / taps], &block[..], &field].concat())?;
+    let sums = b.overlay(blocks, windows, &image)?;
+    call.finish(b, sums)
 }

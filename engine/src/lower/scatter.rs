@@ -1,13 +1,12 @@
 //! Ops that write at positions given by data.
 
 use strum::EnumString;
-use tensorproof_ir::{DType, TensorType, require};
+use tensorproof_ir::{DType, require};
 
 use super::arithmetic::floor_modulo;
-use super::call::{Call, axis_of, known_integer, shape_of};
+use super::call::{Call, axis_of, known_integer};
 use super::reduction::roomy;
-use super::window::Sliding;
-use crate::build::formula::{less, less_or_equal, select};
+use crate::build::formula::{less, select};
 use crate::build::{Builder, Built, resized, spliced};
 use crate::program::{Reduction, Value};
 
@@ -131,47 +130,4 @@ pub(super) fn one_hot(b: &mut Builder, call: &Call) -> Built {
         indices = b.compute(select(less(indices, 0.0), indices + depth, indices))?;
     }
     b.one_hot(indices, axis, depth as usize, marks)
-}
-
-/// Col2Im: adds each element of each block to its place in an image.
-pub(super) fn blocks(b: &mut Builder, call: &Call) -> Built {
-    let x = call.input(0);
-    let [batch, rows, count] = b.sizes(x, "the input")?;
-    let image = shape_of(&call.required_list(b, "image_shape", 1)?)?;
-    let block = shape_of(&call.required_list(b, "block_shape", 2)?)?;
-    let [input, weights] = [&image, &block].map(|field| spliced(field, 0..0, &[1, 1]));
-    let Sliding { axes, field, .. } = Sliding::new(call, &input, Some(&weights))?;
-    TensorType::check_size(&field)?;
-    let [taps, area, places] =
-        [&block, &image, &field].map(|shape| shape.iter().product::<usize>());
-    require!(
-        rows.is_multiple_of(taps) && count == places,
-        "input {:?} does not hold {field:?} blocks of {block:?}",
-        b.shape(x)
-    );
-
-    // Positions have the shape `[field.., block..]`. Padding lands on one more, after the image.
-    let (mut positions, rank) = (b.scalar(DType::I64, 0.0)?, axes.len());
-    let mut is_inside = b.scalar(DType::Bool, 1.0)?;
-    for (index, axis) in axes.iter().enumerate() {
-        let (tap, step) = (b.iota(axis.kernel)?, b.iota(field[index])?);
-        let (tap, step) = (b.align(tap, rank + index, 2 * rank)?, b.align(step, index, 2 * rank)?);
-        let at = b.compute(tap * axis.dilation + step * axis.stride - axis.pads[0])?;
-        positions = b.compute(positions * axis.input + at)?;
-        is_inside = b.compute(less_or_equal(0.0, at) & less(at, axis.input) & is_inside)?;
-    }
-    let positions = b.compute(select(is_inside, positions, area))?;
-    let positions = b.reshape(positions, &[b.count(positions), 1])?;
-
-    // With the channels last, each position takes a whole row.
-    let channels = rows / taps;
-    let updates = b.regroup(x, 1..2, &[channels, taps])?;
-    let updates = b.swap_axes(updates, 1, 3)?;
-    let updates = b.flatten(updates, 1..3)?;
-    let blank = b.full(b.dtype(x), &[batch, area + 1, channels], 0.0)?;
-    let sums = b.scatter(blank, 1, positions, updates, Some(Reduction::Sum))?;
-    let sums = b.slice(sums, 1, 0..area)?;
-    let sums = b.swap_axes(sums, 1, 2)?;
-    let sums = b.regroup(sums, 2..3, &image)?;
-    call.finish(b, sums)
 }

@@ -94,6 +94,7 @@ fn one(
         Primitive::Pool { pooling, windows } => {
             dense::pool(schedule, *pooling, windows, args[0], request)?
         }
+        Primitive::Overlay(windows) => dense::overlay(schedule, windows, args[0], request)?,
         Primitive::Scale(range) => scale::plan(schedule, *range, args[0]),
         Primitive::Iota => storage::iota(schedule, request),
         Primitive::Pack | Primitive::Unpack => storage::repack(schedule, args[0], request),

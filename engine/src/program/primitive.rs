@@ -70,6 +70,9 @@ pub(crate) enum Primitive {
         windows: Vec<Window>,
     },
 
+    /// Adds each element of `[N, C, window.., field..]` to the one of `[N, C, ..]` that its tap
+    /// would read. Types are as for `Scan`.
+    Overlay(Vec<Window>),
     /// For each `i64` index of the second argument, the first argument's element at the same
     /// place but for this axis, where the index says. Broadcast indices take whole rows.
     Gather(usize),

@@ -7,6 +7,7 @@ mod dot;
 mod epilogue;
 mod gemm;
 mod matmul;
+mod overlay;
 mod part;
 mod pool;
 mod stencil;
@@ -14,6 +15,7 @@ mod window;
 
 pub(crate) use self::conv::{conv, conv_estimate};
 pub(crate) use self::matmul::matmul;
+pub(crate) use self::overlay::overlay;
 pub(crate) use self::pool::pool;
 
 #[cfg(test)]
