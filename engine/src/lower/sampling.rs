@@ -6,10 +6,10 @@ use tensorproof_ir::{DType, Error, require, unsupported};
 
 use super::call::{Call, shape_of};
 use crate::build::formula::{abs, cast, clamp, equal, less, min, round_even, select, unary};
-use crate::build::{Builder, Built, Formula, spliced};
+use crate::build::{Builder, Built, Formula};
 use crate::program::{Unary, Value};
 
-/// Each is a gather of its own.
+/// Each adds steps of its own to the plan.
 const MAX_TAPS: u64 = 256;
 
 pub(super) fn affine_grid(b: &mut Builder, call: &Call) -> Built {
@@ -58,7 +58,7 @@ enum Padding {
 /// One of the elements that each point takes in.
 #[derive(Clone, Copy)]
 struct Tap {
-    /// Always within the image.
+    /// Always within the images.
     position: Value,
     /// Zero if the element lies in the zeros around the image.
     weight: Value,
@@ -81,61 +81,78 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
     if mode != Mode::Nearest && !dtype.is_float() {
         return Err(unsupported!("interpolating {dtype}").into());
     }
-    let (x, grid) = (b.flatten(x, 2..rank + 2)?, b.widen(grid)?);
-    let grid = b.regroup(grid, 1..rank + 1, &[1, points[1..=rank].iter().product()])?;
+    // Each channel is one line, which holds the pixels of every image.
+    let lines = b.swap_axes(x, 0, 1)?;
+    let (lines, grid) = (b.flatten(lines, 1..rank + 2)?, b.widen(grid)?);
+    let grid = b.regroup(grid, 1..rank + 1, &[points[1..=rank].iter().product()])?;
     let sampler = Sampler {
         mode,
         padding: call.choice("padding_mode")?.unwrap_or_default(),
         is_aligned: call.is_set("align_corners"),
-        index: if i32::try_from(b.shape(x)[2]).is_ok() { DType::I32 } else { DType::I64 },
+        index: if i32::try_from(b.shape(lines)[1]).is_ok() { DType::I32 } else { DType::I64 },
     };
     let taps = sampler.taps(b, grid, &shape[2..])?;
 
-    let mut total = None;
-    for Tap { position, weight } in taps {
-        let mut term = b.take_along(x, 2, position)?;
-        if mode != Mode::Nearest {
-            term = b.widen(term)?;
-            term = b.compute(term * cast(weight, b.dtype(term)))?;
-        }
-        // Multiplying by the weight would not clear an infinity.
-        if sampler.padding == Padding::Zeros {
-            term = b.compute(select(equal(weight, 0.0), 0.0, term))?;
-        }
-        total = Some(total.map_or(Ok(term), |total: Value| b.compute(total + term))?);
-    }
-    let y = call.finish(b, total.expect("each axis has a tap"))?;
-    b.reshape(y, &spliced(&shape, 2..rank + 2, &points[1..=rank]))
+    let samples = sampler.sample(b, lines, &taps)?;
+    let samples = call.finish(b, samples)?;
+    let y = b.regroup(samples, 1..2, &points[..=rank])?;
+    b.swap_axes(y, 0, 1)
 }
 
 struct Sampler {
     mode: Mode,
     padding: Padding,
     is_aligned: bool,
-    /// The narrowest type that holds any position in an image.
+    /// The narrowest type that holds any position in a line.
     index: DType,
 }
 
 impl Sampler {
-    /// The taps of the `[batch, 1, points, axes]` grid in an image of the shape `field`.
+    /// The taps of the `[batch, points, axes]` grid in images of the shape `field`.
     fn taps(&self, b: &mut Builder, grid: Value, field: &[usize]) -> Built<Vec<Tap>> {
-        let mut taps: Vec<Tap> = Vec::new();
+        let images = b.iota(b.shape(grid)[0])?;
+        let images = b.cast(images, self.index)?;
+        let mut taps =
+            vec![Tap { position: b.unsqueeze(images, 1)?, weight: b.scalar(b.dtype(grid), 1.0)? }];
         for (axis, &size) in field.iter().enumerate() {
-            let normalized = b.pick(grid, 3, field.len() - 1 - axis)?;
+            let normalized = b.pick(grid, 2, field.len() - 1 - axis)?;
             let along = self.taps_along(b, normalized, size)?;
-            Error::check_limit(
-                "the taps of a sample",
-                (taps.len() * along.len()) as u128,
-                MAX_TAPS,
-            )?;
+            let count = taps.len() * along.len();
+            Error::check_limit("the taps of a sample", count as u128, MAX_TAPS)?;
             let join = |(outer, inner): (&Tap, &Tap)| {
                 let position = b.compute(outer.position * size + inner.position)?;
                 Ok(Tap { position, weight: b.compute(outer.weight * inner.weight)? })
             };
-            let joined = taps.iter().cartesian_product(&along).map(join).collect::<Built<_>>()?;
-            taps = if axis == 0 { along } else { joined };
+            taps = taps.iter().cartesian_product(&along).map(join).collect::<Built<_>>()?;
         }
         Ok(taps)
+    }
+
+    /// Each line's value at each point of each image.
+    fn sample(&self, b: &mut Builder, mut lines: Value, taps: &[Tap]) -> Built {
+        let end = b.shape(lines)[1];
+        // Taps outside read a zero after the line, for their weight would not clear an infinity.
+        if self.padding == Padding::Zeros {
+            lines = b.pad_with(lines, 1, [0, 1], 0.0)?;
+        }
+        let (mut positions, mut weights) = (Vec::new(), Vec::new());
+        for &Tap { mut position, weight } in taps {
+            if self.padding == Padding::Zeros {
+                position = b.compute(select(equal(weight, 0.0), end, position))?;
+            }
+            let position = b.cast(position, DType::I64)?;
+            let weight = b.broadcast(weight, &b.dims(position))?;
+            let column = [b.count(position), 1];
+            positions.push(b.reshape(position, &column)?);
+            weights.push(b.reshape(weight, &column)?);
+        }
+        if self.mode == Mode::Nearest {
+            let nearest = b.squeeze(positions[0], &[1])?;
+            return b.take(lines, 1, nearest);
+        }
+        let (lines, positions) = (b.widen(lines)?, b.concat(&positions, 1)?);
+        let weights = b.concat(&weights, 1)?;
+        b.resample(lines, 1, positions, weights)
     }
 
     fn taps_along(&self, b: &mut Builder, normalized: Value, size: usize) -> Built<Vec<Tap>> {
