@@ -1,5 +1,7 @@
 //! Adds windows back into the image that they slid over.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use itertools::izip;
 use tensorproof_ir::{OpError, unsupported};
@@ -10,6 +12,7 @@ use crate::kernels::fold::{Fold, with_fold};
 use crate::program::{Dims, Reduction, Window};
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Placed, Request, Schedule, step_index};
+use crate::simd::{Isa, dispatch};
 
 pub(crate) fn overlay(
     schedule: &mut Schedule,
@@ -20,13 +23,18 @@ pub(crate) fn overlay(
     let function = with_fold!(Reduction::Sum, dtype, Overlay::add_planes)
         .ok_or_else(|| unsupported!("adding blocks of {dtype}"))?;
     let (blocks, layout) = (copy::row_major(schedule, blocks), Layout::row_major(shape));
-    let (taps, field) = blocks.shape()[2..].split_at(windows.len());
+    let field = &blocks.shape()[2 + windows.len()..];
     let axis = |(&window, &places, &pixels)| Axis { window, places, pixels };
+    let mut axes: Vec<Axis> = izip!(windows, field, &shape[2..]).map(axis).collect();
+    if axes.len() == 1 {
+        axes.insert(0, Axis { window: Window::POINT, places: 1, pixels: 1 });
+    }
     let (planes, area) = (shape[0] * shape[1], shape[2..].iter().product::<usize>());
     let kernel = Overlay {
         function,
-        axes: izip!(windows, field, &shape[2..]).map(axis).collect(),
-        taps: taps.into(),
+        isa: schedule.options.isa,
+        taps: axes.iter().map(|axis| axis.window.size).collect(),
+        axes,
         offset: blocks.layout.offset,
         places: field.iter().product(),
         area,
@@ -46,6 +54,7 @@ struct Axis {
 
 struct Overlay {
     function: Function,
+    isa: Isa,
     axes: Vec<Axis>,
     /// The window's shape.
     taps: Dims,
@@ -83,7 +92,7 @@ impl Overlay {
             for plane in planes.chunks_exact_mut(self.area) {
                 plane.fill(F::EMPTY);
                 for layer in layers.by_ref().take(taps) {
-                    add::<T, F>(&self.axes, &tap, layer, plane);
+                    add::<T, F>(self.isa, &self.axes, &tap, layer, plane);
                     step_index(&self.taps, &mut tap, 1);
                 }
             }
@@ -91,28 +100,37 @@ impl Overlay {
     }
 }
 
-/// Adds the elements of one `tap` to their pixels.
-fn add<T: Copy, F: Fold<T>>(axes: &[Axis], tap: &[usize], layer: &[T], image: &mut [T]) {
-    let Axis { window, places, pixels } = axes[0];
-    let first = (tap[0] * window.dilation) as isize - window.before;
-    let inside = within(first, window.stride, places, pixels);
-    if inside.is_empty() {
+impl Axis {
+    /// The places whose `tap` meets the image, and the pixel that the first of them meets.
+    fn meeting(&self, tap: usize) -> (Range<usize>, usize) {
+        let Axis { window, places, pixels } = *self;
+        let first = (tap * window.dilation) as isize - window.before;
+        let inside = within(first, window.stride, places, pixels);
+        let pixel = (inside.start * window.stride).wrapping_add_signed(first);
+        (inside, pixel)
+    }
+}
+
+/// Adds the elements of one `tap` to their pixels. There are at least two axes.
+fn add<T: Copy, F: Fold<T>>(isa: Isa, axes: &[Axis], tap: &[usize], layer: &[T], image: &mut [T]) {
+    let (outer, (inside, top)) = (&axes[0], axes[0].meeting(tap[0]));
+    let (from, to) = (layer.len() / outer.places, image.len() / outer.pixels);
+    let parts = layer.chunks_exact(from).take(inside.end).skip(inside.start);
+    let parts = parts.zip(image.chunks_exact_mut(to).skip(top).step_by(outer.window.stride));
+    let [_, inner] = axes else {
+        return parts
+            .for_each(|(layer, image)| add::<T, F>(isa, &axes[1..], &tap[1..], layer, image));
+    };
+    let (columns, left) = inner.meeting(tap[1]);
+    if columns.is_empty() {
         return;
     }
-    let start = (inside.start * window.stride).wrapping_add_signed(first);
-    let add_element = |(pixel, &x): (&mut T, &T)| *pixel = F::combine(*pixel, x);
-    match (axes.len(), window.stride) {
-        (1, 1) => image[start..].iter_mut().zip(&layer[inside]).for_each(add_element),
-        (1, stride) => {
-            image[start..].iter_mut().step_by(stride).zip(&layer[inside]).for_each(add_element)
+    dispatch!(isa, _ => for (row, line) in parts {
+        let (row, line) = (&row[columns.clone()], &mut line[left..]);
+        let add_element = |(pixel, &x): (&mut T, &T)| *pixel = F::combine(*pixel, x);
+        match inner.window.stride {
+            1 => for pair in line.iter_mut().zip(row) { add_element(pair) },
+            stride => line.iter_mut().step_by(stride).zip(row).for_each(add_element),
         }
-        (_, stride) => {
-            let (from, to) = (layer.len() / places, image.len() / pixels);
-            for (place, pixel) in inside.zip((start..).step_by(stride)) {
-                let (layer, image) =
-                    (&layer[place * from..][..from], &mut image[pixel * to..][..to]);
-                add::<T, F>(&axes[1..], &tap[1..], layer, image);
-            }
-        }
-    }
+    });
 }

@@ -6,9 +6,10 @@ use bytemuck::{Pod, cast_slice_mut};
 use tensorproof_ir::{DType, OpError, unsupported};
 
 use super::{Function, Lines, Work};
+use crate::program::Dims;
 use crate::runtime::Workers;
-use crate::schedule::{Placed, Request, Schedule};
-use crate::simd::dispatch;
+use crate::schedule::{Layout, Placed, Request, Schedule};
+use crate::simd::{MAX_LANES, dispatch};
 
 /// Rows that share one reading of the taps.
 const ABREAST: usize = 4;
@@ -29,7 +30,17 @@ pub(crate) fn resample(
         1 => Work { name: "resample", function, grain: request.shape[axis], cost: 2 * taps },
         _ => Work { name: "resample", function, grain: inner, cost: taps / 2 },
     };
-    Ok(Lines::plan(schedule, args, axis, &x.layout.order(), request, work))
+    Ok(Lines::plan(schedule, args, axis, &choose_order(&x.layout, axis, taps), request, work))
+}
+
+/// Along the innermost axis each tap is a scalar load. With many taps and lines it is cheaper to
+/// transpose, so that vectors run across the lines.
+fn choose_order(layout: &Layout, axis: usize, taps: usize) -> Dims {
+    let mut order = layout.order();
+    if layout.strides[axis] == 1 && taps > 2 && layout.count() >= MAX_LANES * layout.shape[axis] {
+        order.sort_by_key(|&other| other != axis);
+    }
+    order
 }
 
 trait Real: Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}

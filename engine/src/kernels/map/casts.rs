@@ -119,10 +119,10 @@ pub(super) fn direct(isa: Isa, from: DType, to: DType) -> Vec<Hop> {
         (DType::F32, DType::I8) => converter::<F32, i8>(isa, Overflow::Saturate),
         (DType::F32, DType::U16) => converter::<F32, u16>(isa, Overflow::Saturate),
         (DType::F32, DType::I16) => converter::<F32, i16>(isa, Overflow::Saturate),
-        (DType::F32, DType::I64) => to_long::<f32>(isa, -MODERATE, |x| x as i64 as u64),
+        (DType::F32, DType::I64) => to_long::<f32, true>(isa),
         (DType::F32, _) => return through(DType::F64).chain(direct(isa, DType::F64, to)).collect(),
-        (DType::F64, DType::I64) => to_long::<f64>(isa, -MODERATE, |x| x as i64 as u64),
-        (DType::F64, DType::U64) => to_long::<f64>(isa, -1.0, |x| x as u64),
+        (DType::F64, DType::I64) => to_long::<f64, true>(isa),
+        (DType::F64, DType::U64) => to_long::<f64, false>(isa),
         (DType::F64, _) => with_integer!(to, T => unary(isa, |x: f64| {
             // The language's saturating casts are not vectorised.
             if x.is_nan() { 0 } else { low_bits(x.clamp(T::MIN as f64, T::MAX as f64)) as T }
@@ -150,22 +150,26 @@ fn low_bits(x: f64) -> u64 {
     (x.trunc() + double::ROUNDER).to_bits().wrapping_sub(double::ROUNDER.to_bits())
 }
 
-/// From a float to a 64-bit integer, by `saturate` only where some number is not moderate or not
-/// above `floor`.
-fn to_long<A: Pod + Into<f64>>(isa: Isa, floor: f64, saturate: fn(f64) -> u64) -> Call {
+/// From a float to a 64-bit integer. The language's cast is not vectorised, so it serves only a
+/// piece in which some number is not moderate, or is negative and the integer is not `SIGNED`.
+fn to_long<A: Pod + Into<f64>, const SIGNED: bool>(isa: Isa) -> Call {
+    const SIGN: u64 = 1 << 63;
     Box::new(move |operands, output| {
         let pieces = cast_slice_mut::<u8, u64>(output).chunks_mut(1024);
         for (to, from) in pieces.zip(cast_slice::<u8, A>(operands[0]).chunks(1024)) {
+            // An outlier sets the top bit. Comparing floats would keep the loop scalar.
             let outliers = dispatch!(isa, _ => {
-                let (mut outliers, floor) = (0, floor);
+                let mut outliers = 0;
                 for (result, &x) in to.iter_mut().zip(from) {
                     let x: f64 = x.into();
                     *result = low_bits(x);
-                    outliers |= u64::from(!((x > floor) & (x < MODERATE))).wrapping_neg();
+                    let bits = if SIGNED { x.abs() } else { x }.to_bits();
+                    outliers |= bits | bits.wrapping_add(SIGN - MODERATE.to_bits());
                 }
                 outliers
             });
-            if outliers != 0 {
+            if outliers & SIGN != 0 {
+                let saturate = |x: f64| if SIGNED { x as i64 as u64 } else { x as u64 };
                 to.iter_mut().zip(from).for_each(|(result, &x)| *result = saturate(x.into()));
             }
         }
