@@ -18,7 +18,7 @@ const PATHS: &[(&str, &[&str])] = &[
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
-    ("arithmetic/Add", &["by rows"]),
+    ("arithmetic/Add", &["by rows", "copy (Add"]),
 ];
 
 #[test]

@@ -1,4 +1,4 @@
-//! Matrix products, convolutions and pooling. Results have the [`wide`] form of the operands' type.
+//! Matrix products and sliding windows. Results have the [`wide`] form of the operands' type.
 
 use tensorproof_ir::{DType, require};
 

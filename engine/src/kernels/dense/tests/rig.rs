@@ -25,7 +25,7 @@ pub(super) struct Rig {
     random: fastrand::Rng,
     inputs: Vec<Bytes>,
     /// The name of every kernel that has run.
-    pub seen: BTreeSet<String>,
+    seen: BTreeSet<String>,
     /// Whether a kernel of the last run used Winograd's algorithm.
     pub was_winograd: bool,
 }
