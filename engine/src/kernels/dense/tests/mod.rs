@@ -120,7 +120,8 @@ struct Field {
 impl Field {
     fn draw(rig: &mut Rig, may_spread: bool, is_large: bool) -> Field {
         let rank = if is_large { rig.pick(&[1, 2, 2, 2, 3]) } else { rig.size(0..=3) };
-        let most = if is_large { [0, 150, 16, 6][rank] } else { [0, 70, 12, 5][rank] };
+        let most =
+            if is_large { [0, 150, rig.pick(&[16, 16, 6]), 6][rank] } else { [0, 70, 12, 5][rank] };
         let (is_pointwise, is_transposed) =
             (!is_large && rig.one_in(5), may_spread && rig.one_in(5));
         let is_usual = is_large && rig.one_in(2);
@@ -178,7 +179,12 @@ fn check_conv(
     let field = Field::draw(rig, true, is_large);
     let [groups, channels, filters] = match rig.size(0..=3) {
         _ if is_large && rig.one_in(12) => [1..=1, 257..=280, 8..=20],
-        _ if is_large && field.windows.len() == 1 => [1..=1, 48..=80, 48..=80],
+        // Winograd's smaller tiles win only on lines and small images, with many channels.
+        _ if is_large
+            && (field.windows.len() == 1 || field.output.iter().product::<usize>() <= 36) =>
+        {
+            [1..=1, 48..=80, 48..=80]
+        }
         _ if is_large => [1..=2, 12..=40, 12..=40],
         0 if rig.one_in(2) => [32..=32, 1..=1, 1..=1],
         0 => [1..=40, 1..=1, 1..=1],
