@@ -3,12 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensorproof_ir::{Result, file, onnx};
+use tensorproof_ir::{Error, Result, file, onnx};
 
 use super::{Exhibit, Finding, script};
 use crate::backend::Spec;
 use crate::test_folder::TestFolder;
 use crate::vector::{Test, Vector};
+
+const SCRIPT: &str = "reproduce.py";
+const VECTOR: &str = "vector.json";
 
 impl Finding {
     /// Where this finding's folder lies within a campaign's.
@@ -21,12 +24,17 @@ impl Finding {
         let Some(exhibit) = &self.exhibit else { return Ok(()) };
         let folder = self.folder(out);
         file::create_folder(&folder)?;
+        // Not every finding has these, and those of an earlier run would show another fault.
+        for stale in [SCRIPT, VECTOR].map(|name| folder.join(name)).iter().filter(|it| it.exists())
+        {
+            fs::remove_file(stale).map_err(|error| Error::from(error).in_file(stale))?;
+        }
         self.save_case(&folder, exhibit)?;
         let mut readme = format!("# {runtime}: {}\n\n", self.name);
         // Indenting, unlike fencing, cannot be undone by what a name holds.
         readme.extend(self.to_string().lines().map(|line| format!("    {line}\n")));
         if let Spec::Python(runtime) = backend {
-            file::write(folder.join("reproduce.py"), script::write(runtime, exhibit))?;
+            file::write(folder.join(SCRIPT), script::write(runtime, exhibit))?;
             readme += "\n`python reproduce.py` shows it without tensorproof, and fails while the fault is there.\n";
         }
         file::write(folder.join("README.md"), readme)
@@ -43,8 +51,7 @@ impl Finding {
         let Ok(test) = Test::of(case(), trial.law, *profile) else { return Ok(()) };
         let plain = Vector::new(&self.origin.property, self.origin.seed, test);
         let (id, note) = (self.name.clone(), Some(self.message.clone()));
-        Vector { id, note, settings: self.settings.clone(), ..plain }
-            .write(folder.join("vector.json"))
+        Vector { id, note, settings: self.settings.clone(), ..plain }.write(folder.join(VECTOR))
     }
 
     /// Copies this finding's folder from one campaign's to another's, if it is there.

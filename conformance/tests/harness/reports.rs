@@ -31,6 +31,18 @@ fn known_failures_are_marked_however_the_list_was_saved() {
 }
 
 #[test]
+fn a_finding_replaces_an_earlier_one_but_not_other_files() {
+    let (report, out) =
+        (check(&campaign(&["*/Floor"], 20), floor_rounds), tempfile::tempdir().unwrap());
+    let folder = report.findings[0].folder(out.path());
+    let [script, notes] = ["reproduce.py", "notes.txt"].map(|name| folder.join(name));
+    fs::create_dir_all(&folder).unwrap();
+    [&script, &notes].iter().for_each(|path| fs::write(path, "earlier").unwrap());
+    report.save_findings(out.path(), &Spec::Engine).unwrap();
+    assert_eq!((script.exists(), notes.exists()), (false, true));
+}
+
+#[test]
 fn saved_shards_merge_into_one_report_with_its_folders() {
     let root = tempfile::tempdir().unwrap();
     let shards = ["1/2", "2/2"].map(|shard| {
