@@ -9,7 +9,8 @@ use tensorproof_engine::Session;
 use tensorproof_ir::Tensor;
 
 use crate::options::{self, SessionArgs};
-use crate::{Status, print};
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Time a model on the engine, and list its slowest steps.
 ///
@@ -41,7 +42,7 @@ struct Step {
     ms: f64,
 }
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let (session, opening) = timed(|| args.session.open())?;
     let inputs = args.session.model.inputs.read(&session.model().graph)?;
     let run = || timed(|| Ok(session.run(&inputs)?)).map(|(_, ms)| ms);
@@ -55,11 +56,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
         fastest_ms: times[0],
         steps: profile(&session, &inputs, args.time / 4)?,
     };
-    if json {
-        print::json(&timings)
-    } else {
-        show(&timings)
-    }
+    style.show(&timings, || show(&timings));
     Ok(Status::Clean)
 }
 

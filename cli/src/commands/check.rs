@@ -1,17 +1,16 @@
 //! `tensorproof check`.
 
 use std::num::NonZero;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use tensorproof_conformance::Property;
 use tensorproof_conformance::campaign::{Budget, Campaign, Shard};
 
-use crate::Status;
 use crate::options::{self, BackendArgs, ReportArgs};
-use crate::print::{self, Rows};
+use crate::print::{self, Rows, Style};
+use crate::progress;
+use crate::status::Status;
 
 /// Test a runtime on generated models, and shrink each failure to a bug report.
 #[derive(clap::Args)]
@@ -57,15 +56,11 @@ Examples:
   tensorproof check --backend python:my_runtime.backend --shard 1/4 --out shard1
   tensorproof check --backend 'exec:./my-runtime --serve' --profile flush_subnormals=true";
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let properties = Property::select(&args.only)?;
     if args.list {
         let names: Vec<_> = properties.iter().map(|property| &property.name).collect();
-        if json {
-            print::json(&names)
-        } else {
-            names.iter().for_each(print::line)
-        }
+        style.show(&names, || names.iter().for_each(print::line));
         return Ok(Status::Clean);
     }
     let usual = Campaign::default();
@@ -83,31 +78,11 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
         command: args.backend.command(words.map(String::from).collect())?,
         ..usual
     };
-    options::handle_interrupts();
-    args.results.publish(json, Rows::Properties, || {
-        let (backend, _bar) = (&args.backend.backend, progress_bar(&campaign));
+    progress::handle_interrupts();
+    args.results.publish(style, Rows::Properties, || {
+        let (backend, _bar) = (&args.backend.backend, progress::bar(&campaign));
         let report = campaign.run(&|limit| backend.start(limit))?;
         report.save_findings(&args.results.out, backend)?;
         Ok(report)
     })
-}
-
-/// A bar on standard error, if that is a terminal, until it is dropped.
-fn progress_bar(campaign: &Campaign) -> ProgressBar {
-    const WIDTH: usize = 30;
-    let (progress, budget) = (campaign.progress.clone(), campaign.budget);
-    let draw = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        let [cases, total, findings] =
-            [&progress.cases, &progress.total, &progress.findings].map(|count| count.load(Relaxed));
-        let share = match budget {
-            Budget::Cases(_) => cases as f64 / total.max(1) as f64,
-            Budget::Time(time) => state.elapsed().div_duration_f64(time),
-        };
-        let bar = "█".repeat((share.min(1.0) * WIDTH as f64) as usize);
-        let _ = write!(out, "{bar:░<WIDTH$} {cases} cases, {findings} findings");
-    };
-    let style = ProgressStyle::with_template("{elapsed:>3} {campaign}").expect("it is well formed");
-    let bar = ProgressBar::no_length().with_style(style.with_key("campaign", draw));
-    bar.enable_steady_tick(Duration::from_millis(100));
-    bar.with_finish(ProgressFinish::AndClear)
 }

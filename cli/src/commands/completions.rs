@@ -3,7 +3,9 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Cli, Status, print};
+use super::Cli;
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Print a script that completes tensorproof's arguments in a shell.
 #[derive(clap::Args)]
@@ -13,14 +15,10 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> anyhow::Result<Status> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "tensorproof", &mut script);
     let script = String::from_utf8(script)?;
-    if json {
-        print::json(&serde_json::json!({ "script": script }))
-    } else {
-        print::line(script)
-    }
+    style.show(&serde_json::json!({ "script": script }), || print::line(&script));
     Ok(Status::Clean)
 }

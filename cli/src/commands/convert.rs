@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 use tensorproof_engine::formats;
 
-use crate::{Status, options, print};
+use crate::options;
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Convert a model or tensors between .onnx, .tpa, .safetensors, .npz, .npy and .pb.
 ///
@@ -28,16 +30,14 @@ Examples:
   tensorproof convert model.onnx model.tpa
   tensorproof convert model.onnx weights.safetensors";
 
-pub(crate) fn run(Args { input, output }: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(Args { input, output }: Args, style: Style) -> Result<Status> {
     options::spare(&input, &output)?;
     let left_out = formats::convert(input, &output)?;
-    if json {
-        print::json(&json!({ "written": output.to_string_lossy(), "left_out": left_out }));
-    } else {
+    style.show(&json!({ "written": output.to_string_lossy(), "left_out": left_out }), || {
         print::line(format_args!("Wrote {}", output.display()));
         for part in left_out {
             print::line(format_args!("left out, as that format has no place for it: {part}"));
         }
-    }
+    });
     Ok(Status::Clean)
 }

@@ -10,7 +10,9 @@ use tensorproof_conformance::Terms;
 use tensorproof_conformance::export::{Export, Format};
 use tensorproof_ir::limits::OPSETS;
 
-use crate::{Status, options, print};
+use crate::options;
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Write generated tests as JSON vectors or as ONNX test folders.
 #[derive(clap::Args)]
@@ -49,20 +51,18 @@ Examples:
   tensorproof export --out vectors
   tensorproof export --out tests --format onnx --only 'conv/*' --cases 50 --opset 21";
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let Args { out, only, seed, cases, format, opset, max_elements, profile } = args;
     let profile = Terms { profile, ..Terms::default() }.amend(Default::default())?;
-    let exported = Export { only, seed, cases: cases.get(), format, opset, max_elements, profile }
-        .write(&out)?;
-    if json {
-        let written: Vec<_> = exported.written.iter().map(|path| path.to_string_lossy()).collect();
-        print::json(&json!({ "written": written, "left_out": exported.left_out }));
-        return Ok(Status::Clean);
-    }
-    if !exported.left_out.is_empty() {
-        let names = exported.left_out.join(", ");
-        print::line(format_args!("No case fits this format and opset: {names}"));
-    }
-    print::line(format_args!("Wrote {} tests to {}", exported.written.len(), out.display()));
+    let export = Export { only, seed, cases: cases.get(), format, opset, max_elements, profile };
+    let exported = export.write(&out)?;
+    let written: Vec<_> = exported.written.iter().map(|path| path.to_string_lossy()).collect();
+    style.show(&json!({ "written": written, "left_out": exported.left_out }), || {
+        if !exported.left_out.is_empty() {
+            let names = exported.left_out.join(", ");
+            print::line(format_args!("No case fits this format and opset: {names}"));
+        }
+        print::line(format_args!("Wrote {} tests to {}", written.len(), out.display()));
+    });
     Ok(Status::Clean)
 }

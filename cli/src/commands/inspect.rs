@@ -14,7 +14,8 @@ use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Model, Tensor, ValueInfo};
 
 use crate::options::InputArgs;
-use crate::{Status, print};
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Describe a model and its plan, an archive, a file of tensors or a test vector.
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ impl Facts {
     }
 }
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let mut facts = Facts::default();
     let model = describe_file(&args.file, &mut facts)?;
     let wants_plan = args.plan || args.inputs.are_given();
@@ -67,11 +68,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
             facts.add_list("plan", plan(model, &args.inputs)?);
         }
     }
-    if json {
-        print::json(&facts.json)
-    } else {
-        facts.lines.iter().for_each(print::line)
-    }
+    style.show(&facts.json, || facts.lines.iter().for_each(print::line));
     Ok(Status::Clean)
 }
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use tensorproof_conformance::report::Report;
 
-use crate::Status;
 use crate::options::ReportArgs;
-use crate::print::Rows;
+use crate::print::{Rows, Style};
+use crate::status::Status;
 
 /// Join the results of a campaign's shards.
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     results: ReportArgs,
 }
 
-pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
-    args.results
-        .publish(json, Rows::Properties, || Ok(Report::merge(&args.shards, &args.results.out)?))
+pub(crate) fn run(args: Args, style: Style) -> anyhow::Result<Status> {
+    let merge = || Ok(Report::merge(&args.shards, &args.results.out)?);
+    args.results.publish(style, Rows::Properties, merge)
 }

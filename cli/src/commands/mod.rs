@@ -1,4 +1,4 @@
-//! The subcommands, a file each.
+//! The command line, and its subcommands, a file each.
 
 mod bench;
 mod check;
@@ -12,7 +12,29 @@ mod replay;
 mod report;
 mod run;
 
-use crate::Status;
+use crate::print::Style;
+use crate::status::Status;
+
+/// Tells you whether a tensor runtime computes the right answer.
+#[derive(clap::Parser)]
+#[command(name = "tensorproof", bin_name = "tensorproof", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print the result as JSON.
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorproof check                                    test the built-in engine
+  tensorproof check --backend onnxruntime --time 60    look for faults in another runtime
+  tensorproof diff model.onnx --backend openvino       find the node that it gets wrong
+  tensorproof run model.onnx --input inputs.npz        run a model on the engine
+
+Exit status: 0 if all is well, 1 on a finding, 2 on bad usage, bad input, a backend that
+cannot start, or a check that checked nothing.";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -30,19 +52,19 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, json: bool) -> anyhow::Result<Status> {
+    pub(crate) fn run(self, style: Style) -> anyhow::Result<Status> {
         match self {
-            Command::Check(args) => check::run(args, json),
-            Command::Export(args) => export::run(args, json),
-            Command::Replay(args) => replay::run(args, json),
-            Command::Diff(args) => diff::run(args, json),
-            Command::Run(args) => run::run(args, json),
-            Command::Bench(args) => bench::run(args, json),
-            Command::Inspect(args) => inspect::run(args, json),
-            Command::Convert(args) => convert::run(args, json),
-            Command::Merge(args) => merge::run(args, json),
-            Command::Report(args) => report::run(args, json),
-            Command::Completions(args) => completions::run(args, json),
+            Command::Check(args) => check::run(args, style),
+            Command::Export(args) => export::run(args, style),
+            Command::Replay(args) => replay::run(args, style),
+            Command::Diff(args) => diff::run(args, style),
+            Command::Run(args) => run::run(args, style),
+            Command::Bench(args) => bench::run(args, style),
+            Command::Inspect(args) => inspect::run(args, style),
+            Command::Convert(args) => convert::run(args, style),
+            Command::Merge(args) => merge::run(args, style),
+            Command::Report(args) => report::run(args, style),
+            Command::Completions(args) => completions::run(args, style),
         }
     }
 }

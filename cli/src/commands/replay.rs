@@ -9,7 +9,8 @@ use tensorproof_conformance::backend::Limit;
 use tensorproof_conformance::replay::{self, Outcome, Replay};
 
 use crate::options::BackendArgs;
-use crate::{Status, print};
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Run stored tests: JSON vectors, and ONNX test folders from anywhere.
 ///
@@ -63,9 +64,7 @@ impl Summary {
                 Outcome::Unsupported(reason) if verbose || *passed == 0 => {
                     print::line(format_args!("unsupported {path}: {reason}"));
                 }
-                Outcome::Unreadable(reason) => {
-                    eprintln!("error: {}", reason.replace(char::is_control, " "))
-                }
+                Outcome::Unreadable(reason) => print::error(reason),
                 _ => {}
             }
         }
@@ -77,7 +76,7 @@ impl Summary {
     }
 }
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let found: Vec<_> =
         args.paths.iter().map(|path| replay::discover(path)).collect::<Result<_, _>>()?;
     let (tests, terms) = (found.concat(), args.backend.terms());
@@ -87,16 +86,12 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     for path in tests.iter().progress_with(ProgressBar::new(tests.len() as u64)) {
         summary.add(Entry { path: path.display().to_string(), outcome: replay.path(path) });
     }
-    if json {
-        print::json(&summary)
-    } else {
-        summary.print(args.verbose)
-    }
+    style.show(&summary, || summary.print(args.verbose));
     Ok(match summary {
         Summary { unreadable: 1.., .. } => Status::Trouble,
         Summary { failed: 1.., .. } => Status::Findings,
         Summary { passed: 0, .. } => {
-            eprintln!("error: nothing was checked: every test is unsupported");
+            print::error("nothing was checked: every test is unsupported");
             Status::Trouble
         }
         _ => Status::Clean,

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use tensorproof_conformance::report::{self, Report};
 use tensorproof_ir::file;
 
-use crate::{Status, print};
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Set the results of several backends side by side on one page.
 #[derive(clap::Args)]
@@ -19,14 +20,10 @@ pub(crate) struct Args {
     output: PathBuf,
 }
 
-pub(crate) fn run(args: Args, json: bool) -> anyhow::Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> anyhow::Result<Status> {
     let reports: Result<Vec<_>, _> = args.results.iter().map(|path| Report::read(path)).collect();
     file::write(&args.output, report::page(&reports?))?;
     let page = args.output.display().to_string();
-    if json {
-        print::json(&serde_json::json!({ "page": page }))
-    } else {
-        print::line(format_args!("Wrote {page}"))
-    }
+    style.show(&serde_json::json!({ "page": page }), || print::line(format_args!("Wrote {page}")));
     Ok(Status::Clean)
 }

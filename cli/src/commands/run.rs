@@ -9,7 +9,8 @@ use tensorproof_engine::formats::{self, Format};
 use tensorproof_ir::Tensor;
 
 use crate::options::{self, SessionArgs};
-use crate::{Status, print};
+use crate::print::{self, Style};
+use crate::status::Status;
 
 /// Run a model on the engine.
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub(crate) struct Args {
     random: bool,
 }
 
-pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
+pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let model = &args.session.model;
     if let Some(path) = &args.output {
         Format::of(path)?;
@@ -43,17 +44,17 @@ pub(crate) fn run(args: Args, json: bool) -> Result<Status> {
     if let Some(path) = &args.output {
         formats::write_tensors(path, &outputs)?;
     }
-    if json {
-        let describe = |(name, tensor): &(String, Tensor)| {
-            let values = args.output.is_none().then(|| text::json_values(tensor));
-            let dtype = tensor.dtype().to_string();
-            json!({ "name": name, "dtype": dtype, "shape": tensor.shape(), "values": values })
-        };
-        print::json(&json!({ "outputs": outputs.iter().map(describe).collect::<Vec<_>>() }));
-    } else {
+    // Spelling out every value is costly, so only JSON that has to carry them does.
+    let has_values = matches!(style, Style::Json) && args.output.is_none();
+    let describe = |(name, tensor): &(String, Tensor)| {
+        let values = has_values.then(|| text::json_values(tensor));
+        let dtype = tensor.dtype().to_string();
+        json!({ "name": name, "dtype": dtype, "shape": tensor.shape(), "values": values })
+    };
+    style.show(&json!({ "outputs": outputs.iter().map(describe).collect::<Vec<_>>() }), || {
         for (name, tensor) in &outputs {
             print::line(format_args!("{name} = {}", text::tensor(tensor)));
         }
-    }
+    });
     Ok(Status::Clean)
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tensorproof_conformance::test_folder::TestFolder;
@@ -27,10 +26,9 @@ impl Desk {
     /// Runs a command line, checks its exit status, and returns all that it printed.
     #[track_caller]
     fn run(&self, line: &str, status: i32) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorproof"));
-        let output = command.args(line.split(' ')).current_dir(&self.0).output().unwrap();
-        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert_eq!(output.status.code(), Some(status), "{line}: {text}");
+        let (actual, out, err) = crate::run(&self.0, line);
+        let text = out + &err;
+        assert_eq!(actual, status, "{line}: {text}");
         text
     }
 }
@@ -184,6 +182,15 @@ fn an_archived_model_is_described_and_runs() {
     assert!(desk.run("inspect v.json", 0).contains("allowed y = f32[2]"));
 }
 
+#[test]
+fn a_name_in_an_error_cannot_steer_the_terminal() {
+    let desk = Desk::new();
+    let mut model = case().model;
+    model.graph.outputs[0].name = "\x1b[2J".into();
+    onnx::write(desk.path("m.onnx"), &model).unwrap();
+    assert!(desk.run("inspect m.onnx", 2).contains("output '\u{fffd}[2J'"));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_tiny_file_that_declares_a_huge_tensor_is_refused_within_a_memory_cap() {
@@ -200,7 +207,7 @@ fn a_tiny_file_that_declares_a_huge_tensor_is_refused_within_a_memory_cap() {
         [("run huge.onnx", "cannot allocate"), ("inspect huge.npy", "cut short")]
     {
         let script = format!("ulimit -v 1000000 && exec \"$0\" {arguments}");
-        let output = Command::new("sh")
+        let output = std::process::Command::new("sh")
             .args(["-c", &script, env!("CARGO_BIN_EXE_tensorproof")])
             .current_dir(&desk.0)
             .output()

@@ -1,5 +1,7 @@
 //! The command as a user runs it: exit statuses, messages and files.
 
+mod files;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,84 @@
+//! A user's model, its inputs, and a session for it.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tensorproof_conformance::sample_inputs;
+use tensorproof_engine::{Options, Session, formats};
+use tensorproof_ir::{Graph, Model, Tensor};
+
+use super::values::{assignment, assignments};
+
+/// What to feed a model.
+#[derive(clap::Args)]
+pub(crate) struct InputArgs {
+    /// Inputs by name, in a .npz, .safetensors, .tpa, .npy or .pb file. It may be repeated.
+    #[arg(long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// Make the inputs up, with this size for a symbolic dimension. It may be repeated.
+    #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<usize>, conflicts_with = "input")]
+    dim: Vec<(String, usize)>,
+}
+
+impl InputArgs {
+    pub(crate) fn are_given(&self) -> bool {
+        !self.input.is_empty() || !self.dim.is_empty()
+    }
+
+    /// The inputs in the files, or else made-up ones.
+    pub(crate) fn read(&self, graph: &Graph) -> Result<Vec<Tensor>> {
+        Ok(match &self.input[..] {
+            [] => sample_inputs(graph, &self.dim)?,
+            paths => formats::read_inputs(paths, graph)?,
+        })
+    }
+}
+
+/// A user's model, and what to feed it.
+#[derive(clap::Args)]
+pub(crate) struct ModelArgs {
+    /// An ONNX model, or an archive that holds one.
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+    #[command(flatten)]
+    pub(crate) inputs: InputArgs,
+}
+
+impl ModelArgs {
+    pub(crate) fn read(&self) -> Result<Model> {
+        Ok(formats::read_model(&self.path)?)
+    }
+
+    /// The files that these arguments name.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.path].into_iter().chain(&self.inputs.input)
+    }
+
+    /// These arguments again.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let InputArgs { input, dim } = &self.inputs;
+        let inputs = input.iter().flat_map(|path| ["--input".into(), path.display().to_string()]);
+        let model = [self.path.display().to_string()];
+        model.into_iter().chain(inputs).chain(assignments("--dim", dim)).collect()
+    }
+}
+
+/// A model on the engine.
+#[derive(clap::Args)]
+pub(crate) struct SessionArgs {
+    #[command(flatten)]
+    pub(crate) model: ModelArgs,
+    /// The threads to run on [default: one for each core].
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+}
+
+impl SessionArgs {
+    pub(crate) fn open(&self) -> Result<Session> {
+        let usual = Options::default();
+        let options =
+            Options { threads: self.threads.map_or(usual.threads, NonZero::get), ..usual };
+        Ok(Session::open(&self.model.path, &options)?)
+    }
+}

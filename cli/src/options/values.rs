@@ -1,0 +1,41 @@
+//! Parsing and checking the values of arguments.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+/// Parses a positive number of seconds.
+pub(crate) fn seconds(text: &str) -> Result<Duration> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let seconds: f64 = text.parse().ok().context("it must be a number of seconds")?;
+    ensure!(seconds > 0.0 && seconds <= YEAR, "it must be above 0 and at most a year");
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+/// Parses `NAME=VALUE`.
+pub(crate) fn assignment<T: FromStr<Err: Error + Send + Sync + 'static>>(
+    text: &str,
+) -> Result<(String, T)> {
+    let (name, value) = text.split_once('=').context("it must be NAME=VALUE")?;
+    Ok((name.into(), value.parse()?))
+}
+
+/// The words that [`assignment`] would read `pairs` from, each after `flag`.
+pub(super) fn assignments<'a>(
+    flag: &'a str,
+    pairs: &'a [(String, impl Display)],
+) -> impl Iterator<Item = String> + 'a {
+    pairs.iter().flat_map(move |(name, value)| [flag.into(), format!("{name}={value}")])
+}
+
+/// Refuses to write over a file that the work starts from.
+pub(crate) fn spare(source: &Path, output: &Path) -> Result<()> {
+    let is_source =
+        source.canonicalize().is_ok_and(|real| output.canonicalize().ok() == Some(real));
+    ensure!(!is_source, "{}: writing there would replace the file being read", output.display());
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! What the command prints.
+
+mod report;
+mod text;
+
+use std::io::{Write, stdout};
+
+use serde::Serialize;
+
+pub(crate) use self::report::{Rows, report};
+pub(crate) use self::text::{error, line, table, warning};
+
+/// Whom a result is printed for.
+#[derive(Clone, Copy)]
+pub(crate) enum Style {
+    Text,
+    Json,
+}
+
+impl Style {
+    /// Prints `result` as JSON, or else has `as_text` print it.
+    pub(crate) fn show(self, result: &impl Serialize, as_text: impl FnOnce()) {
+        match self {
+            Style::Text => as_text(),
+            Style::Json => {
+                let json = serde_json::to_string_pretty(result).expect("every key is text");
+                let _ = writeln!(stdout(), "{json}");
+            }
+        }
+    }
+}

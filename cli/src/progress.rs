@@ -1,0 +1,46 @@
+//! Long work: showing that it goes on, and stopping it.
+//!
+//! Progress is drawn on standard error, if that is a terminal, until its handle is dropped.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use tensorproof_conformance::backend;
+use tensorproof_conformance::campaign::{Budget, Campaign};
+
+pub(crate) fn bar(campaign: &Campaign) -> ProgressBar {
+    const WIDTH: usize = 30;
+    let (progress, budget) = (campaign.progress.clone(), campaign.budget);
+    let draw = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let [cases, total, findings] =
+            [&progress.cases, &progress.total, &progress.findings].map(|count| count.load(Relaxed));
+        let share = match budget {
+            Budget::Cases(_) => cases as f64 / total.max(1) as f64,
+            Budget::Time(time) => state.elapsed().div_duration_f64(time),
+        };
+        let bar = "█".repeat((share.min(1.0) * WIDTH as f64) as usize);
+        let _ = write!(out, "{bar:░<WIDTH$} {cases} cases, {findings} findings");
+    };
+    let style = ProgressStyle::with_template("{elapsed:>3} {campaign}").expect("it is well formed");
+    ticking(ProgressBar::no_length().with_style(style.with_key("campaign", draw)))
+}
+
+/// For work of unknown length.
+pub(crate) fn spinner(message: String) -> ProgressBar {
+    ticking(ProgressBar::new_spinner().with_message(message))
+}
+
+fn ticking(bar: ProgressBar) -> ProgressBar {
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar.with_finish(ProgressFinish::AndClear)
+}
+
+/// Makes Ctrl-C end the work in good order. A second one ends the process.
+pub(crate) fn handle_interrupts() {
+    // A program that embeds this one may have a handler of its own, which then stays.
+    let _ = ctrlc::set_handler(|| match backend::is_interrupted() {
+        true => std::process::exit(130),
+        false => backend::interrupt(),
+    });
+}
