@@ -1,6 +1,6 @@
 //! Times writing and reading a 1 GiB archive against the safetensors crate plus one checksum pass.
 //!
-//! `cargo run --release -p tensorproof-engine --example archive_speed`
+//! `cargo run --release --example archive_speed`
 
 use std::error::Error;
 use std::fs::{self, File};

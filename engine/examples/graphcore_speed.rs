@@ -1,6 +1,6 @@
 //! Times float8, maps, encodings, convolutions and training, each small and large.
 //!
-//! `cargo run --release -p tensorproof-engine --example graphcore_speed [FILTER]`
+//! `cargo run --release --example graphcore_speed [FILTER]`
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

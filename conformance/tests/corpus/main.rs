@@ -1,6 +1,6 @@
 //! Each file under `corpus/` as a test of its own.
 //!
-//! `cargo test -p tensorproof-conformance --test corpus -- --ignored regenerate` rewrites the
+//! `cargo test --test corpus -- --ignored regenerate` rewrites the
 //! vectors after a change to the generators or the reference.
 
 mod curate;
@@ -20,7 +20,7 @@ use tensorproof_engine::Isa;
 use tensorproof_ir::file;
 
 const STALE: &str = "is stale; if that is meant, run \
-    `cargo test -p tensorproof-conformance --test corpus -- --ignored regenerate`";
+    `cargo test --test corpus -- --ignored regenerate`";
 
 fn corpus() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("corpus")

@@ -10,8 +10,7 @@ use tensorproof_ir::{DType, Domain, Op, Tensor};
 
 use crate::property_of;
 
-const REWRITE: &str =
-    "REGENERATE=1 cargo test -p tensorproof-conformance --test generators ops_page";
+const REWRITE: &str = "REGENERATE=1 cargo test --test generators ops_page";
 
 #[rustfmt::skip]
 const GROUPS: [(&str, &[DType]); 6] = {
