@@ -1,5 +1,6 @@
 //! A finished plan, and running it.
 
+mod in_place;
 mod side_by_side;
 mod step;
 
@@ -7,7 +8,7 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use itertools::{chain, izip};
+use itertools::izip;
 use smallvec::SmallVec;
 
 use self::step::{Source, Step};
@@ -105,44 +106,6 @@ impl Plan {
                 }
             }
         }
-        Ok(())
-    }
-
-    /// For a plan of one output, which has the first input's type and needs only the same element
-    /// of it for each of its own: writes that output over that input.
-    pub(crate) fn run_in_place(
-        &self,
-        workers: &Workers,
-        memory: &Arc<Recycler>,
-        first: &mut [u8],
-        others: &[&[u8]],
-    ) -> Result<(), Fault> {
-        let ending =
-            self.steps.split_last().filter(|(last, _)| matches!(last.output, Target::Output(_)));
-        let Some(((last, earlier), kernel)) =
-            ending.zip(ending.and_then(|(last, _)| last.kernel.in_place()))
-        else {
-            let mut saved = memory.take(first.len()).map_err(Fault::at(self.hungriest))?;
-            saved.copy_from_slice(first);
-            let inputs: SmallVec<[&[u8]; 4]> =
-                chain!([&saved[..]], others.iter().copied()).collect();
-            return self.run_into(workers, memory, &inputs, &mut [first], None);
-        };
-        let mut arena = self.arena(memory)?;
-        let inputs: SmallVec<[&[u8]; 4]> = chain!([&*first], others.iter().copied()).collect();
-        for step in earlier {
-            step.run(workers, &inputs, &mut arena, &mut [] as &mut [Buffer])?;
-        }
-        drop(inputs);
-        let written = |target: &Target| match target {
-            Target::Arena(range) => &arena[range.clone()],
-            Target::Output(_) => unreachable!("only the last step writes the output"),
-        };
-        let sources = last.inputs.iter().map(|source| match source {
-            Source::Input(position) => position.checked_sub(1).map(|other| others[other]),
-            _ => Some(source.read(&[], written)),
-        });
-        kernel.run_in_place(workers, &sources.collect::<SmallVec<[_; 8]>>(), first);
         Ok(())
     }
 

@@ -4,9 +4,9 @@ use std::f64::consts::SQRT_2;
 
 use super::*;
 
-/// `erf(a / unit)` and its complement, as the shares `a * inside(a)` and `(end - a) * outside(a)` of
-/// their sum. The rounding of the larger share all but cancels, and the two polynomials do not wait
-/// for each other, as an exponential waits for its argument.
+/// `erf` and its complement, as the shares `a * inside(a)` and `(end - a) * outside(a)` of their
+/// sum. The rounding of the larger share all but cancels, and the two polynomials can be worked out
+/// side by side.
 struct Fit {
     /// From here on the complement is lost beside 1.
     end: f32,
@@ -15,6 +15,7 @@ struct Fit {
 }
 
 impl Fit {
+    /// For `erf(a / unit)`.
     const fn in_units_of(unit: f64) -> Fit {
         // Each is an `f32`. Their common factor lets the first two have the exact slope at 0.
         const INSIDE: [f64; 7] = [
@@ -69,7 +70,8 @@ const fn rescaled<const N: usize>(p: [f64; N], unit: f64) -> [f32; N] {
 pub(crate) fn erf<S: Lanes>(simd: S, x: f32x16<S>) -> f32x16<S> {
     const FIT: Fit = Fit::in_units_of(1.0);
     let [inside, _, whole] = FIT.shares(simd, x.abs().at_most(FIT.end));
-    times_sign(inside / whole, x.to_bits())
+    // Near the end, rounding can leave the other share below zero.
+    times_sign((inside / whole).at_most(1.0), x.to_bits())
 }
 
 /// `x * Phi(x)`. Far below zero its error is small beside `x`, as that of `1 + erf` is, but not

@@ -63,6 +63,19 @@ within_four_ulps! {
     round_away(x) = libm::round(x);
 }
 
+/// A few units above 1 would be accurate enough, but would make NaN of `acos` or `sqrt(1 - y)`.
+#[test]
+fn saturating_functions_stop_at_one() {
+    let tail = (3f32.to_bits()..20f32.to_bits()).step_by(61).map(f32::from_bits);
+    for (isa, x) in itertools::iproduct!(Isa::available(), tail) {
+        let results = dispatch!(isa, simd => {
+            let x = splat(simd, x);
+            [super::erf(simd, x)[0], super::tanh(simd, x)[0], super::sigmoid(simd, x)[0]]
+        });
+        assert!(results.iter().all(|&y| y <= 1.0), "{isa} gives {results:?} for {x}");
+    }
+}
+
 /// The yardstick may itself be nearly one unit off.
 #[test]
 fn functions_in_f64() {
