@@ -35,8 +35,11 @@ pub(crate) enum Fill {
     Ties,
     /// Adjacent values, the same throughout a case, which a narrower type cannot tell apart.
     Close,
-    /// Rising or falling throughout, so that the extremes lie in the first and the last vector.
-    Ramp,
+    /// Rising throughout, so that the least value is in the first vector and the greatest in the
+    /// last.
+    Rising,
+    /// The reverse.
+    Falling,
     /// Something of everything, special values above all.
     Mixed,
     /// Any bit pattern.
@@ -119,8 +122,9 @@ impl Painter {
     }
 
     /// Consecutive whole numbers that end near zero, where every type can tell them apart.
-    fn ramp(&self, count: usize) -> impl Iterator<Item = i128> {
-        let (step, last) = (self.style.pick(&[1, -1]), i128::from(self.style.int(-3..=9)));
+    fn ramp(&self, fill: Fill, count: usize) -> impl Iterator<Item = i128> {
+        let (step, last) =
+            (if fill == Rising { 1 } else { -1 }, i128::from(self.style.int(-3..=9)));
         (0..count as i128).rev().map(move |left| last - step * left)
     }
 
@@ -184,9 +188,9 @@ impl Painter {
                 let centre = encode(*dtype, (1.25 + unit(style) / 2.0) * style.pick(&[1.0, -4.0]));
                 self.repeat(count, || centre + source.below(3) as u64)
             }
-            Ramp => {
+            Rising | Falling => {
                 let step = power_of_two(style.pick(&[-6, -3, 2]));
-                self.ramp(count).map(|height| encode(*dtype, height as f64 * step)).collect()
+                self.ramp(fill, count).map(|height| encode(*dtype, height as f64 * step)).collect()
             }
             Mixed => self.repeat(count, || self.mixed_float(&layout)),
             Bits => self.repeat(count, || layout.quiet(source.bits())),
@@ -295,7 +299,9 @@ impl Painter {
                 let palette: Vec<i128> = (0..style.size(1..=4)).map(any).collect();
                 values(&|| source.pick(&palette))
             }
-            Ramp => self.ramp(count).map(|height| height.clamp(min, max) as u64).collect(),
+            Rising | Falling => {
+                self.ramp(fill, count).map(|height| height.clamp(min, max) as u64).collect()
+            }
             Wide | Mixed | BoundFor(_) => values(&|| self.mixed_integer()),
             Bits | Quarters => self.repeat(count, || source.bits()),
             Factors => {

@@ -16,15 +16,22 @@ pub(crate) const SUMMABLE: &[(usize, Fill)] =
 /// Data whose exponentials overflow or vanish unless the largest is subtracted first.
 #[rustfmt::skip]
 pub(super) const LOGITS: &[(usize, Fill)] = &[
-    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties), (3, Ramp),
+    (6, Smooth), (2, Dyadic), (4, Large), (4, Offset), (3, Masked), (1, Spiked), (1, Ties),
+    (2, Rising), (1, Falling),
 ];
 
 /// Data for ops that compare.
 #[rustfmt::skip]
 pub(super) fn ordered(x: Value) -> &'static [(usize, Fill)] {
     match x.dtype().is_float() {
-        _ if x.draft.is_long() => &[(6, Ramp), (2, Smooth), (1, Dyadic), (1, Close), (1, Ties)],
-        true => &[(2, Ramp), (5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked), (2, Smooth), (2, Mixed)],
-        false => &[(1, Ramp), (3, Ties), (3, Dyadic), (7, Close), (2, Negative), (3, Mixed), (1, Bits)],
+        _ if x.draft.is_long() => &[(3, Rising), (3, Falling), (2, Smooth), (1, Dyadic), (1, Close), (1, Ties)],
+        true => &[
+            (1, Rising), (1, Falling), (5, Ties), (4, Dyadic), (2, Close), (3, Negative), (2, Spiked),
+            (2, Smooth), (2, Mixed),
+        ],
+        false => &[
+            (1, Rising), (1, Falling), (6, Ties), (6, Dyadic), (14, Close), (4, Negative), (6, Mixed),
+            (2, Bits),
+        ],
     }
 }

@@ -71,8 +71,8 @@ pub(crate) fn generator(op: Op) -> Generator {
         CastLike => ("cast", 4, cast::cast),
         BitCast => ("cast", 1, cast::bit_cast),
 
-        ReduceMax | ReduceMean | ReduceSum => ("reduce", 14, reduce::reduce),
-        ReduceL2 | ReduceLogSumExp | ReduceMin | ReduceProd => ("reduce", 7, reduce::reduce),
+        ReduceMax | ReduceMean | ReduceMin | ReduceSum => ("reduce", 14, reduce::reduce),
+        ReduceL2 | ReduceLogSumExp | ReduceProd => ("reduce", 7, reduce::reduce),
         ReduceL1 | ReduceLogSum | ReduceSumSquare => ("reduce", 3, reduce::reduce),
         ArgMax | ArgMin => ("reduce", 11, reduce::arg_extreme),
         CumSum => ("reduce", 9, reduce::scan),

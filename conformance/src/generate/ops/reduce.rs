@@ -9,7 +9,14 @@ use crate::generate::draft::{Made, Value, ensure};
 #[rustfmt::skip]
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     match (op, x.dtype().is_float()) {
-        (Op::ReduceMax | Op::ReduceMin, _) => ordered(x),
+        // A fault in the tail of a long axis shows only if the element that is sought lies there.
+        (Op::ReduceMax | Op::ArgMax, _) if x.draft.is_long() => {
+            &[(8, Rising), (2, Falling), (2, Smooth), (1, Close), (1, Ties)]
+        }
+        (Op::ReduceMin | Op::ArgMin, _) if x.draft.is_long() => {
+            &[(8, Falling), (2, Rising), (2, Smooth), (1, Close), (1, Ties)]
+        }
+        (Op::ReduceMax | Op::ReduceMin | Op::ArgMax | Op::ArgMin, _) => ordered(x),
         (Op::ReduceProd | Op::CumProd, _) => &[(8, Factors), (1, Spiked), (1, Within(0.75, 1.3))],
         (Op::ReduceLogSum, _) => &[(3, Within(0.0, 4.0)), (1, Whole(0, 8)), (1, Dyadic)],
         (Op::ReduceLogSumExp | Op::LogCumSumExp, true) => LOGITS,
@@ -27,7 +34,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
     let shape = x.prefer(data_for(op, x)).shape()?;
     let rank = shape.len();
     let mut axes = g.axes(rank);
-    if rank > 0 && g.chance(if g.is_long() { 65 } else { 30 }) {
+    if rank > 0 && g.chance(if g.is_long() { 80 } else { 30 }) {
         axes = vec![g.busy_axis(&shape)];
     }
     let has_noop = g.has(op, "noop_with_empty_axes");
@@ -50,7 +57,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
 }
 
 pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
-    let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=6)?);
+    let (g, shape) = (x.draft, x.prefer(data_for(op, x)).ranked(1..=6)?);
     let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
     let node = g.node(op, [x]).axis(axis, shape.len(), 0);
