@@ -106,13 +106,16 @@ fn a_conversion_names_what_it_leaves_out() {
     let path = |name| folder.path().join(name);
     let sample = "tests/data/version1.tpa";
     let left_out = convert(sample, path("a.onnx")).unwrap();
-    assert_eq!(left_out, ["metadata 'main'", "tensor 'codes'", "feed 'x'", "opaque 'state'"]);
+    assert_eq!(left_out, ["tensor 'codes'", "feed 'x'", "opaque 'state'"]);
     assert_eq!(onnx::read(path("a.onnx")).unwrap(), read_model(sample).unwrap());
 
     assert!(convert(path("a.onnx"), path("b.tpa")).unwrap().is_empty());
     assert!(convert(path("b.tpa"), path("b.onnx")).unwrap().is_empty());
     assert_eq!(fs::read(path("a.onnx")).unwrap(), fs::read(path("b.onnx")).unwrap());
-    assert_eq!(convert(path("a.onnx"), path("w.npz")).unwrap(), ["the graph"]);
+    assert_eq!(
+        convert(path("a.onnx"), path("w.npz")).unwrap(),
+        ["the graph", "the model's producer_name", "metadata 'main'"]
+    );
     assert_eq!(
         read_tensors(path("w.npz")).unwrap(),
         [("w".into(), Tensor::vector([1.5f32, -2.0]))]

@@ -1,6 +1,6 @@
 //! The attributes of a node.
 
-use crate::{DType, Graph, Tensor};
+use crate::{DType, Graph, Tensor, UnknownValue};
 
 /// An attribute's value.
 #[derive(Clone, Debug, PartialEq, strum::EnumDiscriminants)]
@@ -26,6 +26,10 @@ pub enum Attribute {
     Tensor(Tensor),
     /// A subgraph, which may use the values of the graphs around it.
     Graph(Graph),
+    /// A list of subgraphs. Only an unknown op has one.
+    Graphs(Vec<Graph>),
+    /// Anything else. Only an unknown op has one.
+    Unknown(UnknownValue),
 }
 
 impl Attribute {
@@ -42,7 +46,16 @@ impl Attribute {
             Attribute::Ints(values) => Some(Tensor::vector(values.clone())),
             Attribute::Floats(values) => Some(Tensor::vector(values.clone())),
             Attribute::Tensor(tensor) => Some(tensor.clone()),
-            Attribute::String(_) | Attribute::Strings(_) | Attribute::Graph(_) => None,
+            _ => None,
+        }
+    }
+
+    /// The subgraphs that this holds.
+    pub fn graphs(&self) -> &[Graph] {
+        match self {
+            Attribute::Graph(graph) => std::slice::from_ref(graph),
+            Attribute::Graphs(graphs) => graphs,
+            _ => &[],
         }
     }
 }

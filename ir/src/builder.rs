@@ -45,7 +45,7 @@ impl GraphBuilder {
         shape: impl IntoIterator<Item = Dim>,
     ) -> String {
         let shape = Some(shape.into_iter().collect());
-        self.graph.inputs.push(ValueInfo { name: name.into(), dtype: Some(dtype), shape });
+        self.graph.inputs.push(ValueInfo { dtype: Some(dtype), shape, ..ValueInfo::untyped(name) });
         name.into()
     }
 
@@ -73,7 +73,7 @@ impl GraphBuilder {
         inputs: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> NodeBuilder<'_> {
         let inputs = inputs.into_iter().map(|name| name.as_ref().into()).collect();
-        let node = Node { name: String::new(), op, inputs, outputs: vec![], attributes: [].into() };
+        let node = Node::new(op, inputs, Vec::new());
         NodeBuilder { graph: self, node }
     }
 

@@ -1,10 +1,13 @@
 //! Reading and writing whole files, with errors that name them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use same_file::is_same_file;
+
+use crate::{Error, Result, invalid};
 
 /// Reads `path` and parses its bytes.
 pub fn read<T>(path: impl AsRef<Path>, parse: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<T> {
@@ -46,4 +49,39 @@ pub fn write_with(
         Ok(())
     };
     replace().map_err(|error: Error| error.in_file(&path))
+}
+
+/// The files that some work reads, and so must not write over.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sources {
+    /// Each file, by any of its names.
+    pub files: Vec<PathBuf>,
+}
+
+impl Sources {
+    /// Refuses an `output` that is one of the files, under whatever name or link. A folder is
+    /// refused if anything in it or below it is one.
+    pub fn spare(&self, output: impl AsRef<Path>) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        let mut waiting = vec![output.as_ref().to_path_buf()];
+        while let Some(path) = waiting.pop().filter(|_| !self.files.is_empty()) {
+            if let Some(source) = self.find(&path) {
+                let source = source.display();
+                let cause = invalid!("writing there would replace the file being read, {source}");
+                return Err(Error::from(cause).in_file(output));
+            }
+            // Links can lead in a circle.
+            if path.is_dir() && fs::canonicalize(&path).is_ok_and(|real| folders.insert(real)) {
+                waiting
+                    .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|e| e.path()));
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, path: &Path) -> Option<&PathBuf> {
+        // Comparing opens both, and opening a pipe can wait for ever.
+        let mut files = self.files.iter().filter(|file| path.is_file() && file.is_file());
+        files.find(|file| is_same_file(file, path).unwrap_or(false))
+    }
 }

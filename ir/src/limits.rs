@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-/// The ONNX opsets that a model may use.
+/// The ONNX opsets of the models that can be run.
 pub const OPSETS: RangeInclusive<u32> = 7..=29;
 
 /// Dimensions of one tensor.
@@ -19,3 +19,9 @@ pub const MAX_NESTING: usize = 24;
 
 /// Bytes of function bodies copied into one model.
 pub const MAX_EXPANDED_BYTES: u64 = 1 << 27;
+
+/// Bytes that one model's sparse tensors may take when dense, however little they hold.
+pub const SPARSE_ALLOWANCE: u64 = 1 << 28;
+
+/// Bytes that they may take beyond that, for each byte of their values and indices.
+pub const MAX_SPARSE_GROWTH: u64 = 1 << 10;

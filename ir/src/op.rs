@@ -68,11 +68,13 @@ pub enum Op {
     CastThenPow2Scale, L1, MultiConv, Pow2ScaleThenCast,
     // What PopLibs computes and no domain spells.
     Elementwise, GeneralConv, MaskedOneHot, ScaledCast, ScaledMatMul,
+    /// Anything else. It has no schema, and [`Node::unknown_op`](crate::Node::unknown_op) says what it is.
+    Unknown,
 }
 
 impl Op {
-    /// Every op.
-    pub const ALL: &[Op] = Self::VARIANTS;
+    /// Every op but [`Op::Unknown`].
+    pub const ALL: &[Op] = Self::VARIANTS.split_at(Op::Unknown as usize).0;
 
     /// The op's name within its domain.
     pub fn name(self) -> &'static str {

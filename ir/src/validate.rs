@@ -1,25 +1,58 @@
 //! Checks on a model's form. Types and shapes are for the engine and the reference to check.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashSet;
 
 use crate::limits::{MAX_NESTING, OPSETS};
 use crate::schema::{Parameter, Presence, parameter_at};
-use crate::{Error, Graph, Model, Node, OpError, Result, invalid, require, unsupported};
+use crate::{Attribute, Error, Graph, Model, Node, Op, OpError, Result};
+use crate::{invalid, require, unsupported};
 
 impl Model {
-    /// Checks that each value is defined once and before its use, and that each node has the
-    /// inputs, outputs and attributes that its op takes at this opset.
+    /// [Checks the form](Model::validate_form), and refuses as unsupported a model that cannot be
+    /// run here: for its opset, for its unknown ops, all of which are named, or for a value that is
+    /// not one of our tensors.
     pub fn validate(&self) -> Result<()> {
-        check_opset(self.opset.into())?;
+        if !OPSETS.contains(&self.opset) {
+            let (opset, (oldest, newest)) = (self.opset, OPSETS.into_inner());
+            return Err(unsupported!("opset {opset}; {oldest} to {newest} are supported").into());
+        }
+        self.validate_form()?;
+        let nodes = self.graph.all_nodes();
+        let mut ops = BTreeMap::new();
+        for node in nodes.iter().filter(|node| node.op == Op::Unknown) {
+            ops.entry(describe_unknown(node, self.opset)).or_insert_with(|| node.label().into());
+        }
+        if !ops.is_empty() {
+            return Err(Error::UnsupportedOps { ops });
+        }
+        let graphs = [&self.graph].into_iter().chain(nodes.into_iter().flat_map(Node::subgraphs));
+        for value in graphs.flat_map(|graph| graph.inputs.iter().chain(&graph.outputs)) {
+            if let Some(ty) = &value.unknown {
+                return Err(Error::from(unsupported!("values of type {ty}")).in_tensor(&value.name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that each value is defined once and before its use, and that each node of a known op
+    /// has the inputs, outputs and attributes that the op takes at this opset.
+    pub fn validate_form(&self) -> Result<()> {
         check_graph(&self.graph, self.opset, &mut Vec::new())
     }
 }
 
-pub(crate) fn check_opset(opset: i64) -> Result<u32> {
-    let (oldest, newest) = OPSETS.into_inner();
-    let supported = opset.try_into().ok().filter(|opset| OPSETS.contains(opset));
-    Ok(supported
-        .ok_or_else(|| unsupported!("opset {opset}; {oldest} to {newest} are supported"))?)
+/// Names the op, and if we have one of that name, says how this one differs.
+fn describe_unknown(node: &Node, opset: u32) -> String {
+    let name = node.op_name();
+    let Ok(namesake) = name.parse::<Op>() else { return name };
+    match node.attributes.values().next() {
+        _ if namesake.schema(opset).is_none() => format!("{name} at opset {opset}"),
+        Some(Attribute::Unknown(value)) => format!("{name} of {value}"),
+        Some(Attribute::String(_) | Attribute::Strings(_)) => format!("{name} of strings"),
+        _ => name,
+    }
 }
 
 /// The names defined so far in each graph, from the main one inwards.
@@ -53,7 +86,11 @@ fn check_graph<'a>(graph: &'a Graph, opset: u32, scopes: &mut Scopes<'a>) -> Res
 }
 
 fn check_signature(node: &Node, opset: u32) -> Result<(), OpError> {
-    let schema = node.op.schema(opset).ok_or_else(|| invalid!("opset {opset} has no such op"))?;
+    if node.op == Op::Unknown {
+        require!(node.unknown.as_ref().is_some_and(|op| !op.name.is_empty()), "it names no op");
+        return Ok(());
+    }
+    let schema = node.schema(opset)?;
     check_parameters("input", &node.inputs, &schema.inputs)?;
     check_parameters("output", &node.outputs, &schema.outputs)?;
     for (name, value) in &node.attributes {
@@ -61,6 +98,9 @@ fn check_signature(node: &Node, opset: u32) -> Result<(), OpError> {
             return Err(invalid!("there is no attribute '{name}' at opset {opset}"));
         };
         let (expected, actual) = (expected.kind, value.kind());
+        if let Attribute::Unknown(value) = value {
+            return Err(invalid!("attribute '{name}' must be {expected}, not {value}"));
+        }
         require!(actual == expected, "attribute '{name}' must be {expected}, not {actual}");
     }
     for attribute in schema.attributes.iter().filter(|a| a.presence == Presence::Required) {

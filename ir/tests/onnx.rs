@@ -68,7 +68,7 @@ fn all_unsupported_ops_are_listed_at_once() {
             bytes[at..][..known.len()].copy_from_slice(unknown.as_bytes());
         }
     }
-    let error = onnx::decode(bytes).unwrap_err();
+    let error = onnx::decode(bytes).unwrap().validate().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().starts_with("unsupported ops: Odd (node 'shift'), Softmin"));
 }

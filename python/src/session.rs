@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use pyo3::IntoPyObjectExt;
@@ -98,15 +99,17 @@ impl Session {
         #[pyo3(from_py_with = names)] output_names: Vec<String>,
         input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let graph = &self.engine.model().graph;
+        let (variant, values) = self.order(input_feed)?;
+        let engine = variant.as_deref().unwrap_or(&self.engine);
+        let graph = &engine.model().graph;
         let wanted = output_names.iter().map(|name| graph.output_position(name));
         let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
         let mut inputs = SmallVec::<[Input; 4]>::new();
-        for (value, declared) in self.order(input_feed)?.into_iter().zip(&graph.inputs) {
+        for (value, declared) in values.into_iter().zip(&graph.inputs) {
             inputs.push(Input::new(value, declared)?);
         }
         let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Input::view).collect();
-        let outputs = py.detach(|| self.engine.run_views(&views)).map_err(raise)?;
+        let outputs = py.detach(|| engine.run_views(&views)).map_err(raise)?;
         let arrays = outputs.into_iter().map(|output| to_array(py, output));
         let arrays = arrays.collect::<PyResult<SmallVec<[_; 4]>>>()?;
         match wanted.is_empty() {
@@ -115,9 +118,14 @@ impl Session {
         }
     }
 
-    /// The model's inputs, in order.
+    /// The inputs that must be fed, in order.
     fn get_inputs(&self) -> Vec<ValueInfo> {
         self.engine.model().graph.inputs.iter().cloned().map(ValueInfo).collect()
+    }
+
+    /// The inputs that have a default, and may be fed.
+    fn get_overridable_initializers(&self) -> Vec<ValueInfo> {
+        self.engine.model().graph.defaulted_inputs().cloned().map(ValueInfo).collect()
     }
 
     /// The model's outputs, in order.
@@ -126,18 +134,24 @@ impl Session {
     }
 }
 
+/// The session to use if a feed replaces a default, and its values in the order of the inputs.
+type Feed<'py> = (Option<Arc<tensorproof_engine::Session>>, SmallVec<[Bound<'py, PyAny>; 4]>);
+
 impl Session {
-    /// The feed's values in the order of the model's inputs.
-    fn order<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<SmallVec<[Bound<'py, PyAny>; 4]>> {
+    fn order<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<Feed<'py>> {
         if let Ok(feed) = feed.cast::<PyDict>()
             && feed.len() == self.input_names.len()
             && let Some(values) =
                 self.input_names.iter().map(|name| feed.get_item(name).ok()?).collect()
         {
-            return Ok(values);
+            return Ok((None, values));
         }
         let items: Vec<(String, Bound<PyAny>)> = feed.cast::<PyMapping>()?.items()?.extract()?;
-        Ok(self.engine.model().graph.order_inputs(items).map_err(raise)?.into())
+        let names = items.iter().map(|(name, _)| name.as_str()).collect_vec();
+        let variant = feed.py().detach(|| self.engine.feeding(names)).map_err(raise)?;
+        let graph = &variant.as_deref().unwrap_or(&self.engine).model().graph;
+        let values = graph.order_inputs(items).map_err(raise)?;
+        Ok((variant, values.into()))
     }
 }
 

@@ -91,8 +91,7 @@ impl Interpreter {
 
     fn outputs_of(&mut self, node: &Node) -> Result<Vec<Value>, OpError> {
         let opset = self.opset;
-        let schema =
-            node.op.schema(opset).ok_or_else(|| invalid!("opset {opset} has no such op"))?;
+        let schema = node.schema(opset)?;
         let named = |name: &String| (!name.is_empty()).then(|| self.value(name)).transpose();
         let inputs: Vec<Option<&Value>> = node.inputs.iter().map(named).try_collect()?;
         let dtypes = inputs.iter().map(|input| input.map(Value::dtype)).collect_vec();

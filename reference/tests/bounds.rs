@@ -55,8 +55,7 @@ impl Sheet {
         let (inputs, output) = (inputs.iter().map(|&name| name.into()).collect(), self.name());
         let attributes =
             attributes.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
-        let node =
-            Node { name: String::new(), op, inputs, outputs: vec![output.clone()], attributes };
+        let node = Node { attributes, ..Node::new(op, inputs, vec![output.clone()]) };
         self.interpreter.eval(&node).map(|()| output)
     }
 

@@ -44,7 +44,7 @@ struct Step {
 
 pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let (session, opening) = timed(|| args.session.open())?;
-    let inputs = args.session.model.inputs.read(&session.model().graph)?;
+    let (session, inputs) = args.session.feed(session)?;
     let run = || timed(|| Ok(session.run(&inputs)?)).map(|(_, ms)| ms);
     let first_result_ms = opening + run()?;
     let mut times = repeat(args.time * 3 / 4, run)?;

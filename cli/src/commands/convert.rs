@@ -6,7 +6,6 @@ use anyhow::Result;
 use serde_json::json;
 use tensorproof_engine::formats;
 
-use crate::options;
 use crate::print::{self, Style};
 use crate::status::Status;
 
@@ -31,7 +30,6 @@ Examples:
   tensorproof convert model.onnx weights.safetensors";
 
 pub(crate) fn run(Args { input, output }: Args, style: Style) -> Result<Status> {
-    options::spare(&input, &output)?;
     let left_out = formats::convert(input, &output)?;
     style.show(&json!({ "written": output.to_string_lossy(), "left_out": left_out }), || {
         print::line(format_args!("Wrote {}", output.display()));

@@ -32,8 +32,8 @@ Examples:
   tensorproof diff bert.onnx --backend openvino --dim sequence=128";
 
 pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
-    let model = args.model.read()?;
-    let inputs = args.model.inputs.read(&model.graph)?;
+    let mut model = args.model.read()?;
+    let inputs = args.model.inputs.read(&mut model.graph)?;
     let (backend, terms) = (&args.backend.backend, args.backend.terms());
     let command = args.backend.command([vec!["diff".into()], args.model.words()].concat())?;
     progress::handle_interrupts();

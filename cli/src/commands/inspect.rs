@@ -126,16 +126,21 @@ fn describe_blob(blob: &Blob) -> Result<String> {
 fn describe_model(Model { graph, opset }: &Model, facts: &mut Facts) {
     facts.add("opset", json!(opset), [format!("opset {opset}")]);
     describe_values("inputs", "input", &graph.inputs, facts);
+    describe_values("optional_inputs", "optional input", &graph.optional_inputs, facts);
     describe_values("outputs", "output", &graph.outputs, facts);
     let count = graph.constants.len();
     let bytes: usize = graph.constants.values().map(|weight| weight.bytes().len()).sum();
     let line = format!("weights: {count} ({bytes} bytes)");
     facts.add("weights", json!({ "tensors": count, "bytes": bytes }), [line]);
     let nodes = graph.all_nodes();
-    let ops = nodes.iter().map(|node| node.op.name()).counts();
+    let ops = nodes.iter().map(|node| node.op_name()).counts();
     let commonest = ops.iter().sorted_by_key(|&(op, &count)| (std::cmp::Reverse(count), op));
     let listed = commonest.map(|(op, count)| format!("{count} {op}")).join(", ");
     facts.add("ops", json!(ops), [format!("nodes: {} ({listed})", nodes.len())]);
+    let unknown = nodes.iter().filter_map(|node| node.unknown_op());
+    let unknown = unknown.map(ToString::to_string).sorted().dedup().collect_vec();
+    let line = format!("ops that the engine and the reference lack: {}", unknown.join(", "));
+    facts.add("unknown_ops", json!(unknown), (!unknown.is_empty()).then_some(line));
 }
 
 fn describe_values(key: &'static str, role: &str, values: &[ValueInfo], facts: &mut Facts) {
@@ -144,8 +149,8 @@ fn describe_values(key: &'static str, role: &str, values: &[ValueInfo], facts: &
     facts.add(key, values.iter().map(fields).collect(), values.iter().map(line));
 }
 
-fn plan(model: Model, inputs: &InputArgs) -> Result<Vec<String>> {
-    let types = inputs.read(&model.graph)?.iter().map(Tensor::ty).cloned().collect_vec();
+fn plan(mut model: Model, inputs: &InputArgs) -> Result<Vec<String>> {
+    let types = inputs.read(&mut model.graph)?.iter().map(Tensor::ty).cloned().collect_vec();
     Ok(Session::new(model, &Options::default())?.steps(&types)?)
 }
 

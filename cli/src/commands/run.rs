@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::json;
 use tensorproof_conformance::text;
+use tensorproof_engine::archive::Archive;
 use tensorproof_engine::formats::{self, Format};
 use tensorproof_ir::Tensor;
 
-use crate::options::{self, SessionArgs};
+use crate::options::SessionArgs;
 use crate::print::{self, Style};
 use crate::status::Status;
 
@@ -28,21 +29,21 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let model = &args.session.model;
-    if let Some(path) = &args.output {
+    let output = args.output.as_ref().map(|path| (path, model.sources()));
+    if let Some((path, sources)) = &output {
         Format::of(path)?;
-        model.files().try_for_each(|source| options::spare(source, path))?;
+        sources.spare(path)?;
     }
     let session = args.session.open()?;
-    let graph = &session.model().graph;
     let has_inputs = args.random || model.inputs.are_given();
-    if let Some(input) = graph.inputs.first().filter(|_| !has_inputs) {
+    if let Some(input) = session.model().graph.inputs.first().filter(|_| !has_inputs) {
         bail!("input '{}' is missing; give --input FILE, or --random to make it up", input.name);
     }
-    let inputs = model.inputs.read(graph)?;
-    let names = graph.outputs.iter().map(|output| output.name.clone());
+    let (session, inputs) = args.session.feed(session)?;
+    let names = session.model().graph.outputs.iter().map(|output| output.name.clone());
     let outputs: Vec<(String, Tensor)> = names.zip(session.run(&inputs)?).collect();
-    if let Some(path) = &args.output {
-        formats::write_tensors(path, &outputs)?;
+    if let Some((path, sources)) = &output {
+        formats::write_sparing(path, &Archive::from_tensors(&outputs)?, sources)?;
     }
     // Spelling out every value is costly, so only JSON that has to carry them does.
     let has_values = matches!(style, Style::Json) && args.output.is_none();

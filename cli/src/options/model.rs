@@ -2,10 +2,12 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tensorproof_conformance::sample_inputs;
 use tensorproof_engine::{Options, Session, formats};
+use tensorproof_ir::file::Sources;
 use tensorproof_ir::{Graph, Model, Tensor};
 
 use super::values::{assignment, assignments};
@@ -26,11 +28,12 @@ impl InputArgs {
         !self.input.is_empty() || !self.dim.is_empty()
     }
 
-    /// The inputs in the files, or else made-up ones.
-    pub(crate) fn read(&self, graph: &Graph) -> Result<Vec<Tensor>> {
+    /// The inputs in the files, or else made-up ones. An optional input that the files hold
+    /// becomes one of `graph`'s inputs.
+    pub(crate) fn read(&self, graph: &mut Graph) -> Result<Vec<Tensor>> {
         Ok(match &self.input[..] {
             [] => sample_inputs(graph, &self.dim)?,
-            paths => formats::read_inputs(paths, graph)?,
+            paths => formats::bind_inputs(paths, graph)?,
         })
     }
 }
@@ -50,9 +53,9 @@ impl ModelArgs {
         Ok(formats::read_model(&self.path)?)
     }
 
-    /// The files that these arguments name.
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.path].into_iter().chain(&self.inputs.input)
+    /// The files that these arguments name, and their external data.
+    pub(crate) fn sources(&self) -> Sources {
+        formats::sources([&self.path].into_iter().chain(&self.inputs.input))
     }
 
     /// These arguments again.
@@ -75,6 +78,14 @@ pub(crate) struct SessionArgs {
 }
 
 impl SessionArgs {
+    /// The inputs, and the session that takes them: another one if they replace a default.
+    pub(crate) fn feed(&self, session: Session) -> Result<(Arc<Session>, Vec<Tensor>)> {
+        let mut graph = session.model().graph.clone();
+        let inputs = self.model.inputs.read(&mut graph)?;
+        let variant = session.feeding(graph.inputs.iter().map(|input| input.name.as_str()))?;
+        Ok((variant.unwrap_or_else(|| session.into()), inputs))
+    }
+
     pub(crate) fn open(&self) -> Result<Session> {
         let usual = Options::default();
         let options =

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -30,12 +29,4 @@ pub(super) fn assignments<'a>(
     pairs: &'a [(String, impl Display)],
 ) -> impl Iterator<Item = String> + 'a {
     pairs.iter().flat_map(move |(name, value)| [flag.into(), format!("{name}={value}")])
-}
-
-/// Refuses to write over a file that the work starts from.
-pub(crate) fn spare(source: &Path, output: &Path) -> Result<()> {
-    let is_source =
-        source.canonicalize().is_ok_and(|real| output.canonicalize().ok() == Some(real));
-    ensure!(!is_source, "{}: writing there would replace the file being read", output.display());
-    Ok(())
 }

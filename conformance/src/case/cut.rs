@@ -83,6 +83,7 @@ pub(super) fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
 /// dimensions stay symbolic, and the outputs get sizes only if those of the `original` had them.
 pub(super) fn declare(case: &mut Case, values: &[Values], original: &Graph) {
     let graph = &mut case.model.graph;
+    graph.value_info.clear();
     let mut symbols = Symbols::default();
     for input in &mut graph.inputs {
         fit(input, values, &mut symbols);

@@ -40,5 +40,5 @@ fn check_content(archive: &Archive) -> Result<()> {
         }
         blob.batches().into_iter().flatten().take(64).try_for_each(|batch| batch.map(drop))?;
     }
-    archive.model().map_or(Ok(()), |model| model.validate())
+    archive.model().map_or(Ok(()), |model| model.validate_form())
 }

@@ -16,6 +16,9 @@ pub(super) fn check(input: &[u8]) -> Result<()> {
     // Bytes are compared, because a NaN attribute makes a model differ from itself.
     let encoded = onnx::encode(&model);
     require!(onnx::encode(&onnx::decode(encoded.clone())?) == encoded, "writing changes {model:?}");
+    if model.validate().is_err() {
+        return Ok(());
+    }
 
     let Some(types) = input_types(&model.graph) else { return Ok(()) };
     let are_small = types.iter().all(|ty| ty.count() <= MOST_ELEMENTS);
@@ -47,13 +50,7 @@ fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
         let shape = format!("shape of {name}");
         probe.graph.outputs.push(ValueInfo::untyped(&shape));
         let (inputs, outputs) = (vec![name.into()], vec![shape]);
-        probe.graph.nodes.push(Node {
-            name: String::new(),
-            op: Op::Shape,
-            inputs,
-            outputs,
-            attributes: [].into(),
-        });
+        probe.graph.nodes.push(Node::new(Op::Shape, inputs, outputs));
     }
     let extent =
         |shape: &Tensor| shape.bits().fold(1u64, |extent, size| extent.saturating_mul(size.max(1)));

@@ -118,7 +118,7 @@ fn declare_inputs(
             Dim::Symbolic(format!("n{symbol}"))
         };
         let shape = Some((0..first.shape().len()).map(dim).collect());
-        ValueInfo { name, dtype: Some(first.dtype()), shape }
+        ValueInfo { dtype: Some(first.dtype()), shape, ..ValueInfo::untyped(name) }
     };
     names.into_iter().enumerate().map(&mut declare).collect()
 }

@@ -98,7 +98,7 @@ pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
 
 fn identity(from: &str, to: &str) -> Node {
     let (inputs, outputs) = (vec![from.into()], vec![to.into()]);
-    Node { name: String::new(), op: Op::Identity, inputs, outputs, attributes: [].into() }
+    Node::new(Op::Identity, inputs, outputs)
 }
 
 /// Removes a node, and gives `operand` to the nodes that used its first result.

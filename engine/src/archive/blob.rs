@@ -30,7 +30,8 @@ pub enum Content {
     },
     /// An ONNX model.
     Graph {
-        /// The model's inputs that the tensor blobs of the same names supply as constants.
+        /// The model's inputs that the tensor blobs of the same names supply as constants. One
+        /// that the metadata lists as an input anchor is only a default, and can be fed.
         weights: Vec<String>,
     },
     /// Facts about the graph of the same name. It has no bytes.

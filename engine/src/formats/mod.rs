@@ -3,6 +3,7 @@
 //! An [`Archive`] can hold whatever the other formats do, so each of them is read into one and
 //! written from one. A format that cannot keep a tensor's values refuses it by name.
 
+mod inputs;
 mod npy;
 mod npz;
 mod onnx_file;
@@ -13,12 +14,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use bytes::Bytes;
-use rustc_hash::FxHashSet;
 use strum::VariantNames;
-use tensorproof_ir::{
-    Error, Graph, Model, Result, Tensor, file, invalid, onnx, require, unsupported,
-};
+use tensorproof_ir::file::{self, Sources};
+use tensorproof_ir::onnx::{self, Document};
+use tensorproof_ir::{Error, Model, Result, Tensor, invalid, require, unsupported};
 
+pub use self::inputs::{bind_inputs, read_inputs};
 use crate::archive::{Archive, Blob, MAGIC};
 use crate::runtime::{Workers, mapping};
 
@@ -85,7 +86,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Archive> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     match Format::of(path)? {
         // Only by its path can a model find its external data.
-        Format::Onnx => onnx_file::read(path),
+        Format::Onnx => Archive::from_document(Document::read(path)?).map_err(|e| e.in_file(path)),
         format => mapping::read(path, |bytes| decode(format, bytes, &stem)),
     }
 }
@@ -97,9 +98,7 @@ pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
     };
     match format {
         Format::Tpa => Archive::from_bytes(bytes),
-        Format::Onnx => {
-            Archive::from_model(&onnx::decode(bytes.clone())?, onnx::decode_properties(bytes)?)
-        }
+        Format::Onnx => Archive::from_document(Document::decode(bytes, None)?),
         Format::Safetensors => safetensors_file::decode(bytes),
         Format::Npz => npz::decode(bytes),
         Format::Npy => named((String::new(), npy::read(&bytes[..])?)),
@@ -109,10 +108,20 @@ pub fn decode(format: Format, bytes: Bytes, name: &str) -> Result<Archive> {
 
 /// Replaces `path` with `archive`, and describes each blob that the format has no place for.
 pub fn write(path: impl AsRef<Path>, archive: &Archive) -> Result<Vec<String>> {
+    write_sparing(path, archive, &Sources::default())
+}
+
+/// As [`write()`], but it refuses to change any of the `sources`.
+pub fn write_sparing(
+    path: impl AsRef<Path>,
+    archive: &Archive,
+    sources: &Sources,
+) -> Result<Vec<String>> {
     let path = path.as_ref();
+    sources.spare(path)?;
     match Format::of(path)? {
         Format::Tpa => archive.save(path).map(|()| Vec::new()),
-        Format::Onnx => onnx_file::write(path, archive),
+        Format::Onnx => onnx_file::write(path, archive, sources),
         Format::Safetensors => safetensors_file::write(path, archive),
         Format::Npz => write_only_tensors(path, archive, |file, tensors| npz::write(file, tensors)),
         Format::Npy => {
@@ -141,16 +150,45 @@ fn lone<T>(tensors: &[T]) -> Result<&T> {
     Ok(&tensors[0])
 }
 
-/// Copies what `input` holds to `output`, and describes what the new format has no place for.
-pub fn convert(input: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<Vec<String>> {
-    let keeps_graphs = matches!(Format::of(&output)?, Format::Tpa | Format::Onnx);
-    if Format::of(&input)? == Format::Onnx && !keeps_graphs {
-        // The weights of any model can be had, whatever ops it uses.
-        let mut left_out = vec!["the graph".to_string()];
-        left_out.extend(write(output, &onnx_file::read_weights(input.as_ref())?)?);
-        return Ok(left_out);
+/// The files that reading `paths` reads: themselves, and the external data of any that is a model.
+pub fn sources(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Sources {
+    let mut files = Vec::new();
+    for path in paths {
+        let path = path.as_ref();
+        files.push(path.into());
+        // A pipe can be read only once. What is not a model has no external data.
+        if path.is_file() {
+            let data_files = mapping::read(path, |bytes| onnx::data_files(bytes, path));
+            files.extend(data_files.unwrap_or_default());
+        }
     }
-    write(output, &read(input)?)
+    Sources { files }
+}
+
+/// Copies what `input` holds to `output`, and describes what the new format has no place for.
+/// It refuses to change `input` or its external data.
+pub fn convert(input: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<Vec<String>> {
+    let (input, output, sources) = (input.as_ref(), output.as_ref(), sources([&input]));
+    sources.spare(output)?;
+    let in_input = |error: Error| error.in_file(input);
+    let (archive, mut left_out) = match (Format::of(input)?, Format::of(output)?) {
+        (Format::Onnx, Format::Onnx) => {
+            let document = Document::read(input)?;
+            document.clone().into_model().map_err(in_input)?;
+            let left_out = Vec::from_iter(document.unread());
+            return document.write(output, &sources).map(|()| left_out);
+        }
+        (Format::Onnx, Format::Tpa) => {
+            let document = Document::read(input)?;
+            let left_out = Vec::from_iter(document.unread());
+            (Archive::from_document(document).map_err(in_input)?, left_out)
+        }
+        (Format::Onnx, _) => onnx_file::without_graph(&Document::read(input)?).map_err(in_input)?,
+        (_, Format::Onnx | Format::Tpa) => (read(input)?, Vec::new()),
+        _ => onnx_file::with_inline_weights(read(input)?).map_err(in_input)?,
+    };
+    left_out.extend(write_sparing(output, &archive, &sources)?);
+    Ok(left_out)
 }
 
 /// Reads the named tensors in a file.
@@ -161,29 +199,4 @@ pub fn read_tensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
 /// Replaces `path` with named tensors.
 pub fn write_tensors(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()> {
     write(path, &Archive::from_tensors(tensors)?).map(drop)
-}
-
-/// Reads `graph`'s inputs from files, and puts them in its order.
-///
-/// Tensors are matched by name. Those that have none of their own, a `.npy` file's or those that
-/// `numpy.savez` calls `arr_0` and so on, fill the remaining inputs in turn.
-pub fn read_inputs(paths: &[impl AsRef<Path>], graph: &Graph) -> Result<Vec<Tensor>> {
-    let inputs: FxHashSet<&str> = graph.inputs.iter().map(|input| &*input.name).collect();
-    let (mut named, mut unnamed) = (Vec::new(), Vec::new());
-    for path in paths {
-        let stem = path.as_ref().file_stem().unwrap_or_default();
-        let is_lone = matches!(Format::of(path)?, Format::Npy | Format::Pb);
-        for (index, (name, tensor)) in read_tensors(path)?.into_iter().enumerate() {
-            let is_made_up = (is_lone && stem == &*name) || name == format!("arr_{index}");
-            let is_unnamed = is_made_up && !inputs.contains(&*name);
-            let list = if is_unnamed { &mut unnamed } else { &mut named };
-            list.push((name, tensor));
-        }
-    }
-    let taken: FxHashSet<&str> = named.iter().map(|(name, _)| name.as_str()).collect();
-    let open = graph.inputs.iter().filter(|input| !taken.contains(&*input.name));
-    for ((name, _), input) in unnamed.iter_mut().zip(open) {
-        name.clone_from(&input.name);
-    }
-    graph.order_inputs(named.into_iter().chain(unnamed))
 }

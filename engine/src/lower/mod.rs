@@ -244,6 +244,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::ScaledMatMul => graphcore::float8::scaled_matmul(b, call),
 
         Op::Constant | Op::If => Err(unsupported!("lowering it outside a session").into()),
+        Op::Unknown => Err(unsupported!("op {}", call.op_name()).into()),
     };
     Ok(vec![only?])
 }

@@ -51,7 +51,7 @@ pub(super) fn check_outputs(b: &Builder, call: &Call, outputs: &[Value]) -> Buil
 }
 
 fn schema(call: &Call) -> Built<&'static Schema> {
-    Ok(call.op.schema(call.opset).ok_or_else(|| invalid!("opset {} has no such op", call.opset))?)
+    Ok(call.schema(call.opset)?)
 }
 
 fn check_dtype(call: &Call, parameter: &Parameter, dtype: DType) -> Built<()> {

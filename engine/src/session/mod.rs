@@ -2,6 +2,7 @@
 
 mod aligned;
 mod cache;
+mod defaults;
 mod listing;
 mod routine;
 mod stage;
@@ -38,6 +39,7 @@ pub struct Session {
     stages: StageCache,
     derived: Derived,
     memory: Arc<Recycler>,
+    variants: defaults::Variants,
 }
 
 impl fmt::Debug for Session {
@@ -84,8 +86,8 @@ impl Session {
         }
         model.validate()?;
         let (listing, options) = (Listing::new(&model.graph)?, options.clone());
-        let (stages, derived, memory) = Default::default();
-        let session = Session { model, options, listing, stages, derived, memory };
+        let (stages, derived, memory, variants) = Default::default();
+        let session = Session { model, options, listing, stages, derived, memory, variants };
         let fixed = session.model.graph.inputs.iter().map(ValueInfo::fixed_type);
         if let Some(types) = fixed.collect::<Option<Result<Vec<_>>>>() {
             session.first_stage(types?, &Workers::new(session.options.threads))?;

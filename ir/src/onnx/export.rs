@@ -1,23 +1,28 @@
 //! From a [`Model`] to ONNX's messages.
 
-use itertools::Itertools;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 
 use super::proto::{self, kind};
-use super::tensor;
-use crate::{Attribute, DType, Dim, Domain, Graph, Model, Node, ValueInfo};
+use super::{tensor, types};
+use crate::{Attribute, Graph, Model, Node};
 
 pub(super) fn model(model: &Model) -> proto::Model {
-    let used = model.graph.all_nodes().into_iter().map(|node| node.op.domain());
-    let import = |domain: Domain| proto::OperatorSet {
-        domain: Some(domain.to_string()),
-        version: if domain == Domain::Onnx { model.opset.into() } else { 1 },
-    };
+    let mut versions = BTreeMap::from([(String::new(), i64::from(model.opset))]);
+    for node in model.graph.all_nodes() {
+        match node.unknown_op() {
+            Some(op) => versions.extend(op.version.map(|version| (op.domain.clone(), version))),
+            None => _ = versions.entry(node.op.domain().to_string()).or_insert(1),
+        }
+    }
+    let import = |(domain, version)| proto::OperatorSet { domain: Some(domain), version };
     proto::Model {
         ir_version: ir_version(model.opset),
         producer_name: "tensorproof".into(),
         graph: Some(graph("main", &model.graph)),
-        opset_import: used.chain([Domain::Onnx]).unique().sorted().map(import).collect(),
-        functions: Vec::new(),
+        opset_import: versions.into_iter().map(import).collect(),
+        ..Default::default()
     }
 }
 
@@ -43,50 +48,48 @@ fn graph(name: &str, graph: &Graph) -> proto::Graph {
         name: name.into(),
         node: graph.nodes.iter().map(node).collect(),
         initializer: graph.constants.iter().map(|(name, t)| tensor::export(name, t)).collect(),
-        input: graph.inputs.iter().map(value_info).collect(),
-        output: graph.outputs.iter().map(value_info).collect(),
-        sparse_initializer: Vec::new(),
+        input: graph.inputs.iter().chain(graph.defaulted_inputs()).map(types::export).collect(),
+        output: graph.outputs.iter().map(types::export).collect(),
+        value_info: graph.value_info.values().map(types::export).collect(),
+        ..Default::default()
     }
 }
 
-fn value_info(info: &ValueInfo) -> proto::ValueInfo {
-    let dim = |dim: &Dim| match dim {
-        Dim::Fixed(size) => proto::Dimension { value: Some(*size as i64), param: None },
-        Dim::Symbolic(name) => proto::Dimension { value: None, param: Some(name.clone()) },
-        Dim::Unknown => proto::Dimension::default(),
-    };
-    let tensor = proto::TensorType {
-        elem_type: info.dtype.map_or(0, DType::to_onnx),
-        shape: info.shape.as_ref().map(|dims| proto::Shape { dim: dims.iter().map(dim).collect() }),
-    };
-    let declared = info.dtype.is_some() || info.shape.is_some();
-    let ty = declared.then(|| proto::Type { tensor: Some(tensor), ..Default::default() });
-    proto::ValueInfo { name: info.name.clone(), ty }
-}
-
 fn node(node: &Node) -> proto::Node {
+    let (domain, op_type, overload) = match node.unknown_op() {
+        Some(op) => (op.domain.clone(), op.name.clone(), op.overload.clone()),
+        None => (node.op.domain().to_string(), node.op.to_string(), String::new()),
+    };
     proto::Node {
         name: node.name.clone(),
-        op_type: node.op.to_string(),
-        domain: node.op.domain().to_string(),
+        op_type,
+        domain,
+        overload,
         input: node.inputs.clone(),
         output: node.outputs.clone(),
         attribute: node.attributes.iter().map(|(name, value)| attribute(name, value)).collect(),
-        overload: String::new(),
+        ..Default::default()
     }
 }
 
 fn attribute(name: &str, value: &Attribute) -> proto::Attribute {
     use proto::Attribute as Proto;
     let of = |kind| Proto { name: name.into(), kind, ..Proto::default() };
+    let bytes = |text: &String| Bytes::from(text.clone());
     match value {
         Attribute::Int(value) => Proto { i: Some(*value), ..of(kind::INT) },
         Attribute::Float(value) => Proto { f: Some(*value), ..of(kind::FLOAT) },
-        Attribute::String(value) => Proto { s: Some(value.clone()), ..of(kind::STRING) },
+        Attribute::String(value) => Proto { s: Some(bytes(value)), ..of(kind::STRING) },
         Attribute::Ints(values) => Proto { ints: values.clone(), ..of(kind::INTS) },
         Attribute::Floats(values) => Proto { floats: values.clone(), ..of(kind::FLOATS) },
-        Attribute::Strings(values) => Proto { strings: values.clone(), ..of(kind::STRINGS) },
+        Attribute::Strings(values) => {
+            Proto { strings: values.iter().map(bytes).collect(), ..of(kind::STRINGS) }
+        }
         Attribute::Tensor(t) => Proto { t: Some(tensor::export("", t).into()), ..of(kind::TENSOR) },
         Attribute::Graph(g) => Proto { g: Some(graph(name, g).into()), ..of(kind::GRAPH) },
+        Attribute::Graphs(graphs) => {
+            Proto { graphs: graphs.iter().map(|g| graph(name, g)).collect(), ..of(kind::GRAPHS) }
+        }
+        Attribute::Unknown(value) => Proto { name: name.into(), ..Proto::clone(&value.proto) },
     }
 }

@@ -1,85 +1,116 @@
 //! Weights that a model keeps in other files.
 
-use std::collections::hash_map::Entry;
-use std::fs;
-use std::io::Write;
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::proto;
-use crate::{Error, Result, TensorType, file, invalid, require};
+use super::{location, proto, tensor};
+use crate::{Error, Result, file, invalid, require};
 
-/// The data files of one model, each read once however many tensors point into it.
-pub(super) struct ExternalData {
-    model: Option<PathBuf>,
-    files: FxHashMap<PathBuf, Bytes>,
+/// Gives each tensor of `model` the data that it points at. `path` is the model's, if it has one.
+pub(super) fn move_in(model: &mut proto::Model, path: Option<&Path>) -> Result<()> {
+    let mut files = FxHashMap::default();
+    for tensor in external_tensors(model) {
+        let data = read(tensor, path, &mut files).map_err(|error| error.in_tensor(&tensor.name))?;
+        (tensor.raw_data, tensor.data_location, tensor.external_data) = (Some(data), 0, Vec::new());
+    }
+    Ok(())
 }
 
-impl ExternalData {
-    pub(super) fn none() -> Self {
-        ExternalData { model: None, files: FxHashMap::default() }
-    }
+/// The files that [`move_in`] would read.
+pub(super) fn files(model: &mut proto::Model, path: &Path) -> Vec<PathBuf> {
+    let locations: BTreeSet<&str> =
+        external_tensors(model).filter_map(|tensor| entry(tensor, "location")).collect();
+    locations.into_iter().filter_map(|name| location::resolve(path, name).ok()).collect()
+}
 
-    pub(super) fn beside(model: impl AsRef<Path>) -> Self {
-        ExternalData { model: Some(model.as_ref().into()), ..Self::none() }
-    }
+fn external_tensors(model: &mut proto::Model) -> impl Iterator<Item = &mut proto::Tensor> {
+    model.tensors().into_iter().filter(|tensor| tensor.data_location == proto::EXTERNAL)
+}
 
-    pub(super) fn read(&mut self, entries: &[proto::Entry], ty: &TensorType) -> Result<Bytes> {
-        let text = |key: &str| entries.iter().find(|e| e.key == key).map(|e| e.value.as_str());
-        let number = |key: &str, default: usize| match text(key) {
-            Some(value) => value.parse().map_err(|_| invalid!("'{value}' is no external {key}")),
-            None => Ok(default),
-        };
-        let location = text("location").ok_or_else(|| invalid!("external data has no location"))?;
-        let (offset, length) = (number("offset", 0)?, number("length", ty.byte_len())?);
-        let path = self.locate(location)?;
-        let bytes = match self.files.entry(path) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let bytes = file::read(new.key(), |bytes| Ok(bytes.into()))?;
-                new.insert(bytes)
+fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+}
+
+fn read(
+    tensor: &proto::Tensor,
+    model: Option<&Path>,
+    files: &mut FxHashMap<PathBuf, DataFile>,
+) -> Result<Bytes> {
+    let number = |key: &str| {
+        let parse =
+            |text: &str| text.parse().map_err(|_| invalid!("'{text}' is no external {key}"));
+        entry(tensor, key).map(parse).transpose()
+    };
+    let name =
+        entry(tensor, "location").ok_or_else(|| invalid!("external data has no location"))?;
+    let model =
+        model.ok_or_else(|| invalid!("its data is in '{name}', so load the model by path"))?;
+    let path = location::resolve(model, name)?;
+    let size = path.metadata()?.len() as usize;
+    let offset: usize = number("offset")?.unwrap_or(0);
+    let length = number("length")?.or_else(|| Some(tensor::ty(tensor).ok()?.byte_len()));
+    let end = length.map_or(size.max(offset), |length| offset.saturating_add(length));
+    require!(end <= size, "'{name}' ends at byte {size}, but the data ends at byte {end}");
+    let file = files.entry(path.clone()).or_insert(DataFile::Unread(size));
+    file.read(&path, offset..end, size).map_err(|error| error.in_file(path))
+}
+
+/// A file that tensors point into. Each gets memory of its own, which is aligned whatever its
+/// offset, so that it need not be copied again. Only if they overlap do they share the whole file.
+enum DataFile {
+    /// How many more bytes can be handed out before some must have been handed out twice.
+    Unread(usize),
+    Whole(Bytes),
+}
+
+impl DataFile {
+    fn read(&mut self, path: &Path, range: Range<usize>, size: usize) -> Result<Bytes> {
+        match self {
+            DataFile::Unread(left) if range.len() <= *left => {
+                *left -= range.len();
+                read_range(path, range)
             }
-        };
-        let (size, end) = (bytes.len(), offset.saturating_add(length));
-        require!(end <= size, "'{location}' ends at byte {size}, but the data ends at byte {end}");
-        Ok(bytes.slice(offset..end))
-    }
-
-    /// Resolves `location`, which must not lead out of the model's folder, even by a link.
-    fn locate(&self, location: &str) -> Result<PathBuf> {
-        let Some(model) = &self.model else {
-            return Err(invalid!("its data is in '{location}', so load the model by path").into());
-        };
-        let outside = || invalid!("external data '{location}' lies outside the model's folder");
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if !Path::new(location).components().all(descends) {
-            return Err(outside().into());
+            DataFile::Unread(_) => {
+                *self = DataFile::Whole(read_range(path, 0..size)?);
+                self.read(path, range, size)
+            }
+            DataFile::Whole(whole) => {
+                require!(range.end <= whole.len(), "it changed while it was being read");
+                Ok(whole.slice(range))
+            }
         }
-        let resolve =
-            |path: &Path| fs::canonicalize(path).map_err(|e| Error::from(e).in_file(path));
-        let path = resolve(&model.with_file_name(location))?;
-        // Model caches link both files to a store elsewhere, so the model's real folder counts too.
-        let folders = [resolve(&model.with_file_name("."))?, resolve(model)?.with_file_name("")];
-        if !folders.iter().any(|folder| path.starts_with(folder)) {
-            return Err(outside().into());
-        }
-        require!(path.is_file(), "external data '{location}' is not a regular file");
-        Ok(path)
     }
 }
 
-/// Writes the main graph's larger weights to a file beside `path`, and points `model` at it.
-pub(super) fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<()> {
+fn read_range(path: &Path, range: Range<usize>) -> Result<Bytes> {
+    let bytes = range.len();
+    let mut data: Vec<u8> =
+        bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| Error::OutOfMemory { bytes })?;
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(range.start as u64))?;
+    file.read_exact(&mut data)?;
+    Ok(data.into())
+}
+
+/// Writes the larger tensors of `model` to `path`, which is beside it, and points them there.
+pub(super) fn move_out(model: &mut proto::Model, path: &Path) -> Result<()> {
     /// Shape inference in other tools reads small tensors, and only from the model itself.
     const KEPT_INLINE: usize = 1024;
-    let data_path = path.with_added_extension("data");
-    let location = data_path.file_name().unwrap_or_default().to_string_lossy();
-    file::write_with(&data_path, |file| {
-        let mut offset = 0;
-        for tensor in model.graph.iter_mut().flat_map(|graph| &mut graph.initializer) {
+    /// ONNX asks for offsets that let a tensor be mapped.
+    const PAGE: usize = 4096;
+    let location = path.file_name().unwrap_or_default().to_string_lossy();
+    file::write_with(path, |file| {
+        let mut end = 0usize;
+        for tensor in model.tensors() {
             let Some(bytes) = tensor.raw_data.take_if(|b| b.len() > KEPT_INLINE) else { continue };
+            let offset = end.next_multiple_of(PAGE);
+            file.write_all(&[0; PAGE][..offset - end])?;
             file.write_all(&bytes)?;
             let entry = |key: &str, value| proto::Entry { key: key.into(), value };
             tensor.data_location = proto::EXTERNAL;
@@ -88,7 +119,7 @@ pub(super) fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<
                 entry("offset", offset.to_string()),
                 entry("length", bytes.len().to_string()),
             ];
-            offset += bytes.len();
+            end = offset + bytes.len();
         }
         Ok(())
     })

@@ -35,7 +35,7 @@ impl Expander<'_> {
                 expanded.extend(self.nodes(body, depth + 1)?);
                 continue;
             }
-            for graph in node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut()) {
+            for graph in node.attribute.iter_mut().flat_map(Attribute::subgraphs) {
                 graph.node = self.nodes(std::mem::take(&mut graph.node), depth + 1)?;
             }
             expanded.push(node);
@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
         node.input.iter_mut().chain(&mut node.output).try_for_each(|name| self.bind_name(name))?;
         for mut attribute in std::mem::take(&mut node.attribute) {
             if attribute.ref_attr_name.is_empty() {
-                attribute.g.iter_mut().try_for_each(|graph| self.bind_graph(graph))?;
+                attribute.subgraphs().try_for_each(|graph| self.bind_graph(graph))?;
                 node.attribute.push(attribute);
                 continue;
             }
@@ -117,9 +117,13 @@ impl<'a> Call<'a> {
     }
 
     fn bind_graph(&mut self, graph: &mut Graph) -> Result<()> {
-        let values = graph.input.iter_mut().chain(&mut graph.output).map(|value| &mut value.name);
-        let constants = graph.initializer.iter_mut().map(|tensor| &mut tensor.name);
-        values.chain(constants).try_for_each(|name| self.bind_name(name))?;
+        let values = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
+        let sparse = graph.sparse_initializer.iter_mut().flat_map(|sparse| &mut sparse.values);
+        let constants = graph.initializer.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
+        values
+            .map(|value| &mut value.name)
+            .chain(constants)
+            .try_for_each(|name| self.bind_name(name))?;
         graph.node.iter_mut().try_for_each(|node| self.bind_node(node))
     }
 

@@ -1,26 +1,35 @@
 //! Reading and writing ONNX models and tensors.
 //!
-//! Reading expands model-local functions, puts nodes in a runnable order and
-//! [validates](Model::validate) the result. An initializer that is also listed as an input is a
-//! constant. Weights share the file's buffer and are not copied.
+//! Any valid model can be read. Reading expands model-local functions, makes sparse constants
+//! dense, puts nodes in a runnable order and [checks the form](Model::validate_form) of the result.
+//! What we cannot compute is kept as [`Op::Unknown`](crate::Op::Unknown), and a constant of an
+//! element type that we lack becomes such a node. Weights are held once, and not copied.
+//!
+//! A [`Model`] has only what bears on results. To copy a file whole, use a [`Document`].
 
+mod document;
 mod export;
 mod external;
 mod functions;
 mod import;
+mod location;
 mod order;
-mod properties;
-mod proto;
+pub(crate) mod proto;
+mod sparse;
 mod tensor;
+mod types;
+mod walk;
+mod weights;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
 
-use self::external::ExternalData;
-pub use self::properties::decode_properties;
-use crate::{Error, Model, Result, Tensor, file};
+pub use self::document::Document;
+pub use self::weights::Weights;
+use crate::file::{self, Sources};
+use crate::{Error, Model, Result, Tensor};
 
 /// Reads a model, with any external data that it keeps in its own folder.
 pub fn read(path: impl AsRef<Path>) -> Result<Model> {
@@ -29,37 +38,40 @@ pub fn read(path: impl AsRef<Path>) -> Result<Model> {
 
 /// Decodes the bytes of the model file at `path`, and reads the external data beside it.
 pub fn decode_beside(bytes: impl Into<Bytes>, path: impl AsRef<Path>) -> Result<Model> {
-    import::model(parse(bytes.into())?, ExternalData::beside(path))
+    Document::decode(bytes, Some(path.as_ref()))?.into_model()
 }
 
 /// Reads a model from memory. It cannot have external data.
 pub fn decode(bytes: impl Into<Bytes>) -> Result<Model> {
-    import::model(parse(bytes.into())?, ExternalData::none())
+    Document::decode(bytes, None)?.into_model()
 }
 
-/// Reads only the main graph's initializers, whatever ops the model uses.
-pub fn read_weights(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
-    file::read(&path, |bytes| import::weights(parse(bytes.into())?, ExternalData::beside(&path)))
+/// The files of external data that [`decode_beside`] would read. It reads none of them.
+pub fn data_files(bytes: impl Into<Bytes>, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    Ok(external::files(&mut parse(bytes.into())?, path.as_ref()))
 }
 
-/// Serialises a model under the oldest IR version that can hold it.
+/// Serialises a model under the IR version that its opset was released with.
 pub fn encode(model: &Model) -> Vec<u8> {
-    export::model(model).encode_to_vec()
+    Document::from(model).encode()
 }
 
 /// Writes a model. One too large for protobuf keeps its weights in `PATH.data`.
 pub fn write(path: impl AsRef<Path>, model: &Model) -> Result<()> {
-    const PROTOBUF_LIMIT: usize = i32::MAX as usize;
-    let mut proto = export::model(model);
-    if proto.encoded_len() > PROTOBUF_LIMIT {
-        external::move_weights_out(&mut proto, path.as_ref())?;
-    }
-    file::write(path, proto.encode_to_vec())
+    Document::from(model).write(path, &Sources::default())
+}
+
+/// Writes a model with every tensor above 1 KiB in `PATH.data`, without copying them in memory.
+pub fn write_external(path: impl AsRef<Path>, model: &Model) -> Result<()> {
+    Document::from(model).write_external(path, &Sources::default())
 }
 
 /// Reads a named `TensorProto`, the `.pb` files of ONNX's test folders.
 pub fn decode_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor)> {
-    tensor::import(parse(bytes.into())?, &mut ExternalData::none())
+    let proto: proto::Tensor = parse(bytes.into())?;
+    let name = proto.name.clone();
+    let tensor = tensor::import(proto).map_err(|error| error.in_tensor(&name))?;
+    Ok((name, tensor))
 }
 
 /// Serialises a named `TensorProto`.

@@ -1,38 +1,35 @@
 //! Tensors to and from `TensorProto`.
 
-use super::external::ExternalData;
-use super::proto;
-use crate::{DType, Result, Tensor, TensorType, invalid, unsupported};
+use itertools::Itertools;
 
-pub(super) fn import(
-    mut proto: proto::Tensor,
-    external: &mut ExternalData,
-) -> Result<(String, Tensor)> {
-    let name = std::mem::take(&mut proto.name);
-    match data(proto, external) {
-        Ok(tensor) => Ok((name, tensor)),
-        Err(error) => Err(error.in_tensor(name)),
-    }
+use super::{proto, types};
+use crate::{DType, Result, Tensor, TensorType, invalid, require, unsupported};
+
+/// Whether the elements are of a type that ONNX may have, but we lack.
+pub(super) fn has_unknown_elements(proto: &proto::Tensor) -> bool {
+    proto.data_type > 0 && DType::from_onnx(proto.data_type.into()).is_none()
 }
 
-pub(super) fn dtype(code: i32) -> Result<DType> {
-    let refusal = || match code {
-        ..=0 => invalid!("no element type is given"),
-        8 => unsupported!("string elements"),
-        14 | 15 => unsupported!("complex elements"),
-        _ => unsupported!("ONNX element type {code}"),
-    };
-    Ok(DType::from_onnx(code.into()).ok_or_else(refusal)?)
+/// The type as text, such as `string[2]`.
+pub(super) fn describe(proto: &proto::Tensor) -> String {
+    format!("{}[{}]", types::element_name(proto.data_type), proto.dims.iter().format(","))
 }
 
-fn data(proto: proto::Tensor, external: &mut ExternalData) -> Result<Tensor> {
-    let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&dim| dim.try_into()).collect();
-    let shape = shape.map_err(|_| invalid!("shape {:?} has a negative size", proto.dims))?;
-    let ty = TensorType::new(dtype(proto.data_type)?, shape)?;
-    if proto.data_location == proto::EXTERNAL {
-        let bytes = external.read(&proto.external_data, &ty)?;
-        return Tensor::from_bytes(ty, bytes);
-    }
+pub(super) fn shape(dims: &[i64]) -> Result<Vec<usize>> {
+    let shape: Result<_, _> = dims.iter().map(|&dim| usize::try_from(dim)).collect();
+    Ok(shape.map_err(|_| invalid!("shape {dims:?} has a negative size"))?)
+}
+
+pub(super) fn ty(proto: &proto::Tensor) -> Result<TensorType> {
+    let code = proto.data_type;
+    require!(code > 0, "no element type is given");
+    let lacking = || unsupported!("{} elements", types::element_name(code));
+    TensorType::new(DType::from_onnx(code.into()).ok_or_else(lacking)?, shape(&proto.dims)?)
+}
+
+pub(super) fn import(proto: proto::Tensor) -> Result<Tensor> {
+    let ty = ty(&proto)?;
+    require!(proto.data_location != proto::EXTERNAL, "its data is in another file");
     if let Some(bytes) = proto.raw_data.filter(|bytes| !bytes.is_empty()) {
         return Tensor::from_bytes(ty, bytes);
     }

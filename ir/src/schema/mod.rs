@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 
 use itertools::Itertools;
 
-use crate::{AttributeKind, DType, Domain, Op};
+use crate::{AttributeKind, DType, Domain, Node, Op, OpError, invalid, unsupported};
 
 const TABLES: [(Domain, &str); 3] = [
     (Domain::Onnx, include_str!("onnx.txt")),
@@ -85,7 +85,8 @@ impl Op {
     /// Every version of this op that some supported opset selects, oldest first.
     pub fn schemas(self) -> &'static [Schema] {
         static PARSED: [OnceLock<Vec<Schema>>; Op::ALL.len()] = [const { OnceLock::new() }; _];
-        PARSED[self as usize].get_or_init(|| {
+        let Some(parsed) = PARSED.get(self as usize) else { return &[] };
+        parsed.get_or_init(|| {
             let versions = |(domain, table): (Domain, &'static str)| {
                 let rows =
                     table.lines().filter_map(|l| l.strip_prefix(self.name())?.strip_prefix(' '));
@@ -100,9 +101,19 @@ impl Op {
         self.schemas().iter().rfind(|schema| schema.since <= opset)
     }
 
-    /// Where this op lives.
+    /// Where this op lives. [`Op::Unknown`] is a spelling of our own.
     pub fn domain(self) -> Domain {
-        self.schemas()[0].domain
+        self.schemas().first().map_or(Domain::Tensorproof, |schema| schema.domain)
+    }
+}
+
+impl Node {
+    /// The signature of this node's op at `opset`. An unknown op is refused as unsupported.
+    pub fn schema(&self, opset: u32) -> Result<&'static Schema, OpError> {
+        self.op.schema(opset).ok_or_else(|| match self.op {
+            Op::Unknown => unsupported!("op {}", self.op_name()),
+            _ => invalid!("opset {opset} has no such op"),
+        })
     }
 }
 
@@ -130,7 +141,7 @@ impl Schema {
             let dtypes = types.split([',', '(', ')']).filter_map(|name| name.parse().ok());
             Parameter { name, presence, type_variable, dtypes: dtypes.sorted().collect() }
         };
-        // Sparse tensors and types have no `AttributeKind`; the importer refuses them.
+        // A sparse tensor has no `AttributeKind`; the importer makes it dense.
         let attribute = |(name, presence, kind): (_, _, &str)| {
             Some(AttributeSchema { name, presence, kind: kind.parse().ok()? })
         };

@@ -31,7 +31,7 @@ mod softmax;
 mod taper;
 mod window;
 
-use tensorproof_ir::{Op, invalid};
+use tensorproof_ir::{Op, invalid, unsupported};
 
 use self::elementwise::{binary, bitwise, comparison, function, to_whole, unary, variadic};
 use self::reduction::reduce;
@@ -227,6 +227,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::ScaledMatMul => graphcore::float8::scaled_mat_mul(call),
 
         Op::If => Err(invalid!("a branch needs the values around it")),
+        Op::Unknown => Err(unsupported!("op {}", call.node.op_name())),
     };
     Ok(vec![output?])
 }

@@ -198,13 +198,13 @@ impl Draft {
             attributes.insert(name.into(), graph.into());
         }
         let (inputs, outputs) = (names(&step.inputs), names(&step.outputs));
-        Node { name: String::new(), op: step.op, inputs, outputs, attributes }
+        Node { attributes, ..Node::new(step.op, inputs, outputs) }
     }
 
     fn constant_node(&self, id: usize) -> Node {
         let attributes = [("value".into(), self.data(id, 0).into())].into();
         let outputs = vec![self.name(id)];
-        Node { name: String::new(), op: Op::Constant, inputs: Vec::new(), outputs, attributes }
+        Node { attributes, ..Node::new(Op::Constant, Vec::new(), outputs) }
     }
 
     fn data(&self, id: usize, run: u64) -> Tensor {

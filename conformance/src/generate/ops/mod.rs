@@ -165,6 +165,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         MultiConv => ("graphcore", 5, general_conv::multi),
 
         If => ("control", 4, control::branch),
+        Unknown => unreachable!("it is not among `Op::ALL`"),
     };
     Generator { family, weight, build }
 }

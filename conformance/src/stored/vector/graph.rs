@@ -110,12 +110,13 @@ impl TryFrom<Graph> for ir::Graph {
             constants: graph.constants.into_iter().map(|(name, t)| (name, t.0)).collect(),
             nodes: graph.nodes.into_iter().map(Node::try_into).collect::<Result<_, _>>()?,
             outputs: graph.outputs.into_iter().map(Value::into).collect(),
+            ..ir::Graph::default()
         })
     }
 }
 
 impl From<ir::ValueInfo> for Value {
-    fn from(ir::ValueInfo { name, dtype, shape }: ir::ValueInfo) -> Value {
+    fn from(ir::ValueInfo { name, dtype, shape, .. }: ir::ValueInfo) -> Value {
         let dim = |dim| match dim {
             ir::Dim::Fixed(size) => Dim::Fixed(size),
             ir::Dim::Symbolic(name) => Dim::Symbolic(name),
@@ -134,12 +135,12 @@ impl From<Value> for ir::ValueInfo {
             Dim::Unknown => ir::Dim::Unknown,
         };
         let shape = shape.map(|dims| dims.into_iter().map(dim).collect());
-        ir::ValueInfo { name, dtype: dtype.map(|dtype| dtype.0), shape }
+        ir::ValueInfo { name, dtype: dtype.map(|dtype| dtype.0), shape, unknown: None }
     }
 }
 
 impl From<ir::Node> for Node {
-    fn from(ir::Node { name, op, inputs, outputs, attributes }: ir::Node) -> Node {
+    fn from(ir::Node { name, op, inputs, outputs, attributes, .. }: ir::Node) -> Node {
         let attributes = attributes.into_iter().map(|(name, value)| (name, value.into())).collect();
         Node { op: Text(op), domain: op.domain().to_string(), name, inputs, outputs, attributes }
     }
@@ -150,12 +151,15 @@ impl TryFrom<Node> for ir::Node {
 
     fn try_from(node: Node) -> Result<ir::Node, String> {
         let Node { op: Text(op), domain, name, inputs, outputs, attributes } = node;
+        if op == Op::Unknown {
+            return Err("a vector cannot hold an unknown op".into());
+        }
         if domain.parse() != Ok(op.domain()) {
             return Err(format!("the domain of {op} is '{}', not '{domain}'", op.domain()));
         }
         let attribute = |(name, value): (String, Attribute)| Ok((name, value.try_into()?));
         let attributes = attributes.into_iter().map(attribute).collect::<Result<_, String>>()?;
-        Ok(ir::Node { name, op, inputs, outputs, attributes })
+        Ok(ir::Node { name, attributes, ..ir::Node::new(op, inputs, outputs) })
     }
 }
 
@@ -171,6 +175,8 @@ impl From<ir::Attribute> for Attribute {
             Strings(values) => Attribute::Strings(values),
             Tensor(tensor) => Attribute::Tensor(Stored(tensor)),
             Graph(graph) => Attribute::Graph(graph.into()),
+            // Only an unknown op has these, and a vector with one is neither written nor read.
+            Graphs(_) | Unknown(_) => Attribute::String(attribute.kind().to_string()),
         }
     }
 }

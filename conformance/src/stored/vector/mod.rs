@@ -25,7 +25,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tensorproof_ir::{Error, Result, file, unsupported};
+use tensorproof_ir::{Error, Node, Result, file, unsupported};
 
 use self::document::{Document, VERSION};
 pub use self::test::{Test, Vector};
@@ -44,8 +44,12 @@ impl Vector {
         file::read(path, |bytes| Vector::from_json(&bytes))
     }
 
-    /// Replaces `path` with this vector.
+    /// Replaces `path` with this vector. The format has no place for an unknown op.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let mut nodes = self.test.case().into_iter().flat_map(|case| case.model.graph.all_nodes());
+        if let Some(op) = nodes.find_map(Node::unknown_op) {
+            return Err(Error::from(unsupported!("op {op} in a vector")).in_file(path));
+        }
         file::write(path, self.to_json())
     }
 

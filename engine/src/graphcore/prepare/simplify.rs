@@ -14,7 +14,7 @@ pub(super) type Types = FxHashMap<String, Option<TensorType>>;
 /// The nodes that compute the model's outputs stay as they are.
 pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> {
     Survey::with(model, options, |survey| {
-        let Graph { inputs, outputs, constants, nodes } = &model.graph;
+        let Graph { inputs, outputs, constants, nodes, .. } = &model.graph;
         let anchored: FxHashSet<&str> = outputs.iter().map(|output| output.name.as_str()).collect();
         let foldable = foldable(survey, &anchored, options);
         let originals = originals(survey, nodes, &anchored, &foldable, options);
@@ -49,6 +49,7 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
             outputs: outputs.clone(),
             constants: data,
             nodes: kept,
+            ..Graph::default()
         };
         let types = graph.definitions().map(|name| (name.into(), survey.ty(name))).collect();
         Ok((Model { graph, opset: model.opset }, types))
