@@ -111,6 +111,21 @@ def test_inspect_names_what_cannot_be_run(command):
     assert "unsupported ops: Constant of string[1] (node 'names'), com.microsoft.FastGelu (node 'y')" in refusal
 
 
+def test_a_test_folder_that_we_cannot_run_is_unsupported(command, tmp_path):
+    (tmp_path / "test/test_data_set_0").mkdir(parents=True)
+    onnx.save(annotated(), "test/model.onnx")
+    command("export --out good --format onnx --only arithmetic/Add --cases 1")
+    command("replay good test")
+
+
+def test_a_damaged_model_is_converted_or_refused(command, tmp_path):
+    whole = annotated().SerializeToString()
+    for position, byte in enumerate(whole):
+        (tmp_path / "a.onnx").write_bytes(whole[:position] + bytes([byte ^ 1 << position % 8]) + whole[position + 1 :])
+        if main(["tensorproof", "convert", "a.onnx", "b.tpa"]) != 2:
+            assert main(["tensorproof", "convert", "b.tpa", "c.onnx"]) == 0, position
+
+
 def test_every_node_test_survives_an_archive(command):
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")

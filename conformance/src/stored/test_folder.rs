@@ -51,7 +51,10 @@ impl TestFolder {
         let folder = folder.as_ref();
         let is_model = |path: &PathBuf| path.extension().is_some_and(|it| it == "onnx");
         let model = entries(folder)?.into_iter().filter(is_model).exactly_one();
-        let model = onnx::read(model.unwrap_or(folder.join("model.onnx")))?;
+        let path = model.unwrap_or(folder.join("model.onnx"));
+        let model = onnx::read(&path)?;
+        // An unknown op may be random, or take values that are stored as something else.
+        model.validate().map_err(|error| error.in_file(path))?;
         let (mut runs, mut outputs) = (Vec::new(), Vec::new());
         for data in data_sets(folder)? {
             runs.push(read_tensors(&data, "input", &model.graph.inputs)?);

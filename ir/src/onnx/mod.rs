@@ -3,7 +3,7 @@
 //! Any valid model can be read. Reading expands model-local functions, makes sparse constants
 //! dense, puts nodes in a runnable order and [checks the form](Model::validate_form) of the result.
 //! What we cannot compute is kept as [`Op::Unknown`](crate::Op::Unknown), and a constant of an
-//! element type that we lack becomes such a node. Weights are held once, and not copied.
+//! element type that we lack becomes such a node. Raw weights share the file's buffer.
 //!
 //! A [`Model`] has only what bears on results. To copy a file whole, use a [`Document`].
 
