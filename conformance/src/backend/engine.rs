@@ -44,6 +44,9 @@ impl Engine {
             propagates_nan: true,
             wraps_integers: true,
             rounds_bf16: true,
+            clamps_padding: true,
+            strict_functions: true,
+            function_ulps: 4.0,
             ..plain.profile
         };
         let description = Description { profile, knobs, strict: true, ..plain };

@@ -58,12 +58,11 @@ impl Replay {
         settings.extend(self.settings.clone());
         match &vector.test {
             Test::Results { case, profile, expected } => {
-                let outcome = self.run(case, &settings).and_then(|outputs| {
-                    let adapted =
-                        adapt(case, expected, profile, &self.judge.profile_for(&settings));
-                    compare(&case.model.graph, adapted.as_ref().unwrap_or(expected), &outputs)
-                });
-                self.classify(outcome.map(drop))
+                let wanted = self.judge.profile_for(&settings);
+                let outcome = self
+                    .run(case, &settings)
+                    .and_then(|outputs| judge_stored(case, expected, [profile, &wanted], &outputs));
+                self.classify(outcome)
             }
             Test::Refusal { case, error } => self.refusal(case, *error, &settings),
             Test::BadArchive { bytes, error } => self.bad_archive(bytes, *error),
@@ -144,9 +143,23 @@ impl Replay {
     }
 }
 
-/// A vector's sets, worked out anew for a backend with other liberties than the vector was `made`
-/// for. Sets that are not the reference's own were edited, and are taken at their word.
-fn adapt(case: &Case, sets: &Expected, made: &Profile, wanted: &Profile) -> Option<Expected> {
-    let needs_it = made != wanted && case.allowed(made).is_ok_and(|own| own == *sets);
-    needs_it.then(|| case.allowed(wanted).ok())?
+/// Judges `outputs` by a vector's `sets`, for a backend that may have other liberties than the
+/// vector was `made` for.
+fn judge_stored(
+    case: &Case,
+    sets: &Expected,
+    [made, wanted]: [&Profile; 2],
+    outputs: &Outputs,
+) -> Result<(), Failure> {
+    let judge = |sets: &Expected| compare(&case.model.graph, sets, outputs).map(drop);
+    if made != wanted
+        && let (Ok(own), Ok(adapted)) = (case.allowed(made), case.allowed(wanted))
+    {
+        // Other sets than the reference's were edited, or written by another release. They are
+        // taken at their word, except against a result that needs the backend's liberties.
+        if own == *sets || (judge(&own).is_err() && judge(&adapted).is_ok()) {
+            return judge(&adapted);
+        }
+    }
+    judge(sets)
 }

@@ -81,6 +81,8 @@ pub(crate) const ALL: &[Quirk] = &[
     ("functions are two ULPs off", &[Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos, Pow], |c| {
         c.is(F32)?;
         Some(map(&c.y, |at, y| match (y as f32, at % 2) {
+            // No error may leave the range, which for several ends at 1.
+            (y, _) if (y.abs() - 1.0).abs() < 2.0 * f32::EPSILON => y.into(),
             (y, _) if !y.is_normal() || y.abs() > 1e38 => y.into(),
             (y, 0) => y.next_up().next_up().into(),
             (y, _) => y.next_down().next_down().into(),

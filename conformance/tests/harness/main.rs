@@ -2,6 +2,7 @@
 
 mod campaigns;
 mod diff;
+mod replay;
 mod reports;
 
 use tensorproof_conformance::backend::{Backend, Description, Failure, Kind, Knob};

@@ -3,7 +3,7 @@
 use tensorproof_ir::DType;
 
 use super::call::{Call, axes_of, axis_of, known_integer};
-use crate::build::formula::{abs, exp, less, log, select, sqrt};
+use crate::build::formula::{abs, exp, less, log, log1p, select, sqrt};
 use crate::build::{Builder, Built};
 use crate::program::{Dims, Reduction, Scan, Value};
 
@@ -86,8 +86,11 @@ pub(super) fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Built {
     let x = real(b, x)?;
     let peak = b.reduce(x, Reduction::Max, axes)?;
     let shift = b.compute(select(less(abs(peak), f64::INFINITY), peak, 0.0))?;
-    let sum = b.sum(exp(x - shift), axes)?;
-    b.compute(log(sum) + shift)
+    // The greatest term is 1, and adding it would round away the others' digits.
+    let (terms, is_lesser) = (b.compute(exp(x - shift))?, || less(x, shift));
+    let lesser = b.sum(select(is_lesser(), terms, 0.0), axes)?;
+    let greatest = b.sum(select(is_lesser(), 0.0, terms), axes)?;
+    b.compute(log1p(lesser + (greatest - 1.0)) + shift)
 }
 
 /// `x` as `f32` or `f64`.

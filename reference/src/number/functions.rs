@@ -1,63 +1,43 @@
-//! Transcendental functions, roots and powers.
+//! What a runtime may return for transcendental functions, roots and powers.
 
-use std::f64::consts::{FRAC_PI_2, LN_2};
+use std::f64::consts::{LN_2, PI};
 
 use tensorproof_ir::DType;
 
+use super::elementary::Elementary::{self, *};
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
 use super::scalar::Scalar;
 use crate::codec::{Format, exponent};
 
-/// An elementary function, which runtimes approximate.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[rustfmt::skip]
-pub(crate) enum Elementary {
-    Acos, Acosh, Asin, Asinh, Atan, Atanh, Cbrt, Cos, Cosh, Erf, Exp, Exp2, Expm1, Log, Log1p,
-    Sigmoid, Sin, Sinh, Softplus, Tan, Tanh,
+/// What a function may lose beyond the profile's relative budget.
+#[derive(Clone, Copy)]
+struct Allowance {
+    /// The result is an exponential whose argument was rounded so many times. Each rounding costs
+    /// a relative error in proportion to that argument.
+    argument_roundings: f64,
+    /// Further relative error, in ULPs of 1.
+    relative_ulps: f64,
+    /// Absolute error, in ULPs of 1.
+    absolute_ulps: f64,
+    /// Whether a result near underflow may be lost.
+    underflows_early: bool,
+    /// What no error may leave.
+    range: Interval,
 }
 
-impl Elementary {
-    /// The true image of `x`, to within two ULPs of `f64`.
-    fn image(self, x: Interval) -> Interval {
-        let on = |lo: f64, hi: f64, f: fn(f64) -> f64| {
-            x.within(lo, hi).or_nan(x.lo < lo || x.hi > hi).map(f)
-        };
-        match self {
-            Elementary::Acos => on(-1.0, 1.0, libm::acos),
-            Elementary::Acosh => on(1.0, f64::INFINITY, libm::acosh),
-            Elementary::Asin => on(-1.0, 1.0, libm::asin),
-            Elementary::Asinh => x.map(libm::asinh),
-            Elementary::Atan => x.map(libm::atan),
-            Elementary::Atanh => on(-1.0, 1.0, libm::atanh),
-            Elementary::Cbrt => x.map(libm::cbrt),
-            Elementary::Cos => wave(x, libm::cos),
-            Elementary::Cosh => x.abs().map(libm::cosh),
-            Elementary::Erf => x.map(libm::erf),
-            Elementary::Exp => x.map(libm::exp),
-            Elementary::Exp2 => x.map(libm::exp2),
-            Elementary::Expm1 => x.map(libm::expm1),
-            Elementary::Log => on(-0.0, f64::INFINITY, libm::log),
-            Elementary::Log1p => on(-1.0, f64::INFINITY, libm::log1p),
-            Elementary::Sigmoid => x.map(|x| 1.0 / (1.0 + libm::exp(-x))),
-            Elementary::Sin => wave(x, libm::sin),
-            Elementary::Sinh => x.map(libm::sinh),
-            Elementary::Softplus => x.map(|x| x.max(0.0) + libm::log1p(libm::exp(-x.abs()))),
-            Elementary::Tan if x.lo < x.hi && has_pole(x) => Interval::ANYTHING,
-            Elementary::Tan => x.map(libm::tan),
-            Elementary::Tanh => x.map(libm::tanh),
+impl Allowance {
+    const fn none(range: Interval) -> Allowance {
+        let (argument_roundings, relative_ulps, absolute_ulps) = (0.0, 0.0, 0.0);
+        Allowance {
+            argument_roundings,
+            relative_ulps,
+            absolute_ulps,
+            underflows_early: false,
+            range,
         }
     }
-}
-
-/// The image under sine or cosine, whose second derivatives are at most 1.
-fn wave(x: Interval, f: fn(f64) -> f64) -> Interval {
-    if x.lo < x.hi && !x.is_finite() {
-        return Interval::new(-1.0, 1.0).or_nan(true);
-    }
-    let bulge = if x.lo < x.hi { (x.hi - x.lo).powi(2) / 8.0 } else { 0.0 };
-    x.map(f).widen(|_| bulge).within(-1.0, 1.0)
 }
 
 /// A cheap upper bound on `|ln(y)|`.
@@ -65,65 +45,127 @@ fn log_magnitude(y: f64) -> f64 {
     f64::from(exponent(y).abs() + 1) * LN_2
 }
 
-fn has_pole(x: Interval) -> bool {
-    x.hi - x.lo > FRAC_PI_2 || libm::tan(x.lo) > libm::tan(x.hi)
-}
-
 impl Math<'_> {
     /// `function` of `x`, within the profile's budget.
     pub(crate) fn apply(&self, function: Elementary, x: Scalar) -> Scalar {
-        use Elementary::*;
         let x = x.real().unrounded_bounds();
         let image = function.image(x);
+        let allowance = self.with_liberties(function, x, self.usual_allowance(function, image));
         let is_exact_zero = image.only() == Some(0.0) && (function == Log || x.only() == Some(0.0));
-        if is_exact_zero && function != Erf {
+        if is_exact_zero && (function != Erf || allowance.absolute_ulps == 0.0) {
             return image.into();
         }
-        // `exp(x)` is often `exp2(x * log2(e))`, and the product's error grows with `x`.
-        let argument_ulps = |y: f64| match function {
-            Exp => log_magnitude(y),
-            Expm1 | Sinh | Cosh => log_magnitude(1.0 + y),
+        let y = self.approximated(image, allowance).into();
+        // A runtime with a kernel for `f32` alone falls back on ONNX's function body, which before
+        // opset 29 takes the exponential as it is.
+        let may_overflow =
+            function == Softplus && !self.stable_formulas && self.dtype != DType::F32;
+        if may_overflow && x.hi > pxfm::f_log(self.declared.max) {
+            return self.either(y, f64::INFINITY.into());
+        }
+        y
+    }
+
+    /// What the usual ways to compute `function` lose.
+    fn usual_allowance(&self, function: Elementary, image: Interval) -> Allowance {
+        let (profile, none) = (&self.rules.profile, Allowance::none(function.range()));
+        if profile.strict_functions {
+            return none;
+        }
+        // `exp(x)` is often `exp2(x * log2(e))`.
+        let is_exponential = match function {
+            Exp | Cosh => true,
+            Expm1 | Sinh => image.magnitude() >= 1.0,
+            Sigmoid | Softplus => image.lo < 0.5,
+            _ => false,
+        };
+        let absolute_ulps = match function {
+            // It may be `(1 + tanh(x / 2)) / 2`.
+            Sigmoid => profile.function_ulps / 2.0,
+            // ONNX's `ln(exp(x) + 1)` rounds a sum near 1.
+            Softplus if !self.stable_formulas => 1.0,
             _ => 0.0,
         };
+        let argument_roundings = if is_exponential { 2.0 } else { 0.0 };
+        Allowance { argument_roundings, absolute_ulps, underflows_early: function.decays(), ..none }
+    }
+
+    /// Adds what the profile declares for `function`.
+    fn with_liberties(
+        &self,
+        function: Elementary,
+        x: Interval,
+        mut allowance: Allowance,
+    ) -> Allowance {
         /// Where `exp` overflows in `f32`.
         const LARGEST_EXPONENT: f64 = 89.0;
-        let absolute_ulps = match function {
-            Cos | Erf | Sigmoid | Sin => self.rules.profile.absolute_ulps,
-            // It may be `x + log(1 + exp(-x))`, for as long as the exponential is finite.
-            Softplus => self.rules.profile.absolute_ulps + (-x.lo).clamp(0.0, LARGEST_EXPONENT),
-            _ => 0.0,
-        };
-
-        let bounds = self.approximated(image, argument_ulps, absolute_ulps);
+        let profile = &self.rules.profile;
+        if matches!(function, Cos | Erf | Sigmoid | Sin | Softplus) {
+            allowance.absolute_ulps += profile.absolute_ulps;
+        }
         match function {
-            Exp => bounds.within(0.0, f64::INFINITY).into(),
-            // A runtime with a kernel for `f32` alone falls back on ONNX's function body, which
-            // takes the exponential as it is.
-            Softplus if self.dtype != DType::F32 && x.hi > self.declared.max.ln() => {
-                self.either(bounds.into(), f64::INFINITY.into())
+            Erf => allowance.absolute_ulps += profile.absolute_erf_ulps,
+            Cos | Sin => allowance.absolute_ulps += profile.absolute_sine_ulps,
+            Softplus if profile.reflected_softplus => {
+                // The two terms cancel, for as long as the exponential is finite.
+                allowance.absolute_ulps += 1.0 + (-x.lo).clamp(0.0, LARGEST_EXPONENT);
+                allowance.range = Interval::NUMBERS;
             }
-            _ => bounds.into(),
+            Tanh if profile.rational_tanh => {
+                allowance.underflows_early = true;
+                allowance.range = Interval::NUMBERS;
+            }
+            _ => {}
+        }
+        allowance
+    }
+
+    /// What a library may return for results in `exact`.
+    fn approximated(&self, exact: Interval, allowance: Allowance) -> Interval {
+        if self.rules.concrete {
+            return exact;
+        }
+        // The inside of a function runs in `f32` at least.
+        let inner = if self.is_narrow() { &Format::F32 } else { &self.working };
+        let underflows_early = allowance.underflows_early || self.may_flush();
+        let floor = if underflows_early { 2.0 * inner.min_normal() } else { 0.0 };
+        let error = |y: f64| {
+            let argument =
+                if y > 0.0 { allowance.argument_roundings * log_magnitude(y) } else { 0.0 };
+            let roundings = argument + 2.0 * allowance.relative_ulps;
+            let further =
+                roundings * inner.unit() * y + allowance.absolute_ulps * 2.0 * inner.unit();
+            self.function_error(y) + further + floor
+        };
+        let mut bounds = exact.widen(error).within(allowance.range.lo, allowance.range.hi);
+        if allowance.absolute_ulps == 0.0 {
+            // A relative error changes no sign, and makes no zero of a result that the type holds.
+            let least = |y: f64| match !underflows_early && self.declared.round(y) > 0.0 {
+                true => y.min(self.declared.min_subnormal()),
+                false if y >= 0.0 => -0.0,
+                false => f64::NEG_INFINITY,
+            };
+            bounds = bounds.within(least(exact.lo), -least(-exact.hi));
+        }
+        let rounded = self.rounded(bounds);
+        // A flush keeps the sign.
+        if allowance.range.lo.is_sign_positive() {
+            rounded.within(0.0, f64::INFINITY)
+        } else {
+            rounded
         }
     }
 
-    /// What a library may return for results in `exact`. `argument_ulps` is the further relative
-    /// error of a result of some magnitude.
-    fn approximated(
-        &self,
-        exact: Interval,
-        argument_ulps: impl Fn(f64) -> f64,
-        absolute_ulps: f64,
-    ) -> Interval {
-        let ulps = self.function_roundings() / 2.0;
-        // The inside of a function runs in `f32` at least, and may stop short of underflow.
-        let inner = if self.is_narrow() { &Format::F32 } else { &self.working };
-        let relative = ulps * 2.0 * self.working.unit() + 2.0 * f64::EPSILON;
-        let absolute = (ulps * self.working.min_subnormal()).max(2.0 * inner.min_normal())
-            + absolute_ulps * 2.0 * inner.unit();
-        self.inexact(exact, |y| {
-            let argument = if y > 0.0 { argument_ulps(y) * 2.0 * inner.unit() } else { 0.0 };
-            (relative + argument) * y + absolute
-        })
+    /// The profile's budget for a result of magnitude `y`, and our own error.
+    fn function_error(&self, y: f64) -> f64 {
+        let (roundings, format) = (self.function_roundings(), &self.working);
+        let relative = roundings * format.unit() * y;
+        let last_place = match self.rules.profile.strict_functions {
+            // A true result nearby may lie above a power of two, where the places are twice as wide.
+            true => format.ulp((y + relative).min(f64::MAX)),
+            false => (2.0 * format.unit() * y).max(format.min_subnormal()),
+        };
+        roundings / 2.0 * last_place + 2.0 * f64::EPSILON * y
     }
 
     fn is_narrow(&self) -> bool {
@@ -137,16 +179,19 @@ impl Math<'_> {
     }
 
     pub(crate) fn exp(&self, x: Scalar) -> Scalar {
-        self.apply(Elementary::Exp, x)
+        self.apply(Exp, x)
     }
 
     pub(crate) fn log(&self, x: Scalar) -> Scalar {
-        self.apply(Elementary::Log, x)
+        self.apply(Log, x)
     }
 
     /// The angle of the point `(x, y)`.
     pub(crate) fn atan2(&self, y: Scalar, x: Scalar) -> Scalar {
-        self.approximated(y.bounds().combine(x.bounds(), libm::atan2), |_| 0.0, 0.0).into()
+        // The quotient of the operands may underflow.
+        let underflows_early = !self.rules.profile.strict_functions;
+        let allowance = Allowance { underflows_early, ..Allowance::none(Interval::new(-PI, PI)) };
+        self.approximated(y.bounds().combine(x.bounds(), pxfm::f_atan2), allowance).into()
     }
 
     /// A square root, which may be an estimate refined by Newton's method.
@@ -167,7 +212,7 @@ impl Math<'_> {
             return self.integer_pow(base, exponent);
         }
         let (x, y) = (base.bounds(), exponent.bounds());
-        let mut image = x.combine(y, libm::pow);
+        let mut image = x.combine(y, pxfm::f_pow);
         if x.lo < 0.0 && y.lo < y.hi {
             return self.anything();
         }
@@ -184,9 +229,14 @@ impl Math<'_> {
             // The exponent loses its parity if it is converted to a float.
             image = image.hull(-image);
         }
-        // `exp(y * log(x))` errs as `exp` does, and repeated multiplication once for each factor.
-        let factors = y.magnitude().min(64.0) / 2.0;
-        let mut power = self.approximated(image, |z| 2.0 * log_magnitude(z) + factors, 0.0);
+        let mut allowance = Allowance::none(Interval::NUMBERS);
+        if !self.rules.profile.strict_functions {
+            // `exp(y * log(x))` errs twice as `exp` does, and a product once for each factor.
+            allowance.argument_roundings = 4.0;
+            allowance.relative_ulps = y.magnitude().min(64.0) / 2.0;
+            allowance.underflows_early = true;
+        }
+        let mut power = self.approximated(image, allowance);
         if image.lo >= 0.0 {
             power = power.within(if x.lo.is_sign_positive() { 0.0 } else { -0.0 }, f64::INFINITY);
         }

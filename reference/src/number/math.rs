@@ -28,12 +28,15 @@ pub(crate) struct Math<'a> {
     pub(super) working: Format,
     /// The relative error of one operation in that format.
     pub(crate) unit: f64,
+    /// Whether an op must avoid the overflow and cancellation of the formula in its text.
+    pub(crate) stable_formulas: bool,
 }
 
 impl<'a> Math<'a> {
     pub(crate) fn new(rules: &'a Rules, dtype: DType) -> Self {
         let declared = Format::of(dtype).unwrap_or(Format::F64);
-        let math = Math { rules, dtype, declared, working: declared, unit: 0.0 };
+        let stable_formulas = rules.profile.strict_functions;
+        let math = Math { rules, dtype, declared, working: declared, unit: 0.0, stable_formulas };
         if rules.profile.wide_accumulator {
             math.in_f32_or_wider()
         } else {
@@ -41,14 +44,15 @@ impl<'a> Math<'a> {
         }
     }
 
+    /// For ops whose function bodies are stable from opset 29.
+    pub(crate) fn at_opset(self, opset: u32) -> Self {
+        let has_stable_bodies = opset >= 29 && !self.rules.profile.textbook_formulas;
+        Math { stable_formulas: self.stable_formulas || has_stable_bodies, ..self }
+    }
+
     /// For ops whose specification has narrow floats computed in `f32`.
     pub(crate) fn in_f32_or_wider(self) -> Self {
         self.working_in(if self.dtype == DType::F64 { Format::F64 } else { Format::F32 })
-    }
-
-    /// For ops that may round every step to the element type under any profile.
-    pub(crate) fn in_declared_type(self) -> Self {
-        self.working_in(self.declared)
     }
 
     fn working_in(self, format: Format) -> Self {
@@ -68,7 +72,7 @@ impl<'a> Math<'a> {
 
     /// The same rules for another type.
     pub(crate) fn of(self, dtype: DType) -> Self {
-        Math::new(self.rules, dtype)
+        Math { stable_formulas: self.stable_formulas, ..Math::new(self.rules, dtype) }
     }
 
     pub(crate) fn is_float(&self) -> bool {

@@ -7,6 +7,7 @@
 mod arithmetic;
 mod convert;
 mod dot;
+mod elementary;
 mod functions;
 mod integer;
 mod interval;
@@ -17,7 +18,7 @@ mod scalar;
 
 pub(crate) use convert::{Conversion, PowerRounding};
 pub(crate) use dot::Row;
-pub(crate) use functions::Elementary;
+pub(crate) use elementary::Elementary;
 pub(crate) use integer::Int;
 pub(crate) use interval::Interval;
 pub(crate) use math::{Math, Rules};

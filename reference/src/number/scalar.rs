@@ -85,6 +85,11 @@ impl Scalar {
         }
     }
 
+    /// The floats of the set that lie in `lo..=hi`, the range of the function that gave it.
+    pub(crate) fn within(self, lo: f64, hi: f64) -> Scalar {
+        self.bounds().within(lo, hi).into()
+    }
+
     pub(crate) fn union(self, other: Scalar) -> Scalar {
         match (self, other) {
             (Scalar::Int(a), Scalar::Int(b)) => a.union(b).into(),

@@ -85,7 +85,8 @@ impl Activation {
                 let softsign =
                     |x: f64| if x.is_finite() { x / (1.0 + x.abs()) } else { x.signum() };
                 let limit = x.bounds().map(softsign);
-                m.either(m.blur(m.div(x, m.add(m.one(), m.abs(x))), 2.0), limit.into())
+                let formula = m.blur(m.div(x, m.add(m.one(), m.abs(x))), 2.0);
+                m.either(formula.within(-1.0, 1.0), limit.into())
             }
             Self::Swish { alpha } => {
                 gated(m, x, m.apply(Elementary::Sigmoid, m.mul(m.constant(alpha), x)))
@@ -98,9 +99,18 @@ impl Activation {
     }
 }
 
-/// `alpha * exp(x) - alpha`, grouped either way or computed by `expm1`.
+/// `alpha * (exp(x) - 1)`, which unless it must be stable may cancel, grouped either way.
 fn scaled_exp_minus_one(m: &Math, alpha: f32, x: Scalar) -> Scalar {
-    m.blur(m.mul(m.constant(alpha), m.sub(m.exp(x), m.one())), m.function_roundings())
+    let curve = match m.stable_formulas {
+        true => m.apply(Elementary::Expm1, x),
+        false => m.sub(m.exp(x), m.one()),
+    };
+    let y = m.blur(m.mul(m.constant(alpha), curve), m.function_roundings());
+    if x.bounds().hi > 0.0 {
+        return y;
+    }
+    let range = m.neg(m.constant(alpha)).bounds().hull(Interval::ZEROS);
+    y.within(range.lo, range.hi)
 }
 
 fn gelu(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
@@ -113,8 +123,10 @@ fn gelu(m: &Math, x: Scalar, with_tanh: bool) -> Scalar {
         m.apply(Elementary::Erf, m.blur(m.mul(x, m.constant(FRAC_1_SQRT_2)), 2.0))
     };
     let (half, gate) = (m.constant(0.5), m.add(m.one(), curve));
+    // However it is grouped, the gate is no more negative than its curve makes it.
+    let share = m.mul(half, gate).within(gate.bounds().lo.min(-0.0), f64::INFINITY);
     // Halving last overflows a little sooner.
-    m.either(gated(m, x, m.mul(half, gate)), m.mul(m.mul(x, gate.settled()), half))
+    m.either(gated(m, x, share), m.mul(m.mul(x, gate.settled()), half))
 }
 
 fn hard_sigmoid(m: &Math, x: Scalar, alpha: f64, beta: f32) -> Scalar {
@@ -150,8 +162,13 @@ fn keeping_nan(m: &Math, x: Scalar, y: Scalar) -> Scalar {
 }
 
 pub(super) fn activation(call: &Call) -> Result<Value> {
-    let activation = Activation::of(call)?;
-    call.map(call.math.dtype, &|x| activation.apply(&call.math, x))
+    let (activation, m) = (Activation::of(call)?, call.math.at_opset(call.opset));
+    call.map(m.dtype, &|x| activation.apply(&m, x))
+}
+
+pub(super) fn softplus(call: &Call) -> Result<Value> {
+    let m = call.math.at_opset(call.opset);
+    call.map(m.dtype, &|x| m.apply(Elementary::Softplus, x))
 }
 
 /// GeGLU and SwiGLU.

@@ -100,7 +100,7 @@ fn integer_modulo(call: &Call, floors: bool) -> Result<Value> {
 fn float_modulo(call: &Call, floors: bool) -> Result<Value> {
     let math = &call.math;
     require!(!floors || call.opset >= 28, "floats need 'fmod' to be 1 before opset 28");
-    let remainder = |a: f64, b: f64| match libm::fmod(a, b) {
+    let remainder = |a: f64, b: f64| match a % b {
         0.0 if floors => 0f64.copysign(b),
         rest if floors && (rest < 0.0) != (b < 0.0) => rest + b,
         rest => rest,

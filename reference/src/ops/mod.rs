@@ -112,7 +112,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::GeGLU | Op::SwiGLU => activation::gated_unit(call),
         Op::PRelu => activation::prelu(call),
         Op::Sigmoid => function(call, Elementary::Sigmoid),
-        Op::Softplus => function(call, Elementary::Softplus),
+        Op::Softplus => activation::softplus(call),
 
         Op::BitCast => cast::bit_cast(call),
         Op::Cast | Op::CastLike => cast::cast(call),
@@ -124,7 +124,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::ReduceL1 => reduce(call, |x| reduction::norm(m, x, 1)),
         Op::ReduceL2 => reduce(call, |x| reduction::norm(m, x, 2)),
         Op::ReduceLogSum => reduce(call, |x| reduction::log_sum(m, x)),
-        Op::ReduceLogSumExp => reduce(call, |x| softmax::log_sum_exp(m, x)),
+        Op::ReduceLogSumExp => reduce(call, |x| softmax::log_sum_exp(&m.at_opset(call.opset), x)),
         Op::ReduceMax => reduce(call, |x| m.running_extreme(Extreme::Max, x)),
         Op::ReduceMean => reduce(call, |x| m.mean(x)),
         Op::ReduceMin => reduce(call, |x| m.running_extreme(Extreme::Min, x)),

@@ -12,12 +12,16 @@ use crate::value::{Array, Value};
 
 /// The mean and the population variance of a lane.
 fn moments(m: &Math, lane: &[Scalar]) -> (Scalar, Scalar) {
+    moments_by(m, lane, m.rules.profile.one_pass_variance)
+}
+
+fn moments_by(m: &Math, lane: &[Scalar], may_take_one_pass: bool) -> (Scalar, Scalar) {
     // Welford's method divides as it goes, so not even small integers are summed exactly.
     let lane = lane.iter().map(|&x| m.blur(m.store(x), 1.0)).collect_vec();
     let mean = m.mean(&lane).settled();
     let two_pass = m.mean(lane.iter().map(|&x| m.square(m.sub(x, mean).settled())));
     let mut variance = two_pass.settled();
-    if m.rules.profile.one_pass_variance {
+    if may_take_one_pass {
         variance =
             m.either(variance, m.sub(m.mean(lane.iter().map(|&x| m.square(x))), m.square(mean)));
     }
@@ -165,10 +169,11 @@ fn moving_average(call: &Call, m: &Math, given: Scalar, current: Scalar) -> Scal
 
 pub(super) fn mean_variance(call: &Call) -> Result<Value> {
     let m = if call.opset >= 29 { call.math.in_f32_or_wider() } else { call.math };
+    let may_take_one_pass = m.rules.profile.one_pass_variance && call.opset < 29;
     let given = Some(call.node.ints("axes").unwrap_or(&[0, 2, 3])).filter(|axes| !axes.is_empty());
     let epsilon = m.constant(call.float("epsilon", 1e-9));
     call.map_lanes(&shape::axes_or_all(given, call.input(0)?.rank())?, |lane| {
-        let (mean, variance) = moments(&m, lane);
+        let (mean, variance) = moments_by(&m, lane, may_take_one_pass);
         let deviation = m.add(m.sqrt(variance), epsilon);
         lane.iter().map(|&x| m.either_zero(m.div(m.sub(x, mean), deviation))).collect()
     })
@@ -203,7 +208,9 @@ pub(super) fn local_response(call: &Call) -> Result<Value> {
             let region = c.saturating_sub((size - 1) / 2)..=(c + size / 2).min(channels - 1);
             let base = m.add(bias, m.mul(weight, m.sum(&squares[region])));
             let drifted = m.inexact(base.bounds(), |_| drift);
-            drift += 3.0 * single.unit.min(m.unit) * base.bounds().magnitude();
+            if m.rules.profile.running_lrn_sum {
+                drift += 3.0 * single.unit.min(m.unit) * base.bounds().magnitude();
+            }
             m.div(lane[c], m.pow(drifted.into(), beta))
         };
         (0..channels).map(response).collect()

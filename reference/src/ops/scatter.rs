@@ -69,10 +69,8 @@ fn scatter(call: &Call, targets: &[usize]) -> Result<Value> {
     let Some(reduction) = call.choice("reduction", &options[..known])? else {
         return overwrite(call, data, targets, updates);
     };
-    // Updates are applied in place, so each one may round to the element type.
-    let m = m.in_declared_type();
     update(data, targets, updates, |x| {
-        m.store(reduction(&m, &x.iter().map(|&x| m.read(x)).collect_vec()))
+        m.store(reduction(m, &x.iter().map(|&x| m.read(x)).collect_vec()))
     })
 }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::Result;
 use crate::call::Call;
-use crate::number::{Interval, Math, Scalar};
+use crate::number::{Elementary, Extreme, Int, Interval, Math, Scalar};
 use crate::value::Value;
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13 they take all axes from `axis` on as one.
@@ -15,7 +15,8 @@ pub(super) fn along_axis(call: &Call, f: fn(&Math, &[Scalar]) -> Vec<Scalar>) ->
         13.. => vec![call.axis(-1)?],
         _ => (call.axis(1)?..call.input(0)?.rank()).collect(),
     };
-    call.map_lanes(&axes, |lane| f(&call.math, lane))
+    let m = call.math.at_opset(call.opset);
+    call.map_lanes(&axes, |lane| f(&m, lane))
 }
 
 /// The result for a lane whose maximum is not a finite number, if it may be such a lane. The
@@ -32,7 +33,7 @@ fn degenerate(m: &Math, lane: &[Scalar], limit: Interval) -> Option<Vec<Scalar>>
 }
 
 pub(super) fn softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
-    let shares = m.blur(Interval::new(0.0, 1.0).into(), m.function_roundings()).bounds();
+    let shares = m.blur(Interval::new(0.0, 1.0).into(), 0.0).bounds();
     if let Some(result) = degenerate(m, lane, shares) {
         return result;
     }
@@ -45,16 +46,38 @@ pub(super) fn softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
         return vec![shares.or_nan(sum.nan).into(); lane.len()];
     }
     let share = |e: &Scalar| m.blur(e.bounds().corners(sum, |e, sum| e / sum).into(), 2.0);
-    exponentials.iter().map(|e| share(e).bounds().within(0.0, shares.hi).into()).collect()
+    exponentials.iter().map(|e| share(e).within(0.0, 1.0)).collect()
 }
 
 pub(super) fn log_softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
-    if let Some(result) = degenerate(m, lane, Interval::NUMBERS) {
+    if let Some(result) = degenerate(m, lane, Interval::new(f64::NEG_INFINITY, 0.0)) {
         return result;
     }
     let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(x));
     let (offset, roundings) = (total.value(m, 1.0), m.function_roundings());
-    lane.iter().map(|&x| m.blur(m.sub(x.settled(), offset), roundings)).collect()
+    let log_share = |x: &Scalar| m.blur(m.sub(x.settled(), offset), roundings);
+    let mut y = lane.iter().map(|x| log_share(x).within(f64::NEG_INFINITY, 0.0)).collect_vec();
+    if let Some((peak, excess)) = excess_over_peak(m, lane) {
+        let stable = m.either_zero(m.neg(excess)).bounds();
+        y[peak] = y[peak].within(stable.lo, stable.hi);
+    }
+    y
+}
+
+/// The position of a lane's maximum, and by how much `log(sum(exp(x)))` exceeds it, if that must
+/// be computed stably: by `log1p` of the other terms, which adding them to 1 would round away.
+fn excess_over_peak(m: &Math, lane: &[Scalar]) -> Option<(usize, Scalar)> {
+    if !m.stable_formulas || m.rules.concrete || lane.iter().any(|x| x.bounds().nan) {
+        return None;
+    }
+    let peak = lane.iter().position_max_by(|a, b| a.bounds().lo.total_cmp(&b.bounds().lo))?;
+    let others = || lane[..peak].iter().chain(&lane[peak + 1..]).map(|x| x.settled());
+    let top = lane[peak].settled();
+    if !top.bounds().is_finite() || others().any(|x| x.bounds().hi > top.bounds().lo) {
+        return None;
+    }
+    let sum = m.sum(others().map(|x| m.exp(m.blur(m.sub(x, top), 1.0))));
+    Some((peak, m.apply(Elementary::Log1p, m.blur(sum, 2.0 * m.function_roundings()))))
 }
 
 /// `log(sum(exp(x)))` at the lower and at the upper ends of its operands, in which it is monotonic.
@@ -75,8 +98,8 @@ impl LogSumExp {
         let x = x.bounds();
         let step = |(max, sum): (f64, f64), x: f64| match x {
             _ if x == max => (max, sum + 1.0),
-            _ if x > max => (x, sum * libm::exp(max - x) + 1.0),
-            _ => (max, sum + libm::exp(x - max)),
+            _ if x > max => (x, sum * pxfm::f_exp(max - x) + 1.0),
+            _ => (max, sum + pxfm::f_exp(x - max)),
         };
         Self {
             ends: [step(self.ends[0], x.lo), step(self.ends[1], x.hi)],
@@ -91,9 +114,9 @@ impl LogSumExp {
         if self.surely_nan {
             return Interval::NAN.into();
         }
-        let [lo, hi] = self.ends.map(|(max, sum)| max + libm::log(sum));
+        let [lo, hi] = self.ends.map(|(max, sum)| max + pxfm::f_log(sum));
         // The sum's relative error becomes the logarithm's absolute error.
-        let (function, log_count) = (m.function_roundings(), self.count.max(1.0).ln());
+        let (function, log_count) = (m.function_roundings(), pxfm::f_log(self.count.max(1.0)));
         let absolute = 2.0 * self.count + (function + roundings) * (1.0 + log_count);
         let exact = Interval::new(lo.min(hi), hi).or_nan(self.nan);
         m.inexact(exact, |y| (absolute + roundings * y) * m.unit).into()
@@ -101,18 +124,39 @@ impl LogSumExp {
 }
 
 pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
-    m.on_floats(|m| {
-        let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(m.store(x)));
-        let y = total.value(m, m.function_roundings());
-        // ONNX's function body takes the exponentials as they are, in `f64`.
-        let limit = -f64::MIN_POSITIVE.ln();
-        let lost = y.bounds().map(|y| if y.abs() > limit { y * f64::INFINITY } else { y });
-        // A subnormal one may be rounded up to twice its size.
-        let doubled = y.bounds().map(|y| if y < -limit { y + LN_2 } else { y });
-        let y = m.either(y, lost.hull(doubled).into());
-        // A maximum that skips NaN may find an infinity, which is then returned as it is.
-        if total.ends[1].0 == f64::INFINITY { m.either(y, f64::INFINITY.into()) } else { y }
-    })
+    let y = m.on_floats(|m| float_log_sum_exp(m, &lane.iter().map(|&x| m.store(x)).collect_vec()));
+    if m.is_float() || lane.is_empty() {
+        return y;
+    }
+    // ONNX does not say where integers are made whole. If each `exp(x - max)` is, then only the
+    // maxima count.
+    let peak = m.extreme(Extreme::Max, lane).int();
+    let maxima = lane.iter().filter(|x| x.int().lo == peak.hi).count().max(1);
+    let least = peak.lo + pxfm::f_log(maxima as f64) as i128;
+    m.either(y, Int::range(least.min(y.int().lo), y.int().hi).into())
+}
+
+fn float_log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
+    let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(x));
+    let mut y = total.value(m, m.function_roundings());
+    if !m.stable_formulas {
+        y = m.either(y, unshifted(y.bounds()).into());
+    }
+    if let Some((peak, excess)) = excess_over_peak(m, lane) {
+        let stable = m.either_zero(m.blur(m.add(lane[peak].settled(), excess), 1.0)).bounds();
+        y = y.within(stable.lo, stable.hi);
+    }
+    // A maximum that skips NaN may find an infinity, which is then returned as it is.
+    if total.ends[1].0 == f64::INFINITY { m.either(y, f64::INFINITY.into()) } else { y }
+}
+
+/// What becomes of the results `y` in the function body of ReduceLogSumExp before opset 29, which
+/// takes the exponentials as they are, in `f64`.
+fn unshifted(y: Interval) -> Interval {
+    let limit = -pxfm::f_log(f64::MIN_POSITIVE);
+    let lost = y.map(|y| if y.abs() > limit { y * f64::INFINITY } else { y });
+    // A subnormal one may be rounded up to twice its size.
+    lost.hull(y.map(|y| if y < -limit { y + LN_2 } else { y }))
 }
 
 pub(super) fn log_cum_sum_exp(call: &Call) -> Result<Value> {

@@ -102,6 +102,11 @@ impl Window {
             if auto_pad.is_same() {
                 axis.output = (axis.input + axis.stride - 1) / axis.stride;
                 let total = (axis.output - 1) * axis.stride + axis.span() - axis.input;
+                // Shared out as the text says, a negative total would crop the start.
+                let crops = total < if auto_pad == AutoPad::SameUpper { -1 } else { 0 };
+                if crops && axis.output > 0 && !call.math.rules.profile.clamps_padding {
+                    call.open_shape("'auto_pad' asks for a negative padding")?;
+                }
                 axis.share_padding(total.max(0), auto_pad);
                 continue;
             }

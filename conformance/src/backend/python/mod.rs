@@ -54,7 +54,7 @@ impl Runtime {
         vec![python, "-c".into(), worker, self.to_string(), package.into(), self.adapter()]
     }
 
-    /// Adds what the runtime's own documentation says of it.
+    /// Adds the runtime's settings, and the liberties that it is known to take.
     pub(super) fn describe(&self, description: &mut Description) {
         match self {
             Runtime::OnnxRuntime => {
@@ -63,11 +63,33 @@ impl Runtime {
                     Knob::new(Knob::OPTIMISATION, levels, "all", 12),
                     Knob::new(Knob::THREADS, [1, 3], 1, 4),
                 ];
+                description.profile = Profile {
+                    // In f64 the error near a zero is up to 2.5 ULPs of 1.
+                    absolute_sine_ulps: 4.0,
+                    // In f32 it reaches 1.0000001, and loses the digits of a subnormal.
+                    rational_tanh: true,
+                    // A large channel spoils later ones, which are outside its window.
+                    running_lrn_sum: true,
+                    ..description.profile
+                };
             }
             Runtime::OpenVino => {
-                description.profile = Profile { flush_subnormals: true, ..description.profile };
+                description.profile = Profile {
+                    flush_subnormals: true,
+                    // The error near zero is up to 3.3 ULPs of 1.
+                    absolute_erf_ulps: 4.0,
+                    // The error for a negative `x` is up to `|x|` ULPs of 1.
+                    reflected_softplus: true,
+                    // It accepts opset 29, and runs the same Elu and LogSoftmax as in older ones.
+                    textbook_formulas: true,
+                    ..description.profile
+                };
             }
-            Runtime::Tract | Runtime::OnnxReference | Runtime::Module(_) => {}
+            Runtime::Tract => {
+                // The error near zero is up to 13 ULPs of 1.
+                description.profile = Profile { absolute_erf_ulps: 16.0, ..description.profile };
+            }
+            Runtime::OnnxReference | Runtime::Module(_) => {}
         }
     }
 }

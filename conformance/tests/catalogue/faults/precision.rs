@@ -37,6 +37,12 @@ pub(super) const ALL: &[Quirk] =
             c.is(F32).and(when(*c.y.shape().last()? >= 32))?;
             c.on(0, through(c.x(0)?, F16)).run()
         }),
+        ("Erf passes 1 by an ULP", &[Erf], |c| {
+            c.is(F32).and(c.each(|_, y| if y == 1.0 { 1f32.next_up().into() } else { y }))
+        }),
+        ("Erf is 1 less its complement", &[Erf], |c| {
+            c.is(F32).and(c.each(|_, y| f64::from(1.0 - (1.0 - y.abs() as f32)).copysign(y)))
+        }),
         ("Sin reduces its argument in f32", &[Sin], |c| {
             c.is(F32)?;
             c.each(|x, y| {

@@ -100,8 +100,8 @@ fn of_floats(m: &Math, function: Function, x: Scalar, y: Scalar) -> Scalar {
             let is_known =
                 |x: Interval| x.only().is_some_and(|only| only.to_bits() == x.hi.to_bits());
             match is_known(x) && is_known(y) {
-                true => m.blur(libm::fmod(x.lo, y.lo).into(), 0.0),
-                false => m.either_zero(float_remainders(x, y, libm::fmod).into()),
+                true => m.blur((x.lo % y.lo).into(), 0.0),
+                false => m.either_zero(float_remainders(x, y, |x, y| x % y).into()),
             }
         }
         Round => exactly(f64::round),

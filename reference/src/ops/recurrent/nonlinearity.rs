@@ -67,12 +67,19 @@ impl Nonlinearity {
             Self::Op(op) => op.apply(m, x),
             Self::Affine { alpha, beta } => m.add(m.mul(m.constant(alpha), x), m.constant(beta)),
             Self::ScaledTanh { alpha, beta } => {
-                // The formula given for tanh cancels near zero, so its error is absolute.
-                let tanh = m.apply(Elementary::Tanh, m.mul(m.constant(beta), x)).bounds();
-                let tanh = m.inexact(tanh, |_| m.function_roundings() * m.unit);
-                m.mul(m.constant(alpha), tanh.into())
+                m.mul(m.constant(alpha), tanh(m, m.mul(m.constant(beta), x)))
             }
         };
         m.store(y).settled()
     }
+}
+
+/// The formula that these ops give for tanh cancels near zero, so its error is absolute.
+fn tanh(m: &Math, x: Scalar) -> Scalar {
+    let y = m.apply(Elementary::Tanh, x);
+    if m.stable_formulas {
+        return y;
+    }
+    let limit = y.bounds().magnitude().max(1.0);
+    m.inexact(y.bounds(), |_| m.function_roundings() * m.unit).within(-limit, limit).into()
 }

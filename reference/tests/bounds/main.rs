@@ -1,104 +1,19 @@
 //! What the oracle allows and what it does not, on cases small enough to work by hand.
 
+mod functions;
+mod sheet;
+
 use rstest::rstest;
 use tensorproof_ir::DType::{self, *};
-use tensorproof_ir::{Attribute, ErrorKind, Node, Op, Result, Tensor};
-use tensorproof_reference::{
-    Allowed, AllowedTensor, Coverage, Interpreter, Mismatch, Profile, codec,
-};
+use tensorproof_ir::{ErrorKind, Op, Tensor};
+use tensorproof_reference::{Allowed, AllowedTensor, Coverage, Mismatch, Profile, codec};
+
+use self::sheet::Sheet;
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 /// The spacing of `f32` just above 1.
 const ULP: f64 = f32::EPSILON as f64;
-
-/// A graph that is evaluated as it is written.
-struct Sheet {
-    interpreter: Interpreter,
-    values: usize,
-}
-
-impl Sheet {
-    fn new() -> Sheet {
-        Sheet::with(Profile::default())
-    }
-
-    fn with(profile: Profile) -> Sheet {
-        Sheet { interpreter: Interpreter::new(24, &profile), values: 0 }
-    }
-
-    fn name(&mut self) -> String {
-        self.values += 1;
-        format!("v{}", self.values)
-    }
-
-    fn tensor(&mut self, tensor: Tensor) -> String {
-        let name = self.name();
-        self.interpreter.insert(&name, tensor);
-        name
-    }
-
-    fn shaped(&mut self, dtype: DType, shape: &[usize], values: &[f64]) -> String {
-        self.tensor(codec::tensor(dtype, shape, values.iter().copied()).unwrap())
-    }
-
-    fn vector(&mut self, dtype: DType, values: &[f64]) -> String {
-        self.shaped(dtype, &[values.len()], values)
-    }
-
-    fn try_op(
-        &mut self,
-        op: Op,
-        inputs: &[&str],
-        attributes: &[(&str, Attribute)],
-    ) -> Result<String> {
-        let (inputs, output) = (inputs.iter().map(|&name| name.into()).collect(), self.name());
-        let attributes =
-            attributes.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
-        let node = Node { attributes, ..Node::new(op, inputs, vec![output.clone()]) };
-        self.interpreter.eval(&node).map(|()| output)
-    }
-
-    fn op(&mut self, op: Op, inputs: &[&str]) -> String {
-        self.try_op(op, inputs, &[]).unwrap()
-    }
-
-    /// `op` of new vectors.
-    fn apply(&mut self, op: Op, dtype: DType, operands: &[&[f64]]) -> String {
-        let names: Vec<_> = operands.iter().map(|values| self.vector(dtype, values)).collect();
-        self.op(op, &names.iter().map(String::as_str).collect::<Vec<_>>())
-    }
-
-    fn cast(&mut self, x: &str, to: DType) -> String {
-        self.try_op(Op::Cast, &[x], &[("to", to.into())]).unwrap()
-    }
-
-    /// The set of the first element.
-    fn first(&self, name: &str) -> (DType, Allowed) {
-        let allowed = self.interpreter.allowed(name).unwrap();
-        (allowed.ty().dtype(), allowed.elements()[0])
-    }
-
-    fn describe(&self, name: &str) -> String {
-        let (dtype, allowed) = self.first(name);
-        allowed.describe(dtype)
-    }
-
-    #[track_caller]
-    fn expect(&self, name: &str, legal: &[f64], wrong: &[f64]) {
-        let (dtype, allowed) = self.first(name);
-        for (values, verdict) in [(legal, true), (wrong, false)] {
-            for &x in values {
-                assert_eq!(
-                    allowed.contains(dtype, codec::encode(dtype, x)),
-                    verdict,
-                    "{x:e} in {}",
-                    self.describe(name)
-                );
-            }
-        }
-    }
-}
 
 #[rstest]
 #[case::one_rounding(Op::Add, &[&[1.0][..], &[ULP * 0.75]], "1.0000001")]
@@ -256,6 +171,12 @@ fn each_switch_of_a_profile_matters() {
     let default = Profile::default();
     differ(default, Profile { wide_accumulator: true, ..default }, 2048.0, |s| {
         s.apply(Op::ReduceSum, F16, &[&[1.0; 3000]])
+    });
+    differ(default, Profile { wide_accumulator: true, ..default }, 2048.0, |s| {
+        let [data, updates] = [&[2048.0][..], &[1.0; 8]].map(|values| s.vector(F16, values));
+        let indices = s.vector(I64, &[0.0; 8]);
+        let add = [("reduction", "add".into())];
+        s.try_op(Op::ScatterElements, &[&data, &indices, &updates], &add).unwrap()
     });
     differ(default, Profile { propagates_nan: true, ..default }, 0.0, |s| {
         s.apply(Op::Relu, F32, &[&[NAN]])
