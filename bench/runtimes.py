@@ -34,7 +34,10 @@ def as_bits(array: Array) -> Array:
 def tensorproof(module: Any, problem: Problem, threads: int) -> Call:
     # The variable that limits OpenVINO limits us alike.
     isa = "avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else None
-    return Call(partial(module.Session(problem.model, threads=threads, isa=isa).run, None, problem.feeds))
+    enable = os.environ.get("BENCH_ENABLE", "").split()
+    return Call(
+        partial(module.Session(problem.model, threads=threads, isa=isa, enable=enable).run, None, problem.feeds)
+    )
 
 
 # ONNX's codes for the types that onnxruntime cannot exchange with NumPy.

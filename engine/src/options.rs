@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use strum::{Display, EnumString, VariantArray};
 
 use crate::Isa;
+use crate::runtime::ForkGuard;
 
 /// How a [`Session`](crate::Session) plans and runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,18 +32,19 @@ impl Options {
     }
 }
 
-/// Every core, the best instructions that the CPU has, and every pass.
+/// Every core, the best instructions that the CPU has, and the [usual passes](Passes::default).
 impl Default for Options {
     fn default() -> Self {
         // Asking reads the control group's files, which is slow beside planning a small graph.
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let _no_fork = ForkGuard::new();
         let threads = CORES.min(Self::MAX_THREADS);
-        Options { threads, isa: Isa::best(), passes: Passes::all(), task_size: 8192 }
+        Options { threads, isa: Isa::best(), passes: Passes::default(), task_size: 8192 }
     }
 }
 
-/// An optimisation that can be turned off. Each parses from its name, such as `fuse-maps`.
+/// An optimisation that can be turned on or off. Each parses from its name, such as `fuse-maps`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Pass {
@@ -59,7 +61,8 @@ pub enum Pass {
     FuseLayers,
     /// Lets products and convolutions read narrow operands without widening them first.
     NarrowOperands,
-    /// Uses Winograd's algorithm for the convolutions where it is faster.
+    /// Uses Winograd's algorithm for the convolutions where it is faster. It is off by default,
+    /// because an output's error then depends on inputs outside its window.
     Winograd,
     /// Gives the memory of a dead tensor to a later one.
     ReuseBuffers,
@@ -77,7 +80,7 @@ impl Pass {
 pub struct Passes(u32);
 
 impl Passes {
-    /// Every pass.
+    /// Every pass, even one that trades accuracy for speed.
     pub fn all() -> Passes {
         Pass::ALL.iter().copied().collect()
     }
@@ -100,6 +103,13 @@ impl Passes {
     /// Whether `pass` is in this set.
     pub fn contains(self, pass: Pass) -> bool {
         self.with(pass) == self
+    }
+}
+
+/// Every pass that costs no accuracy, which is all but [`Pass::Winograd`].
+impl Default for Passes {
+    fn default() -> Self {
+        Passes::all().without(Pass::Winograd)
     }
 }
 

@@ -211,7 +211,7 @@ fn fused_attention_agrees_with_its_steps(
         }
     }
 
-    let passes = Passes::all().without(Pass::FuseLayers);
+    let passes = Passes::default().without(Pass::FuseLayers);
     let stepwise = case.run(&Options { passes, ..Options::default() }).unwrap();
     for isa in Isa::available() {
         let whole = Options { isa, threads: 1, ..Options::default() };

@@ -59,13 +59,14 @@ fn choose<T: Display + Copy>(what: &str, name: &str, known: &[T]) -> PyResult<T>
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (path_or_bytes, threads = None, *, isa = None, disable = Vec::new()))]
-    #[pyo3(text_signature = "(path_or_bytes, threads=None, *, isa=None, disable=())")]
+    #[pyo3(signature = (path_or_bytes, threads = None, *, isa = None, enable = Vec::new(), disable = Vec::new()))]
+    #[pyo3(text_signature = "(path_or_bytes, threads=None, *, isa=None, enable=(), disable=())")]
     fn new(
         py: Python<'_>,
         #[pyo3(from_py_with = source)] path_or_bytes: Source,
         threads: Option<usize>,
         isa: Option<&str>,
+        #[pyo3(from_py_with = names)] enable: Vec<String>,
         #[pyo3(from_py_with = names)] disable: Vec<String>,
     ) -> PyResult<Self> {
         let mut options = Options::default();
@@ -73,6 +74,9 @@ impl Session {
         options.threads = threads.filter(|&threads| threads > 0).unwrap_or(options.threads);
         if let Some(name) = isa {
             options.isa = choose("instruction set of this CPU", name, &Isa::available())?;
+        }
+        for name in enable {
+            options.passes = options.passes.with(choose("pass", &name, Pass::ALL)?);
         }
         for name in disable {
             options.passes = options.passes.without(choose("pass", &name, Pass::ALL)?);

@@ -26,6 +26,7 @@ class Session:
         threads: int | None = None,
         *,
         isa: str | None = None,
+        enable: Sequence[str] = (),
         disable: Sequence[str] = (),
     ) -> Self: ...
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]: ...

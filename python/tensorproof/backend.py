@@ -8,9 +8,6 @@ from onnx.backend import base
 
 from tensorproof import Session
 
-# What `tensorproof check` may expect of the arithmetic: the engine uses Winograd convolution.
-tensorproof_profile = {"fast_convolution": True}
-
 
 class PreparedModel(base.BackendRep):
     """A model that is ready to run."""
@@ -40,7 +37,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
         if not cls.supports_device(device):
             raise ValueError(f"tensorproof runs on the CPU, not on {device!r}")
-        options = {name: kwargs[name] for name in ("threads", "isa", "disable") if name in kwargs}
+        options = {name: kwargs[name] for name in ("threads", "isa", "enable", "disable") if name in kwargs}
         return PreparedModel(Session(model.SerializeToString(), **options))
 
     @classmethod

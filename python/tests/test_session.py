@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -141,3 +143,49 @@ def test_mistaken_arguments_are_taken_or_explained():
         tensorproof.Session(onnx.load_from_string(SCALE))
     with pytest.raises(tensorproof.InvalidError, match="no pass is called 'wino'; use fold, "):
         tensorproof.Session(SCALE, disable=["wino"])
+
+
+CONV = model(
+    "g (float[1, 64, h, w] x, float[64, 64, 3, 3] k) => (float[1, 64, h, w] y) { y = Conv<pads=[1, 1, 1, 1]>(x, k) }"
+)
+
+
+def test_a_convolution_of_a_mask_is_exact_unless_winograd_is_asked_for():
+    x = np.zeros((1, 64, 40, 40), np.float32)
+    x[..., :21, :21] = np.random.default_rng(0).integers(0, 2, (64, 21, 21))
+    feed = {"x": x, "k": np.ones((64, 64, 3, 3), np.float32)}
+    counts = np.lib.stride_tricks.sliding_window_view(np.pad(x[0].sum(0), 1), (3, 3)).sum((2, 3))
+    [exact] = tensorproof.Session(CONV).run(None, feed)
+    [fast] = tensorproof.Session(CONV, enable="winograd").run(None, feed)
+    assert (exact == counts).all()
+    assert 0 < abs(fast - counts).max() < 0.01
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the system has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_other_runs_can_run():
+    session, stop = tensorproof.Session(CONV, threads=2), threading.Event()
+    k = np.ones((64, 64, 3, 3), np.float32)
+
+    def corner(number):
+        x = np.ones((1, 64, 2 + number % 17, 2 + number // 17 % 17), np.float32)
+        return session.run(None, {"x": x, "k": k})[0][0, 0, 0, 0]
+
+    def serve():
+        number = 0
+        while not stop.is_set():
+            corner(number := number + 7)
+
+    servers = [threading.Thread(target=serve) for _ in range(2)]
+    for server in servers:
+        server.start()
+    try:
+        for number in range(40):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit(int(corner(number) != 256))
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        for server in servers:
+            server.join()

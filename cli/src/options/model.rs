@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tensorproof_conformance::sample_inputs;
-use tensorproof_engine::{Options, Session, formats};
+use tensorproof_engine::{Options, Pass, Passes, Session, formats};
 use tensorproof_ir::file::Sources;
 use tensorproof_ir::{Graph, Model, Tensor};
 
@@ -75,6 +75,9 @@ pub(crate) struct SessionArgs {
     /// The threads to run on [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
+    /// Turn on a pass that is off by default: `winograd` trades a convolution's accuracy for speed.
+    #[arg(long, value_name = "PASS")]
+    enable: Vec<Pass>,
 }
 
 impl SessionArgs {
@@ -88,8 +91,9 @@ impl SessionArgs {
 
     pub(crate) fn open(&self) -> Result<Session> {
         let usual = Options::default();
-        let options =
-            Options { threads: self.threads.map_or(usual.threads, NonZero::get), ..usual };
+        let threads = self.threads.map_or(usual.threads, NonZero::get);
+        let passes = self.enable.iter().copied().fold(usual.passes, Passes::with);
+        let options = Options { threads, passes, ..usual };
         Ok(Session::open(&self.model.path, &options)?)
     }
 }

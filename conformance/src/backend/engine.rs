@@ -24,11 +24,13 @@ struct Runner {
 
 impl Engine {
     pub(crate) fn new() -> Engine {
-        let Options { isa, task_size, .. } = Options::default();
+        let Options { isa, task_size, passes, .. } = Options::default();
         let switch = |name: String, varied| Knob::new(name, ["off", "on"], "on", varied);
-        // Winograd's algorithm widens the bounds of convolutions, so half the cases go without it.
-        let pass =
-            |&pass| switch(Pass::to_string(&pass), if pass == Pass::Winograd { 100 } else { 6 });
+        // A pass that users must ask for is on in a third of the cases.
+        let pass = |&pass: &Pass| match passes.contains(pass) {
+            true => switch(pass.to_string(), 6),
+            false => Knob::new(pass, ["off", "on"], "off", 66),
+        };
         let mut knobs = vec![
             switch(Knob::OPTIMISATION.into(), 10),
             Knob::new("isa", Isa::available(), isa, 60),
@@ -102,9 +104,11 @@ fn options(settings: &Settings) -> Options {
     fn get<T: std::str::FromStr>(settings: &Settings, name: &str) -> Option<T> {
         settings.get(name)?.parse().ok()
     }
-    let is_on = |name: &str| settings.get(name).is_none_or(|value| value == "on");
-    let enabled = |pass: &Pass| is_on(Knob::OPTIMISATION) && is_on(&pass.to_string());
     let usual = Options::default();
+    let is_on = |name: &str, default| settings.get(name).map_or(default, |value| value == "on");
+    let enabled = |&pass: &Pass| {
+        is_on(Knob::OPTIMISATION, true) && is_on(&pass.to_string(), usual.uses(pass))
+    };
     Options {
         threads: get(settings, Knob::THREADS).unwrap_or(1),
         isa: get(settings, "isa").unwrap_or(usual.isa),

@@ -21,6 +21,7 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/3x3", 1, 7, three_by_three),
     ("conv/1x3", 1, 7, one_by_three),
     ("conv/winograd", 20, 7, winograd),
+    ("conv/contrast", 8, 7, contrast),
     ("conv/chain", 2, 7, chain),
     ("conv/wide-rows", 10, 7, wide_rows),
     ("conv/pointwise", 3, 7, pointwise),
@@ -190,6 +191,28 @@ pub(super) fn winograd(g: &Draft) -> Made<'_> {
     let x = g.leaf(Role::Data, DType::F32, &shape, g.weighted(SUMMABLE));
     let y = convolve(x, 1, filters, &window)?;
     Some(epilogue(y, &[1, filters, height, width], &[filters, 1, 1]))
+}
+
+/// Large convolutions of images whose regions differ: a mask beside zeros, noise beside a huge
+/// constant, a lone outlier. A fast algorithm mixes neighbouring windows, and so lets one region's
+/// rounding errors into another's outputs.
+fn contrast(g: &Draft) -> Made<'_> {
+    // These sizes are slow for the reference.
+    if g.standard_only && g.chance(70) {
+        return depthwise(g);
+    }
+    let (window, [channels, filters, height, width]) = match g.chance(75) {
+        true => {
+            (Window::square(3, 1, g.below(2)), [g.pick(&[32, 40, 64]), 32, 12, g.size(12..=18)])
+        }
+        false => (Window::causal(3), [g.pick(&[64, 96]), 64, 1, g.size(90..=100)]),
+    };
+    g.constancy.set(EXPORTED);
+    let shape = [1, channels, height, width];
+    let x = g.leaf(Role::Data, DType::F32, &shape, Patchy);
+    let fill = g.pick(&[Whole(1, 1), Whole(0, 1), Dyadic, Sparse, Smooth, Within(0.0, 1.0), Wide]);
+    let weights = x.filled(&[filters, channels, window.kernel[0], window.kernel[1]], fill);
+    Some(window.describe(g.node(Op::Conv, [x, weights])).output())
 }
 
 /// Layers between which a runtime may keep the channels of a pixel together.

@@ -2,7 +2,7 @@
 
 use itertools::iproduct;
 use tensorproof_conformance::{Property, Target};
-use tensorproof_engine::{Isa, Options, Session};
+use tensorproof_engine::{Isa, Options, Passes, Session};
 
 /// A property, and what the names of steps in its cases must hold.
 const PATHS: &[(&str, &[&str])] = &[
@@ -15,6 +15,7 @@ const PATHS: &[(&str, &[&str])] = &[
     ),
     ("conv/1x3", &["winograd 1x4"]),
     ("conv/winograd", &["winograd 4x4, to planes", "winograd 2x2"]),
+    ("conv/contrast", &["winograd 4x4", "winograd 1x4"]),
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
@@ -29,7 +30,8 @@ fn fast_paths_are_reached() {
         for (isa, seed) in iproduct!(Isa::available().into_iter().rev(), 0..500) {
             let case = property.case(seed, &Target::default());
             let inputs: Vec<_> = case.runs[0].iter().map(|input| input.ty().clone()).collect();
-            let session = Session::new(case.model, &Options { isa, ..Options::default() });
+            let options = Options { isa, passes: Passes::all(), ..Options::default() };
+            let session = Session::new(case.model, &options);
             let steps = session.and_then(|session| session.steps(&inputs)).unwrap_or_default();
             missing.retain(|path| !steps.iter().any(|step| step.contains(path)));
             if missing.is_empty() {

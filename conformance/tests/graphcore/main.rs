@@ -48,8 +48,12 @@ fn agreed(model: &Model, inputs: &[Tensor]) -> Tensor {
 /// Requires that `actual` be a result that the reference allows for the first output.
 #[track_caller]
 fn assert_allowed(model: &Model, inputs: &[Tensor], actual: &Tensor) {
-    let profile = Profile { fast_convolution: true, ..Profile::default() };
-    let outcome = reference::allowed(model, inputs, &profile).unwrap()[0].check(actual);
+    assert_allowed_by(&Profile::default(), model, inputs, actual);
+}
+
+#[track_caller]
+fn assert_allowed_by(profile: &Profile, model: &Model, inputs: &[Tensor], actual: &Tensor) {
+    let outcome = reference::allowed(model, inputs, profile).unwrap()[0].check(actual);
     assert_eq!(outcome, Ok(()), "{}", model.graph.nodes.last().unwrap());
 }
 

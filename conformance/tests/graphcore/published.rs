@@ -14,10 +14,11 @@ use tensorproof_engine::graphcore::conv::{
 use tensorproof_engine::graphcore::float8::Float8;
 use tensorproof_engine::{Options, Overflow, Pass, Passes};
 use tensorproof_ir::{DType, Tensor, TensorType};
+use tensorproof_reference::Profile;
 
 use crate::convolution::operands;
 use crate::float8::cast_model;
-use crate::{agreed, assert_allowed, values};
+use crate::{agreed, assert_allowed_by, values};
 
 fn rows<T: DeserializeOwned>(file: &str, count: usize) -> Vec<T> {
     let Some(folder) = std::env::var_os("GRAPHCORE_DATA") else {
@@ -113,11 +114,10 @@ impl From<Lists> for OutputTransform {
 /// Each set runs in three types, on operands as they are given and in the planned layout.
 #[test]
 fn poplibs_convolutions() {
-    let convolver = Convolver::default();
-    let direct = Convolver::new(&Options {
-        passes: Passes::all().without(Pass::Winograd),
-        ..Options::default()
-    });
+    let direct = Convolver::default();
+    let passes = Passes::default().with(Pass::Winograd);
+    let winograd = Convolver::new(&Options { passes, ..Options::default() });
+    let fast = Profile { fast_convolution: true, ..Profile::default() };
     for row in rows::<Convolution>("poplibs_conv_cases.json", 246) {
         let mut params = ConvParams {
             input_type: DType::F32,
@@ -155,8 +155,8 @@ fn poplibs_convolutions() {
                 "set {} in {dtype}",
                 row.id
             );
-            for inexact in run(&convolver).iter().filter(|y| values(y) != expected) {
-                assert_allowed(&model, &inputs, inexact);
+            for inexact in run(&winograd).iter().filter(|y| values(y) != expected) {
+                assert_allowed_by(&fast, &model, &inputs, inexact);
             }
         }
     }

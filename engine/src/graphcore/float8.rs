@@ -68,9 +68,11 @@ impl Default for Float8 {
 }
 
 impl Float8 {
-    /// Runs on the threads and instructions of `options`, with every pass.
+    /// Runs on the threads and instructions of `options`, with the default passes.
     pub fn new(options: &Options) -> Float8 {
-        Float8 { routines: Routines::new(&Options { passes: Passes::all(), ..options.clone() }) }
+        Float8 {
+            routines: Routines::new(&Options { passes: Passes::default(), ..options.clone() }),
+        }
     }
 
     /// Scales each of `values` and rounds it once, to nearest even.

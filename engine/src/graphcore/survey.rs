@@ -10,7 +10,7 @@ use tensorproof_ir::{Model, Node, Op, Result, Tensor, TensorType};
 use crate::build::{Builder, Built, Halt};
 use crate::plan::{Fault, Planner};
 use crate::program::{Constant, Value, fingerprint};
-use crate::runtime::Workers;
+use crate::runtime::{ForkGuard, Workers};
 use crate::schedule::Derived;
 use crate::{Options, lower};
 
@@ -29,6 +29,7 @@ impl<'a> Survey<'a> {
         options: &Options,
         body: impl FnOnce(&mut Survey) -> Result<R>,
     ) -> Result<R> {
+        let _no_fork = ForkGuard::new();
         let (derived, workers) = (Derived::default(), Workers::new(options.threads));
         let planner = Planner { options, derived: &derived, workers: &workers };
         let mut survey =

@@ -4,9 +4,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use tensorproof_ir::Result;
 
+use super::ForkSafeMutex;
 use super::storage::Storage;
 
 /// Bytes that start on a cache line.
@@ -58,7 +58,7 @@ impl Drop for Buffer {
 #[derive(Debug, Default)]
 pub(crate) struct Recycler {
     /// The most recently returned comes last.
-    spares: Mutex<Vec<Storage>>,
+    spares: ForkSafeMutex<Vec<Storage>>,
     /// The most bytes that one run has needed.
     demand: AtomicUsize,
 }
@@ -81,27 +81,28 @@ impl Recycler {
         if len < Self::SMALLEST {
             return Buffer::zeroed(len);
         }
-        let mut spares = self.spares.lock();
         // A result that the caller keeps should not hold on to much more than it needs.
         let fits = |spare: &Storage| (len..=len.saturating_mul(2)).contains(&spare.len());
-        let storage = match spares.iter().rposition(fits) {
-            Some(index) => spares.remove(index),
-            None => {
+        let spare = self.spares.with(|spares| {
+            let spare = spares.iter().rposition(fits).map(|index| spares.remove(index));
+            if spare.is_none() {
                 // The new buffer will serve most of what these served, so sizes do not pile up.
                 spares.retain(|spare| !(len / 2..len).contains(&spare.len()));
-                Storage::zeroed(len)?
             }
-        };
+            spare
+        });
+        let storage = spare.map_or_else(|| Storage::zeroed(len), Ok)?;
         Ok(Buffer { storage, len, home: Arc::downgrade(self) })
     }
 
     fn keep(&self, storage: Storage) {
-        let mut spares = self.spares.lock();
-        spares.push(storage);
         let most = self.demand.load(Relaxed).saturating_mul(Self::MOST_RUNS);
-        let mut bytes: usize = spares.iter().map(|spare| spare.len()).sum();
-        while spares.len() > Self::MOST_SPARES || bytes > most {
-            bytes -= spares.remove(0).len();
-        }
+        self.spares.with(|spares| {
+            spares.push(storage);
+            let mut bytes: usize = spares.iter().map(|spare| spare.len()).sum();
+            while spares.len() > Self::MOST_SPARES || bytes > most {
+                bytes -= spares.remove(0).len();
+            }
+        });
     }
 }

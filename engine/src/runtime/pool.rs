@@ -7,16 +7,16 @@
 use std::any::Any;
 use std::cell::{OnceCell, UnsafeCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
-use super::SharedSlice;
+use super::float_mode::DefaultFloatMode;
+use super::{ForkSafeMutex, SharedSlice};
 
 /// How long an idle helper stays awake.
 const PATIENCE: Duration = Duration::from_micros(500);
@@ -25,17 +25,20 @@ const PATIENCE: Duration = Duration::from_micros(500);
 const BETWEEN_STEPS: Duration = Duration::from_micros(60);
 
 /// Teams that no run is using. They outlive sessions, which therefore cost no threads to create.
-static IDLE_TEAMS: Mutex<Vec<Team>> = Mutex::new(Vec::new());
+static IDLE_TEAMS: ForkSafeMutex<Vec<Team>> = ForkSafeMutex::new(Vec::new());
 
 /// The threads of one run. A team is borrowed at the first parallel step, if there is one.
+///
+/// While this lives, all of them are in the default floating-point mode, the caller included.
 pub(crate) struct Workers {
     threads: usize,
     team: OnceCell<Team>,
+    _mode: DefaultFloatMode,
 }
 
 impl Workers {
     pub(crate) fn new(threads: usize) -> Workers {
-        Workers { threads, team: OnceCell::new() }
+        Workers { threads, team: OnceCell::new(), _mode: DefaultFloatMode::enter() }
     }
 
     /// Calls `task` once with each index below `count`. Each thread starts on its own contiguous
@@ -72,7 +75,7 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         if let Some(team) = self.team.take() {
-            IDLE_TEAMS.lock().push(team);
+            IDLE_TEAMS.with(|idle| idle.push(team));
         }
     }
 }
@@ -112,13 +115,16 @@ struct Share {
 
 impl Team {
     fn borrow(threads: usize) -> Team {
-        let mut idle = IDLE_TEAMS.lock();
         let process = std::process::id();
-        idle.retain(|team| team.process == process);
-        if let Some(index) = idle.iter().rposition(|team| team.board.shares.len() == threads) {
-            return idle.remove(index);
-        }
-        drop(idle);
+        let idle = IDLE_TEAMS.with(|idle| {
+            idle.retain(|team| team.process == process);
+            let index = idle.iter().rposition(|team| team.board.shares.len() == threads)?;
+            Some(idle.remove(index))
+        });
+        idle.unwrap_or_else(|| Team::spawn(threads, process))
+    }
+
+    fn spawn(threads: usize, process: u32) -> Team {
         let board = Arc::new(Board {
             epoch: CachePadded::default(),
             active: CachePadded::default(),
@@ -159,7 +165,7 @@ impl Team {
         }
         if board.panicked.load(Acquire) {
             board.panicked.store(false, Relaxed);
-            let payload = board.panic.lock().take();
+            let payload = board.panic.lock().ok().and_then(|mut payload| payload.take());
             resume_unwind(payload.expect("the payload is stored before the flag"));
         }
     }
@@ -167,6 +173,7 @@ impl Team {
 
 impl Board {
     fn serve(&self, seat: usize) {
+        let _mode = DefaultFloatMode::enter();
         let mut served = 0;
         loop {
             served = self.wait_for_job(seat, served);
@@ -223,7 +230,7 @@ impl Board {
             }
         }));
         if let Err(payload) = outcome {
-            *self.panic.lock() = Some(payload);
+            _ = self.panic.lock().map(|mut stored| *stored = Some(payload));
             self.panicked.store(true, Release);
         }
     }

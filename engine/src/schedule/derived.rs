@@ -4,15 +4,15 @@ use std::any::{Any, TypeId};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::program::fingerprint;
+use crate::runtime::ForkSafeMutex;
 
 /// Holds its entries weakly, so each lives only as long as some plan uses it.
 #[derive(Debug, Default)]
 pub(crate) struct Derived {
-    entries: Mutex<FxHashMap<u64, Weak<dyn Any + Send + Sync>>>,
+    entries: ForkSafeMutex<FxHashMap<u64, Weak<dyn Any + Send + Sync>>>,
 }
 
 impl Derived {
@@ -24,16 +24,17 @@ impl Derived {
         make: impl FnOnce() -> Result<T, E>,
     ) -> Result<Arc<T>, E> {
         let key = fingerprint((TypeId::of::<T>(), key));
-        let known = self.entries.lock().get(&key).and_then(Weak::upgrade);
+        let known = self.entries.with(|entries| entries.get(&key).and_then(Weak::upgrade));
         if let Some(known) = known.and_then(|entry| entry.downcast().ok()) {
             return Ok(known);
         }
         let made = Arc::new(make()?);
-        let mut entries = self.entries.lock();
-        if entries.len() == entries.capacity() {
-            entries.retain(|_, entry| entry.strong_count() > 0);
-        }
-        entries.insert(key, Arc::downgrade(&made) as _);
+        self.entries.with(|entries| {
+            if entries.len() == entries.capacity() {
+                entries.retain(|_, entry| entry.strong_count() > 0);
+            }
+            entries.insert(key, Arc::downgrade(&made) as _);
+        });
         Ok(made)
     }
 }

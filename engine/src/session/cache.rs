@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use tensorproof_ir::{Result, TensorType, TensorView};
 
 use super::stage::Stage;
+use crate::runtime::{ForkGuard, ForkSafeMutex};
 
 /// The plans that are kept, beside room for the later stages of two runs.
 const CAPACITY: usize = 128;
@@ -67,15 +67,13 @@ impl StageCache {
 
     /// The cache grows with the most stages that one run has had after its first.
     pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
-        let mut state = self.0.lock();
-        state.capacity = state.capacity.max(CAPACITY + 2 * stage.depth);
-        drop(state);
+        self.0.with(|state| state.capacity = state.capacity.max(CAPACITY + 2 * stage.depth));
         self.keep(key, stage);
     }
 }
 
 /// The plans that were used most recently.
-pub(crate) struct PlanCache<K, V>(Mutex<State<K, V>>);
+pub(crate) struct PlanCache<K, V>(ForkSafeMutex<State<K, V>>);
 
 struct State<K, V> {
     /// The most recently used comes first.
@@ -86,7 +84,7 @@ struct State<K, V> {
 
 impl<K, V> Default for PlanCache<K, V> {
     fn default() -> Self {
-        PlanCache(Mutex::new(State {
+        PlanCache(ForkSafeMutex::new(State {
             entries: VecDeque::new(),
             counts: CacheCounts::default(),
             capacity: CAPACITY,
@@ -96,22 +94,24 @@ impl<K, V> Default for PlanCache<K, V> {
 
 impl<K, V> PlanCache<K, V> {
     pub(crate) fn find_by(&self, matches: impl Fn(&K) -> bool) -> Option<Arc<V>> {
-        let mut state = self.0.lock();
-        let position = state.entries.iter().position(|(key, _)| matches(key))?;
-        state.counts.hits += 1;
-        if position > 0 {
-            let entry = state.entries.remove(position)?;
-            state.entries.push_front(entry);
-        }
-        Some(state.entries[0].1.clone())
+        self.0.with(|state| {
+            let position = state.entries.iter().position(|(key, _)| matches(key))?;
+            state.counts.hits += 1;
+            if position > 0 {
+                let entry = state.entries.remove(position)?;
+                state.entries.push_front(entry);
+            }
+            Some(state.entries[0].1.clone())
+        })
     }
 
     fn keep(&self, key: K, plan: Arc<V>) {
-        let mut state = self.0.lock();
-        state.counts.misses += 1;
-        state.entries.push_front((key, plan));
-        let room = state.capacity;
-        state.entries.truncate(room);
+        self.0.with(|state| {
+            state.counts.misses += 1;
+            state.entries.push_front((key, plan));
+            let room = state.capacity;
+            state.entries.truncate(room);
+        });
     }
 
     /// The plan whose key `matches`, or else the one that `make` gives along with its key.
@@ -123,12 +123,13 @@ impl<K, V> PlanCache<K, V> {
         if let Some(known) = self.find_by(matches) {
             return Ok(known);
         }
+        let _no_fork = ForkGuard::new();
         let (key, plan) = make().map(|(key, plan)| (key, Arc::new(plan)))?;
         self.keep(key, plan.clone());
         Ok(plan)
     }
 
     pub(crate) fn counts(&self) -> CacheCounts {
-        self.0.lock().counts
+        self.0.with(|state| state.counts)
     }
 }

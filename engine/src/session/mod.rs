@@ -26,7 +26,7 @@ pub use self::routine::TensorMut;
 pub(crate) use self::routine::{Routine, Routines};
 use self::stage::{Sequel, Stage, Start};
 use crate::plan::{Observer, Planner};
-use crate::runtime::{Buffer, Recycler, Workers};
+use crate::runtime::{Buffer, ForkGuard, Recycler, Workers};
 use crate::schedule::{Derived, Kernel};
 use crate::{Options, Pass, formats};
 
@@ -81,6 +81,8 @@ impl Session {
             options.threads as u128,
             Options::MAX_THREADS as u64,
         )?;
+        // Validation and planning fill tables that are made on first use.
+        let (_no_fork, workers) = (ForkGuard::new(), Workers::new(options.threads));
         if !options.isa.is_available() {
             return Err(unsupported!("this CPU lacks {}", options.isa).into());
         }
@@ -90,7 +92,7 @@ impl Session {
         let session = Session { model, options, listing, stages, derived, memory, variants };
         let fixed = session.model.graph.inputs.iter().map(ValueInfo::fixed_type);
         if let Some(types) = fixed.collect::<Option<Result<Vec<_>>>>() {
-            session.first_stage(types?, &Workers::new(session.options.threads))?;
+            session.first_stage(types?, &workers)?;
         }
         Ok(session)
     }
@@ -206,6 +208,7 @@ impl Session {
     }
 
     fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {
+        let _no_fork = ForkGuard::new();
         let planner = Planner { options: &self.options, derived: &self.derived, workers };
         let stage = Arc::new(stage::plan(&planner, &self.listing, self.model.opset, start)?);
         if self.options.uses(Pass::CachePlans) {

@@ -4,6 +4,7 @@ use fearless_simd::Level;
 use strum::{Display, EnumString, VariantArray};
 
 use super::lanes;
+use crate::runtime::ForkGuard;
 
 /// A family of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
@@ -32,6 +33,8 @@ impl Isa {
 
     /// Whether this CPU has these instructions.
     pub fn is_available(self) -> bool {
+        // The first call detects the CPU.
+        let _no_fork = ForkGuard::new();
         self == Isa::Portable || !matches!(self.token(), Token::Portable(_))
     }
 

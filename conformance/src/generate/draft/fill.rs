@@ -23,6 +23,9 @@ pub(crate) enum Fill {
     Smooth,
     /// Smooth, with minus infinity here and there, or over one end of each row.
     Masked,
+    /// Each row has the same two stretches, which differ widely: zeros, a mask, noise, a large mean,
+    /// a huge constant or rare outliers.
+    Patchy,
     /// Magnitudes whose exponentials or squares overflow. Integers are as large as sums allow.
     Large,
     /// Magnitudes near an epsilon or near underflow.
@@ -162,6 +165,19 @@ impl Painter {
                 let value = |at| if is_masked(at) { -INFINITY } else { signed_unit(source) };
                 (0..count).map(|at| encode(*dtype, value(at))).collect()
             }
+            Patchy => {
+                let (edge, kinds) = (style.below(self.row), [style.below(6), style.below(6)]);
+                let huge = power_of_two(style.pick(&[13, 20, 30]).min(layout.max_exponent / 2));
+                let value = |at: usize| match kinds[usize::from(at % self.row > edge)] {
+                    0 => 0.0,
+                    1 => source.below(2) as f64,
+                    2 => huge + signed_unit(source),
+                    3 => huge,
+                    4 if source.below(256) == 0 => huge * signed_unit(source),
+                    _ => signed_unit(source),
+                };
+                (0..count).map(|at| encode(*dtype, value(at))).collect()
+            }
             Large => scaled(&[5, 7, 8, 10, layout.max_exponent / 2 + 3]),
             Small => scaled(&[-5, -8, -8, -11, -layout.max_exponent / 2 - 6, -layout.max_exponent]),
             Offset => {
@@ -284,7 +300,9 @@ impl Painter {
             _ => max / 4,
         };
         match fill {
-            Dyadic | Spiked | Small | Masked => values(&|| up_to(sum_reach.isqrt().min(8))),
+            Dyadic | Spiked | Small | Masked | Patchy => {
+                values(&|| up_to(sum_reach.isqrt().min(8)))
+            }
             Sparse => values(&|| if source.chance(25) { up_to(4) } else { 0 }),
             Negative => values(&|| up_to(4) - 5),
             Smooth => values(&|| up_to(sum_reach.isqrt())),

@@ -24,6 +24,15 @@ impl Window {
         Window { kernel, strides, dilations: vec![1; 2], pads, auto_pad: None }
     }
 
+    /// A window along a row, that reads only the present and the past.
+    pub(crate) fn causal(kernel: usize) -> Window {
+        Window {
+            kernel: vec![1, kernel],
+            pads: vec![0, kernel - 1, 0, 0],
+            ..Window::square(1, 1, 0)
+        }
+    }
+
     /// Any window that `op` has attributes for. It may not fit any input.
     fn any(g: &Draft, op: Op, rank: usize) -> Window {
         // `percent` times in a hundred, one of `options` for all axes or one for each.
@@ -116,7 +125,7 @@ impl Window {
     }
 
     /// Sets the attributes other than `kernel_shape`.
-    pub(super) fn describe<'g>(&self, node: Pending<'g>) -> Pending<'g> {
+    pub(crate) fn describe<'g>(&self, node: Pending<'g>) -> Pending<'g> {
         let rank = self.kernel.len();
         let node = node.or_default("strides", signed(&self.strides), vec![1; rank]);
         let node = node.or_default("dilations", signed(&self.dilations), vec![1; rank]);

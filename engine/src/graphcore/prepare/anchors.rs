@@ -7,6 +7,7 @@ use tensorproof_ir::{DType, Result, Tensor, require};
 use crate::Options;
 use crate::build::wide;
 use crate::graphcore::expr::{Mapper, arg};
+use crate::runtime::ForkGuard;
 
 /// Which batches of a step hand back a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,12 +81,14 @@ impl Collector {
     }
 
     fn add(&self, sum: Option<Tensor>, value: &Tensor, is_last: bool) -> Result<Tensor> {
+        let no_fork = ForkGuard::new();
         let Adders { dtype, widen, add, round } = self.adders.get_or_init(|| {
             let (dtype, mapper) = (value.dtype(), |expr| Mapper::new(expr, &self.options));
             let term = arg(0).cast(wide(dtype));
             let (add, round) = (mapper(arg(1) + &term), mapper(arg(0).cast(dtype)));
             Adders { dtype, widen: mapper(term), add, round }
         });
+        drop(no_fork);
         let fits =
             value.dtype() == *dtype && sum.as_ref().is_none_or(|s| s.shape() == value.shape());
         require!(fits, "it cannot be summed, as it changes to {}", value.ty());

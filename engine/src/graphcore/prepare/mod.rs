@@ -55,7 +55,7 @@ pub struct Preparation {
 }
 
 impl Preparation {
-    /// Inference with every pass. Until something is anchored, the model's outputs are.
+    /// Inference with the default options. Until something is anchored, the model's outputs are.
     pub fn new(model: Model) -> Preparation {
         let (options, anchors, input_shapes, variables, training) = Default::default();
         Preparation { model, options, anchors, input_shapes, variables, training }

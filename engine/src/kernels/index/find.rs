@@ -1,7 +1,6 @@
 //! Counts the bools that are true, and lists their coordinates.
 
 use bytemuck::cast_slice_mut;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError, require};
 
@@ -95,16 +94,16 @@ impl Kernel for Find {
         let output: &mut [i64] = cast_slice_mut(output);
         let total = output.len() / self.shape.len();
         let mut axes: Share = output.chunks_exact_mut(total).collect();
-        let mut tasks = SmallVec::<[Mutex<(&[u8], Share)>; 8]>::new();
+        let mut tasks = SmallVec::<[(&[u8], Share); 8]>::new();
         for bools in self.mask.within(inputs[0]).chunks(self.task) {
             let count = self.mask.count(bools);
             let share: Share =
                 axes.iter_mut().filter_map(|axis| axis.split_off_mut(..count)).collect();
             require!(!share.is_empty(), "the input changed during the run");
-            tasks.push(Mutex::new((bools, share)));
+            tasks.push((bools, share));
         }
-        workers.for_each(tasks.len(), |task| {
-            let (bools, share) = &mut *tasks[task].lock();
+        workers.for_each_chunk(&mut tasks, 1, |task, own| {
+            let (bools, share) = &mut own[0];
             self.search(bools, task * self.task, share);
         });
         Ok(())

@@ -5,7 +5,8 @@ mod gather;
 mod locate;
 mod scatter;
 
-use parking_lot::Mutex;
+use std::sync::{Mutex, PoisonError};
+
 use tensorproof_ir::OpError;
 
 pub(crate) use self::find::{count_true, find_true};
@@ -25,13 +26,13 @@ fn try_each_chunk<T: Send>(
     let earliest: Mutex<Option<(usize, OpError)>> = Mutex::new(None);
     workers.for_each_chunk(data, chunk_len, |first, chunk| {
         if let Err(error) = task(first, chunk) {
-            let mut earliest = earliest.lock();
+            let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
             if earliest.as_ref().is_none_or(|&(other, _)| first < other) {
                 *earliest = Some((first, error));
             }
         }
     });
-    let earliest = earliest.into_inner();
+    let earliest = earliest.into_inner().unwrap_or_else(PoisonError::into_inner);
     earliest.map_or(Ok(()), |(_, error)| Err(error))
 }
 

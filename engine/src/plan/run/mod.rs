@@ -15,6 +15,7 @@ use self::step::{Source, Step};
 use super::Fault;
 use super::memory::{Target, targets};
 use crate::Options;
+use crate::program::Constant;
 use crate::runtime::{Buffer, Recycler, Workers};
 use crate::schedule::{self, Kernel, Slot};
 
@@ -52,7 +53,13 @@ impl Plan {
             let aligned = kernel.needs_alignment();
             let source = |slot| match slot {
                 Slot::Input(position) => Source::Input(position),
-                Slot::Constant(constant) => Source::Constant { tensor: constant.tensor, aligned },
+                Slot::Constant(Constant { tensor, .. }) => {
+                    if aligned {
+                        // Any copy is made now, so that a run never waits for another's.
+                        tensor.aligned_bytes();
+                    }
+                    Source::Constant { tensor, aligned }
+                }
                 Slot::Step(writer) => Source::Written(targets[writer].clone()),
             };
             let inputs = inputs.into_iter().map(source).collect();

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
-use crate::Options;
 use crate::program::{Constant, Dims, Post};
 use crate::runtime::{Buffer, Workers};
 use crate::schedule::{Derived, Layout, Placed, Schedule, Slot, row_major_order, width};
 use crate::simd::floats::{Format, Overflow, with_format};
 use crate::simd::*;
+use crate::{Options, Passes};
 
 pub(super) struct Operand {
     pub placed: Placed,
@@ -162,7 +162,8 @@ impl Rig {
         plan: impl Fn(&mut Schedule) -> Result<Placed, OpError>,
     ) -> Vec<f64> {
         self.was_winograd = false;
-        let whole = Options { threads: 1, isa: self.pick(&Isa::available()), ..Options::default() };
+        let isa = self.pick(&Isa::available());
+        let whole = Options { threads: 1, isa, passes: Passes::all(), ..Options::default() };
         let split = Options {
             threads: self.size(2..=3),
             task_size: self.pick(&[1, 64, 8192]),
