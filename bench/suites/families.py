@@ -109,6 +109,17 @@ def branch(net: Net, n: int) -> str:
     return net.op("If", net.feed(np.array(True)), **branches)
 
 
+def recurrent(op: str, gates: int, **attributes: object) -> Family:
+    """The large one has 30,720 steps of 64 units."""
+
+    def family(net: Net, n: int) -> str:
+        steps, hidden = (30 * n, 64) if n > 64 else (n, n)
+        weights = [net.constant(net.normal([1, gates * hidden, hidden]) / hidden) for _ in range(2)]
+        return net.op(op, net.input(steps, 1, hidden), *weights, hidden_size=hidden, **attributes)
+
+    return family
+
+
 def scale_and_zero(net: Net, scale: float, zero: np.generic) -> list[str]:
     return [net.constant(scale, F32), net.constant(zero)]
 
@@ -210,6 +221,9 @@ FAMILIES: dict[str, Family] = {
     "index/Compress": lambda net, n: net.op("Compress", net.input(n, n), mask(net, n), axis=0),
     "index/Range": lambda net, n: net.op("Range", net.constant(0), net.feed(np.array(n * n)), net.constant(1)),
     "control/If": branch,
+    "recurrent/LSTM": recurrent("LSTM", 4),
+    "recurrent/GRU": recurrent("GRU", 3, linear_before_reset=1),
+    "recurrent/RNN": recurrent("RNN", 1),
     "quantize/QuantizeLinear": with_constants("QuantizeLinear", np.float32(2**-5), np.uint8(128)),
     "quantize/QuantizeLinear-float8": with_constants("QuantizeLinear", np.float32(2**-5), np.zeros((), E4M3FN)),
     "quantize/DequantizeLinear-axis": dequantize(lambda n: (n,), axis=0),

@@ -3,14 +3,14 @@
 //! `cargo run --release --example archive_speed`
 
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs;
 use std::hint::black_box;
 use std::path::Path;
 use std::time::Instant;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-use tensorproof_engine::archive::Archive;
+use tensorproof_engine::archive::{Archive, map_file};
 use tensorproof_ir::Tensor;
 use twox_hash::XxHash3_64;
 
@@ -29,13 +29,18 @@ fn write_safetensors(path: &Path, tensors: &[(String, Tensor)]) -> Outcome {
     Ok(safetensors::serialize_to_file(views, None, path)?)
 }
 
-fn read_safetensors(path: &Path) -> Outcome {
+fn map_safetensors(path: &Path) -> Outcome {
     // SAFETY: the file is in a private folder, and nothing writes to it meanwhile.
-    let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
+    let bytes = unsafe { map_file(path)? };
     for (_, view) in SafeTensors::deserialize(&bytes)?.iter() {
         black_box(XxHash3_64::oneshot(view.data()));
     }
     Ok(())
+}
+
+fn map_archive(path: &Path) -> Outcome {
+    // SAFETY: as for `map_safetensors`.
+    Ok(Archive::from_bytes(unsafe { map_file(path)? })?.to_tensors().map(drop)?)
 }
 
 fn main() -> Outcome {
@@ -43,19 +48,20 @@ fn main() -> Outcome {
     let tensors: Vec<_> = (0..TENSORS).map(|seed| (format!("t{seed}"), tensor(seed))).collect();
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("tensors");
-    let steps: [(&str, &dyn Fn() -> Outcome); 4] = [
+    let steps: [(&str, &dyn Fn() -> Outcome); 5] = [
         ("write archive", &|| Ok(Archive::from_tensors(&tensors)?.save(&path)?)),
         ("read archive", &|| Ok(Archive::open(&path)?.to_tensors().map(drop)?)),
+        ("map archive", &|| map_archive(&path)),
         ("write safetensors", &|| write_safetensors(&path, &tensors)),
-        ("read safetensors", &|| read_safetensors(&path)),
+        ("map safetensors", &|| map_safetensors(&path)),
     ];
-    let mut best = [f64::INFINITY; 4];
+    let mut best = [f64::INFINITY; 5];
     for _ in 0..ROUNDS {
         for ((name, step), best) in steps.iter().zip(&mut best) {
             let start = Instant::now();
             step()?;
             *best = best.min(start.elapsed().as_secs_f64());
-            if name.starts_with("read") {
+            if name.starts_with("map") {
                 fs::remove_file(&path)?;
             }
         }

@@ -17,23 +17,19 @@
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 pub mod archive;
 mod build;
 pub mod formats;
 pub mod graphcore;
-mod kernels;
 mod lower;
 mod options;
 mod passes;
 mod plan;
 mod program;
-mod runtime;
-mod schedule;
 mod session;
-mod simd;
 
 pub use options::{Options, Pass, Passes};
-pub use runtime::Buffer;
 pub use session::{CacheCounts, Output, Session, StepTime, TensorMut};
-pub use simd::Isa;
-pub use simd::floats::Overflow;
+pub use tensorproof_kernels::{Buffer, Isa, Overflow};

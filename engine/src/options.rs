@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use strum::{Display, EnumString, VariantArray};
 
-use crate::Isa;
-use crate::runtime::ForkGuard;
+use tensorproof_kernels::{Config, ForkGuard, Isa};
 
 /// How a [`Session`](crate::Session) plans and runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +28,12 @@ impl Options {
     /// Whether `pass` is enabled.
     pub fn uses(&self, pass: Pass) -> bool {
         self.passes.contains(pass)
+    }
+
+    pub(crate) fn kernel_config(&self) -> Config {
+        let Options { threads, isa, task_size, .. } = *self;
+        let threads = threads.clamp(1, Self::MAX_THREADS);
+        Config { threads, isa, task_size, winograd: self.uses(Pass::Winograd) }
     }
 }
 

@@ -112,7 +112,7 @@ fn a_tensor_without_data_or_with_another_description_is_refused(
 }
 
 #[test]
-fn mapped_tensors_of_every_type_are_aligned_views() {
+fn opened_tensors_of_every_type_are_aligned_views() {
     let shapes: [&[usize]; 3] = [&[], &[0, 2], &[3, 5]];
     let named = |dtype, shape| (format!("{dtype}{shape:?}"), counting(dtype, shape));
     let tensors: Vec<_> = DType::ALL.iter().flat_map(|&d| shapes.map(|s| named(d, s))).collect();

@@ -153,3 +153,17 @@ fn inputs_match_by_name_or_else_in_turn() {
     assert!(refusal(&[save("short.npz", &[("a", 1)])]).contains("'b' is missing"));
     assert!(refusal(&[save("a.pb", &[("a", 1)]), save("a.npy", &[("_", 1)])]).contains("twice"));
 }
+
+#[test]
+fn what_was_read_outlives_any_change_to_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let tensors = [("x".to_string(), Tensor::vector(vec![7u32; 1 << 16]))];
+    for name in ["x.tpa", "x.safetensors", "x.npy", "x.npz", "x.pb"] {
+        let path = folder.path().join(name);
+        formats::write_tensors(&path, &tensors).unwrap();
+        let read = formats::read_tensors(&path).unwrap();
+        // This shortens the file in place, as `cp` does.
+        std::fs::write(&path, "gone").unwrap();
+        assert_eq!(read, tensors, "{name}");
+    }
+}

@@ -102,3 +102,86 @@ fn spelled_out_layers_become_one_step_each() {
     let y = graph.op(Op::Mul, [&gated, &half]);
     assert_eq!(steps(&session(graph, &y), &[3, 40]), ["normalize", "map of 1"]);
 }
+
+fn wave(shape: &[usize]) -> Tensor {
+    let values = (0..shape.iter().product()).map(|at: usize| (at as f32 * 0.7).sin() / 4.0);
+    Tensor::new(shape, values.collect()).unwrap()
+}
+
+/// A layer of `hidden` units on `[steps, 3, 5]`. A clip that no sum reaches keeps it off the kernel
+/// for its gates.
+fn recurrent(op: Op, gates: usize, hidden: usize, clip: Option<f32>) -> Session {
+    let mut graph = GraphBuilder::new();
+    let x = graph.dynamic_input("x", DType::F32, ["steps".into(), 3.into(), 5.into()]);
+    let [w, r] = [5, hidden].map(|columns| graph.constant(wave(&[2, gates * hidden, columns])));
+    let mut node = graph.node(op, [&x, &w, &r]).with("direction", "bidirectional");
+    if op == Op::GRU {
+        node = node.with("linear_before_reset", 1);
+    }
+    if let Some(clip) = clip {
+        node = node.with("clip", clip);
+    }
+    let y = node.with("hidden_size", hidden as i64).output();
+    session(graph, &y)
+}
+
+#[test]
+fn a_recurrent_plan_does_not_grow_with_the_sequence() {
+    let session = recurrent(Op::LSTM, 4, 4, None);
+    assert_eq!(steps(&session, &[100_000, 3, 5]), steps(&session, &[10, 3, 5]));
+    let [long, short] = [40_000, 10].map(|len| session.run(&[wave(&[len, 3, 5])]).unwrap());
+    // The forward direction's tenth output has seen only ten inputs.
+    let tenth = |y: &[Tensor]| y[0].as_slice::<f32>().unwrap()[9 * 24..][..12].to_vec();
+    assert_eq!(tenth(&long), tenth(&short));
+}
+
+#[test]
+fn the_kernel_for_gates_gives_the_bits_of_their_formulas() {
+    for (op, gates) in [(Op::LSTM, 4), (Op::GRU, 3)] {
+        for hidden in [3, 16, 41] {
+            let [fused, spelled] = [None, Some(1e30)].map(|clip| {
+                let session = recurrent(op, gates, hidden, clip);
+                let has_kernel = steps(&session, &[7, 3, 5]).concat().contains(" cell");
+                assert_eq!(has_kernel, clip.is_none());
+                session.run(&[wave(&[7, 3, 5])]).unwrap()
+            });
+            assert_eq!(fused, spelled, "{op} of {hidden}");
+        }
+    }
+}
+
+#[test]
+fn plans_with_large_constants_are_dropped_sooner() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.dynamic_input("x", DType::F32, ["n".into()]);
+    let [zero, one] = [0i64, 1].map(|bound| graph.constant(Tensor::scalar(bound)));
+    let len = graph.op(Op::Size, [&x]);
+    let y = graph.op(Op::Range, [&zero, &len, &one]);
+    let session = session(graph, &y);
+    let hits_on_return = |first: usize| {
+        let run = |len| session.run(&[Tensor::vector(vec![0.0f32; len])]).unwrap();
+        (first..first + 10).for_each(|len| drop(run(len)));
+        let before = session.plan_counts().hits;
+        [first + 9, first].into_iter().for_each(|len| drop(run(len)));
+        session.plan_counts().hits - before
+    };
+    // Each of the large ones folds 4 MiB.
+    assert_eq!([hits_on_return(1), hits_on_return(1 << 19)], [2, 1]);
+}
+
+#[test]
+fn a_weight_that_was_packed_can_still_be_read() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [8, 100]);
+    let row = graph.input("row", DType::I64, []);
+    let table = graph.constant(wave(&[100, 70]));
+    let product = graph.op(Op::MatMul, [&x, &table]);
+    let taken = graph.op(Op::Gather, [&table, &row]);
+    [product, taken].iter().for_each(|output| graph.output(output));
+    let model = graph.finish(18).unwrap();
+    let session = Session::new(model.clone(), &Options::default()).unwrap();
+    let outputs = session.run(&[wave(&[8, 100]), Tensor::scalar(0i64)]).unwrap();
+    assert_eq!(outputs[1], wave(&[70]));
+    assert_eq!(*session.model(), model);
+    assert!(session.graph().constants.values().all(|tensor| tensor.count() == 0));
+}

@@ -60,7 +60,7 @@ fn external_data_holds_the_weights_of_subgraphs_too() {
     assert!(bytes.len() < 1000, "{} bytes are inline", bytes.len());
     assert_eq!(onnx::read(&path).unwrap(), foreign());
     let data = folder.path().join("m.onnx.data").canonicalize().unwrap();
-    assert_eq!(onnx::data_files(bytes, &path).unwrap(), [data]);
+    assert_eq!(onnx::data_files(&path).unwrap(), [data]);
 }
 
 #[test]
@@ -104,5 +104,31 @@ fn every_node_test_of_onnx_is_read_and_written() {
         let again = onnx::decode(onnx::encode(&model)).unwrap();
         // As text, because a NaN attribute makes a model differ from itself.
         assert_eq!(format!("{again:?}"), format!("{model:?}"), "{}", path.display());
+    }
+}
+
+#[test]
+fn a_stream_gives_the_same_model_or_an_error() {
+    let mut graph = GraphBuilder::new();
+    // These lengths lie on both sides of what is loaded apart, and of what is buffered.
+    for len in [1, 1023, 1024, 5000, 8191, 8192, 70_000, 3] {
+        let constant =
+            graph.constant(Tensor::vector((0..len).map(|at| at as u8).collect::<Vec<_>>()));
+        graph.output(&constant);
+    }
+    let model = graph.finish(21).unwrap();
+    let bytes = onnx::encode(&model);
+    let read = |source: &[u8], len: usize| {
+        let load = |field: &mut dyn std::io::Read, len| {
+            let mut bytes = vec![0; len];
+            field.read_exact(&mut bytes)?;
+            Ok(bytes.into())
+        };
+        onnx::Document::read_from(source, len as u64, "m.onnx".as_ref(), load)?.into_model()
+    };
+    assert_eq!(read(&bytes, bytes.len()).unwrap(), model);
+    for len in (0..bytes.len()).step_by(997) {
+        assert!(read(&bytes[..len], len).is_err(), "cut at {len}");
+        assert!(read(&bytes[..len], bytes.len()).is_err(), "shortened to {len} while being read");
     }
 }

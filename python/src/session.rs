@@ -89,7 +89,7 @@ impl Session {
             ),
         });
         let engine = engine.map_err(raise)?;
-        let inputs = engine.model().graph.inputs.iter();
+        let inputs = engine.graph().inputs.iter();
         Ok(Session {
             input_names: inputs.map(|input| PyString::intern(py, &input.name).unbind()).collect(),
             engine,
@@ -105,7 +105,7 @@ impl Session {
     ) -> PyResult<Bound<'py, PyList>> {
         let (variant, values) = self.order(input_feed)?;
         let engine = variant.as_deref().unwrap_or(&self.engine);
-        let graph = &engine.model().graph;
+        let graph = engine.graph();
         let wanted = output_names.iter().map(|name| graph.output_position(name));
         let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
         let mut inputs = SmallVec::<[Input; 4]>::new();
@@ -124,17 +124,17 @@ impl Session {
 
     /// The inputs that must be fed, in order.
     fn get_inputs(&self) -> Vec<ValueInfo> {
-        self.engine.model().graph.inputs.iter().cloned().map(ValueInfo).collect()
+        self.engine.graph().inputs.iter().cloned().map(ValueInfo).collect()
     }
 
     /// The inputs that have a default, and may be fed.
     fn get_overridable_initializers(&self) -> Vec<ValueInfo> {
-        self.engine.model().graph.defaulted_inputs().cloned().map(ValueInfo).collect()
+        self.engine.graph().defaulted_inputs().cloned().map(ValueInfo).collect()
     }
 
     /// The model's outputs, in order.
     fn get_outputs(&self) -> Vec<ValueInfo> {
-        self.engine.model().graph.outputs.iter().cloned().map(ValueInfo).collect()
+        self.engine.graph().outputs.iter().cloned().map(ValueInfo).collect()
     }
 }
 
@@ -153,7 +153,7 @@ impl Session {
         let items: Vec<(String, Bound<PyAny>)> = feed.cast::<PyMapping>()?.items()?.extract()?;
         let names = items.iter().map(|(name, _)| name.as_str()).collect_vec();
         let variant = feed.py().detach(|| self.engine.feeding(names)).map_err(raise)?;
-        let graph = &variant.as_deref().unwrap_or(&self.engine).model().graph;
+        let graph = variant.as_deref().unwrap_or(&self.engine).graph();
         let values = graph.order_inputs(items).map_err(raise)?;
         Ok((variant, values.into()))
     }

@@ -36,11 +36,11 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     }
     let session = args.session.open()?;
     let has_inputs = args.random || model.inputs.are_given();
-    if let Some(input) = session.model().graph.inputs.first().filter(|_| !has_inputs) {
+    if let Some(input) = session.graph().inputs.first().filter(|_| !has_inputs) {
         bail!("input '{}' is missing; give --input FILE, or --random to make it up", input.name);
     }
     let (session, inputs) = args.session.feed(session)?;
-    let names = session.model().graph.outputs.iter().map(|output| output.name.clone());
+    let names = session.graph().outputs.iter().map(|output| output.name.clone());
     let outputs: Vec<(String, Tensor)> = names.zip(session.run(&inputs)?).collect();
     if let Some((path, sources)) = &output {
         formats::write_sparing(path, &Archive::from_tensors(&outputs)?, sources)?;

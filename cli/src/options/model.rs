@@ -83,7 +83,7 @@ pub(crate) struct SessionArgs {
 impl SessionArgs {
     /// The inputs, and the session that takes them: another one if they replace a default.
     pub(crate) fn feed(&self, session: Session) -> Result<(Arc<Session>, Vec<Tensor>)> {
-        let mut graph = session.model().graph.clone();
+        let mut graph = session.graph().clone();
         let inputs = self.model.inputs.read(&mut graph)?;
         let variant = session.feeding(graph.inputs.iter().map(|input| input.name.as_str()))?;
         Ok((variant.unwrap_or_else(|| session.into()), inputs))

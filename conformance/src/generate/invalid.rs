@@ -6,7 +6,7 @@ use tensorproof_ir::Op::{self, *};
 
 use super::Entry;
 use super::draft::Fill::*;
-use super::draft::{Draft, Made, Role, Value, signed};
+use super::draft::{Draft, Generated, Role, Value, signed};
 use super::ops::{Window, convolve, reshape_to, transpose_by, unsqueeze_at};
 
 pub(super) const ALL: &[Entry] = &[
@@ -24,7 +24,7 @@ fn operand(g: &Draft, rank: usize) -> (Value<'_>, Vec<usize>) {
     (g.leaf(Role::Data, g.float(), &shape, Dyadic), shape)
 }
 
-fn shapes(g: &Draft) -> Made<'_> {
+fn shapes(g: &Draft) -> Generated<'_> {
     let (x, shape) = operand(g, g.size(2..=4));
     let (rank, axis, mut wrong) = (shape.len(), g.below(shape.len()), shape.clone());
     wrong[axis] += g.size(1..=2);
@@ -50,7 +50,7 @@ fn shapes(g: &Draft) -> Made<'_> {
     })
 }
 
-fn axes(g: &Draft) -> Made<'_> {
+fn axes(g: &Draft) -> Generated<'_> {
     let (x, shape) = operand(g, g.size(2..=4));
     let rank = shape.len() as i64;
     let axis = g.pick(&[rank, -rank - 1, rank + 5, i64::MAX, i64::MIN]);
@@ -67,13 +67,13 @@ fn axes(g: &Draft) -> Made<'_> {
     })
 }
 
-fn types(g: &Draft) -> Made<'_> {
+fn types(g: &Draft) -> Generated<'_> {
     let dtypes = g.shuffled([DType::F32, DType::F16, DType::F64, DType::I32, DType::I64]);
     let [x, y] = [0, 1].map(|at| g.leaf(Role::Peer, dtypes[at], &[2, 2], Dyadic));
     Some(x.and(g.pick(&[Add, Mul, MatMul, Max, Equal]), y))
 }
 
-fn windows(g: &Draft) -> Made<'_> {
+fn windows(g: &Draft) -> Generated<'_> {
     let (x, shape) = operand(g, 4);
     let weights = |channels| x.weights(&[2, channels, 2, 2]);
     let conv = || g.node(Conv, [x, weights(shape[1])]);
@@ -93,7 +93,7 @@ fn windows(g: &Draft) -> Made<'_> {
 }
 
 /// A general convolution that breaks one rule, by as little as it can.
-fn general_conv(g: &Draft) -> Made<'_> {
+fn general_conv(g: &Draft) -> Generated<'_> {
     let field = (0..g.size(1..=3)).map(|_| g.size(3..=6)).collect_vec();
     let x = g.leaf(Role::Data, g.float(), &[&[2, 4], &field[..]].concat(), Dyadic);
     let (rank, axis) = (field.len(), g.below(field.len()));
@@ -131,7 +131,7 @@ fn general_conv(g: &Draft) -> Made<'_> {
     Some(node.giving(x.dtype()).output())
 }
 
-fn indices(g: &Draft) -> Made<'_> {
+fn indices(g: &Draft) -> Generated<'_> {
     let (x, shape) = operand(g, 1);
     let size = shape[0] as i64;
     let values = g.shuffled([0, g.pick(&[size, -size - 1, 1 << 32, i64::MAX, i64::MIN])]);

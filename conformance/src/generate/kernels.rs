@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use tensorproof_ir::{DType, Op};
 
 use super::draft::Fill::*;
-use super::draft::{Draft, EXPORTED, Made, Role, Value};
+use super::draft::{Draft, EXPORTED, Generated, Role, Value};
 use super::ops::{SUMMABLE, Window, convolve, transpose_by};
 use super::patterns::{ACTIVATIONS, float_input};
 use super::{Entry, Pattern};
@@ -52,7 +52,7 @@ fn epilogue<'g>(mut y: Value<'g>, shape: &[usize], bias: &[usize]) -> Value<'g> 
     y.known_to_be(shape).perhaps(35, ACTIVATIONS)
 }
 
-fn product(g: &Draft, [rows, depth, columns]: [usize; 3]) -> Made<'_> {
+fn product(g: &Draft, [rows, depth, columns]: [usize; 3]) -> Generated<'_> {
     let rows = g.resizable(rows);
     let x = match g.chance(20) {
         true => transpose_by(summable(g, &[depth, rows]), &[1, 0]),
@@ -77,7 +77,7 @@ fn product(g: &Draft, [rows, depth, columns]: [usize; 3]) -> Made<'_> {
 }
 
 /// Past the size, in every direction at once, below which a runtime keeps to plain loops.
-fn blocks(g: &Draft) -> Made<'_> {
+fn blocks(g: &Draft) -> Generated<'_> {
     let [rows, depth, columns] = [(); 3].map(|()| g.pick(&[17, 18, 20, 24, 33, 35]));
     if g.chance(50) {
         return product(g, [rows, depth, columns]);
@@ -86,20 +86,20 @@ fn blocks(g: &Draft) -> Made<'_> {
     Some(x.and(Op::MatMul, x.weights(&[2, depth, columns][g.below(2)..])))
 }
 
-fn vector(g: &Draft) -> Made<'_> {
+fn vector(g: &Draft) -> Generated<'_> {
     let depth = g.near_threshold(1024);
     let length = g.near_threshold(16_000 / depth);
     let row = [1, depth, length];
     product(g, g.pick(&[row, row, [length, depth, 1], [2, depth, length]]))
 }
 
-pub(super) fn large_product(g: &Draft) -> Made<'_> {
+pub(super) fn large_product(g: &Draft) -> Generated<'_> {
     let sizes = g.pick(&[[64, 64, 64], [130, 5, 130], [260, 2, 70], [2, 260, 130], [520, 5, 33]]);
     product(g, sizes.map(|size| size + g.size(0..=3)))
 }
 
 /// A right factor that is fed, and so packed during the run, and that fills a whole block.
-fn packed_late(g: &Draft) -> Made<'_> {
+fn packed_late(g: &Draft) -> Generated<'_> {
     // These sizes are slow for the reference, and mean less to another runtime.
     if g.standard_only && g.chance(85) {
         return blocks(g);
@@ -112,7 +112,7 @@ fn packed_late(g: &Draft) -> Made<'_> {
 }
 
 /// Weights stored in a narrow type, which a runtime may keep narrow until the kernel reads them.
-fn narrow_weights(g: &Draft) -> Made<'_> {
+fn narrow_weights(g: &Draft) -> Generated<'_> {
     use DType::*;
     let stored = g.pick(&[F16, F16, BF16, I8, U8, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ]);
     let (rows, depth) = (g.pick(&[1, 1, 2, 7]), g.near_threshold(256));
@@ -137,7 +137,7 @@ fn layer(
     channels: [usize; 2],
     kernel: usize,
     sizes: RangeInclusive<usize>,
-) -> Made<'_> {
+) -> Generated<'_> {
     let (stride, pad) = (g.pick(&[1, 1, 1, 2]), g.pick(&[kernel / 2, kernel / 2, 0]));
     let batch = g.resizable(g.pick(&[1, 1, 1, 2]));
     let sizes = [(); 2].map(|()| g.resizable(g.size(sizes.clone())).max(kernel));
@@ -149,7 +149,7 @@ fn layer(
 }
 
 /// Wide enough for Winograd's method and for blocked layouts.
-pub(super) fn three_by_three(g: &Draft) -> Made<'_> {
+pub(super) fn three_by_three(g: &Draft) -> Generated<'_> {
     match g.below(9) {
         0 => layer(g, 1, [3, g.pick(&[8, 16])], g.pick(&[3, 7]), 7..=14),
         1 => layer(g, 1, [g.pick(&[48, 64]), 32], 3, 6..=7),
@@ -160,7 +160,7 @@ pub(super) fn three_by_three(g: &Draft) -> Made<'_> {
 }
 
 /// Wide enough for Winograd's method along one axis.
-fn one_by_three(g: &Draft) -> Made<'_> {
+fn one_by_three(g: &Draft) -> Generated<'_> {
     let mut window = Window::square(3, 1, 0);
     window.kernel[0] = 1;
     // The sizes at which it pays off are slow for the reference, so most cases stay below them.
@@ -171,7 +171,7 @@ fn one_by_three(g: &Draft) -> Made<'_> {
 
 /// The least work at which the engine prefers Winograd's method, for each of its square tiles and
 /// for a kernel that it cuts into several.
-pub(super) fn winograd(g: &Draft) -> Made<'_> {
+pub(super) fn winograd(g: &Draft) -> Generated<'_> {
     // These sizes are slow for the reference, and mean less to another runtime.
     if g.standard_only && g.chance(85) {
         return g.pick::<Pattern>(&[pointwise, depthwise, grouped, chain])(g);
@@ -196,7 +196,7 @@ pub(super) fn winograd(g: &Draft) -> Made<'_> {
 /// Large convolutions of images whose regions differ: a mask beside zeros, noise beside a huge
 /// constant, a lone outlier. A fast algorithm mixes neighbouring windows, and so lets one region's
 /// rounding errors into another's outputs.
-fn contrast(g: &Draft) -> Made<'_> {
+fn contrast(g: &Draft) -> Generated<'_> {
     // These sizes are slow for the reference.
     if g.standard_only && g.chance(70) {
         return depthwise(g);
@@ -216,7 +216,7 @@ fn contrast(g: &Draft) -> Made<'_> {
 }
 
 /// Layers between which a runtime may keep the channels of a pixel together.
-fn chain(g: &Draft) -> Made<'_> {
+fn chain(g: &Draft) -> Generated<'_> {
     let (channels, kernel) = (g.pick(&[16, 16, 19]), g.pick(&[3, 3, 5]));
     let x = summable(g, &[1, 2, g.size(3..=7), g.size(3..=7)]);
     let x = convolve(x, 1, channels, &Window::square(1, 1, 0))?;
@@ -234,7 +234,7 @@ fn pool(x: Value, kernel: usize, stride: usize, pad: usize) -> Value {
 }
 
 /// The windows that models use, which have kernels of their own, on rows of many vectors.
-fn wide_rows(g: &Draft) -> Made<'_> {
+fn wide_rows(g: &Draft) -> Generated<'_> {
     let (kernel, stride) =
         g.pick(&[(3, 1), (3, 1), (3, 2), (3, 2), (2, 2), (1, 2), (5, 1), (7, 2)]);
     let pad = g.pick(&[0, (kernel - 1) / 2]);
@@ -248,16 +248,16 @@ fn wide_rows(g: &Draft) -> Made<'_> {
     }
 }
 
-fn pointwise(g: &Draft) -> Made<'_> {
+fn pointwise(g: &Draft) -> Generated<'_> {
     layer(g, 1, [g.near_threshold(32), g.near_threshold(16)], 1, 1..=6)
 }
 
-fn depthwise(g: &Draft) -> Made<'_> {
+fn depthwise(g: &Draft) -> Generated<'_> {
     let (channels, largest) = g.pick(&[(g.near_threshold(32), 7), (g.size(2..=4), 20)]);
     layer(g, channels, [1, g.pick(&[1, 1, 1, 2])], g.pick(&[3, 3, 3, 5, 5, 7]), 3..=largest)
 }
 
-fn grouped(g: &Draft) -> Made<'_> {
+fn grouped(g: &Draft) -> Generated<'_> {
     let groups = g.size(2..=4);
     layer(g, groups, [g.pick(&[2, 3, 4, 8]), g.pick(&[1, 2, 3, 8])], g.pick(&[1, 2, 3]), 2..=5)
 }

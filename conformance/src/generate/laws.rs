@@ -2,7 +2,7 @@
 
 use tensorproof_ir::Op;
 
-use super::draft::{Draft, FOLDABLE, Made, Scale};
+use super::draft::{Draft, FOLDABLE, Generated, Scale};
 use super::kernels::{large_product, three_by_three, winograd};
 use super::patterns::{self, grow};
 use super::{Entry, Pattern};
@@ -16,7 +16,7 @@ pub(super) const ALL: &[(Law, Entry)] = &[
 ];
 
 /// Work that threads share. Most is small, and shows whether tasks are cut between lines.
-fn divisible(g: &Draft) -> Made<'_> {
+fn divisible(g: &Draft) -> Generated<'_> {
     use Op::*;
     #[rustfmt::skip]
     const OPS: &[Op] = &[
@@ -35,12 +35,12 @@ fn divisible(g: &Draft) -> Made<'_> {
     x.apply_any(OPS)
 }
 
-fn foldable(g: &Draft) -> Made<'_> {
+fn foldable(g: &Draft) -> Generated<'_> {
     g.constancy.set(FOLDABLE);
     grow(g, g.size(2..=6))
 }
 
-fn any_graph(g: &Draft) -> Made<'_> {
+fn any_graph(g: &Draft) -> Generated<'_> {
     let known = patterns::all().filter(|(_, _, since, _)| *since <= g.opset);
     let patterns: Vec<_> = known.map(|&(_, weight, _, pattern)| (weight, pattern)).collect();
     g.weighted(&patterns)(g)

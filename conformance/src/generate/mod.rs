@@ -18,14 +18,14 @@ mod runs;
 mod sample_inputs;
 mod source;
 
-use self::draft::{Draft, Made};
+use self::draft::{Draft, Generated};
 pub use self::property::{Property, case_seed};
 pub(crate) use self::property::{glob, select, sibling_seed};
 pub use self::sample_inputs::sample_inputs;
 pub use self::source::Source;
 
 /// A generator of a graph.
-type Pattern = fn(&Draft) -> Made;
+type Pattern = fn(&Draft) -> Generated;
 
 /// A row in a table of properties: the name, the weight, the oldest opset and the generator.
 type Entry = (&'static str, usize, u32, Pattern);

@@ -1,4 +1,4 @@
-//! Made-up inputs for a user's model.
+//! Generated-up inputs for a user's model.
 
 use std::collections::BTreeMap;
 

@@ -19,6 +19,8 @@ const PATHS: &[(&str, &[&str])] = &[
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
+    ("recurrent/LSTM", &["lstm cell"]),
+    ("recurrent/GRU", &["gru cell"]),
     ("arithmetic/Add", &["by rows", "copy (Add"]),
 ];
 

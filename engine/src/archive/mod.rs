@@ -26,13 +26,14 @@ use std::path::Path;
 use bytes::Bytes;
 use itertools::Itertools;
 use tensorproof_ir::{Result, Tensor, file, invalid};
+pub use tensorproof_kernels::map_file;
 
 pub use self::blob::{Anchor, Blob, Content, Direction};
 pub use self::layout::{ALIGNMENT, MAGIC, MAX_DESCRIPTION_BYTES, VERSION};
 pub(crate) use self::model::MAIN;
 pub use self::reader::Reader;
 pub use self::writer::Writer;
-use crate::runtime::mapping;
+use crate::formats::load;
 
 /// The blobs of a whole archive, in file order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,10 +43,10 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Maps a file and verifies it. Its tensors are aligned views of the mapping, so the file must
-    /// not be changed in place while they live; [`Archive::save`] never does that.
+    /// Reads a file and verifies it. Its tensors are aligned views of one buffer. To spare that
+    /// memory, give [`Archive::from_bytes`] the result of [`map_file`].
     pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
-        mapping::read(path, Archive::from_bytes)
+        load::read(path, Archive::from_bytes)
     }
 
     /// Verifies an archive in memory. Its blobs share `bytes`.

@@ -80,19 +80,19 @@ impl<'a> Reader<'a> {
     /// Reads a record up to its data: the description, unless this is the end, and the data's size.
     fn read_head(&mut self) -> Result<(Option<Description>, u64)> {
         let start = self.position;
-        let fault = |what: String| malformed(format!("the record at byte {start} {what}"));
+        let error = |what: String| malformed(format!("the record at byte {start} {what}"));
         let lengths = self.exactly(LENGTHS_BYTES)?;
         let (text_len, data_len) = ((&lengths[..4]).get_u32_le(), (&lengths[4..]).get_u64_le());
         layout::check_description_len(text_len.into())?;
         let text = self.exactly(text_len.into())?;
         if !self.verify(&[&lengths[..], &text].concat())? {
-            return Err(fault("fails its checksum".into()));
+            return Err(error("fails its checksum".into()));
         }
         if !self.position.is_multiple_of(ALIGNMENT) {
-            return Err(fault(format!("does not align its data to {ALIGNMENT} bytes")));
+            return Err(error(format!("does not align its data to {ALIGNMENT} bytes")));
         }
         let description = serde_json::from_slice(&text);
-        Ok((description.map_err(|e| fault(format!("has a bad description: {e}")))?, data_len))
+        Ok((description.map_err(|e| error(format!("has a bad description: {e}")))?, data_len))
     }
 
     fn read_blob(&mut self) -> Result<Option<Blob>> {

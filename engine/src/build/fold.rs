@@ -1,14 +1,12 @@
 //! Constant folding, which runs the same kernels as any other plan.
 
-use std::sync::Arc;
-
 use tensorproof_ir::{DType, Tensor, TensorType};
+use tensorproof_kernels::width;
 
 use super::{Builder, Built, Halt};
 use crate::Pass;
-use crate::plan::{Fault, Plan};
-use crate::program::{Constant, Definition, Primitive, Value};
-use crate::schedule::width;
+use crate::plan::{NodeError, Plan};
+use crate::program::{Constant, Definition, Operation, Primitive, Value, fingerprint};
 
 /// Folded constants may total this many bytes, plus [`GROWTH`] times those that they come from.
 /// Past that they are computed at each run, so a small file cannot pin a huge tensor in memory.
@@ -19,21 +17,29 @@ const GROWTH: usize = 8;
 impl Builder<'_> {
     /// The elements of `value`, in ONNX's storage, if it depends on no input.
     pub(crate) fn evaluate(&mut self, value: Value) -> Built<Option<Constant>> {
-        let Some(identity) = self.identities[value.index()] else { return Ok(None) };
-        let ty = TensorType::new(self.dtype(value), self.shape(value))?;
+        if !self.is_constant(value) {
+            return Ok(None);
+        }
         let stored = self.storable(value);
-        let data = self.fold(stored).map_err(Halt::Failed)?;
-        let tensor = Arc::new(Tensor::from_bytes(ty, data.tensor.bytes().clone())?);
-        Ok(Some(Constant { tensor, identity }))
+        self.fold(stored).map(Some).map_err(Halt::Failed)
+    }
+
+    /// [`Builder::evaluate`], as a tensor of the value's type.
+    pub(crate) fn data(&mut self, value: Value) -> Built<Option<Tensor>> {
+        let Some(constant) = self.evaluate(value)? else { return Ok(None) };
+        let ty = TensorType::new(self.dtype(value), self.shape(value))?;
+        Ok(Some(Tensor::from_bytes(ty, constant.tensor()?.bytes().clone())?))
     }
 
     /// Plans the computation of `outputs`, which come out in ONNX's storage.
-    pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<Plan, Fault> {
+    pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<Plan, NodeError> {
         let outputs: Vec<Value> = outputs.iter().map(|&output| self.storable(output)).collect();
         if self.planner.options.uses(Pass::Fold) {
             self.fold_all(&outputs)?;
         }
-        self.planner.plan(&self.program, &outputs)
+        let mut plan = self.planner.plan(self.program, &outputs)?;
+        plan.derived.extend(self.folded);
+        Ok(plan)
     }
 
     fn storable(&mut self, value: Value) -> Value {
@@ -42,7 +48,7 @@ impl Builder<'_> {
             return value;
         }
         let bytes = definition.dtype.bytes_for(definition.count());
-        self.define(Definition::new(Primitive::Pack, &[value], DType::U8, &[bytes]))
+        self.define(Definition::new(Operation::Pack, &[value], DType::U8, &[bytes]))
     }
 
     /// The bytes that folded constants may total.
@@ -52,7 +58,7 @@ impl Builder<'_> {
     }
 
     /// Folds each constant that an output or a run-time computation reads.
-    fn fold_all(&mut self, outputs: &[Value]) -> Result<(), Fault> {
+    fn fold_all(&mut self, outputs: &[Value]) -> Result<(), NodeError> {
         let mut budget = self.fold_budget();
         let mut read = vec![false; self.program.len()];
         outputs.iter().for_each(|output| read[output.index()] = true);
@@ -63,8 +69,9 @@ impl Builder<'_> {
                 continue;
             }
             // A view costs nothing, and folding a broadcast would only spread it out.
-            let is_view = matches!(definition.primitive, Primitive::View(_));
-            if self.is_constant(value) && !is_view && bytes(definition) <= budget {
+            let has_no_data =
+                matches!(definition.primitive, Primitive::View(_) | Primitive::Loop(_));
+            if self.is_constant(value) && !has_no_data && bytes(definition) <= budget {
                 budget -= bytes(definition);
                 chosen.push(value);
             } else {
@@ -74,18 +81,39 @@ impl Builder<'_> {
         chosen.into_iter().rev().try_for_each(|value| self.fold(value).map(drop))
     }
 
+    /// What every plan calls the data of a value that depends on no input.
+    fn identity(&mut self, value: Value) -> u64 {
+        let mut pending = vec![value];
+        while let Some(next) = pending.pop() {
+            let Definition { primitive, args, dtype, shape } = &self.program[next];
+            let known = |arg| self.identities.get(arg).copied();
+            if known(&next).is_some() {
+                continue;
+            }
+            match args.iter().map(known).collect::<Option<Vec<u64>>>() {
+                Some(args) => {
+                    _ = self.identities.insert(next, fingerprint((primitive, args, dtype, shape)))
+                }
+                None => pending.extend(std::iter::once(&next).chain(args)),
+            }
+        }
+        self.identities[&value]
+    }
+
     /// Computes a value that depends on no input, and redefines it as its data.
-    fn fold(&mut self, value: Value) -> Result<Constant, Fault> {
+    fn fold(&mut self, value: Value) -> Result<Constant, NodeError> {
         let mut source = value;
-        while self.program[source].primitive == Primitive::Reshape {
+        while matches!(self.program[source].primitive, Primitive::Reshape) {
             source = self.program[source].args[0];
         }
         let constant = match &self.program[source].primitive {
             Primitive::Constant(constant) => constant.clone(),
             _ => {
-                let identity = self.identities[value.index()].expect("only constants are folded");
+                let identity = self.identity(value);
                 let compute = || self.planner.evaluate(&self.program, value);
-                Constant { tensor: self.planner.derived.get_or_make(identity, compute)?, identity }
+                let constant = self.planner.cache.get_or_make(identity, compute)?;
+                self.folded.push(constant.clone());
+                constant
             }
         };
         self.program.redefine(value, Primitive::Constant(constant.clone()), &[]);

@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::{cast, less, less_or_equal, select};
 use super::{Builder, Built, resized, spliced};
-use crate::program::{Dims, Primitive, Reduction, Value, out_of_range, position_of};
+use crate::program::{Dims, Operation, Reduction, Value, out_of_range, position_of};
 
 impl Builder<'_> {
     /// NumPy's `take`: the axes of `indices` replace `axis`.
@@ -35,7 +35,7 @@ impl Builder<'_> {
     pub(crate) fn gather(&mut self, x: Value, axis: usize, indices: Value) -> Built {
         self.require_within(x, axis, indices)?;
         let indices = self.cast(indices, DType::I64)?;
-        self.push(Primitive::Gather(axis), &[x, indices], self.dtype(x), &self.dims(indices))
+        self.push(Operation::Gather(axis), &[x, indices], self.dtype(x), &self.dims(indices))
     }
 
     /// `x` with each update written where [`Builder::gather`] would read, or combined with what is
@@ -70,7 +70,7 @@ impl Builder<'_> {
             *arg = self.flatten(trailing, 0..axis)?;
         }
         let flat = self.dims(args[0]);
-        let scattered = self.push(Primitive::Scatter(reduction), &args, self.dtype(x), &flat)?;
+        let scattered = self.push(Operation::Scatter(reduction), &args, self.dtype(x), &flat)?;
         self.reshape(scattered, &shape)
     }
 
@@ -110,16 +110,16 @@ impl Builder<'_> {
             return self.full(DType::I64, &shape, 0.0);
         }
         let tuples = self.cast(tuples, DType::I64)?;
-        let primitive = Primitive::Locate { sizes: sizes.into(), from_end };
+        let primitive = Operation::Locate { sizes: sizes.into(), from_end };
         self.push(primitive, &[tuples], DType::I64, &shape)
     }
 
     /// The `[rank, count]` coordinates of the elements that are not zero, in row-major order.
     pub(crate) fn non_zero(&mut self, x: Value) -> Built {
         let mask = self.compute(cast(x, DType::Bool))?;
-        let count = self.push(Primitive::CountTrue, &[mask], DType::I64, &[])?;
+        let count = self.push(Operation::CountTrue, &[mask], DType::I64, &[])?;
         let count = self.known_integers(count)?[0] as usize;
-        self.push(Primitive::FindTrue, &[mask], DType::I64, &[self.rank(x), count])
+        self.push(Operation::FindTrue, &[mask], DType::I64, &[self.rank(x), count])
     }
 
     /// Position `p` of `axis` becomes the sum over `t` of `weights[p, t]` times position
@@ -133,7 +133,7 @@ impl Builder<'_> {
     ) -> Built {
         let weights = self.cast(weights, self.dtype(x))?;
         let shape = resized(self.shape(x), axis, self.shape(sources)[0]);
-        self.push(Primitive::Resample(axis), &[x, sources, weights], self.dtype(x), &shape)
+        self.push(Operation::Resample(axis), &[x, sources, weights], self.dtype(x), &shape)
     }
 
     fn require_within(&self, x: Value, axis: usize, indices: Value) -> Built<()> {

@@ -1,11 +1,12 @@
 //! Element-wise operations, casts and numbers.
 
-use smallvec::SmallVec;
-use tensorproof_ir::{DType, Tensor, TensorType, bf16, f16, invalid, require};
+use bytemuck::{Pod, pod_collect_to_vec};
+use smallvec::{SmallVec, smallvec};
+use tensorproof_ir::{DType, Tensor, bf16, f16, invalid, require};
 
 use super::formula::Formula;
 use super::{Builder, Built, broadcast_shapes};
-use crate::program::{Definition, Map, Primitive, Rounding, Value};
+use crate::program::{Definition, Map, Operation, Primitive, Rounding, Value};
 
 /// The type that sums and composite ops work in: one of 32 bits for any that is narrower.
 pub(crate) fn wide(dtype: DType) -> DType {
@@ -128,7 +129,7 @@ impl Builder<'_> {
     }
 
     fn bit_pattern(&mut self, dtype: DType, bits: u64) -> Built {
-        Ok(self.constant(Tensor::from_bits(TensorType::new(dtype, [])?, [bits])?))
+        self.literal(dtype, &[], smallvec![bits])
     }
 
     /// A tensor whose every element is `number`. It takes the memory of one.
@@ -139,7 +140,7 @@ impl Builder<'_> {
 
     /// The `i64`s below `len`.
     pub(crate) fn iota(&mut self, len: usize) -> Built {
-        self.push(Primitive::Iota, &[], DType::I64, &[len])
+        self.push(Operation::Iota, &[], DType::I64, &[len])
     }
 
     /// The number that fills `x`, if that is a small constant.
@@ -153,19 +154,29 @@ impl Builder<'_> {
         Ok(numbers.first().copied().filter(fills))
     }
 
+    /// [`Builder::known`], for a value whose elements are `T`s.
+    fn known_elements<T: Pod>(&mut self, x: Value) -> Built<Vec<T>> {
+        if let Primitive::Constant(constant) = &self.definition(x).primitive
+            && let Some(bytes) = constant.small_bytes()
+        {
+            return Ok(pod_collect_to_vec(bytes));
+        }
+        Ok(pod_collect_to_vec(self.known(x)?.bytes()))
+    }
+
     /// [`Builder::known`], cast to `f64`.
     pub(crate) fn known_reals(&mut self, x: Value) -> Built<Vec<f64>> {
         // The usual type needs no plan for its cast.
         if self.dtype(x) == DType::F32 {
-            return Ok(self.known(x)?.as_slice::<f32>()?.iter().map(|&x| x.into()).collect());
+            return Ok(self.known_elements::<f32>(x)?.into_iter().map(f64::from).collect());
         }
         let x = self.cast(x, DType::F64)?;
-        Ok(self.known(x)?.as_slice()?.to_vec())
+        self.known_elements(x)
     }
 
     /// [`Builder::known`], cast to `i64`.
     pub(crate) fn known_integers(&mut self, x: Value) -> Built<Vec<i64>> {
         let x = self.cast(x, DType::I64)?;
-        Ok(self.known(x)?.as_slice()?.to_vec())
+        self.known_elements(x)
     }
 }

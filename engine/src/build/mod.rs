@@ -3,22 +3,26 @@
 mod fold;
 pub(crate) mod formula;
 mod indexing;
+mod loops;
 mod maps;
 mod pad;
 mod products;
 mod reductions;
 mod views;
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 use tensorproof_ir::{DType, Error, OpError, Tensor, TensorType};
 
 pub(crate) use self::formula::Formula;
+pub(crate) use self::loops::Yielded;
 pub(crate) use self::maps::wide;
 pub(crate) use self::pad::Border;
 pub(crate) use self::views::{broadcast_shapes, resized, spliced};
-use crate::plan::{Fault, Planner};
-use crate::program::{Constant, Definition, Primitive, Program, Seat, Value, fingerprint};
+use crate::plan::{NodeError, Planner};
+use crate::program::{Constant, Definition, Operation, Primitive, Program, Value, fingerprint};
 
 /// Why building stopped.
 #[derive(Debug)]
@@ -26,7 +30,7 @@ pub(crate) enum Halt {
     /// The node being lowered is invalid or unsupported.
     Refused(OpError),
     /// Evaluating a constant failed, perhaps in an earlier node.
-    Failed(Fault),
+    Failed(NodeError),
     /// The node cannot be lowered until this value has been computed.
     Needs(Value),
 }
@@ -48,8 +52,16 @@ pub(crate) type Built<T = Value> = Result<T, Halt>;
 pub(crate) struct Builder<'a> {
     pub planner: &'a Planner<'a>,
     program: Program,
-    /// For each value that depends on no input, what identifies its data.
-    identities: Vec<Option<u64>>,
+    /// Finds an earlier definition by its hash, so that nothing is computed twice.
+    by_hash: FxHashMap<u64, Value>,
+    /// The results of folding, which the plan keeps so that other plans can find them.
+    folded: Vec<Constant>,
+    /// Whether each value depends on no input.
+    are_constant: Vec<bool>,
+    /// What identifies the data of such a value, as far as that has been asked.
+    identities: FxHashMap<Value, u64>,
+    /// The scalars and lists of sizes that lowering has made, by their type, rank and bits.
+    literals: FxHashMap<(DType, usize, SmallVec<[u64; 4]>), Value>,
     origin: usize,
     /// What [`Builder::known`] has yet to return for this node, the last first.
     answers: Vec<Tensor>,
@@ -57,22 +69,32 @@ pub(crate) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub(crate) fn new(planner: &'a Planner<'a>) -> Self {
-        let (program, identities, answers) = Default::default();
-        Builder { planner, program, identities, origin: 0, answers }
+        let (program, by_hash, folded, are_constant, identities, literals, answers) =
+            Default::default();
+        Builder {
+            planner,
+            program,
+            by_hash,
+            folded,
+            are_constant,
+            identities,
+            literals,
+            origin: 0,
+            answers,
+        }
+    }
+
+    /// Makes room for about so many more values.
+    pub(crate) fn reserve(&mut self, values: usize) {
+        self.program.reserve(values);
+        self.by_hash.reserve(values);
+        self.are_constant.reserve(values);
     }
 
     /// Starts on node number `origin`. `answers` are the values that it halted for before.
     pub(crate) fn begin_node(&mut self, origin: usize, answers: &[Tensor]) {
         self.origin = origin;
         self.answers = answers.iter().rev().cloned().collect();
-    }
-
-    /// Gives `seat` the values that `build` adds.
-    pub(crate) fn seated(&mut self, seat: Seat, build: impl FnOnce(&mut Self) -> Built) -> Built {
-        let (earlier, result) = (self.program.len(), build(self));
-        let added = self.program.values().rev().take(self.program.len() - earlier);
-        self.program.seats.extend(added.map(|value| (value, seat)));
-        result
     }
 
     pub(crate) fn definition(&self, value: Value) -> &Definition {
@@ -89,14 +111,14 @@ impl<'a> Builder<'a> {
 
     /// Whether `value` depends on no input.
     pub(crate) fn is_constant(&self, value: Value) -> bool {
-        self.identities[value.index()].is_some()
+        self.are_constant[value.index()]
     }
 
     /// Adds a primitive. Only the result's size is checked: that the arguments suit the
     /// primitive is for the caller to see to.
     pub(crate) fn push(
         &mut self,
-        primitive: Primitive,
+        primitive: impl Into<Primitive>,
         args: &[Value],
         dtype: DType,
         shape: &[usize],
@@ -113,19 +135,41 @@ impl<'a> Builder<'a> {
     /// A constant that is identified by its content, and so should be small.
     pub(crate) fn constant(&mut self, tensor: Tensor) -> Value {
         let identity = fingerprint(&tensor);
-        self.identified_constant(&Constant { tensor: Arc::new(tensor), identity })
+        self.identified_constant(&Constant::new(tensor, identity))
+    }
+
+    /// A scalar or a vector with these bit patterns.
+    pub(crate) fn literal(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        bits: SmallVec<[u64; 4]>,
+    ) -> Built {
+        let key = (dtype, shape.len(), bits);
+        if let Some(&known) = self.literals.get(&key) {
+            return Ok(known);
+        }
+        let value = self
+            .constant(Tensor::from_bits(TensorType::new(dtype, shape)?, key.2.iter().copied())?);
+        self.literals.insert(key, value);
+        Ok(value)
     }
 
     pub(crate) fn identified_constant(&mut self, constant: &Constant) -> Value {
-        self.stored(Primitive::Constant(constant.clone()), constant.tensor.ty())
+        self.stored(Primitive::Constant(constant.clone()), constant.ty())
+    }
+
+    /// A result of [`Builder::evaluate`], in this builder or another.
+    pub(crate) fn evaluated(&mut self, constant: &Constant, ty: &TensorType) -> Value {
+        self.stored(Primitive::Constant(constant.clone()), ty)
     }
 
     /// The elements of `value`, for a node whose result's shape depends on them. If they depend on
     /// an input this halts; the node is lowered again once they are computed, and must then ask
     /// for the same values in the same order. Each distinct answer costs a plan.
     pub(crate) fn known(&mut self, value: Value) -> Built<Tensor> {
-        match self.evaluate(value)? {
-            Some(constant) => Ok(Tensor::clone(&constant.tensor)),
+        match self.data(value)? {
+            Some(tensor) => Ok(tensor),
             None => self.answers.pop().ok_or(Halt::Needs(value)),
         }
     }
@@ -136,20 +180,21 @@ impl<'a> Builder<'a> {
             return self.define(Definition::new(source, &[], ty.dtype(), ty.shape()));
         }
         let bytes = self.define(Definition::new(source, &[], DType::U8, &[ty.byte_len()]));
-        self.define(Definition::new(Primitive::Unpack, &[bytes], ty.dtype(), ty.shape()))
+        self.define(Definition::new(Operation::Unpack, &[bytes], ty.dtype(), ty.shape()))
     }
 
+    /// Adds a definition, unless it is there already.
     fn define(&mut self, definition: Definition) -> Value {
-        let value = self.program.push(definition, self.origin);
-        if value.index() == self.identities.len() {
-            let Definition { primitive, args, dtype, shape } = &self.program[value];
-            let args = args.iter().map(|arg| self.identities[arg.index()]);
-            let identity = match (primitive, args.collect::<Option<Vec<u64>>>()) {
-                (Primitive::Input(_), _) | (_, None) => None,
-                (_, Some(args)) => Some(fingerprint((primitive, args, dtype, shape))),
-            };
-            self.identities.push(identity);
+        let hash = FxBuildHasher.hash_one(&definition);
+        if let Some(&known) = self.by_hash.get(&hash).filter(|&&it| self.program[it] == definition)
+        {
+            return known;
         }
+        let varies = matches!(definition.primitive, Primitive::Input(_) | Primitive::Parameter(_));
+        let is_constant = !varies && definition.args.iter().all(|&arg| self.is_constant(arg));
+        self.are_constant.push(is_constant);
+        let value = self.program.push(definition, self.origin);
+        self.by_hash.insert(hash, value);
         value
     }
 }

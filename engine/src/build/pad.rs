@@ -55,7 +55,7 @@ impl Builder<'_> {
                 continue;
             }
             if tiles.len() > MOST_TILES {
-                tiles = vec![(self.mosaic(tiles, &grown)?, origin.clone())];
+                tiles = vec![(self.join_tiles(tiles, &grown)?, origin.clone())];
             }
             let sources = match border {
                 Border::Constant(fill) => vec![(self.broadcast(fill, &grown)?, origin.clone())],
@@ -68,7 +68,7 @@ impl Builder<'_> {
             }
             grown[axis] = shape[axis];
         }
-        self.mosaic(tiles, &shape)
+        self.join_tiles(tiles, &shape)
     }
 
     /// Pads only `axis`, with copies of `fill`.

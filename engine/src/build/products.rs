@@ -5,7 +5,10 @@ use tensorproof_ir::{DType, require};
 use super::formula::cast;
 use super::{Builder, Built, broadcast_shapes, spliced, wide};
 use crate::Pass;
-use crate::program::{Convolution, Definition, Dims, Map, Pooling, Primitive, Value, Window};
+use crate::program::{
+    Convolution, Definition, Dims, Map, Operation, Pooling, Primitive, Value, Window,
+    widens_exactly,
+};
 
 impl Builder<'_> {
     /// NumPy's `matmul`.
@@ -30,7 +33,7 @@ impl Builder<'_> {
         let (dtype, [a, b]) = self.factors(a, b)?;
         let args = [self.broadcast(a, &batched(rows))?, self.broadcast(b, &batched(columns))?];
         let shape = batched(&[rows[0], columns[1]]);
-        self.push(Primitive::MatMul { epilogue: Vec::new() }, &args, dtype, &shape)
+        self.push(Operation::MatMul { epilogue: Vec::new() }, &args, dtype, &shape)
     }
 
     /// Correlates `[N, C, ..]` with `[M, C / groups, ..]`, giving `[N, M, field..]`.
@@ -54,7 +57,7 @@ impl Builder<'_> {
             let scales = self.align(scales, 1, shape.len())?;
             return self.compute(cast(args[0], dtype) * cast(scales, dtype));
         }
-        self.push(Primitive::Conv { convolution, epilogue: Vec::new() }, &args, dtype, &shape)
+        self.push(Operation::Conv { convolution, epilogue: Vec::new() }, &args, dtype, &shape)
     }
 
     /// Pools `[N, C, ..]` to `[N, C, field..]`. Integers are pooled as `f32`.
@@ -73,23 +76,18 @@ impl Builder<'_> {
         };
         let dtype = if pooling == Pooling::ArgMax { DType::I64 } else { self.dtype(x) };
         let shape: Dims = spliced(field, 0..0, &self.shape(x)[..2]);
-        self.push(Primitive::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
+        self.push(Operation::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
     }
 
-    /// See [`Primitive::Overlay`].
-    pub(crate) fn overlay(
-        &mut self,
-        blocks: Value,
-        windows: Vec<Window>,
-        image: &[usize],
-    ) -> Built {
+    /// See [`Operation::Col2Im`].
+    pub(crate) fn col2im(&mut self, blocks: Value, windows: Vec<Window>, image: &[usize]) -> Built {
         let (blocks, shape) = (self.widen(blocks)?, spliced(image, 0..0, &self.shape(blocks)[..2]));
-        self.push(Primitive::Overlay(windows), &[blocks], self.dtype(blocks), &shape)
+        self.push(Operation::Col2Im(windows), &[blocks], self.dtype(blocks), &shape)
     }
 
-    /// See [`Primitive::Rotate`].
+    /// See [`Operation::Rotate`].
     pub(crate) fn rotate(&mut self, x: Value, [cos, sin]: [Value; 2], interleaved: bool) -> Built {
-        self.push(Primitive::Rotate { interleaved }, &[x, cos, sin], DType::F32, &self.dims(x))
+        self.push(Operation::Rotate { interleaved }, &[x, cos, sin], DType::F32, &self.dims(x))
     }
 
     /// The type in which a product is summed, and its operands as the kernel should read them.
@@ -139,15 +137,5 @@ impl Builder<'_> {
             source = self.push(primitive, &[source], self.dtype(source), &shape)?;
         }
         Ok(Some(source))
-    }
-}
-
-/// Whether the kernels read `from` directly, and a cast to the wider `to` changes no value.
-fn widens_exactly(from: DType, to: DType) -> bool {
-    use DType::*;
-    match to {
-        F32 | F16 | BF16 => from.is_float() && from != F8E8M0 && from.bits() < to.bits(),
-        I32 | I16 => matches!(from, U8 | I8 | I16) && from != to,
-        _ => false,
     }
 }

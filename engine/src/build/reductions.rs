@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::exp;
 use super::{Builder, Built, Formula, resized};
-use crate::program::{Dims, Primitive, Rank, Reduction, Scan, Value};
+use crate::program::{Dims, Operation, Rank, Reduction, Scan, Value};
 
 impl Builder<'_> {
     /// Keeps each of `axes` with size 1.
@@ -19,7 +19,7 @@ impl Builder<'_> {
             return Ok(x);
         }
         axes.iter().for_each(|&axis| shape[axis] = 1);
-        self.push(Primitive::Reduce { reduction, axes }, &[x], self.dtype(x), &shape)
+        self.push(Operation::Reduce { reduction, axes }, &[x], self.dtype(x), &shape)
     }
 
     pub(crate) fn sum(&mut self, x: impl Into<Formula>, axes: &[usize]) -> Built {
@@ -44,10 +44,10 @@ impl Builder<'_> {
             let total = self.sum(powers, &[axis])?;
             return self.compute(powers * (1.0 / total));
         }
-        self.push(Primitive::Softmax { axis, log }, &[x], self.dtype(x), &self.dims(x))
+        self.push(Operation::Softmax { axis, log }, &[x], self.dtype(x), &self.dims(x))
     }
 
-    /// See [`Primitive::Normalize`].
+    /// See [`Operation::Normalize`].
     pub(crate) fn normalize(
         &mut self,
         x: Value,
@@ -57,14 +57,14 @@ impl Builder<'_> {
     ) -> Built {
         let x = self.widen(x)?;
         let primitive =
-            Primitive::Normalize { axis, centred, epsilon: epsilon.to_bits(), epilogue: vec![] };
+            Operation::Normalize { axis, centred, epsilon: epsilon.to_bits(), epilogue: vec![] };
         self.push(primitive, &[x], self.dtype(x), &self.dims(x))
     }
 
     /// Each element combined with all those before it along `axis`.
     pub(crate) fn scan(&mut self, x: Value, scan: Scan, axis: usize) -> Built {
         let x = if scan == Scan::LogSumExp { self.cast(x, DType::F64)? } else { self.widen(x)? };
-        self.push(Primitive::Scan { scan, axis }, &[x], self.dtype(x), &self.dims(x))
+        self.push(Operation::Scan { scan, axis }, &[x], self.dtype(x), &self.dims(x))
     }
 
     /// The positions along `axis` of the `count` elements that rank first, in that order.
@@ -73,6 +73,6 @@ impl Builder<'_> {
         require!(count <= size, "cannot choose {count} of the {size} positions of axis {axis}");
         let x = self.widen_stored(x)?;
         let shape = resized(self.shape(x), axis, count);
-        self.push(Primitive::Top { rank, axis }, &[x], DType::I64, &shape)
+        self.push(Operation::Top { rank, axis }, &[x], DType::I64, &shape)
     }
 }

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use tensorproof_ir::{OpError, TensorType, require};
 
 use super::{Builder, Built};
-use crate::program::{Dims, Move, Primitive, Value, View};
+use crate::program::{Dims, Move, Operation, Primitive, Value, View};
 
 /// The shape that NumPy broadcasts all of `shapes` to.
 pub(crate) fn broadcast_shapes<'a>(
@@ -36,7 +36,7 @@ pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Dims {
 
 impl Builder<'_> {
     pub(crate) fn dims(&self, x: Value) -> Dims {
-        self.shape(x).into()
+        Dims::from_slice(self.shape(x))
     }
 
     pub(crate) fn rank(&self, x: Value) -> usize {
@@ -64,7 +64,7 @@ impl Builder<'_> {
         TensorType::check_size(shape)?;
         let fits = shape.iter().product::<usize>() == self.count(x);
         require!(fits, "cannot reshape {:?} to {shape:?}", self.shape(x));
-        if self.shape(x) != shape && self.definition(x).primitive == Primitive::Reshape {
+        if self.shape(x) != shape && matches!(self.definition(x).primitive, Primitive::Reshape) {
             x = self.definition(x).args[0];
         }
         if self.shape(x) == shape {
@@ -133,6 +133,9 @@ impl Builder<'_> {
     /// Repeats `x` along its missing leading axes and those of size 1.
     pub(crate) fn broadcast(&mut self, x: Value, shape: &[usize]) -> Built {
         let from = self.shape(x);
+        if from == shape {
+            return Ok(x);
+        }
         let fits = |(&from, &to): (&usize, &usize)| from == to || from == 1;
         require!(
             from.len() <= shape.len() && from.iter().rev().zip(shape.iter().rev()).all(fits),
@@ -214,22 +217,22 @@ impl Builder<'_> {
             tiles.push((part, corner.clone()));
             corner[axis] = corner[axis].saturating_add(shape[axis]);
         }
-        self.mosaic(tiles, &resized(first, axis, corner[axis]))
+        self.join_tiles(tiles, &resized(first, axis, corner[axis]))
     }
 
     /// Puts each tile at its corner. The caller sees to it that they cover `shape` once.
-    pub(super) fn mosaic(&mut self, tiles: Vec<(Value, Dims)>, shape: &[usize]) -> Built {
+    pub(super) fn join_tiles(&mut self, tiles: Vec<(Value, Dims)>, shape: &[usize]) -> Built {
         let dtype = self.dtype(tiles[0].0);
         let (parts, corners): (Vec<Value>, _) =
             tiles.into_iter().filter(|&(part, _)| self.count(part) > 0).unzip();
         match parts[..] {
             [only] => Ok(only),
-            _ => self.push(Primitive::Mosaic(corners), &parts, dtype, shape),
+            _ => self.push(Operation::Concat(corners), &parts, dtype, shape),
         }
     }
 
     /// `x` in memory of its own.
     pub(crate) fn copy(&mut self, x: Value) -> Built {
-        self.push(Primitive::Copy, &[x], self.dtype(x), &self.dims(x))
+        self.push(Operation::Copy, &[x], self.dtype(x), &self.dims(x))
     }
 }

@@ -4,13 +4,14 @@
 //! written from one. A format that cannot keep a tensor's values refuses it by name.
 
 mod inputs;
+pub(crate) mod load;
 mod npy;
 mod npz;
 mod onnx_file;
 mod safetensors_file;
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -18,10 +19,10 @@ use strum::VariantNames;
 use tensorproof_ir::file::{self, Sources};
 use tensorproof_ir::onnx::{self, Document};
 use tensorproof_ir::{Error, Model, Result, Tensor, invalid, require, unsupported};
+use tensorproof_kernels::Workers;
 
 pub use self::inputs::{bind_inputs, read_inputs};
 use crate::archive::{Archive, Blob, MAGIC};
-use crate::runtime::{Workers, mapping};
 
 /// A kind of file, which prints as its extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantNames)]
@@ -52,22 +53,38 @@ impl Format {
     }
 }
 
-/// Reads the model in an archive or an ONNX file, which need not be named as one. The file is not
-/// mapped, so it may be overwritten while the model is in use.
+/// Reads the model in an archive or an ONNX file, which need not be named as one. Each weight
+/// has memory of its own, so that a session can free it.
 pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
     read_model_on(path.as_ref(), &Workers::new(1))
 }
 
 pub(crate) fn read_model_on(path: &Path, workers: &Workers) -> Result<Model> {
-    let decode = |bytes: Bytes| match Format::of(path) {
-        _ if bytes.starts_with(&MAGIC) => Archive::from_bytes(bytes)?.model(),
-        Ok(Format::Tpa) => Archive::from_bytes(bytes)?.model(),
-        Ok(format @ (Format::Safetensors | Format::Npz | Format::Npy)) => {
-            Err(invalid!("a .{format} file holds tensors, not a model").into())
+    let read = || {
+        let file = File::open(path)?;
+        let (metadata, mut file) = (file.metadata()?, BufReader::new(file));
+        let mut start = Vec::new();
+        file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+        let mut stream = (&start[..]).chain(file);
+        match Format::of(path) {
+            _ if start == MAGIC => Archive::from_stream(stream)?.model(),
+            Ok(Format::Tpa) => Archive::from_stream(stream)?.model(),
+            Ok(format @ (Format::Safetensors | Format::Npz | Format::Npy)) => {
+                Err(invalid!("a .{format} file holds tensors, not a model").into())
+            }
+            _ if metadata.is_file() => {
+                let load = |source: &mut dyn Read, len| load::part(source, len, workers);
+                Document::read_from(stream, metadata.len(), path, load)?.into_model()
+            }
+            // A pipe does not tell its length.
+            _ => {
+                let mut bytes = Vec::new();
+                stream.read_to_end(&mut bytes)?;
+                onnx::decode_beside(bytes, path)
+            }
         }
-        _ => onnx::decode_beside(bytes, path),
     };
-    mapping::load(path, workers).and_then(decode).map_err(|error| error.in_file(path))
+    read().map_err(|error: Error| error.in_file(path))
 }
 
 /// Reads the model in the bytes of an archive or an ONNX file.
@@ -80,14 +97,14 @@ pub fn decode_model(bytes: impl Into<Bytes>) -> Result<Model> {
     }
 }
 
-/// Reads all that a file holds. It may be mapped, as [`Archive::open`] describes.
+/// Reads all that a file holds.
 pub fn read(path: impl AsRef<Path>) -> Result<Archive> {
     let path = path.as_ref();
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     match Format::of(path)? {
         // Only by its path can a model find its external data.
         Format::Onnx => Archive::from_document(Document::read(path)?).map_err(|e| e.in_file(path)),
-        format => mapping::read(path, |bytes| decode(format, bytes, &stem)),
+        format => load::read(path, |bytes| decode(format, bytes, &stem)),
     }
 }
 
@@ -158,8 +175,7 @@ pub fn sources(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Sources {
         files.push(path.into());
         // A pipe can be read only once. What is not a model has no external data.
         if path.is_file() {
-            let data_files = mapping::read(path, |bytes| onnx::data_files(bytes, path));
-            files.extend(data_files.unwrap_or_default());
+            files.extend(onnx::data_files(path).unwrap_or_default());
         }
     }
     Sources { files }

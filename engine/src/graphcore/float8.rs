@@ -21,11 +21,11 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use tensorproof_ir::{DType, Element, Op, Result, Tensor, TensorType, TensorView, require};
+use tensorproof_ir::{DType, Element, Op, Result, Tensor, TensorView, require};
 
 use crate::graphcore::graphs::model_of;
 use crate::session::{Routine, Routines};
-use crate::{Options, Overflow, Passes};
+use crate::{Options, Overflow, Passes, TensorMut};
 
 /// How numbers are stored as bytes: `code = round(x * 2^log2_scale)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,8 +57,6 @@ struct Job {
     to: DType,
     log2_scale: i32,
     overflow: Option<Overflow>,
-    /// The type and length of a vector that stands for the operand.
-    vector: Option<(DType, usize)>,
 }
 
 impl Default for Float8 {
@@ -129,21 +127,31 @@ impl Float8 {
         log2_scale: i32,
         to: DType,
     ) -> Result<Tensor> {
-        let job = Job { op: Op::ScaledMatMul, to, log2_scale, overflow: None, vector: None };
+        let job = Job { op: Op::ScaledMatMul, to, log2_scale, overflow: None };
         self.routine(job, &[a, b])?.run(&[a, b])
     }
 
-    /// One plan serves every length up to the next power of two.
+    /// So that lengths share plans, one plan takes the length's leading bits. Another takes the rest,
+    /// and as much before it as makes a power of two.
     fn convert(&self, job: Job, vector: TensorView, output: &mut [u8]) -> Result<()> {
-        let planned = Some((vector.dtype, vector.shape[0].next_power_of_two()));
-        self.routine(Job { vector: planned, ..job }, &[])?.run_on_prefix(vector, output)
+        /// At most a sixteenth of the elements are then converted twice.
+        const LEADING_BITS: u32 = 4;
+        let (len, to) = (vector.shape[0], job.to);
+        let rest = len % (1 << (len | 1).ilog2().saturating_sub(LEADING_BITS - 1));
+        let tail = (rest > 0).then(|| len - rest.next_power_of_two()..len);
+        for part in std::iter::once(0..len - rest).chain(tail) {
+            let bytes = |dtype: DType| dtype.bytes_for(part.start)..dtype.bytes_for(part.end);
+            let shape = &[part.len()];
+            let input = [TensorView { shape, bytes: &vector.bytes[bytes(vector.dtype)], ..vector }];
+            let output = TensorMut { dtype: to, shape, bytes: &mut output[bytes(to)] };
+            self.routine(job, &input)?.run_into(&input, output)?;
+        }
+        Ok(())
     }
 
     fn routine(&self, job: Job, operands: &[TensorView]) -> Result<Arc<Routine>> {
         self.routines.get(&job, operands, |types| {
-            let vector =
-                job.vector.map(|(dtype, len)| TensorType::new(dtype, [len])).transpose()?;
-            model_of(&[types, vector.as_slice()].concat(), |graph, operands| {
+            model_of(types, |graph, operands| {
                 let scale = graph.constant(Tensor::scalar(job.log2_scale));
                 let node = graph.node(job.op, [operands, &[&scale]].concat()).with("to", job.to);
                 Ok(match job.overflow {
@@ -157,7 +165,7 @@ impl Float8 {
 
 impl Job {
     fn cast(to: DType, log2_scale: i32, overflow: Overflow) -> Job {
-        Job { op: Op::ScaledCast, to, log2_scale, overflow: Some(overflow), vector: None }
+        Job { op: Op::ScaledCast, to, log2_scale, overflow: Some(overflow) }
     }
 }
 

@@ -8,6 +8,6 @@ pub mod encode;
 pub mod expr;
 pub mod float8;
 mod graphs;
+mod inference;
 pub mod prepare;
-mod survey;
 pub mod train;

@@ -3,9 +3,12 @@
 use std::ops::Deref;
 use std::str::FromStr;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use tensorproof_ir::limits::{MAX_NODES, MAX_RANK};
-use tensorproof_ir::{DType, Error, Node, TensorType, invalid, require};
+use tensorproof_ir::schema::Schema;
+use tensorproof_ir::{
+    AttributeKind, DType, Error, Node, Op, OpError, Tensor, TensorType, invalid, require,
+};
 
 use crate::build::{Builder, Built, Formula};
 use crate::program::{Dims, Value, position_of};
@@ -24,7 +27,40 @@ impl Deref for Call<'_> {
     }
 }
 
+/// Shadows each of a node's getters with one that checks the name. A misspelt one would silently
+/// give the default.
+macro_rules! checked_getters {
+    ($($getter:ident: $kind:ident -> $type:ty;)*) => {
+        $(pub(super) fn $getter(&self, name: &str) -> $type {
+            debug_assert!(self.declares(name, AttributeKind::$kind), "no op has '{name}'");
+            self.node.$getter(name)
+        })*
+    };
+}
+
 impl Call<'_> {
+    checked_getters! {
+        int: Int -> Option<i64>;
+        flag: Int -> Option<bool>;
+        dtype: Int -> Result<Option<DType>, OpError>;
+        float: Float -> Option<f32>;
+        string: String -> Option<&str>;
+        ints: Ints -> Option<&[i64]>;
+        floats: Floats -> Option<&[f32]>;
+        strings: Strings -> Option<&[String]>;
+        tensor: Tensor -> Option<&Tensor>;
+    }
+
+    /// This op's schemas and then all others, since related ops share their lowering.
+    fn related_schemas(&self) -> impl Iterator<Item = &'static Schema> {
+        chain!([&self.op], Op::ALL).flat_map(|op| op.schemas())
+    }
+
+    fn declares(&self, name: &str, kind: AttributeKind) -> bool {
+        self.related_schemas()
+            .any(|schema| schema.attribute(name).is_some_and(|it| it.kind == kind))
+    }
+
     /// An input that the op's signature requires.
     pub(super) fn input(&self, position: usize) -> Value {
         self.optional(position).expect("the signature has been checked")
@@ -91,7 +127,14 @@ impl Call<'_> {
         position: usize,
     ) -> Built<Option<Vec<i64>>> {
         let Some(list) = self.optional(position) else {
-            return Ok(self.ints(name).map(<[i64]>::to_vec));
+            // Some lists were never attributes, and have only an input's name.
+            let is_input =
+                || self.related_schemas().flat_map(|it| &it.inputs).any(|it| it.name == name);
+            debug_assert!(
+                self.declares(name, AttributeKind::Ints) || is_input(),
+                "no op has '{name}'"
+            );
+            return Ok(self.node.ints(name).map(<[i64]>::to_vec));
         };
         let [len] = b.sizes(list, name)?;
         Error::check_limit("the length of a list", len as u128, MAX_NODES as u64)?;

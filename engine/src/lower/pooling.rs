@@ -143,6 +143,6 @@ pub(super) fn blocks_to_image(b: &mut Builder, call: &Call) -> Built {
         b.shape(x)
     );
     let blocks = b.regroup(x, 1..3, &[&[rows / taps], &block[..], &field].concat())?;
-    let sums = b.overlay(blocks, windows, &image)?;
+    let sums = b.col2im(blocks, windows, &image)?;
     call.finish(b, sums)
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use strum::EnumString;
-use tensorproof_ir::{Tensor, require};
+use tensorproof_ir::{DType, Tensor, require};
 
 use super::call::{Call, axes_of, axis_of, check_rank, shape_of};
 use crate::build::{Builder, Built, broadcast_shapes};
@@ -14,8 +14,8 @@ pub(super) fn shape(b: &mut Builder, call: &Call) -> Built {
         let axis = call.int(name).unwrap_or(default);
         (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize
     });
-    let sizes = shape[start..end.max(start)].iter().map(|&size| size as i64);
-    Ok(b.constant(Tensor::vector(sizes.collect_vec())))
+    let sizes = shape[start..end.max(start)].iter().map(|&size| size as u64);
+    b.literal(DType::I64, &[sizes.len()], sizes.collect())
 }
 
 pub(super) fn size(b: &mut Builder, call: &Call) -> Built {

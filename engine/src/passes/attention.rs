@@ -4,7 +4,7 @@ use tensorproof_ir::DType;
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{Attention, Binary, Map, Primitive, Program, Unary, Value};
+use crate::program::{Attention, Binary, Map, Operation, Primitive, Program, Unary, Value};
 
 /// The kernel has a lane for each of 16 queries, and loses to plain products if most are idle.
 const FEWEST_QUERIES: usize = 8;
@@ -12,9 +12,9 @@ const FEWEST_QUERIES: usize = 8;
 const WIDEST_HEAD: usize = 256;
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
-    for value in program.values() {
+    for &value in &readers.needed {
         if let Some((attention, args)) = recognise(program, readers, value) {
-            program.redefine(value, Primitive::Attention(attention), &args);
+            program.redefine(value, Operation::Attention(attention), &args);
         }
     }
 }
@@ -26,8 +26,8 @@ fn recognise(
 ) -> Option<(Attention, Vec<Value>)> {
     let matcher = Matcher(program);
     let is_private = |value: &Value| readers.of(*value) == 1;
-    let product = |value: Value| match (&program[value].primitive, &program[value].args[..]) {
-        (Primitive::MatMul { .. }, &[a, b]) if program[value].dtype == DType::F32 => Some([a, b]),
+    let product = |value: Value| match (program[value].operation()?, &program[value].args[..]) {
+        (Operation::MatMul { .. }, &[a, b]) if program[value].dtype == DType::F32 => Some([a, b]),
         _ => None,
     };
     let times_number = |value: Value| {
@@ -46,7 +46,7 @@ fn recognise(
     let cleared = without_nan(program, shares).filter(|&softmax| readers.of(softmax) == 3);
     let softmax = &program[cleared.unwrap_or(shares)];
     let last = softmax.shape.len() - 1;
-    if softmax.primitive != (Primitive::Softmax { axis: last, log: false }) {
+    if softmax.operation() != Some(&Operation::Softmax { axis: last, log: false }) {
         return None;
     }
     let scores = Some(softmax.args[0]).filter(is_private)?;

@@ -4,13 +4,13 @@ use tensorproof_ir::DType;
 
 use super::Readers;
 use super::matcher::uniform_f32;
-use crate::program::{Binary, Map, Post, Primitive, Program, SHORT_ROW};
+use crate::program::{Binary, Map, Operation, PostOp, Primitive, Program, SHORT_ROW};
 
 /// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
 const LONGEST: usize = 7;
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
-    for value in program.values() {
+    for &value in &readers.needed {
         let definition = &program[value];
         let (Primitive::Map(Map::Binary(op)), DType::F32, &[a, b]) =
             (&definition.primitive, definition.dtype, &definition.args[..])
@@ -26,19 +26,20 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
                         && uniform_f32(program, operand).is_some_and(|bound| !bound.is_nan())
                 };
                 let post = match op {
-                    Binary::Add => Post::Add,
-                    Binary::Mul => Post::Mul,
-                    Binary::Max if is_bound() => Post::AtLeast,
-                    Binary::Min if is_bound() => Post::AtMost,
+                    Binary::Add => PostOp::Add,
+                    Binary::Mul => PostOp::Mul,
+                    Binary::Max if is_bound() => PostOp::AtLeast,
+                    Binary::Min if is_bound() => PostOp::AtMost,
                     _ => return None,
                 };
-                let mut fused =
-                    Some(&program[product]).filter(|_| readers.of(product) == 1)?.clone();
+                program[product].operation().filter(|_| readers.of(product) == 1)?;
+                let mut fused = program[product].clone();
                 let is_long =
                     |axis: usize| fused.shape[axis..].iter().product::<usize>() > SHORT_ROW;
-                let epilogue = match &mut fused.primitive {
-                    Primitive::MatMul { epilogue } | Primitive::Conv { epilogue, .. } => epilogue,
-                    Primitive::Normalize { axis, epilogue, .. } if is_long(*axis) => epilogue,
+                let Primitive::Kernel(operation) = &mut fused.primitive else { return None };
+                let epilogue = match operation {
+                    Operation::MatMul { epilogue } | Operation::Conv { epilogue, .. } => epilogue,
+                    Operation::Normalize { axis, epilogue, .. } if is_long(*axis) => epilogue,
                     _ => return None,
                 };
                 epilogue.push(post);

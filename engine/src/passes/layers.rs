@@ -4,10 +4,10 @@ use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{Binary, Map, Primitive, Program, Reduction, Unary, Value};
+use crate::program::{Binary, Map, Operation, Primitive, Program, Reduction, Unary, Value};
 
-pub(super) fn fuse(program: &mut Program, _: &Readers) {
-    for value in program.values() {
+pub(super) fn fuse(program: &mut Program, readers: &Readers) {
+    for &value in &readers.needed {
         let matcher = Matcher(program);
         let layers = [
             Matcher::normalization,
@@ -45,7 +45,7 @@ impl Matcher<'_> {
         let x = self.binary(Binary::Sub, d).filter(is_centring).map(|[x, _]| x);
         let epsilon = f64::from(epsilon).to_bits();
         Some((
-            Primitive::Normalize { axis, centred: x.is_some(), epsilon, epilogue: vec![] },
+            Operation::Normalize { axis, centred: x.is_some(), epsilon, epilogue: vec![] }.into(),
             x.unwrap_or(d),
         ))
     }
@@ -54,7 +54,8 @@ impl Matcher<'_> {
     fn softmax(&self, value: Value) -> Option<(Primitive, Value)> {
         let [powers, total] = self.binary(Binary::Div, value)?;
         let (x, axis) = self.sum_of_powers(self.spread(total)?, self.unary(Unary::Exp, powers)?)?;
-        (axis + 1 == self.0[x].shape.len()).then_some((Primitive::Softmax { axis, log: false }, x))
+        (axis + 1 == self.0[x].shape.len())
+            .then_some((Operation::Softmax { axis, log: false }.into(), x))
     }
 
     /// `d - ln(sum(exp(d)))`, for `d = x - max(x)`.
@@ -62,7 +63,7 @@ impl Matcher<'_> {
         let [shifted, logarithm] = self.binary(Binary::Sub, value)?;
         let (x, axis) =
             self.sum_of_powers(self.unary(Unary::Log, self.spread(logarithm)?)?, shifted)?;
-        Some((Primitive::Softmax { axis, log: true }, x))
+        Some((Operation::Softmax { axis, log: true }.into(), x))
     }
 
     /// `sum(exp(shifted))` along one axis, where `shifted` is `x - max(x)` along the same.

@@ -5,17 +5,18 @@ use tensorproof_ir::DType;
 
 use super::Readers;
 use crate::program::{
-    Binary, Definition, Expression, Map, Primitive, Program, Reduction, Term, Unary, Value,
+    Binary, Definition, Expression, Map, Operation, Primitive, Program, Reduction, Term, Unary,
+    Value,
 };
 
 /// Keeps an expression's inputs and temporaries within the first-level cache.
 const LARGEST: usize = 48;
 
 /// Lets a sum take the squares or magnitudes of its terms itself.
-pub(super) fn fuse_into_sums(program: &mut Program, _: &Readers) {
-    for value in program.values() {
+pub(super) fn fuse_into_sums(program: &mut Program, readers: &Readers) {
+    for &value in &readers.needed {
         let Definition {
-            primitive: Primitive::Reduce { reduction: Reduction::Sum, axes },
+            primitive: Primitive::Kernel(Operation::Reduce { reduction: Reduction::Sum, axes }),
             args,
             dtype: DType::F32,
             ..
@@ -31,13 +32,13 @@ pub(super) fn fuse_into_sums(program: &mut Program, _: &Readers) {
             (Primitive::Map(Map::Unary(Unary::Abs)), &[x]) => (Reduction::SumOfMagnitudes, x),
             _ => continue,
         };
-        program.redefine(value, Primitive::Reduce { reduction, axes: axes.clone() }, &[x]);
+        program.redefine(value, Operation::Reduce { reduction, axes: axes.clone() }, &[x]);
     }
 }
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
     let mut absorbed = vec![false; program.len()];
-    for root in program.values().rev() {
+    for &root in readers.needed.iter().rev() {
         if absorbed[root.index()] || !matches!(program[root].primitive, Primitive::Map(_)) {
             continue;
         }
@@ -48,7 +49,7 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
         members.sort();
         members.dedup();
         let (expression, args) = expression(program, &members);
-        program.redefine(root, Primitive::Fused(expression), &args);
+        program.redefine(root, Operation::Map(expression), &args);
     }
 }
 

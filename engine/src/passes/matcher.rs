@@ -2,15 +2,17 @@
 
 use tensorproof_ir::DType;
 
-use crate::program::{Binary, Dims, Map, Move, Primitive, Program, Reduction, Unary, Value};
+use crate::program::{
+    Binary, Dims, Map, Move, Operation, Primitive, Program, Reduction, Unary, Value,
+};
 
 /// Each method gives the operands of a value, if it has the form that the method is named for.
 pub(super) struct Matcher<'a>(pub &'a Program);
 
 impl Matcher<'_> {
     pub(super) fn reduced(&self, wanted: Reduction, value: Value) -> Option<(Value, &[usize])> {
-        match &self.0[value].primitive {
-            Primitive::Reduce { reduction, axes } if *reduction == wanted => {
+        match self.0[value].operation()? {
+            Operation::Reduce { reduction, axes } if *reduction == wanted => {
                 Some((self.0[value].args[0], axes))
             }
             _ => None,
@@ -47,12 +49,13 @@ impl Matcher<'_> {
     }
 
     pub(super) fn unary(&self, op: Unary, value: Value) -> Option<Value> {
-        (self.0[value].primitive == Primitive::Map(Map::Unary(op))).then(|| self.0[value].args[0])
+        matches!(self.0[value].primitive, Primitive::Map(Map::Unary(own)) if own == op)
+            .then(|| self.0[value].args[0])
     }
 
     pub(super) fn binary(&self, op: Binary, value: Value) -> Option<[Value; 2]> {
         let definition = &self.0[value];
-        (definition.primitive == Primitive::Map(Map::Binary(op)))
+        matches!(definition.primitive, Primitive::Map(Map::Binary(own)) if own == op)
             .then(|| [definition.args[0], definition.args[1]])
     }
 
@@ -68,7 +71,7 @@ pub(super) fn uniform_f32(program: &Program, mut value: Value) -> Option<f32> {
         match &definition.primitive {
             Primitive::View(_) | Primitive::Reshape => value = definition.args[0],
             Primitive::Constant(constant) if definition.dtype == DType::F32 => {
-                return bytemuck::try_pod_read_unaligned(constant.tensor.bytes()).ok();
+                return bytemuck::try_pod_read_unaligned(constant.small_bytes()?).ok();
             }
             _ => return None,
         }

@@ -19,33 +19,37 @@ const REWRITES: [(Pass, Rewrite); 5] = [
     (Pass::FuseMaps, maps::fuse),
 ];
 
-/// What `outputs` need of `program`, after the enabled passes.
-pub(crate) fn apply(
-    program: &Program,
-    outputs: &[Value],
-    options: &Options,
-) -> (Program, Vec<Value>) {
-    let (mut program, mut outputs) = program.extract(outputs);
+/// Applies the enabled passes. They may leave values that nothing reads.
+pub(crate) fn apply(program: &mut Program, outputs: &[Value], options: &Options) {
     for (_, rewrite) in REWRITES.into_iter().filter(|&(pass, _)| options.uses(pass)) {
-        let readers = Readers::count(&program, &outputs);
-        rewrite(&mut program, &readers);
-        (program, outputs) = program.extract(&outputs);
+        let readers = Readers::count(program, outputs);
+        rewrite(program, &readers);
     }
-    (program, outputs)
 }
 
-/// How many times each value is read. Being an output counts as once.
-struct Readers(Vec<usize>);
+/// The values that some outputs need, and how many times each is read. Being an output counts as
+/// once.
+pub(crate) struct Readers {
+    counts: Vec<u32>,
+    /// In the program's order.
+    pub needed: Vec<Value>,
+}
 
 impl Readers {
-    fn count(program: &Program, outputs: &[Value]) -> Readers {
-        let mut counts = vec![0; program.len()];
-        let args = program.values().flat_map(|value| &program[value].args);
-        args.chain(outputs).for_each(|value| counts[value.index()] += 1);
-        Readers(counts)
+    pub(crate) fn count(program: &Program, outputs: &[Value]) -> Readers {
+        let (mut counts, mut needed) = (vec![0; program.len()], Vec::new());
+        outputs.iter().for_each(|output| counts[output.index()] += 1);
+        for value in program.values().rev() {
+            if counts[value.index()] > 0 {
+                needed.push(value);
+                program[value].args.iter().for_each(|arg| counts[arg.index()] += 1);
+            }
+        }
+        needed.reverse();
+        Readers { counts, needed }
     }
 
     fn of(&self, value: Value) -> usize {
-        self.0[value.index()]
+        self.counts[value.index()] as usize
     }
 }

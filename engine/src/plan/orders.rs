@@ -1,25 +1,32 @@
-//! The order of axes that each value's readers wish for, worked out from the outputs backwards.
+//! The order of axes that each value's readers prefer, worked out from the outputs backwards.
 
-use crate::program::{Definition, Dims, Primitive, Program, Value};
-use crate::schedule::row_major_order;
+use tensorproof_kernels::row_major_order;
+
+use crate::program::{Definition, Dims, Operation, Primitive, Program, Value};
 
 /// For each value, the order of axes in which its first reader would need no copy.
-pub(super) fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
+pub(super) fn preferred_orders(
+    program: &Program,
+    needed: &[Value],
+    outputs: &[Value],
+) -> Vec<Option<Dims>> {
     let rows = |value: Value| Some(row_major_order(program[value].shape.len()));
-    let mut wishes: Vec<Option<Dims>> = vec![None; program.len()];
-    outputs.iter().for_each(|&output| wishes[output.index()] = rows(output));
-    for value in program.values().rev() {
-        let (Definition { primitive, args, shape, .. }, wish) =
-            (&program[value], wishes[value.index()].clone());
+    let mut preferences: Vec<Option<Dims>> = vec![None; program.len()];
+    outputs.iter().for_each(|&output| preferences[output.index()] = rows(output));
+    for &value in needed.iter().rev() {
+        let (Definition { primitive, args, shape, .. }, preference) =
+            (&program[value], preferences[value.index()].clone());
         for &arg in args {
             let rank = program[arg].shape.len();
             let passed_on = match primitive {
                 Primitive::Reshape if changes_sizes(shape, &program[arg].shape) => rows(arg),
-                Primitive::Reshape => {
-                    wish.as_ref().map(|order| reshaped_order(order, shape, &program[arg].shape))
+                Primitive::Reshape => preference
+                    .as_ref()
+                    .map(|order| reshaped_order(order, shape, &program[arg].shape)),
+                Primitive::Map(_) | Primitive::Kernel(Operation::Map(_) | Operation::Concat(_)) => {
+                    preference.clone()
                 }
-                Primitive::Map(_) | Primitive::Fused(_) | Primitive::Mosaic(_) => wish.clone(),
-                Primitive::View(view) => wish.as_ref().and_then(|order| {
+                Primitive::View(view) => preference.as_ref().and_then(|order| {
                     let source = |axis| {
                         view.moves.iter().find(|step| step.axis == axis).map(|step| step.source)
                     };
@@ -30,11 +37,11 @@ pub(super) fn wished_orders(program: &Program, outputs: &[Value]) -> Vec<Option<
                 _ => None,
             };
             if passed_on.is_some() {
-                wishes[arg.index()] = passed_on;
+                preferences[arg.index()] = passed_on;
             }
         }
     }
-    wishes
+    preferences
 }
 
 /// Whether two shapes differ by more than axes of size 1.

@@ -3,131 +3,131 @@
 //! Views move no data, and each kernel picks the order of its result's axes. So a convolution's
 //! channels-last result stays that way through the layers after it, until something needs rows.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tensorproof_ir::{OpError, Tensor};
+use tensorproof_ir::{OpError, Tensor, unsupported};
+use tensorproof_kernels::{BufferId, Operand, Request, Schedule};
 
-use super::Fault;
-use super::orders::wished_orders;
-use crate::kernels::rows::{self, RowFunction};
-use crate::kernels::{attention, copy, dense, index, lines, map, reduce, rotate, scale, storage};
-use crate::program::{Constant, Expression, Primitive, Program, Value};
-use crate::schedule::{Layout, Placed, Request, Schedule, Slot, row_major_order, width};
+use super::orders::preferred_orders;
+use super::step::{Action, Step};
+use super::{NodeError, Plan, Planner};
+use crate::passes::Readers;
+use crate::program::{
+    Constant, Definition, Dims, Expression, Operation, Primitive, Program, Value,
+};
 
-/// Schedules `program`, and returns for each output the step whose whole result it is.
+/// Binds what `outputs` need of `program`.
 pub(super) fn all(
-    schedule: &mut Schedule,
+    planner: &Planner,
+    schedule: Schedule,
     program: &Program,
     outputs: &[Value],
-) -> Result<Vec<usize>, Fault> {
-    let wishes = wished_orders(program, outputs);
-    let mut places: Vec<Placed> = Vec::with_capacity(program.len());
-    let mut are_constant: Vec<bool> = Vec::with_capacity(program.len());
-    for value in program.values() {
+    given: &[Option<Operand>],
+) -> Result<Plan, NodeError> {
+    let needed = Readers::count(program, outputs).needed;
+    let preferences = preferred_orders(program, &needed, outputs);
+    let (steps, derived, loops) = Default::default();
+    let inputs = program.inputs();
+    let mut placer = Placer { planner, schedule, given, inputs, origin: 0, steps, derived, loops };
+    // The position among `operands` of each value that is needed.
+    let (mut positions, mut operands) = (vec![0; program.len()], Vec::with_capacity(needed.len()));
+    for value in needed {
         let definition = &program[value];
-        let is_constant = !matches!(definition.primitive, Primitive::Input(_))
-            && definition.args.iter().all(|arg| are_constant[arg.index()]);
-        are_constant.push(is_constant);
-        let args: SmallVec<[&Placed; 4]> =
-            definition.args.iter().map(|arg| &places[arg.index()]).collect();
-        let (dtype, shape) = (definition.dtype, &definition.shape[..]);
-        let request = Request { dtype, shape, order: wishes[value.index()].as_ref() };
-        schedule.origin = program.origin(value);
-        let earlier = schedule.steps.len();
-        let mut place = one(schedule, &definition.primitive, &args, request);
-        drop(args);
-        // A sum follows its operand's layout, which must not depend on whether that was folded.
-        if is_constant && !matches!(definition.primitive, Primitive::View(_)) {
-            place = place.map(|place| copy::row_major(schedule, &place));
-        }
-        let seat = program.seats.get(&value).copied();
-        schedule.steps[earlier..].iter_mut().for_each(|step| step.seat = seat);
-        places.push(place.map_err(|cause| Fault { origin: schedule.origin, cause })?);
+        let args = definition.args.iter().map(|arg| &operands[positions[arg.index()]]);
+        placer.origin = program.origin(value);
+        let order = preferences[value.index()].as_ref();
+        let operand = placer.place(definition, &args.collect::<SmallVec<[_; 4]>>(), order)?;
+        positions[value.index()] = operands.len();
+        operands.push(operand);
     }
-
-    let mut taken = vec![false; schedule.steps.len()];
-    let deliver = |&output: &Value| {
-        let place = &places[output.index()];
-        let (rows, bytes) =
-            (row_major_order(place.shape().len()), place.layout.count() * width(place.dtype));
-        if let Slot::Step(step) = place.slot
-            && place.layout.is_dense(&rows)
-            && schedule.steps[step].output_bytes == bytes
-            && !std::mem::replace(&mut taken[step], true)
-        {
-            return step;
+    let mut is_taken = vec![false; placer.steps.len()];
+    let mut deliver = |&output: &Value| {
+        let operand = &operands[positions[output.index()]];
+        let whole = placer.writer_of_all(operand);
+        if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true)) {
+            return Ok(step);
         }
-        schedule.origin = program.origin(output);
-        copy::copy(schedule, place, &rows);
-        schedule.steps.len() - 1
+        placer.origin = program.origin(output);
+        placer.schedule.copy_to_rows(operand);
+        placer.collect_steps().map(|()| placer.steps.len() - 1)
     };
-    Ok(outputs.iter().map(deliver).collect())
+    let outputs = outputs.iter().map(&mut deliver).collect::<Result<Vec<usize>, _>>()?;
+    let Placer { schedule, steps, mut derived, .. } = placer;
+    derived.extend(schedule.into_derived());
+    Ok(Plan::new(inputs, steps, &outputs, derived, planner.options))
 }
 
-fn one(
-    schedule: &mut Schedule,
-    primitive: &Primitive,
-    args: &[&Placed],
-    request: Request,
-) -> Result<Placed, OpError> {
-    let Request { dtype, shape, .. } = request;
-    let whole = |slot| Placed { slot, dtype, layout: Layout::row_major(shape) };
-    if shape.contains(&0) {
-        let nothing = Arc::new(Tensor::vector::<u64>([]));
-        return Ok(whole(Slot::Constant(Constant { tensor: nothing, identity: 0 })));
+/// Step number `n` writes the buffer that comes `n` after the inputs.
+pub(super) struct Placer<'a, 's> {
+    pub planner: &'a Planner<'a>,
+    pub schedule: Schedule<'s>,
+    given: &'a [Option<Operand>],
+    inputs: usize,
+    /// The node that is being placed.
+    pub origin: usize,
+    pub steps: Vec<Step>,
+    /// See [`Plan::derived`].
+    pub derived: Vec<Constant>,
+    /// The results of each loop, by the buffer that they lie in.
+    pub loops: FxHashMap<BufferId, Vec<Operand>>,
+}
+
+impl Placer<'_, '_> {
+    fn place(
+        &mut self,
+        definition: &Definition,
+        args: &[&Operand],
+        order: Option<&Dims>,
+    ) -> Result<Operand, NodeError> {
+        static NOTHING: LazyLock<Constant> =
+            LazyLock::new(|| Constant::new(Tensor::vector::<u64>([]), 0));
+        let (dtype, shape) = (definition.dtype, &definition.shape[..]);
+        let request = Request { dtype, shape, order };
+        let operand = match &definition.primitive {
+            _ if shape.contains(&0) => Ok(Operand::of_constant(&NOTHING, dtype, shape)),
+            Primitive::Input(position) => Ok(match self.given.get(*position) {
+                Some(Some(given)) => given.renumbered(BufferId(*position)),
+                _ => Operand::in_buffer(BufferId(*position), 0, dtype, shape),
+            }),
+            Primitive::Constant(constant) => Ok(Operand::of_constant(constant, dtype, shape)),
+            Primitive::View(view) => args[0].viewed(view, shape),
+            Primitive::Reshape => self.schedule.reshape(args[0], shape),
+            Primitive::Map(map) => {
+                let expression =
+                    Expression::of_one(*map, args.iter().map(|arg| arg.dtype()), dtype);
+                self.schedule.bind(&Operation::Map(expression), args, request)
+            }
+            Primitive::Kernel(operation) => self.schedule.bind(operation, args, request),
+            Primitive::Parameter(_) => Err(unsupported!("a shape that changes within a loop")),
+            Primitive::Loop(repeated) => Ok(self.place_loop(repeated, args)?),
+            Primitive::LoopResult(position) => {
+                Ok(self.loops[&args[0].buffer().expect("a loop has a buffer")][*position].clone())
+            }
+        };
+        let operand = operand.map_err(|cause| self.blame(cause))?;
+        self.collect_steps().map(|()| operand)
     }
-    Ok(match primitive {
-        Primitive::Input(position) => whole(Slot::Input(*position)),
-        Primitive::Constant(constant) => whole(Slot::Constant(constant.clone())),
-        Primitive::View(view) => args[0].with_layout(args[0].layout.viewed(view, shape)),
-        Primitive::Reshape => match args[0].layout.reshaped(shape) {
-            Some(layout) => args[0].with_layout(layout),
-            None => whole(copy::row_major(schedule, args[0]).slot),
-        },
-        Primitive::Copy => copy::copy(schedule, args[0], &args[0].layout.order()),
-        Primitive::Mosaic(corners) => copy::mosaic(schedule, corners, args, request),
-        Primitive::MatMul { epilogue } => dense::matmul(schedule, epilogue, args, request)?,
-        Primitive::Conv { convolution, epilogue } => {
-            dense::conv(schedule, convolution, epilogue, args, request)?
+
+    /// Takes over the steps that have been bound.
+    pub(super) fn collect_steps(&mut self) -> Result<(), NodeError> {
+        let origin = self.origin;
+        for step in self.schedule.take_steps() {
+            let action = Action::Kernel(step.map_err(|cause| NodeError { origin, cause })?);
+            self.steps.push(Step { action, origin });
         }
-        Primitive::Pool { pooling, windows } => {
-            dense::pool(schedule, *pooling, windows, args[0], request)?
-        }
-        Primitive::Overlay(windows) => dense::overlay(schedule, windows, args[0], request)?,
-        Primitive::Scale(range) => scale::plan(schedule, *range, args[0]),
-        Primitive::Iota => storage::iota(schedule, request),
-        Primitive::Pack | Primitive::Unpack => storage::repack(schedule, args[0], request),
-        Primitive::Map(op) => {
-            let expression = Expression::of_one(*op, args.iter().map(|arg| arg.dtype), dtype);
-            map::plan(schedule, &expression, args, request)?
-        }
-        Primitive::Fused(expression) => map::plan(schedule, expression, args, request)?,
-        Primitive::Reduce { reduction, axes } => {
-            reduce::plan(schedule, *reduction, axes, args[0], request)?
-        }
-        Primitive::Softmax { axis, log } => {
-            let function = if *log { RowFunction::LogSoftmax } else { RowFunction::Softmax };
-            rows::plan(schedule, function, *axis..axis + 1, &[], args)?
-        }
-        Primitive::Normalize { axis, centred, epsilon, epilogue } => {
-            let function =
-                RowFunction::Normalize { centred: *centred, epsilon: f64::from_bits(*epsilon) };
-            rows::plan(schedule, function, *axis..shape.len(), epilogue, args)?
-        }
-        Primitive::Gather(axis) => index::gather(schedule, *axis, [args[0], args[1]], request),
-        Primitive::Scatter(reduction) => {
-            index::scatter(schedule, *reduction, [args[0], args[1], args[2]])?
-        }
-        Primitive::Locate { sizes, from_end } => {
-            index::locate(schedule, sizes, *from_end, args[0], request)
-        }
-        Primitive::CountTrue => index::count_true(schedule, args[0]),
-        Primitive::FindTrue => index::find_true(schedule, args[0], request),
-        Primitive::Scan { scan, axis } => lines::scan(schedule, *scan, *axis, args[0], request)?,
-        Primitive::Top { rank, axis } => lines::top(schedule, *rank, *axis, args[0], request)?,
-        Primitive::Rotate { interleaved } => rotate::plan(schedule, *interleaved, args),
-        Primitive::Attention(form) => attention::plan(schedule, *form, args, request)?,
-        Primitive::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
-    })
+        Ok(())
+    }
+
+    pub(super) fn blame(&self, cause: OpError) -> NodeError {
+        NodeError { origin: self.origin, cause }
+    }
+
+    /// The step whose whole result `operand` is, in row-major order.
+    fn writer_of_all(&self, operand: &Operand) -> Option<usize> {
+        let (BufferId(buffer), _) = operand.row_major_start()?;
+        let step = buffer.checked_sub(self.inputs)?;
+        (self.steps[step].output_bytes() == operand.byte_len()).then_some(step)
+    }
 }

@@ -2,34 +2,18 @@
 //!
 //! Values are logical tensors. Where their elements lie in memory is decided later, by `plan`.
 
-mod constant;
-mod elementwise;
-mod indexing;
 mod primitive;
-mod scale;
-mod view;
 
-use std::hash::BuildHasher;
+use std::collections::hash_map::Entry;
 use std::ops::Index;
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tensorproof_ir::DType;
+pub(crate) use tensorproof_kernels::operation::*;
+pub(crate) use tensorproof_kernels::{Constant, fingerprint};
 
-pub(crate) use self::constant::{Constant, fingerprint};
-pub(crate) use self::elementwise::{
-    Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary,
-};
-pub(crate) use self::indexing::{Rank, Scan, out_of_range, position_of};
-pub(crate) use self::primitive::{
-    Attention, Convolution, Pooling, Post, Primitive, Reduction, SHORT_ROW, Window,
-};
-pub(crate) use self::scale::Log2Scale;
-pub(crate) use self::view::{Move, View};
-
-/// Sizes, or a list of axes.
-pub(crate) type Dims = SmallVec<[usize; 6]>;
+pub(crate) use self::primitive::{Loop, Primitive};
 
 /// A tensor of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,8 +36,22 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub(crate) fn new(primitive: Primitive, args: &[Value], dtype: DType, shape: &[usize]) -> Self {
-        Definition { primitive, args: args.into(), dtype, shape: shape.into() }
+    pub(crate) fn new(
+        primitive: impl Into<Primitive>,
+        args: &[Value],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Self {
+        Definition {
+            primitive: primitive.into(),
+            args: SmallVec::from_slice(args),
+            dtype,
+            shape: Dims::from_slice(shape),
+        }
+    }
+
+    pub(crate) fn operation(&self) -> Option<&Operation> {
+        if let Primitive::Kernel(operation) = &self.primitive { Some(operation) } else { None }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -61,63 +59,69 @@ impl Definition {
     }
 }
 
-/// A place in one of several crews of threads that work for a node side by side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Seat {
-    pub crew: usize,
-    pub threads: usize,
-}
-
 /// Definitions in an order in which they can be computed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     definitions: Vec<Definition>,
     origins: Vec<usize>,
-    /// Who computes the values that do not have all the threads to themselves.
-    pub seats: FxHashMap<Value, Seat>,
-    /// Finds an earlier definition by its hash, so that nothing is computed twice.
-    by_hash: FxHashMap<u64, Value>,
 }
 
 impl Program {
-    /// Adds a definition made for the model's node number `origin`, unless it is there already.
+    pub(crate) fn reserve(&mut self, values: usize) {
+        self.definitions.reserve(values);
+        self.origins.reserve(values);
+    }
+
+    /// Adds a definition made for the model's node number `origin`.
     pub(crate) fn push(&mut self, definition: Definition, origin: usize) -> Value {
-        let next = Value(self.definitions.len() as u32);
-        let hash = rustc_hash::FxBuildHasher.hash_one(&definition);
-        let known = *self.by_hash.entry(hash).or_insert(next);
-        if known != next && self[known] == definition {
-            return known;
-        }
         self.definitions.push(definition);
         self.origins.push(origin);
-        next
+        Value(self.definitions.len() as u32 - 1)
     }
 
     /// Computes `value` another way, from values that come before it.
-    pub(crate) fn redefine(&mut self, value: Value, primitive: Primitive, args: &[Value]) {
+    pub(crate) fn redefine(
+        &mut self,
+        value: Value,
+        primitive: impl Into<Primitive>,
+        args: &[Value],
+    ) {
         let definition = &mut self.definitions[value.index()];
-        (definition.primitive, definition.args) = (primitive, args.into());
+        (definition.primitive, definition.args) = (primitive.into(), args.into());
     }
 
-    /// A program of only what `outputs` need, and their values in it.
-    pub(crate) fn extract(&self, outputs: &[Value]) -> (Program, Vec<Value>) {
-        let mut renamed: FxHashMap<Value, Value> = FxHashMap::default();
-        let mut pending = outputs.to_vec();
+    /// A program of only what `outputs` need, and their values in it. The values in `inputs` become
+    /// its inputs, in that order. It takes time in proportion to the part, not the whole.
+    pub(crate) fn extract(&self, inputs: &[Value], outputs: &[Value]) -> (Program, Vec<Value>) {
+        let (mut part, mut renamed) = (Program::default(), FxHashMap::default());
+        for (position, &input) in inputs.iter().enumerate() {
+            let Definition { dtype, shape, .. } = &self[input];
+            let definition = Definition::new(Primitive::Input(position), &[], *dtype, shape);
+            renamed.insert(input, part.push(definition, self.origin(input)));
+        }
+        let (mut pending, mut needed) = (outputs.to_vec(), Vec::new());
         while let Some(value) = pending.pop() {
-            if renamed.insert(value, value).is_none() {
+            if let Entry::Vacant(entry) = renamed.entry(value) {
+                needed.push(*entry.insert(value));
                 pending.extend(&self[value].args);
             }
         }
-        let mut part = Program::default();
-        for value in renamed.keys().copied().sorted() {
+        needed.sort_unstable();
+        for value in needed {
             let mut definition = self[value].clone();
             definition.args.iter_mut().for_each(|arg| *arg = renamed[arg]);
-            renamed.insert(value, Value(part.len() as u32));
-            part.seats.extend(self.seats.get(&value).map(|&seat| (renamed[&value], seat)));
-            part.definitions.push(definition);
-            part.origins.push(self.origin(value));
+            renamed.insert(value, part.push(definition, self.origin(value)));
         }
         (part, outputs.iter().map(|output| renamed[output]).collect())
+    }
+
+    /// How many inputs there are, up to the last that is defined.
+    pub(crate) fn inputs(&self) -> usize {
+        let count = |definition: &Definition| match definition.primitive {
+            Primitive::Input(position) => position + 1,
+            _ => 0,
+        };
+        self.definitions.iter().map(count).max().unwrap_or(0)
     }
 
     pub(crate) fn len(&self) -> usize {

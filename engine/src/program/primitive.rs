@@ -1,192 +1,54 @@
 //! What the engine computes directly. Every ONNX op is lowered to these.
 
-use super::{Constant, Dims, Expression, Log2Scale, Map, Rank, Scan, View};
+use std::sync::Arc;
+
+use super::{Constant, Map, Operation, Program, Value, View};
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
-/// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. A
-/// primitive is never planned for an empty result, though its arguments may be empty.
+/// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. Nothing
+/// is computed for an empty result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Primitive {
     /// The input at this position.
     Input(usize),
+    /// Row-major data. The constant's own type and shape mean nothing: the definition has those.
     Constant(Constant),
-    /// The `i64`s 0, 1, 2 and so on, along the only axis.
-    Iota,
     /// The same elements in the same row-major order.
     Reshape,
     /// A transposition, broadcast, slice, diagonal or any mix of them. It moves no data.
     View(View),
-    /// The argument, in memory of its own.
-    Copy,
-    /// The arguments side by side, each with its first element at one of these corners. Together
-    /// they cover the result once.
-    Mosaic(Vec<Dims>),
-    /// Spreads the bytes of a packed tensor to one element each.
-    Unpack,
-    /// Packs a narrow type's elements into bytes.
-    Pack,
-    /// Two to the power of an `i32` scalar, as an `f32`. An exponent out of range fails the run.
-    Scale(Log2Scale),
-
-    /// One element-wise operation. Every argument has the result's shape.
+    /// One element-wise operation, which a pass may join with its neighbours. Every argument has the
+    /// result's shape.
     Map(Map),
-    /// Many of them, joined by a pass.
-    Fused(Expression),
-
-    /// Combines the elements along `axes`, which the result keeps with size 1. The type is
-    /// `f32`, `f64` or an integer of 32 or 64 bits; `Min` and `Max` also take `u8`.
-    Reduce {
-        reduction: Reduction,
-        axes: Dims,
-    },
-    /// The softmax, or its logarithm, along an axis of an `f32` or `f64` tensor.
-    Softmax {
-        axis: usize,
-        log: bool,
-    },
-    /// `(x - mean) / sqrt(variance + epsilon)` over the axes from `axis` on, for `f32` or `f64`.
-    /// Unless `centred`, the mean counts as zero. `epsilon` holds the bits of an `f64`.
-    Normalize {
-        axis: usize,
-        centred: bool,
-        epsilon: u64,
-        epilogue: Vec<Post>,
-    },
-
-    /// `[batch.., M, K]` times `[batch.., K, N]`, summed in the result's type: `f32`, `f64` or an
-    /// integer of 32 or 64 bits. An operand has that type or one that widens to it exactly: any
-    /// narrower float but E8M0 for `f32`; `u8`, `i8` or `i16` for `i32`.
-    MatMul {
-        epilogue: Vec<Post>,
-    },
-    /// Correlates `[N, C, field..]` with `[M, C / groups, window..]`. Types are as for `MatMul`.
-    Conv {
-        convolution: Convolution,
-        epilogue: Vec<Post>,
-    },
-    /// Slides a window over each channel of an `f32` or `f64` tensor `[N, C, field..]`.
-    Pool {
-        pooling: Pooling,
-        windows: Vec<Window>,
-    },
-
-    /// Adds each element of `[N, C, window.., field..]` to the one of `[N, C, ..]` that its tap
-    /// would read. Types are as for `Scan`.
-    Overlay(Vec<Window>),
-    /// For each `i64` index of the second argument, the first argument's element at the same
-    /// place but for this axis, where the index says. Broadcast indices take whole rows.
-    Gather(usize),
-    /// `[A, N, B]` with `[A, M, B]` updates (the third argument) written along axis 1 at `i64`
-    /// indices of that shape, in order. With a reduction, types are as for `Scan`.
-    Scatter(Option<Reduction>),
-    /// The row-major position in a tensor of `sizes` of each `i64` tuple along the last axis.
-    /// A negative index is out of range unless it counts `from_end`.
-    Locate {
-        sizes: Dims,
-        from_end: bool,
-    },
-    /// How many of the bools are true, as an `i64`.
-    CountTrue,
-    /// The `[rank, count]` coordinates of all the bools that are true, in row-major order.
-    FindTrue,
-    /// Combines each element with those before it along an axis. The type is `f32`, `f64` or an
-    /// integer of 32 or 64 bits.
-    Scan {
-        scan: Scan,
-        axis: usize,
-    },
-    /// The `i64` positions of the elements that rank first along an axis, as many as the result
-    /// has there. Types are as for `Scan`.
-    Top {
-        rank: Rank,
-        axis: usize,
-    },
-    /// Weighted sums along an axis of an `f32` or `f64` tensor. The other two arguments are each
-    /// result position's `[positions, taps]` sources, as `i64`, and weights. `taps` is even.
-    Resample(usize),
-    /// Turns pairs of elements along the last axis of an `f32` tensor. The other two arguments
-    /// have a cosine and a sine there for each pair. The pairs are neighbours if `interleaved`,
-    /// and else lie in two halves; any elements after them stay as they are.
-    Rotate {
-        interleaved: bool,
-    },
-    /// `softmax(queries * keys + bias) * values` in `f32`, joined by a pass. The first three
-    /// arguments are as for `MatMul`, and not empty. The bias may be left out.
-    Attention(Attention),
+    /// The work of a kernel.
+    Kernel(Operation),
+    /// What changes from one iteration to the next, in the body of a loop that is being built.
+    Parameter(usize),
+    /// It has no value of its own, only [`Primitive::LoopResult`]s.
+    Loop(Arc<Loop>),
+    /// One of a loop's last states or, counting on from those, of its stacked outputs.
+    LoopResult(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Attention {
-    /// The bits of the `f32` factors on the queries, on the keys and on their product.
-    pub scales: [u32; 3],
-    /// Whether the last of those divides instead.
-    pub divides: bool,
-    /// Whether a softmax of NaN counts as zeros.
-    pub clears_nan: bool,
+impl From<Operation> for Primitive {
+    fn from(operation: Operation) -> Self {
+        Primitive::Kernel(operation)
+    }
 }
 
-/// Up to this length a row costs more to fold across its lanes than to transpose twice. The
-/// normalisation of such rows has no epilogue.
-pub(crate) const SHORT_ROW: usize = 24;
-
-/// `Min` and `Max` give NaN if any element is NaN. No elements give the identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reduction {
-    Sum,
-    /// Of `f32`s, made by a pass.
-    SumOfSquares,
-    /// Of `f32`s, made by a pass.
-    SumOfMagnitudes,
-    Product,
-    Min,
-    Max,
-}
-
-/// One spatial axis of a convolution or pooling. Tap `k` of output `p` reads position
-/// `p * stride + k * dilation - before` of the input, once that is spread out by `input_dilation`.
-/// A tap that falls between or outside the input's elements is left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Window {
-    pub size: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    /// Padding before the first element. Negative padding crops.
-    pub before: isize,
-    /// Above 1 only for transposed convolutions.
-    pub input_dilation: usize,
-}
-
-impl Window {
-    /// The window that gives each element as it is.
-    pub(crate) const POINT: Window =
-        Window { size: 1, stride: 1, dilation: 1, before: 0, input_dilation: 1 };
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Convolution {
-    pub groups: usize,
-    pub windows: Vec<Window>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Pooling {
-    Sum,
-    /// NaN if any tap is; negative infinity if there is none.
-    Max,
-    /// The row-major `i64` position within its channel of the first greatest tap.
-    ArgMax,
-}
-
-/// A step that an `f32` primitive applies to its results before storing them. It rounds just
-/// as the separate operation would. Each step takes the next argument after the primitive's own: an
-/// `f32` tensor of the result's shape, often a broadcast one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Post {
-    Add,
-    Mul,
-    /// [`at_least`](crate::simd::Bounds::at_least) a constant that is the same everywhere, and not
-    /// NaN.
-    AtLeast,
-    /// [`at_most`](crate::simd::Bounds::at_most) such a constant.
-    AtMost,
+/// A program that runs again and again, as in ONNX's `Scan`.
+///
+/// The loop's arguments are the first states, the sequences, and whatever else the body reads. The
+/// body's inputs are the same, but for having the present states and one entry of each sequence.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Loop {
+    pub body: Program,
+    /// The next states, and then what this iteration adds to each output.
+    pub results: Vec<Value>,
+    pub states: usize,
+    pub sequences: usize,
+    /// The length of the first axis of each sequence and output.
+    pub iterations: usize,
+    /// Whether it goes from the last entry to the first.
+    pub reverses: bool,
 }

@@ -1,8 +1,7 @@
 //! Inputs at the alignment that kernels need.
 
 use tensorproof_ir::{Result, Tensor, TensorView};
-
-use crate::schedule::width;
+use tensorproof_kernels::width;
 
 /// Some inputs, and a copy of each that is not aligned.
 pub(super) struct Aligned<'a> {

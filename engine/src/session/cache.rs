@@ -1,15 +1,19 @@
 //! The stages that a session has planned.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
+use rustc_hash::FxHashMap;
 use tensorproof_ir::{Result, TensorType, TensorView};
+use tensorproof_kernels::{ForkGuard, ForkSafeMutex};
 
 use super::stage::Stage;
-use crate::runtime::{ForkGuard, ForkSafeMutex};
 
-/// The plans that are kept, beside room for the later stages of two runs.
+/// The plans that are kept, beside room for the later stages of two runs. Finding one is a search.
 const CAPACITY: usize = 128;
+/// What plans may hold beyond what the largest run needs. It is that many plans of a large model.
+const BUDGET: usize = 16 << 20;
 
 /// How often a cache had what was asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,78 +62,135 @@ pub(super) fn describe(types: &[TensorType], views: &[TensorView]) -> bool {
     types.len() == views.len() && types.iter().zip(views).all(describes)
 }
 
-pub(super) type StageCache = PlanCache<Key, Stage>;
+/// The stages that were used most recently, within a budget of bytes.
+#[derive(Default)]
+pub(super) struct StageCache(ForkSafeMutex<Stages>);
+
+#[derive(Default)]
+struct Stages {
+    recent: Recent<Key, Stage>,
+    /// What the stages hold, with each constant counted once.
+    bytes: usize,
+    /// For each large constant, how many stages hold it and the bytes that it was counted as.
+    holders: FxHashMap<u64, (usize, usize)>,
+    /// The most stages that one run has had after its first, and the most bytes that they held.
+    deepest: usize,
+    largest_run: usize,
+}
 
 impl StageCache {
     pub(super) fn find(&self, query: Query) -> Option<Arc<Stage>> {
-        self.find_by(|key| key.matches(query))
+        self.0.with(|stages| stages.recent.find(|key| key.matches(query)))
     }
 
-    /// The cache grows with the most stages that one run has had after its first.
+    pub(super) fn newest(&self) -> Option<Arc<Stage>> {
+        self.0.with(|stages| stages.recent.find(|_| true))
+    }
+
     pub(super) fn insert(&self, key: Key, stage: Arc<Stage>) {
-        self.0.with(|state| state.capacity = state.capacity.max(CAPACITY + 2 * stage.depth));
-        self.keep(key, stage);
+        self.0.with(|stages| {
+            stages.deepest = stages.deepest.max(stage.depth);
+            stages.largest_run = stages.largest_run.max(stage.run_bytes);
+            stages.add(&stage);
+            stages.recent.insert(key, stage);
+            while (stages.recent.entries.len() > CAPACITY + 2 * stages.deepest
+                || stages.bytes > BUDGET + stages.largest_run)
+                && let Some((_, oldest)) = stages.recent.entries.pop_back()
+            {
+                stages.remove(&oldest);
+            }
+        });
+    }
+
+    pub(super) fn counts(&self) -> CacheCounts {
+        self.0.with(|stages| stages.recent.counts)
     }
 }
 
-/// The plans that were used most recently.
-pub(crate) struct PlanCache<K, V>(ForkSafeMutex<State<K, V>>);
+impl Stages {
+    fn add(&mut self, stage: &Stage) {
+        self.bytes += stage.own_bytes;
+        for constant in stage.large_constants() {
+            let (holders, _) = self.holders.entry(constant.identity()).or_insert_with(|| {
+                let bytes = constant.resident_bytes();
+                self.bytes += bytes;
+                (0, bytes)
+            });
+            *holders += 1;
+        }
+    }
 
-struct State<K, V> {
-    /// The most recently used comes first.
-    entries: VecDeque<(K, Arc<V>)>,
-    counts: CacheCounts,
-    capacity: usize,
+    fn remove(&mut self, stage: &Stage) {
+        self.bytes -= stage.own_bytes;
+        for constant in stage.large_constants() {
+            if let Entry::Occupied(mut entry) = self.holders.entry(constant.identity()) {
+                entry.get_mut().0 -= 1;
+                if entry.get().0 == 0 {
+                    self.bytes -= entry.remove().1;
+                }
+            }
+        }
+    }
 }
+
+/// The plans that were used most recently, up to a fixed number.
+pub(crate) struct PlanCache<K, V>(ForkSafeMutex<Recent<K, V>>);
 
 impl<K, V> Default for PlanCache<K, V> {
     fn default() -> Self {
-        PlanCache(ForkSafeMutex::new(State {
-            entries: VecDeque::new(),
-            counts: CacheCounts::default(),
-            capacity: CAPACITY,
-        }))
+        PlanCache(ForkSafeMutex::default())
     }
 }
 
 impl<K, V> PlanCache<K, V> {
-    pub(crate) fn find_by(&self, matches: impl Fn(&K) -> bool) -> Option<Arc<V>> {
-        self.0.with(|state| {
-            let position = state.entries.iter().position(|(key, _)| matches(key))?;
-            state.counts.hits += 1;
-            if position > 0 {
-                let entry = state.entries.remove(position)?;
-                state.entries.push_front(entry);
-            }
-            Some(state.entries[0].1.clone())
-        })
-    }
-
-    fn keep(&self, key: K, plan: Arc<V>) {
-        self.0.with(|state| {
-            state.counts.misses += 1;
-            state.entries.push_front((key, plan));
-            let room = state.capacity;
-            state.entries.truncate(room);
-        });
-    }
-
     /// The plan whose key `matches`, or else the one that `make` gives along with its key.
     pub(crate) fn find_or_make(
         &self,
         matches: impl Fn(&K) -> bool,
         make: impl FnOnce() -> Result<(K, V)>,
     ) -> Result<Arc<V>> {
-        if let Some(known) = self.find_by(matches) {
+        if let Some(known) = self.0.with(|recent| recent.find(matches)) {
             return Ok(known);
         }
         let _no_fork = ForkGuard::new();
         let (key, plan) = make().map(|(key, plan)| (key, Arc::new(plan)))?;
-        self.keep(key, plan.clone());
+        self.0.with(|recent| {
+            recent.insert(key, plan.clone());
+            recent.entries.truncate(CAPACITY);
+        });
         Ok(plan)
     }
 
     pub(crate) fn counts(&self) -> CacheCounts {
-        self.0.with(|state| state.counts)
+        self.0.with(|recent| recent.counts)
+    }
+}
+
+struct Recent<K, V> {
+    /// The most recently used comes first.
+    entries: VecDeque<(K, Arc<V>)>,
+    counts: CacheCounts,
+}
+
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Recent { entries: VecDeque::new(), counts: CacheCounts::default() }
+    }
+}
+
+impl<K, V> Recent<K, V> {
+    fn find(&mut self, matches: impl Fn(&K) -> bool) -> Option<Arc<V>> {
+        let position = self.entries.iter().position(|(key, _)| matches(key))?;
+        self.counts.hits += 1;
+        if position > 0 {
+            let entry = self.entries.remove(position)?;
+            self.entries.push_front(entry);
+        }
+        Some(self.entries[0].1.clone())
+    }
+
+    fn insert(&mut self, key: K, plan: Arc<V>) {
+        self.counts.misses += 1;
+        self.entries.push_front((key, plan));
     }
 }

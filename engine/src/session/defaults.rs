@@ -22,7 +22,7 @@ impl Session {
         let feeds: Vec<_> = feeds.into_iter().collect();
         let variant = self.feeding(feeds.iter().map(|&(name, _)| name))?;
         let session = variant.as_deref().unwrap_or(self);
-        session.run(&session.model().graph.order_inputs(feeds)?)
+        session.run(&session.graph().order_inputs(feeds)?)
     }
 
     /// The session whose inputs are this one's and then the optional inputs among `names`, or
@@ -32,14 +32,14 @@ impl Session {
         names: impl IntoIterator<Item = &'a str>,
     ) -> Result<Option<Arc<Session>>> {
         let names: BTreeSet<&str> = names.into_iter().collect();
-        let optional = self.model().graph.defaulted_inputs().map(|input| &input.name);
+        let optional = self.graph().defaulted_inputs().map(|input| &input.name);
         let fed: BTreeSet<String> =
             optional.filter(|name| names.contains(name.as_str())).cloned().collect();
         if fed.is_empty() {
             return Ok(None);
         }
         let make = || {
-            let mut model = self.model().clone();
+            let mut model = self.rebuild_model()?;
             model.graph.require_inputs(|name| fed.contains(name));
             Ok((fed.clone(), Session::new(model, &self.options)?))
         };

@@ -1,17 +1,25 @@
 //! A model's nested graphs as one list of instructions on numbered values.
+//!
+//! This is the part of planning that no size bears on, and so is done once: names are resolved,
+//! equal literals become one value, and nodes that differ only in their operands share a form. A
+//! new shape then reads a few hot nodes, where the model's own would each miss the cache.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tensorproof_ir::{
     Error, Graph, Node, Op, OpError, Result, Tensor, invalid, require, unsupported,
 };
 
-use crate::plan::Fault;
+use crate::plan::NodeError;
 use crate::program::{Constant, fingerprint};
 
 /// The number of a value, unique across subgraphs.
 pub(super) type Id = usize;
+
+/// The inputs or outputs of a node, of which some may be left out.
+pub(super) type Ids = SmallVec<[Option<Id>; 2]>;
 
 pub(super) struct Instruction {
     pub node: Arc<Node>,
@@ -20,29 +28,31 @@ pub(super) struct Instruction {
 
 pub(super) enum Action {
     Apply {
-        inputs: Vec<Option<Id>>,
-        outputs: Vec<Option<Id>>,
+        /// The position among [`Listing::forms`] of a node that is lowered just as this one is.
+        form: usize,
+        inputs: Ids,
+        outputs: Ids,
     },
     /// Goes on if the condition holds, and else jumps.
-    Branch {
-        condition: Id,
-        otherwise: usize,
-    },
+    Branch { condition: Id, otherwise: usize },
     /// Ends a branch: gives each `(from, to)` its outer name, and jumps.
-    Yield {
-        results: Vec<(Id, Id)>,
-        end: usize,
-    },
+    Yield { results: Vec<(Id, Id)>, end: usize },
 }
 
 /// The model's inputs are the first values.
 #[derive(Default)]
 pub(super) struct Listing {
     pub instructions: Vec<Instruction>,
+    pub forms: Vec<Arc<Node>>,
     pub constants: FxHashMap<Id, Constant>,
+    /// The constants of the main graph, in the order of their names.
+    pub initializers: Vec<Constant>,
     pub outputs: Vec<Id>,
     /// For each value, the position after the last instruction that reads it.
     pub read_until: Vec<usize>,
+    /// The first literal with each identity, and the latest form with each fingerprint.
+    literals: FxHashMap<u64, Id>,
+    forms_by_text: FxHashMap<u64, usize>,
 }
 
 /// The names in sight, the innermost graph's last.
@@ -59,8 +69,8 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Names the node that a fault is about.
-    pub(super) fn blame(&self, Fault { origin, cause }: Fault) -> Error {
+    /// Names the node that an error is about.
+    pub(super) fn blame(&self, NodeError { origin, cause }: NodeError) -> Error {
         match self.instructions.get(origin) {
             Some(instruction) => instruction.node.error([], cause),
             None => cause.into(),
@@ -74,13 +84,14 @@ impl Listing {
             self.define(&input.name, scopes);
         }
         for (name, tensor) in &graph.constants {
-            self.define_constant(name, tensor.clone(), scopes);
+            let id = self.define_constant(name, tensor.clone(), scopes);
+            self.initializers.extend((scopes.len() == 1).then(|| self.constants[&id].clone()));
         }
         for node in &graph.nodes {
             let refuse = |cause| node.error([], cause);
             match node.op {
                 Op::Constant => {
-                    self.define_constant(&node.outputs[0], constant(node).map_err(refuse)?, scopes)
+                    self.define_constant(&node.outputs[0], constant(node).map_err(refuse)?, scopes);
                 }
                 Op::If => self.add_if(node, scopes)?,
                 _ => {
@@ -89,8 +100,9 @@ impl Listing {
                         .outputs
                         .iter()
                         .map(|name| (!name.is_empty()).then(|| self.define(name, scopes)));
-                    let action = Action::Apply { inputs, outputs: outputs.collect() };
-                    self.instructions.push(Instruction { node: Arc::new(node.clone()), action });
+                    let (outputs, node) = (outputs.collect(), Arc::new(node.clone()));
+                    let action = Action::Apply { form: self.form(&node), inputs, outputs };
+                    self.instructions.push(Instruction { node, action });
                 }
             }
         }
@@ -137,22 +149,41 @@ impl Listing {
         Ok(())
     }
 
-    fn define<'a>(&mut self, name: &'a str, scopes: &mut Scopes<'a>) -> Id {
-        let id = self.read_until.len();
-        self.read_until.push(0);
-        if let Some(scope) = scopes.last_mut().filter(|_| !name.is_empty()) {
-            scope.insert(name, id);
-        }
-        id
+    /// Lowering sees a node's op and attributes, and which of its outputs are named.
+    fn form(&mut self, node: &Arc<Node>) -> usize {
+        // The text tells the two zeros apart, and equality tells long tensors apart.
+        let named: Vec<bool> = node.outputs.iter().map(|name| !name.is_empty()).collect();
+        let text = fingerprint((node.op, named, format!("{:?}", node.attributes)));
+        let known = self.forms_by_text.get(&text).copied();
+        known.filter(|&form| self.forms[form].attributes == node.attributes).unwrap_or_else(|| {
+            self.forms.push(node.clone());
+            self.forms_by_text.insert(text, self.forms.len() - 1);
+            self.forms.len() - 1
+        })
     }
 
-    fn define_constant<'a>(&mut self, name: &'a str, tensor: Tensor, scopes: &mut Scopes<'a>) {
+    fn define<'a>(&mut self, name: &'a str, scopes: &mut Scopes<'a>) -> Id {
+        self.read_until.push(0);
+        bring_into_scope(name, self.read_until.len() - 1, scopes)
+    }
+
+    fn define_constant<'a>(
+        &mut self,
+        name: &'a str,
+        tensor: Tensor,
+        scopes: &mut Scopes<'a>,
+    ) -> Id {
         /// Up to this many bytes are compared, so that repeated literals count as one value.
         const LITERAL: usize = 64;
+        let literal = (tensor.bytes().len() <= LITERAL).then(|| fingerprint(&tensor));
+        if let Some(&id) = literal.and_then(|identity| self.literals.get(&identity)) {
+            return bring_into_scope(name, id, scopes);
+        }
         let id = self.define(name, scopes);
-        let identity =
-            if tensor.bytes().len() <= LITERAL { fingerprint(&tensor) } else { fingerprint(id) };
-        self.constants.insert(id, Constant { tensor: Arc::new(tensor), identity });
+        self.literals.extend(literal.map(|identity| (identity, id)));
+        self.constants
+            .insert(id, Constant::new(tensor, literal.unwrap_or_else(|| fingerprint(id))));
+        id
     }
 
     /// Notes that the next instruction reads `name`.
@@ -161,6 +192,13 @@ impl Listing {
         self.read_until[id] = self.instructions.len() + 1;
         Some(id)
     }
+}
+
+fn bring_into_scope<'a>(name: &'a str, id: Id, scopes: &mut Scopes<'a>) -> Id {
+    if let Some(scope) = scopes.last_mut().filter(|_| !name.is_empty()) {
+        scope.insert(name, id);
+    }
+    id
 }
 
 fn constant(node: &Node) -> Result<Tensor, OpError> {

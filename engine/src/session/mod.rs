@@ -9,13 +9,14 @@ mod stage;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use tensorproof_ir::{Error, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
+use tensorproof_ir::{Error, Graph, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
 use tensorproof_ir::{require, unsupported};
+use tensorproof_kernels::{Buffer, BufferPool, ConstantCache, ForkGuard, Workers};
 
 use self::aligned::Aligned;
 pub use self::cache::CacheCounts;
@@ -24,21 +25,21 @@ use self::cache::{Key, Query, StageCache};
 use self::listing::Listing;
 pub use self::routine::TensorMut;
 pub(crate) use self::routine::{Routine, Routines};
-use self::stage::{Sequel, Stage, Start};
-use crate::plan::{Observer, Planner};
-use crate::runtime::{Buffer, ForkGuard, Recycler, Workers};
-use crate::schedule::{Derived, Kernel};
+use self::stage::{Continuation, Stage, Start};
+use crate::plan::{Observer, Planner, Step};
 use crate::{Options, Pass, formats};
 
 /// Runs one model. A plan is made for each set of input shapes and kept, and any number of threads
 /// may run the session at once. The crate's front page has an example.
 pub struct Session {
-    model: Model,
+    /// The model without its initializers' data, which the listing has and may free.
+    skeleton: Model,
+    model: OnceLock<Model>,
     options: Options,
     listing: Listing,
     stages: StageCache,
-    derived: Derived,
-    memory: Arc<Recycler>,
+    cache: ConstantCache,
+    memory: Arc<BufferPool>,
     variants: defaults::Variants,
 }
 
@@ -74,7 +75,7 @@ pub struct StepTime {
 
 impl Session {
     /// Validates `model`, and plans it now if its input shapes are fixed.
-    pub fn new(model: Model, options: &Options) -> Result<Session> {
+    pub fn new(mut model: Model, options: &Options) -> Result<Session> {
         require!(options.threads > 0, "a session needs at least one thread");
         Error::check_limit(
             "the number of threads",
@@ -88,9 +89,12 @@ impl Session {
         }
         model.validate()?;
         let (listing, options) = (Listing::new(&model.graph)?, options.clone());
-        let (stages, derived, memory, variants) = Default::default();
-        let session = Session { model, options, listing, stages, derived, memory, variants };
-        let fixed = session.model.graph.inputs.iter().map(ValueInfo::fixed_type);
+        let nothing = Tensor::vector::<u8>([]);
+        model.graph.constants.values_mut().for_each(|tensor| *tensor = nothing.clone());
+        let (skeleton, (model, stages, cache, memory, variants)) = (model, Default::default());
+        let session =
+            Session { skeleton, model, options, listing, stages, cache, memory, variants };
+        let fixed = session.skeleton.graph.inputs.iter().map(ValueInfo::fixed_type);
         if let Some(types) = fixed.collect::<Option<Result<Vec<_>>>>() {
             session.first_stage(types?, &workers)?;
         }
@@ -101,14 +105,33 @@ impl Session {
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Session> {
         let workers = Workers::new(options.threads.min(Options::MAX_THREADS));
         let model = formats::read_model_on(path.as_ref(), &workers)?;
-        // Planning then borrows the same team.
+        // Planning then borrows the same threads.
         drop(workers);
         Session::new(model, options).map_err(|error| error.in_file(path))
     }
 
-    /// The model that this session runs.
+    /// The model's graph, with an empty tensor in place of each initializer.
+    pub fn graph(&self) -> &Graph {
+        &self.skeleton.graph
+    }
+
+    /// The model that this session runs. A session frees each weight that it has packed, so this
+    /// rebuilds them and keeps them from then on; [`Session::graph`] costs nothing.
+    ///
+    /// # Panics
+    /// If there is no memory for the weights.
     pub fn model(&self) -> &Model {
-        &self.model
+        let _no_fork = ForkGuard::new();
+        self.model.get_or_init(|| self.rebuild_model().expect("there is memory for the weights"))
+    }
+
+    fn rebuild_model(&self) -> Result<Model> {
+        let mut model = self.skeleton.clone();
+        let constants = &self.listing.initializers;
+        for (tensor, constant) in model.graph.constants.values_mut().zip(constants) {
+            *tensor = Tensor::clone(&*constant.tensor()?);
+        }
+        Ok(model)
     }
 
     /// How often a run found its plan ready.
@@ -131,9 +154,8 @@ impl Session {
     /// Runs once, and times each step.
     pub fn profile(&self, inputs: &[Tensor]) -> Result<Vec<StepTime>> {
         let mut times = Vec::new();
-        let mut record = |kernel: &dyn Kernel, origin, time| {
-            times.push(StepTime { name: self.step_name(kernel, origin), time })
-        };
+        let mut record =
+            |step: &Step, time| times.push(StepTime { name: self.step_name(step), time });
         self.execute(&inputs.iter().map(Tensor::view).collect::<Vec<_>>(), Some(&mut record))?;
         Ok(times)
     }
@@ -141,13 +163,13 @@ impl Session {
     /// Names the steps planned for inputs of these types, as far as no shape depends on data.
     pub fn steps(&self, inputs: &[TensorType]) -> Result<Vec<String>> {
         let stage = self.first_stage(inputs.to_vec(), &Workers::new(self.options.threads))?;
-        Ok(stage.plan.kernels().map(|(kernel, origin)| self.step_name(kernel, origin)).collect())
+        Ok(stage.plan.steps().iter().map(|step| self.step_name(step)).collect())
     }
 
-    fn step_name(&self, kernel: &dyn Kernel, origin: usize) -> String {
-        match self.listing.instructions.get(origin).map(|instruction| &instruction.node) {
-            Some(node) => format!("{} ({} '{}')", kernel.name(), node.op, node.label()),
-            None => kernel.name(),
+    fn step_name(&self, step: &Step) -> String {
+        match self.listing.instructions.get(step.origin).map(|instruction| &instruction.node) {
+            Some(node) => format!("{} ({} '{}')", step.name(), node.op, node.label()),
+            None => step.name(),
         }
     }
 
@@ -168,14 +190,14 @@ impl Session {
             let sources: SmallVec<[&[u8]; 8]> =
                 fed.bytes().chain(carried.iter().map(Buffer::as_ref)).collect();
             let results = stage.plan.run(&workers, &self.memory, &sources, observer.as_deref_mut());
-            let mut results = results.map_err(|fault| self.listing.blame(fault))?;
+            let mut results = results.map_err(|error| self.listing.blame(error))?;
             drop(sources);
-            let (question, kept, next) = match &stage.sequel {
-                Sequel::End(types) => {
+            let (question, kept, next) = match &stage.continuation {
+                Continuation::End(types) => {
                     let typed = types.iter().cloned().zip(results);
                     return Ok(typed.map(|(ty, data)| Output { ty, data }).collect());
                 }
-                Sequel::Resume { question, kept, next } => (question, kept, next),
+                Continuation::Resume { question, kept, next } => (question, kept, next),
             };
             let answer = results.pop().expect("the answer is the last result");
             let kept = kept.iter().map(|&position| std::mem::take(&mut carried[position]));
@@ -186,14 +208,14 @@ impl Session {
                     let key =
                         Key::Answer { after: Arc::downgrade(&stage), answer: answer.to_vec() };
                     let answer = Output { ty: question.clone(), data: answer };
-                    self.plan(key, &next.answered(answer.into()), &workers)?
+                    self.plan(key, &next.answered(answer.into(), &stage), &workers)?
                 }
             };
         }
     }
 
     fn first_stage(&self, types: Vec<TensorType>, workers: &Workers) -> Result<Arc<Stage>> {
-        let declared = &self.model.graph.inputs;
+        let declared = &self.skeleton.graph.inputs;
         if let Some(missing) = declared.get(types.len()) {
             return Err(Error::MissingInput { name: missing.name.clone() });
         }
@@ -209,8 +231,8 @@ impl Session {
 
     fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {
         let _no_fork = ForkGuard::new();
-        let planner = Planner { options: &self.options, derived: &self.derived, workers };
-        let stage = Arc::new(stage::plan(&planner, &self.listing, self.model.opset, start)?);
+        let planner = Planner { options: &self.options, cache: &self.cache, workers };
+        let stage = Arc::new(stage::plan(&planner, &self.listing, self.skeleton.opset, start)?);
         if self.options.uses(Pass::CachePlans) {
             self.stages.insert(key, stage.clone());
         }

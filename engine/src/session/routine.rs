@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use tensorproof_ir::{DType, Element, Model, Result, Tensor, TensorType, TensorView, require};
+use tensorproof_kernels::{BufferPool, Workers};
 
 use super::aligned::{Aligned, is_aligned};
 use super::cache::{CacheCounts, PlanCache, describe};
-use super::stage::{Sequel, Stage};
+use super::stage::{Continuation, Stage};
 use super::{Output, Session};
-use crate::plan::Observer;
-use crate::runtime::{Recycler, Workers};
+use crate::plan::{Observer, Step};
 use crate::{Options, Pass};
 
 /// Memory of the caller's for a result to be written to.
@@ -41,7 +41,7 @@ impl<'a> TensorMut<'a> {
 /// A routine for each key and list of input types that was asked for lately.
 pub(crate) struct Routines<K> {
     options: Options,
-    memory: Arc<Recycler>,
+    memory: Arc<BufferPool>,
     cache: PlanCache<(K, Vec<TensorType>), Routine>,
 }
 
@@ -64,8 +64,8 @@ impl<K: Clone + PartialEq> Routines<K> {
             let types = inputs.iter().map(TensorView::ty).collect::<Result<Vec<_>>>()?;
             let mut session = Session::new(model(&types)?, &self.options)?;
             session.memory = self.memory.clone();
-            let stage = session.stages.find_by(|_| true).expect("fixed shapes are planned at once");
-            let Sequel::End(outputs) = &stage.sequel else {
+            let stage = session.stages.newest().expect("fixed shapes are planned at once");
+            let Continuation::End(outputs) = &stage.continuation else {
                 unreachable!("a shape depends on data")
             };
             Ok(((key.clone(), types), Routine { output: outputs[0].clone(), session, stage }))
@@ -88,7 +88,7 @@ pub(crate) struct Routine {
 impl Routine {
     /// The kernels that it runs.
     pub(crate) fn steps(&self) -> Vec<String> {
-        self.stage.plan.kernels().map(|(kernel, _)| kernel.name()).collect()
+        self.stage.plan.steps().iter().map(Step::name).collect()
     }
 
     pub(crate) fn run(&self, inputs: &[TensorView]) -> Result<Tensor> {
@@ -118,7 +118,7 @@ impl Routine {
         let others: SmallVec<[&[u8]; 4]> = others.bytes().collect();
         let Session { memory, listing, .. } = &self.session;
         let outcome = self.stage.plan.run_in_place(&self.workers(), memory, first.bytes, &others);
-        outcome.map_err(|fault| listing.blame(fault))
+        outcome.map_err(|error| listing.blame(error))
     }
 
     fn check_destination(&self, destination: TensorView) -> Result<()> {
@@ -131,14 +131,6 @@ impl Routine {
             destination.dtype
         );
         Ok(())
-    }
-
-    /// Runs a map of one vector on a shorter one.
-    pub(crate) fn run_on_prefix(&self, input: TensorView, output: &mut [u8]) -> Result<()> {
-        if output.is_empty() {
-            return Ok(());
-        }
-        self.execute(&self.workers(), &[input], output, None)
     }
 
     fn workers(&self) -> Workers {
@@ -156,6 +148,6 @@ impl Routine {
         let sources: SmallVec<[&[u8]; 4]> = inputs.bytes().collect();
         let Session { memory, listing, .. } = &self.session;
         let outcome = self.stage.plan.run_into(workers, memory, &sources, &mut [output], observer);
-        outcome.map_err(|fault| listing.blame(fault))
+        outcome.map_err(|error| listing.blame(error))
     }
 }

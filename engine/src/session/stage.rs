@@ -3,10 +3,10 @@
 //! Usually that is all the way. Where a shape or a branch depends on data, the stage ends by
 //! computing that data, and a further stage is planned for each value that it turns out to have.
 
-use std::collections::BTreeMap;
-
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorproof_ir::{DType, Error, Node, Result, Tensor, TensorType, invalid, require};
+use smallvec::SmallVec;
+use tensorproof_ir::{DType, Error, Result, Tensor, TensorType, invalid, require};
 
 use super::listing::{Action, Id, Instruction, Listing};
 use crate::build::{Builder, Built, Halt};
@@ -16,12 +16,34 @@ use crate::program::{Constant, Value};
 
 pub(super) struct Stage {
     pub plan: Plan,
-    pub sequel: Sequel,
+    pub continuation: Continuation,
     /// How many stages come before this one.
     pub depth: usize,
+    /// About the memory that it holds, apart from its large constants.
+    pub own_bytes: usize,
+    /// About all the memory that it and the stages before it hold.
+    pub run_bytes: usize,
 }
 
-pub(super) enum Sequel {
+impl Stage {
+    fn new(plan: Plan, continuation: Continuation, start: &Start) -> Stage {
+        let small = plan.derived.iter().filter_map(Constant::small_bytes);
+        // The cache's key has a copy of the last answer.
+        let answers = start.answers.iter().map(|answer| 2 * answer.bytes().len());
+        let own_bytes = plan.own_bytes() + small.map(<[u8]>::len).chain(answers).sum::<usize>();
+        let mut stage = Stage { plan, continuation, depth: start.depth, own_bytes, run_bytes: 0 };
+        let large: usize = stage.large_constants().map(Constant::resident_bytes).sum();
+        stage.run_bytes = start.earlier_bytes + own_bytes + large;
+        stage
+    }
+
+    /// What was folded or packed for it, and may be shared with others.
+    pub(super) fn large_constants(&self) -> impl Iterator<Item = &Constant> {
+        self.plan.derived.iter().filter(|constant| constant.small_bytes().is_none())
+    }
+}
+
+pub(super) enum Continuation {
     /// The plan's outputs are the model's, and have these types.
     End(Vec<TensorType>),
     /// The plan's last output, of type `question`, decides the next stage. That stage's inputs are
@@ -34,6 +56,8 @@ pub(super) enum Sequel {
 pub(super) struct Start {
     position: usize,
     depth: usize,
+    /// See [`Stage::run_bytes`].
+    earlier_bytes: usize,
     inputs: Vec<TensorType>,
     /// How many of the inputs are the model's.
     fed: usize,
@@ -45,19 +69,27 @@ pub(super) struct Start {
 #[derive(Clone)]
 enum Held {
     Input(usize),
-    Constant(Constant),
+    Constant(Constant, TensorType),
 }
 
 impl Start {
     pub(super) fn of_model(inputs: Vec<TensorType>) -> Start {
         let values = (0..inputs.len()).map(|position| (position, Held::Input(position))).collect();
-        Start { position: 0, depth: 0, fed: inputs.len(), inputs, values, answers: Vec::new() }
+        Start {
+            position: 0,
+            depth: 0,
+            earlier_bytes: 0,
+            fed: inputs.len(),
+            inputs,
+            values,
+            answers: Vec::new(),
+        }
     }
 
-    pub(super) fn answered(&self, answer: Tensor) -> Start {
+    pub(super) fn answered(&self, answer: Tensor, after: &Stage) -> Start {
         let mut start = self.clone();
         start.answers.push(answer);
-        start.depth += 1;
+        (start.depth, start.earlier_bytes) = (after.depth + 1, after.run_bytes);
         start
     }
 }
@@ -73,9 +105,20 @@ pub(super) fn plan(
         start.inputs.iter().enumerate().map(|(at, ty)| builder.input(at, ty)).collect();
     let values = start.values.iter().map(|(id, held)| match held {
         Held::Input(position) => (*id, inputs[*position]),
-        Held::Constant(constant) => (*id, builder.identified_constant(constant)),
+        Held::Constant(constant, ty) => (*id, builder.evaluated(constant, ty)),
     });
-    let mut walk = Walk { values: values.collect(), builder, listing, opset, depth: start.depth };
+    let mut walk = Walk {
+        values: values.collect(),
+        repeated: FxHashMap::default(),
+        builder,
+        listing,
+        opset,
+        start,
+    };
+    // Most models have one stage, and about two values for each node.
+    let expected = if start.depth == 0 { listing.instructions.len() } else { 0 };
+    walk.builder.reserve(2 * expected);
+    walk.values.reserve(2 * expected);
 
     let (mut position, mut answers) = (start.position, &start.answers[..]);
     while let Some(instruction) = listing.instructions.get(position) {
@@ -92,22 +135,29 @@ pub(super) fn plan(
     }
     let outputs: Vec<Value> = listing.outputs.iter().map(|&id| walk.value(id)).collect();
     let types = outputs.iter().map(|&output| walk.ty(output)).collect::<Result<_>>()?;
-    walk.finish(&outputs, Sequel::End(types))
+    walk.finish(&outputs, Continuation::End(types))
 }
+
+type Operands = SmallVec<[Option<Value>; 4]>;
 
 struct Walk<'a> {
     builder: Builder<'a>,
     listing: &'a Listing,
     opset: u32,
-    depth: usize,
-    values: BTreeMap<Id, Value>,
+    start: &'a Start,
+    values: FxHashMap<Id, Value>,
+    /// The results of each form on operands that are all constant. Every layer of a model tends to
+    /// repeat the same arithmetic on shapes.
+    repeated: FxHashMap<(usize, Operands), Vec<Value>>,
 }
 
 impl Walk<'_> {
     /// Lowers one instruction, and returns where it jumps to, if it does.
-    fn follow(&mut self, Instruction { node, action }: &Instruction) -> Built<Option<usize>> {
-        match action {
-            Action::Apply { inputs, outputs } => self.apply(node, inputs, outputs).map(|()| None),
+    fn follow(&mut self, instruction: &Instruction) -> Built<Option<usize>> {
+        match &instruction.action {
+            Action::Apply { form, inputs, outputs } => {
+                self.apply(*form, inputs, outputs).map(|()| None)
+            }
             Action::Branch { condition, otherwise } => {
                 let condition = self.value(*condition);
                 let ty = self.ty(condition)?;
@@ -127,14 +177,22 @@ impl Walk<'_> {
         }
     }
 
-    fn apply(&mut self, node: &Node, inputs: &[Option<Id>], outputs: &[Option<Id>]) -> Built<()> {
-        let inputs: Vec<Option<Value>> =
-            inputs.iter().map(|input| input.map(|id| self.value(id))).collect();
-        let results = lower::node(&mut self.builder, node, self.opset, &inputs)?;
+    fn apply(&mut self, form: usize, inputs: &[Option<Id>], outputs: &[Option<Id>]) -> Built<()> {
+        let key: (_, Operands) =
+            (form, inputs.iter().map(|input| input.map(|id| self.value(id))).collect());
+        let is_constant = key.1.iter().flatten().all(|&input| self.builder.is_constant(input));
+        let results = match is_constant.then(|| self.repeated.get(&key)).flatten() {
+            Some(known) => known.clone(),
+            None => {
+                let results =
+                    lower::node(&mut self.builder, &self.listing.forms[form], self.opset, &key.1)?;
+                self.repeated.extend(is_constant.then(|| (key, results.clone())));
+                results
+            }
+        };
         for (position, id) in outputs.iter().enumerate().filter_map(|(at, id)| Some((at, (*id)?))) {
             let result =
                 *results.get(position).ok_or_else(|| invalid!("it has no output {position}"))?;
-            self.ty(result)?;
             // What the caller is shown is what the rest of the graph must work on.
             let is_output = self.listing.read_until[id] == usize::MAX;
             let result = if is_output { self.builder.settle(result)? } else { result };
@@ -144,10 +202,8 @@ impl Walk<'_> {
     }
 
     fn value(&mut self, id: Id) -> Value {
-        match self.listing.constants.get(&id) {
-            Some(constant) => self.builder.identified_constant(constant),
-            None => self.values[&id],
-        }
+        let constant = || self.builder.identified_constant(&self.listing.constants[&id]);
+        *self.values.entry(id).or_insert_with(constant)
     }
 
     fn ty(&self, value: Value) -> Result<TensorType> {
@@ -160,16 +216,18 @@ impl Walk<'_> {
         let operands = operands.into_iter().filter_map(|operand| self.ty(operand).ok());
         match halt {
             Halt::Refused(cause) => node.error(operands, cause),
-            Halt::Failed(fault) => self.listing.blame(fault),
+            Halt::Failed(error) => self.listing.blame(error),
             Halt::Needs(_) => unreachable!("a question suspends the stage, and constants ask none"),
         }
     }
 
     /// Ends the stage with `question`, and everything that later instructions read.
     fn suspend(mut self, question: Value, inputs: &[Value], mut next: Start) -> Result<Stage> {
-        let is_live = |(id, _): &(Id, Value)| self.listing.read_until[*id] > next.position;
+        let is_live = |(id, _): &(Id, Value)| {
+            self.listing.read_until[*id] > next.position && !self.listing.constants.contains_key(id)
+        };
         let live: Vec<(Id, Value)> =
-            std::mem::take(&mut self.values).into_iter().filter(is_live).collect();
+            std::mem::take(&mut self.values).into_iter().filter(is_live).sorted().collect();
         let is_read = |position: &usize| live.iter().any(|(_, value)| *value == inputs[*position]);
         let kept: Vec<usize> = (next.fed..inputs.len()).filter(is_read).collect();
 
@@ -185,7 +243,7 @@ impl Walk<'_> {
                 .evaluate(value)
                 .map_err(|halt| self.explain(halt, instruction))?
             {
-                Some(constant) => Held::Constant(constant),
+                Some(constant) => Held::Constant(constant, self.ty(value)?),
                 None => Held::Input(*positions.entry(value).or_insert(next.inputs.len())),
             };
             if matches!(held, Held::Input(position) if position == next.inputs.len()) {
@@ -196,12 +254,12 @@ impl Walk<'_> {
         }
         outputs.push(question);
         let kept = kept.into_iter().map(|position| position - next.fed).collect();
-        let sequel = Sequel::Resume { question: self.ty(question)?, kept, next };
-        self.finish(&outputs, sequel)
+        let continuation = Continuation::Resume { question: self.ty(question)?, kept, next };
+        self.finish(&outputs, continuation)
     }
 
-    fn finish(self, outputs: &[Value], sequel: Sequel) -> Result<Stage> {
-        let plan = self.builder.finish(outputs).map_err(|fault| self.listing.blame(fault))?;
-        Ok(Stage { plan, sequel, depth: self.depth })
+    fn finish(self, outputs: &[Value], continuation: Continuation) -> Result<Stage> {
+        let plan = self.builder.finish(outputs).map_err(|error| self.listing.blame(error))?;
+        Ok(Stage::new(plan, continuation, self.start))
     }
 }

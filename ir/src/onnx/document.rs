@@ -1,12 +1,13 @@
 //! An ONNX file with all that it says, for copying it.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
 
-use super::{export, external, import, malformed, parse, proto};
+use super::{export, external, import, malformed, parse, proto, stream};
 use crate::file::{self, Sources};
 use crate::{Error, Model, Result};
 
@@ -32,7 +33,21 @@ impl Document {
 
     /// Decodes the bytes of a file. Only with its `path` can it have external data.
     pub fn decode(bytes: impl Into<Bytes>, path: Option<&Path>) -> Result<Document> {
-        let mut proto: proto::Model = parse(bytes.into())?;
+        Document::complete(parse(bytes.into())?, path)
+    }
+
+    /// Decodes the `len` bytes of the file at `path` as `source` yields them. No two weights then
+    /// share memory: `load` must read each large field, of the length that it is given, to its end.
+    pub fn read_from(
+        source: impl Read,
+        len: u64,
+        path: &Path,
+        load: impl FnMut(&mut dyn Read, usize) -> Result<Bytes>,
+    ) -> Result<Document> {
+        Document::complete(stream::parse(source, len, load)?, Some(path))
+    }
+
+    fn complete(mut proto: proto::Model, path: Option<&Path>) -> Result<Document> {
         if proto.graph.is_none() {
             return Err(malformed("it holds no graph"));
         }

@@ -16,14 +16,17 @@ mod location;
 mod order;
 pub(crate) mod proto;
 mod sparse;
+mod stream;
 mod tensor;
 mod types;
 mod walk;
 mod weights;
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use prost::Message;
 
 pub use self::document::Document;
@@ -46,9 +49,14 @@ pub fn decode(bytes: impl Into<Bytes>) -> Result<Model> {
     Document::decode(bytes, None)?.into_model()
 }
 
-/// The files of external data that [`decode_beside`] would read. It reads none of them.
-pub fn data_files(bytes: impl Into<Bytes>, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    Ok(external::files(&mut parse(bytes.into())?, path.as_ref()))
+/// The files of external data that [`read`] would read. It reads none of them, and keeps none of
+/// the model's weights. `path` must be a regular file.
+pub fn data_files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let file = File::open(&path)?;
+    let skip =
+        |field: &mut dyn Read, _| Ok(io::copy(field, &mut io::sink()).map(|_| Bytes::new())?);
+    let mut model = stream::parse(&file, file.metadata()?.len(), skip)?;
+    Ok(external::files(&mut model, path.as_ref()))
 }
 
 /// Serialises a model under the IR version that its opset was released with.
@@ -79,8 +87,16 @@ pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
     tensor::export(name, tensor).encode_to_vec()
 }
 
+/// How a file starts that Git LFS has not yet replaced.
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
 fn parse<M: Message + Default>(bytes: Bytes) -> Result<M> {
-    if bytes.starts_with(b"version https://git-lfs") {
+    let is_pointer = bytes.starts_with(LFS_POINTER);
+    decode_from(bytes, is_pointer)
+}
+
+fn decode_from<M: Message + Default>(bytes: impl Buf, is_pointer: bool) -> Result<M> {
+    if is_pointer {
         return Err(malformed("it is a Git LFS pointer; run `git lfs pull` to get the file"));
     }
     let causes = "it is cut short, damaged, compressed, or not in ONNX's binary form";

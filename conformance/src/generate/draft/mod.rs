@@ -31,7 +31,7 @@ pub(crate) use self::scale::{ROTA, Scale};
 pub(crate) use self::sizes::{signed, volume};
 pub(crate) use self::step::Pending;
 use self::step::Step;
-pub(crate) use self::value::{Made, Value};
+pub(crate) use self::value::{Generated, Value};
 use crate::Source;
 
 /// Gives up on the current choices unless `condition` holds.
@@ -204,7 +204,7 @@ impl Draft {
     }
 
     /// What `build` makes, if it is valid. If not, the draft stays usable.
-    pub(crate) fn attempt<'g>(&'g self, build: impl FnOnce() -> Made<'g>) -> Made<'g> {
+    pub(crate) fn attempt<'g>(&'g self, build: impl FnOnce() -> Generated<'g>) -> Generated<'g> {
         let (fitted, results) = (self.fits.get(), self.results.borrow().len());
         let made = build().filter(|_| self.fits.get());
         if made.is_none() {

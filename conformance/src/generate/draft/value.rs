@@ -20,7 +20,7 @@ pub(crate) struct Value<'g> {
 }
 
 /// What a generator makes, or `None` if its choices led to nothing valid.
-pub(crate) type Made<'g> = Option<Value<'g>>;
+pub(crate) type Generated<'g> = Option<Value<'g>>;
 
 impl<'g> Value<'g> {
     pub(crate) fn dtype(self) -> DType {

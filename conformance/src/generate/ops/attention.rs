@@ -4,7 +4,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::SUMMABLE;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure};
+use crate::generate::draft::{Generated, Role, Value, ensure};
 
 /// The batch, heads, length and head size of `x`, and whether its heads share its last axis.
 fn heads(x: Value) -> Option<([usize; 4], bool)> {
@@ -30,7 +30,7 @@ fn heads(x: Value) -> Option<([usize; 4], bool)> {
     }
 }
 
-pub(super) fn attention(op: Op, x: Value) -> Made {
+pub(super) fn attention(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let ([batch, heads, queries, size], packed) = heads(x.prefer(&[(1, Within(-1.5, 1.5))]))?;
     let (key_heads, value_size) = (g.divisor(heads), g.pick(&[size, size, 3, 5]));
@@ -71,7 +71,7 @@ pub(super) fn attention(op: Op, x: Value) -> Made {
     Some(node.some_outputs(&[true, cached.is_some(), cached.is_some(), wants_scores])[0])
 }
 
-pub(super) fn rotary(op: Op, x: Value) -> Made {
+pub(super) fn rotary(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let ([batch, heads, length, size], packed) = heads(x.prefer(SUMMABLE))?;
     ensure(size.is_multiple_of(2))?;

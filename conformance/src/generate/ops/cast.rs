@@ -3,9 +3,9 @@
 use tensorproof_ir::{DType, Op};
 
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure};
+use crate::generate::draft::{Generated, Role, Value, ensure};
 
-pub(super) fn cast(op: Op, x: Value) -> Made {
+pub(super) fn cast(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let dtypes = &g.schema(op)?.outputs[0].dtypes;
     // Casts are where the rare types are met, so they come up more often here.
@@ -40,7 +40,7 @@ pub(super) fn cast(op: Op, x: Value) -> Made {
     Some(node.giving(to).output())
 }
 
-pub(super) fn bit_cast(op: Op, x: Value) -> Made {
+pub(super) fn bit_cast(op: Op, x: Value) -> Generated {
     let g = x.draft;
     // Only 0 and 1 are bools.
     let fits =

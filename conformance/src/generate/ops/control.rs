@@ -4,10 +4,10 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::SUMMABLE;
 use crate::generate::draft::Fill::Dyadic;
-use crate::generate::draft::{Made, Role, Value};
+use crate::generate::draft::{Generated, Role, Value};
 
 /// An `If` whose branches capture `x` and keep its shape.
-pub(super) fn branch(op: Op, x: Value) -> Made {
+pub(super) fn branch(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(SUMMABLE).shape()?;
     let body = || {

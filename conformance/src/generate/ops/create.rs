@@ -3,9 +3,9 @@
 use tensorproof_ir::{DType, Op};
 
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Value, signed};
+use crate::generate::draft::{Generated, Value, signed};
 
-pub(super) fn constant(op: Op, x: Value) -> Made {
+pub(super) fn constant(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.ranked(0..=3)?);
     let node = g.node(op, []).giving(x.dtype());
     let node = match (x.dtype(), g.below(if g.opset >= 12 { 3 } else { 1 })) {
@@ -18,7 +18,7 @@ pub(super) fn constant(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn constant_of_shape(op: Op, x: Value) -> Made {
+pub(super) fn constant_of_shape(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let value = (g.chance(80) || x.dtype() != DType::F32).then(|| g.tensor(x.dtype(), &[1], Mixed));
     let node =
@@ -26,7 +26,7 @@ pub(super) fn constant_of_shape(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn eye(op: Op, x: Value) -> Made {
+pub(super) fn eye(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.ranked(2..=2)?;
     let dtypes = &g.schema(op)?.outputs[0].dtypes;
@@ -35,7 +35,7 @@ pub(super) fn eye(op: Op, x: Value) -> Made {
     Some(node.giving(dtype.unwrap_or(x.dtype())).output())
 }
 
-pub(super) fn window(op: Op, x: Value) -> Made {
+pub(super) fn window(op: Op, x: Value) -> Generated {
     let (g, run) = (x.draft, x.draft.per_run());
     let dtype = g.sometimes(60, || g.float());
     let longest = if dtype == Some(DType::F16) { 16 } else { run.pick(&[9, 9, 70, 520]) };
@@ -44,7 +44,7 @@ pub(super) fn window(op: Op, x: Value) -> Made {
     Some(node.given("output_datatype", dtype).giving(dtype.unwrap_or(DType::F32)).output())
 }
 
-pub(super) fn range(op: Op, x: Value) -> Made {
+pub(super) fn range(op: Op, x: Value) -> Generated {
     let (g, dtype, run) = (x.draft, x.dtype(), x.draft.per_run());
     let longest = if dtype.bits() == 16 { 8 } else { run.pick(&[8, 8, 70, 1100]) };
     let delta = run.pick(&[1, 1, 2, 3, 5, -1, -2, -3]);

@@ -4,9 +4,9 @@ use tensorproof_ir::{AttributeKind, DType, Op};
 
 use super::data::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Pending, Role, Value, ensure};
+use crate::generate::draft::{Generated, Pending, Role, Value, ensure};
 
-pub(super) fn unary(op: Op, x: Value) -> Made {
+pub(super) fn unary(op: Op, x: Value) -> Generated {
     // Opset 9 allowed Erf on integers without saying how it rounds.
     ensure(op != Op::Erf || x.dtype().is_float() || !x.draft.standard_only)?;
     let g = x.draft;
@@ -17,7 +17,7 @@ pub(super) fn unary(op: Op, x: Value) -> Made {
     Some(coefficients(op, x, g.node(op, [x]))?.output())
 }
 
-pub(super) fn gated(op: Op, x: Value) -> Made {
+pub(super) fn gated(op: Op, x: Value) -> Generated {
     let shape = x.prefer(ANYTHING).elementwise()?;
     Some(coefficients(op, x, x.draft.node(op, [x, x.weights(&shape)]))?.output())
 }
@@ -41,7 +41,7 @@ fn coefficients<'g>(op: Op, x: Value<'g>, mut node: Pending<'g>) -> Option<Pendi
 }
 
 /// A second operand: `x` itself, a constant with a fast path, or more data like it.
-fn other(x: Value) -> Made {
+fn other(x: Value) -> Generated {
     let (g, shape) = (x.draft, x.elementwise()?);
     Some(match g.below(20) {
         0 => x,
@@ -52,7 +52,7 @@ fn other(x: Value) -> Made {
     })
 }
 
-pub(super) fn binary(op: Op, x: Value) -> Made {
+pub(super) fn binary(op: Op, x: Value) -> Generated {
     match op {
         Op::Add | Op::Sub | Op::Mul => {
             x.prefer(&[(8, Mixed), (4, Smooth), (4, Dyadic), (1, Offset), (1, Close), (1, Small)])
@@ -62,7 +62,7 @@ pub(super) fn binary(op: Op, x: Value) -> Made {
     Some(x.either_way(op, other(x)?))
 }
 
-pub(super) fn divide(op: Op, x: Value) -> Made {
+pub(super) fn divide(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape =
         x.prefer(&[(7, Mixed), (5, Dyadic), (3, Smooth), (2, Large), (1, Small)]).elementwise()?;
@@ -83,7 +83,7 @@ pub(super) fn divide(op: Op, x: Value) -> Made {
     Some(if must_truncate { node.with("fmod", 1) } else { node.flag("fmod") }.output())
 }
 
-pub(super) fn power(op: Op, x: Value) -> Made {
+pub(super) fn power(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let is_float = x.dtype().is_float();
     x.prefer(if is_float { ANYTHING } else { &[(2, Dyadic), (2, Whole(-3, 3)), (1, Smooth)] });
@@ -104,7 +104,7 @@ pub(super) fn power(op: Op, x: Value) -> Made {
     Some(x.and(op, exponent))
 }
 
-pub(super) fn shift(op: Op, x: Value) -> Made {
+pub(super) fn shift(op: Op, x: Value) -> Generated {
     let (g, width) = (x.draft, x.dtype().bits() as i64);
     let shape = g.partner(&x.prefer(&[(1, Bits), (1, Mixed)]).elementwise()?);
     let amounts = if g.opset >= 28 { Whole(-2, width + 2) } else { Whole(0, width - 1) };
@@ -112,7 +112,7 @@ pub(super) fn shift(op: Op, x: Value) -> Made {
     Some(g.node(op, [x, amounts]).with("direction", g.pick(&["LEFT", "RIGHT"])).output())
 }
 
-pub(super) fn variadic(op: Op, x: Value) -> Made {
+pub(super) fn variadic(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x
         .prefer(if matches!(op, Op::Max | Op::Min) { ordered(x) } else { SUMMABLE })
@@ -129,7 +129,7 @@ pub(super) fn variadic(op: Op, x: Value) -> Made {
     Some(g.node(op, g.shuffled((0..count).map(operand))).output())
 }
 
-pub(super) fn clip(op: Op, x: Value) -> Made {
+pub(super) fn clip(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.prefer(&[(4, Mixed), (3, Dyadic), (2, Smooth), (1, Close)]).elementwise()?;
     let run = g.per_run();
@@ -147,7 +147,7 @@ pub(super) fn clip(op: Op, x: Value) -> Made {
     Some(node.input(low.map(bound)).input(high.map(bound)).output())
 }
 
-pub(super) fn select(op: Op, x: Value) -> Made {
+pub(super) fn select(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(ANYTHING).elementwise()?;
     let shapes = g.shuffled([g.partner(&shape), g.narrower(&shape)]);
@@ -156,7 +156,7 @@ pub(super) fn select(op: Op, x: Value) -> Made {
     Some(g.node(op, [condition, choices[0], choices[1]]).output())
 }
 
-pub(super) fn prelu(op: Op, x: Value) -> Made {
+pub(super) fn prelu(op: Op, x: Value) -> Generated {
     let g = x.draft;
     if g.chance(25) && x.is_blank() && !g.is_long() {
         // A vector of slopes runs along the last axis, however much it looks like one per channel.

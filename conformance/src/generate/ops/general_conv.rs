@@ -5,7 +5,9 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::SUMMABLE;
 use super::graphcore::{FLOAT8, log2_scale};
-use crate::generate::draft::{Draft, Fill, Made, Pending, Role, Value, ensure, signed, volume};
+use crate::generate::draft::{
+    Draft, Fill, Generated, Pending, Role, Value, ensure, signed, volume,
+};
 
 /// What is done to a tensor along one axis. The step is a dilation, or an output's stride.
 #[derive(Clone, Copy)]
@@ -90,7 +92,7 @@ fn usual_result(x: Value) -> DType {
     if x.dtype().is_float8() { DType::F16 } else { x.dtype() }
 }
 
-pub(super) fn general(op: Op, x: Value) -> Made {
+pub(super) fn general(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(SUMMABLE).shape_or(|| {
         let mut shape = match g.weighted(&[(1, 0), (6, 1), (8, 2), (2, 3)]) {
@@ -143,7 +145,7 @@ fn describe<'g>(node: Pending<'g>, owner: &str, transforms: &[Transform]) -> Pen
     })
 }
 
-pub(super) fn multi(op: Op, first: Value) -> Made {
+pub(super) fn multi(op: Op, first: Value) -> Generated {
     let g = first.draft;
     let count = g.weighted(&[(1, 1), (4, 2), (3, 3), (1, 5)]);
     let (mut node, mut dtypes) = (g.node(op, []), Vec::new());

@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, Function, Op};
 
 use super::data::{ANYTHING, SUMMABLE, ordered};
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Role, Value, ensure};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure};
 
 pub(super) const FLOAT8: [DType; 4] = [DType::F143, DType::F152, DType::F8E4M3FN, DType::F8E5M2];
 
@@ -17,7 +17,7 @@ pub(super) fn log2_scale(g: &Draft, greatest: i64) -> Value<'_> {
     g.integers(DType::I32, &[], &[run.weighted(&exponents)])
 }
 
-pub(super) fn scaled_cast(op: Op, x: Value) -> Made {
+pub(super) fn scaled_cast(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let listed = &g.schema(op)?.outputs[0].dtypes;
     let to =
@@ -39,7 +39,7 @@ pub(super) fn scaled_cast(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn scaled_matmul(op: Op, x: Value) -> Made {
+pub(super) fn scaled_matmul(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(SUMMABLE).ranked(1..=3)?;
     let (depth, batch) = (shape[shape.len() - 1], &shape[..shape.len().saturating_sub(2)]);
@@ -51,7 +51,7 @@ pub(super) fn scaled_matmul(op: Op, x: Value) -> Made {
     Some(node.giving(to).output())
 }
 
-pub(super) fn l1(op: Op, x: Value) -> Made {
+pub(super) fn l1(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let is_float = x.dtype().is_float();
     x.prefer(if is_float { SUMMABLE } else { &[(1, Dyadic), (1, Smooth)] }).occupied(1..=4)?;
@@ -60,7 +60,7 @@ pub(super) fn l1(op: Op, x: Value) -> Made {
     Some(g.node(op, [x]).with("lambda", lambda).with("reduction", reduction).output())
 }
 
-pub(super) fn masked_one_hot(op: Op, x: Value) -> Made {
+pub(super) fn masked_one_hot(op: Op, x: Value) -> Generated {
     let g = x.draft;
     ensure(x.is_blank())?;
     let (rows, length) = (g.resizable(g.size(0..=24)), g.extent(100) * usize::from(g.chance(97)));
@@ -79,7 +79,7 @@ pub(super) fn masked_one_hot(op: Op, x: Value) -> Made {
     Some(g.node(op, [indices, on, off]).with("length", length as i64).output())
 }
 
-pub(super) fn elementwise(op: Op, x: Value) -> Made {
+pub(super) fn elementwise(op: Op, x: Value) -> Generated {
     use Function::*;
     let (g, dtype) = (x.draft, x.dtype());
     let functions = Function::ALL.iter().copied().filter(|f| f.takes(dtype)).collect_vec();

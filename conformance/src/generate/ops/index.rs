@@ -5,14 +5,14 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::{DISTINCT, ordered};
 use crate::generate::draft::Fill::{self, *};
-use crate::generate::draft::{Draft, Made, Role, Value, ensure, volume};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure, volume};
 
 /// Indices into an axis of `size`, from either end where the opset allows.
 fn indices(g: &Draft, size: usize) -> Fill {
     Whole(if g.chance(70) && g.opset >= 11 { -(size as i64) } else { 0 }, size as i64 - 1)
 }
 
-pub(super) fn gather(op: Op, x: Value) -> Made {
+pub(super) fn gather(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=4)?);
     let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
@@ -49,7 +49,7 @@ fn reduction(op: Op, x: Value) -> Option<&'static str> {
     reduction
 }
 
-pub(super) fn elements(op: Op, x: Value) -> Made {
+pub(super) fn elements(op: Op, x: Value) -> Generated {
     let (g, reduction) = (x.draft, reduction(op, x));
     let shape = x.occupied(1..=4)?;
     let (axis, dtype) = (g.below(shape.len()), g.index_dtype(op, 1));
@@ -76,7 +76,7 @@ pub(super) fn elements(op: Op, x: Value) -> Made {
     Some(node.axis(axis, shape.len(), 0).given("reduction", reduction).output())
 }
 
-pub(super) fn tuples(op: Op, x: Value) -> Made {
+pub(super) fn tuples(op: Op, x: Value) -> Generated {
     let (g, reduction) = (x.draft, reduction(op, x));
     let shape = x.occupied(1..=4)?;
     let batch = if g.chance(50) && g.has(op, "batch_dims") { g.below(shape.len()) } else { 0 };
@@ -103,7 +103,7 @@ pub(super) fn tuples(op: Op, x: Value) -> Made {
 }
 
 /// Here `x` is the pair of values to choose between.
-pub(super) fn one_hot(op: Op, x: Value) -> Made {
+pub(super) fn one_hot(op: Op, x: Value) -> Generated {
     let g = x.draft;
     ensure(x.prefer(&[(2, Smooth), (1, Mixed)]).shape_or(|| vec![2])? == [2])?;
     let shape = g.shape(g.size(1..=3));
@@ -115,7 +115,7 @@ pub(super) fn one_hot(op: Op, x: Value) -> Made {
     Some(g.node(op, [picks, depth, x]).axis(g.size(0..=shape.len()), shape.len() + 1, -1).output())
 }
 
-pub(super) fn compress(op: Op, x: Value) -> Made {
+pub(super) fn compress(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).occupied(1..=4)?);
     let axis = g.sometimes(70, || g.below(shape.len()));
     let size = axis.map_or(volume(&shape), |axis| shape[axis]);
@@ -125,13 +125,13 @@ pub(super) fn compress(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn non_zero(op: Op, x: Value) -> Made {
+pub(super) fn non_zero(op: Op, x: Value) -> Generated {
     // A runtime that flushes subnormals would find another shape, so there are none.
     x.prefer(&[(3, Sparse), (2, Spiked), (2, Ties), (1, Wide)]).ranked(1..=4)?;
     Some(x.then(op))
 }
 
-pub(super) fn tensor_scatter(op: Op, x: Value) -> Made {
+pub(super) fn tensor_scatter(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).occupied(2..=4)?);
     let (axis, is_circular) = (g.size(1..=shape.len() - 1), g.chance(50));
     let mut update = shape.clone();

@@ -30,20 +30,20 @@ pub(crate) use self::movement::{
 };
 pub(crate) use self::quantize::Quantizer;
 pub(crate) use self::window::{Window, convolve};
-use super::draft::{Draft, Made, Value};
+use super::draft::{Draft, Generated, Value};
 
 /// How an op is tested.
 pub(crate) struct Generator {
     pub(crate) family: &'static str,
     /// Higher for ops that more models use, and for those with more ways to go wrong.
     pub(crate) weight: usize,
-    build: fn(Op, Value) -> Made,
+    build: fn(Op, Value) -> Generated,
 }
 
 #[rustfmt::skip]
 pub(crate) fn generator(op: Op) -> Generator {
     use Op::*;
-    let (family, weight, build): (_, _, fn(Op, Value) -> Made) = match op {
+    let (family, weight, build): (_, _, fn(Op, Value) -> Generated) = match op {
         Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Expm1 | IsInf | IsNaN | Log1p | Sinh
         | Tan => ("unary", 3, elementwise::unary),
         Abs | Ceil | Cos | Floor | Neg | Reciprocal | Sign | Sin | Sqrt => ("unary", 5, elementwise::unary),
@@ -171,7 +171,7 @@ pub(crate) fn generator(op: Op) -> Generator {
 }
 
 /// `op` applied to new operands.
-pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
+pub(crate) fn sample(g: &Draft, op: Op) -> Generated<'_> {
     let schema = g.schema(op)?;
     let dtypes = match op {
         Op::Constant | Op::ConstantOfShape | Op::If | Op::OneHot | Op::Where => {
@@ -193,13 +193,13 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Made<'_> {
 
 impl<'g> Value<'g> {
     /// Applies `op`, with generated attributes and further operands.
-    pub(crate) fn apply(self, op: Op) -> Made<'g> {
+    pub(crate) fn apply(self, op: Op) -> Generated<'g> {
         self.draft.schema(op)?;
         (generator(op).build)(op, self)
     }
 
     /// Applies one of `ops` that fits.
-    pub(crate) fn apply_any(self, ops: &[Op]) -> Made<'g> {
+    pub(crate) fn apply_any(self, ops: &[Op]) -> Generated<'g> {
         let g = self.draft;
         (0..4).find_map(|_| g.attempt(|| self.apply(g.pick(ops))))
     }

@@ -6,9 +6,9 @@ use tensorproof_ir::{DType, Op, Tensor};
 use super::data::DISTINCT;
 use crate::Source;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure, signed, volume};
+use crate::generate::draft::{Generated, Role, Value, ensure, signed, volume};
 
-pub(super) fn transpose(op: Op, x: Value) -> Made {
+pub(super) fn transpose(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let rank = x.prefer(DISTINCT).ranked(if g.chance(10) { 0..=6 } else { 2..=6 })?.len();
     Some(if g.chance(12) || rank == 0 { x.then(op) } else { transpose_by(x, &g.shuffled(0..rank)) })
@@ -18,7 +18,7 @@ pub(crate) fn transpose_by<'g>(x: Value<'g>, permutation: &[usize]) -> Value<'g>
     x.draft.node(Op::Transpose, [x]).with("perm", signed(permutation)).output()
 }
 
-pub(super) fn reshape(op: Op, x: Value) -> Made {
+pub(super) fn reshape(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).shape()?);
     let count: usize = shape.iter().product();
     let (rank, run) = (g.size(usize::from(count != 1)..=4), g.per_run());
@@ -53,7 +53,7 @@ pub(crate) fn reshape_to<'g>(x: Value<'g>, shape: &[usize]) -> Value<'g> {
     x.draft.node(Op::Reshape, [x]).list("shape", signed(shape)).output()
 }
 
-pub(super) fn flatten(op: Op, x: Value) -> Made {
+pub(super) fn flatten(op: Op, x: Value) -> Generated {
     let (g, rank) = (x.draft, x.prefer(DISTINCT).ranked(1..=6)?.len());
     let axis = g.size(0..=rank);
     let node = g.node(op, [x]);
@@ -61,7 +61,7 @@ pub(super) fn flatten(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn squeeze(op: Op, x: Value) -> Made {
+pub(super) fn squeeze(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let with_ones = || g.shuffled([g.shape(g.size(0..=3)), vec![1; g.size(1..=3)]].concat());
     let shape = x.prefer(DISTINCT).shape_or(with_ones)?;
@@ -77,7 +77,7 @@ pub(super) fn squeeze(op: Op, x: Value) -> Made {
     Some(g.node(op, [x]).list("axes", g.spell_axes(axes, shape.len())).output())
 }
 
-pub(super) fn unsqueeze(_: Op, x: Value) -> Made {
+pub(super) fn unsqueeze(_: Op, x: Value) -> Generated {
     let (g, added) = (x.draft, x.draft.pick(&[1, 1, 2, 2, 3]));
     let rank = x.prefer(DISTINCT).ranked(0..=6 - added)?.len() + added;
     Some(unsqueeze_at(x, g.spell_axes(&g.shuffled(0..rank)[..added], rank)))
@@ -87,7 +87,7 @@ pub(crate) fn unsqueeze_at(x: Value, axes: Vec<i64>) -> Value {
     x.draft.node(Op::Unsqueeze, [x]).list("axes", axes).output()
 }
 
-pub(super) fn concat(op: Op, x: Value) -> Made {
+pub(super) fn concat(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let axis = g.below(shape.len());
     let longest = if volume(&shape) / shape[axis].max(1) > 300 { 2 } else { 5000 };
@@ -108,7 +108,7 @@ pub(super) fn concat(op: Op, x: Value) -> Made {
     Some(g.node(op, parts).with("axis", g.spell_axis(axis, shape.len())).output())
 }
 
-pub(super) fn split(op: Op, x: Value) -> Made {
+pub(super) fn split(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let axis = g.busy_axis(&shape);
     let size = shape[axis];
@@ -131,7 +131,7 @@ pub(super) fn split(op: Op, x: Value) -> Made {
     Some(g.pick(&node.outputs(count)))
 }
 
-pub(super) fn slice(op: Op, x: Value) -> Made {
+pub(super) fn slice(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let mut axes = g.axes(shape.len());
     let is_implicit = g.chance(15);
@@ -183,7 +183,7 @@ pub(crate) fn slice_of(x: Value, axis: usize, [start, end, step]: [i64; 3]) -> V
     node.list("axes", vec![axis as i64]).list("steps", (step != 1).then(|| vec![step])).output()
 }
 
-pub(super) fn pad(op: Op, x: Value) -> Made {
+pub(super) fn pad(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
     let modes = ["constant", "constant", "reflect", "reflect", "edge", "wrap"];
     let mode = g.pick(&modes[..if g.opset >= 19 { 6 } else { 5 }]);
@@ -249,7 +249,7 @@ pub(crate) fn pad_with<'g>(
     }
 }
 
-pub(super) fn expand(op: Op, x: Value) -> Made {
+pub(super) fn expand(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(DISTINCT).shape_or(|| g.with_ones(&g.shape(g.size(0..=4))))?;
     let (mut target, run) = (g.partner(&shape), g.per_run());
@@ -264,7 +264,7 @@ pub(super) fn expand(op: Op, x: Value) -> Made {
     Some(g.node(op, [x]).list("shape", signed(&target)).output())
 }
 
-pub(super) fn tile(op: Op, x: Value) -> Made {
+pub(super) fn tile(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=4)?);
     let (run, mut count) = (g.per_run(), volume(&shape));
     let repeat = |_| {
@@ -277,7 +277,7 @@ pub(super) fn tile(op: Op, x: Value) -> Made {
     Some(g.node(op, [x]).list("repeats", shape.iter().map(repeat).collect_vec()).output())
 }
 
-pub(super) fn triangle(op: Op, x: Value) -> Made {
+pub(super) fn triangle(op: Op, x: Value) -> Generated {
     let (g, run) = (x.draft, x.draft.per_run());
     x.prefer(DISTINCT).ranked(2..=4)?;
     let diagonal = run.weighted(&[(6, run.int(-3..=3)), (1, run.int(-40..=40))]);
@@ -285,7 +285,7 @@ pub(super) fn triangle(op: Op, x: Value) -> Made {
     Some(g.node(op, [x]).input(diagonal).flag("upper").output())
 }
 
-pub(super) fn blocks(op: Op, x: Value) -> Made {
+pub(super) fn blocks(op: Op, x: Value) -> Generated {
     let (g, block) = (x.draft, x.draft.pick(&[2, 2, 2, 3, 3, 4, 1]));
     let factors =
         if op == Op::DepthToSpace { [1, block * block, 1, 1] } else { [1, 1, block, block] };
@@ -297,7 +297,7 @@ pub(super) fn blocks(op: Op, x: Value) -> Made {
     Some(node.maybe("mode", g.pick(&["CRD", "CRD", "DCR"])).output())
 }
 
-pub(super) fn center_crop(op: Op, x: Value) -> Made {
+pub(super) fn center_crop(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).occupied(1..=4)?);
     let named = g.sometimes(50, || g.axes(shape.len()));
     let axes = named.clone().unwrap_or((0..shape.len()).collect());
@@ -306,7 +306,7 @@ pub(super) fn center_crop(op: Op, x: Value) -> Made {
     Some(node.given("axes", named.map(|axes| g.spell_axes(&axes, shape.len()))).output())
 }
 
-pub(super) fn reverse_sequence(op: Op, x: Value) -> Made {
+pub(super) fn reverse_sequence(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).occupied(2..=4)?);
     let (batch, time) = g.pick(&[(1, 0), (0, 1)]);
     let lengths = g.leaf(Role::Peer, DType::I64, &[shape[batch]], Whole(1, shape[time] as i64));
@@ -314,7 +314,7 @@ pub(super) fn reverse_sequence(op: Op, x: Value) -> Made {
     Some(node.or_default("time_axis", time as i64, 0).output())
 }
 
-pub(super) fn dropout(op: Op, x: Value) -> Made {
+pub(super) fn dropout(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let node = g.node(op, [x.prefer(DISTINCT)]);
     if g.opset < 12 {
@@ -328,7 +328,7 @@ pub(super) fn dropout(op: Op, x: Value) -> Made {
     Some(node.input(training.map(|flag| g.literal(Tensor::scalar(flag)))).outputs(g.size(1..=2))[0])
 }
 
-pub(super) fn shape(op: Op, x: Value) -> Made {
+pub(super) fn shape(op: Op, x: Value) -> Generated {
     let (g, rank) = (x.draft, x.draft.int(1..=5));
     let node = g.node(op, [x]).maybe("start", g.int(-rank - 1..=rank));
     Some(node.maybe("end", g.int(-rank - 1..=rank + 1)).output())

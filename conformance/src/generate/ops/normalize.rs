@@ -4,7 +4,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::{LOGITS, ordered};
 use crate::generate::draft::Fill::{self, *};
-use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure, signed, volume};
 
 /// Data that shows a misplaced epsilon, a cancelling variance or a wrong count.
 const SPREAD: &[(usize, Fill)] =
@@ -14,14 +14,14 @@ fn epsilon(g: &Draft) -> f32 {
     g.pick(&[1e-3, 1e-2, 0.1, 0.25, 1.0, 1e-6, 1e-12])
 }
 
-pub(super) fn softmax(op: Op, x: Value) -> Made {
+pub(super) fn softmax(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(if op == Op::Hardmax { ordered(x) } else { LOGITS }).ranked(1..=5)?;
     let default = if g.opset < 13 { 1 } else { -1 };
     Some(g.node(op, [x]).axis(g.busy_axis(&shape), shape.len(), default).output())
 }
 
-pub(super) fn loss(op: Op, x: Value) -> Made {
+pub(super) fn loss(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(&[(3, Smooth), (3, Dyadic), (1, Offset)]).occupied(2..=4)?;
     let classes = shape[1] as i64;
@@ -36,7 +36,7 @@ pub(super) fn loss(op: Op, x: Value) -> Made {
     Some(node.some_outputs(&[true, true][..g.size(1..=g.schema(op)?.outputs.len())])[0])
 }
 
-pub(super) fn batch(op: Op, x: Value) -> Made {
+pub(super) fn batch(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let is_alone = x.is_blank();
     let shape = x.prefer(SPREAD).occupied(2..=5)?;
@@ -57,7 +57,7 @@ pub(super) fn batch(op: Op, x: Value) -> Made {
     Some(node.given("momentum", g.sometimes(15, || 0.5)).output())
 }
 
-pub(super) fn layer(op: Op, x: Value) -> Made {
+pub(super) fn layer(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SPREAD).occupied(1..=5)?);
     let rank = shape.len();
     let axis = if g.chance(45) { rank - 1 } else { g.below(rank) };
@@ -75,7 +75,7 @@ pub(super) fn layer(op: Op, x: Value) -> Made {
     Some(node.input(g.sometimes(65, affine)).giving(DType::F32).some_outputs(&wanted)[0])
 }
 
-pub(super) fn group(op: Op, x: Value) -> Made {
+pub(super) fn group(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SPREAD).image()?);
     ensure(shape[0] > 0)?;
     let groups = (op == Op::GroupNormalization).then(|| g.divisor(shape[1]));
@@ -84,7 +84,7 @@ pub(super) fn group(op: Op, x: Value) -> Made {
     Some(node.given("num_groups", groups.map(|groups| groups as i64)).output())
 }
 
-pub(super) fn local_response(op: Op, x: Value) -> Made {
+pub(super) fn local_response(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.prefer(&[(2, Smooth), (1, Quarters)]).image()?;
     let node = g.node(op, [x]).with("size", g.pick(&[1, 2, 3, 3, 4, 5, 5, 7]));
@@ -93,14 +93,14 @@ pub(super) fn local_response(op: Op, x: Value) -> Made {
     Some(node.maybe("bias", g.pick(&[0.5, 2.0])).output())
 }
 
-pub(super) fn unit_length(op: Op, x: Value) -> Made {
+pub(super) fn unit_length(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(&[(4, Smooth), (2, Dyadic), (1, Small), (1, Sparse)]).occupied(1..=4)?;
     let node = g.node(op, [x]).axis(g.busy_axis(&shape), shape.len(), -1).maybe("p", g.int(1..=2));
     Some(node.output())
 }
 
-pub(super) fn mean_variance(op: Op, x: Value) -> Made {
+pub(super) fn mean_variance(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(&[(2, Smooth), (1, Dyadic)]).occupied(1..=4)?);
     let axes = if shape.len() == 4 && g.chance(50) { vec![0, 2, 3] } else { g.axes(shape.len()) };
     ensure(volume(&axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>()) > 2)?;

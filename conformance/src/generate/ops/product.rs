@@ -5,7 +5,7 @@ use tensorproof_ir::Op;
 
 use super::data::SUMMABLE;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure, volume};
+use crate::generate::draft::{Generated, Role, Value, ensure, volume};
 
 /// The shape of a right operand for `left`.
 pub(super) fn right_shape(x: Value, left: &[usize]) -> Vec<usize> {
@@ -22,7 +22,7 @@ pub(super) fn right_shape(x: Value, left: &[usize]) -> Vec<usize> {
     }
 }
 
-pub(super) fn matmul(op: Op, x: Value) -> Made {
+pub(super) fn matmul(op: Op, x: Value) -> Generated {
     let (g, is_alone) = (x.draft, x.is_blank());
     if g.chance(25) && !g.is_long() {
         // Batches that broadcast both ways, which arbitrary shapes seldom give.
@@ -41,7 +41,7 @@ pub(super) fn matmul(op: Op, x: Value) -> Made {
     Some(x.weights(&other).and(op, x))
 }
 
-pub(super) fn gemm(op: Op, x: Value) -> Made {
+pub(super) fn gemm(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let mut rows = x.prefer(SUMMABLE).ranked(if g.opset >= 29 { 1..=4 } else { 2..=2 })?;
     let (rank, columns) = (rows.len(), g.extent(volume(&rows)));
@@ -57,7 +57,7 @@ pub(super) fn gemm(op: Op, x: Value) -> Made {
     Some(node.or_default("transA", flip_a, false).or_default("transB", flip_b, false).output())
 }
 
-pub(super) fn grouped(op: Op, x: Value) -> Made {
+pub(super) fn grouped(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).ranked(2..=2)?);
     let (groups, columns, flip) = (g.size(1..=4), g.extent(4 * volume(&shape)), g.chance(50));
     let weights = if flip { [groups, columns, shape[1]] } else { [groups, shape[1], columns] };
@@ -70,7 +70,7 @@ pub(super) fn grouped(op: Op, x: Value) -> Made {
 /// An index of an equation, and its size.
 type Label = (char, usize);
 
-pub(super) fn einsum(op: Op, x: Value) -> Made {
+pub(super) fn einsum(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).ranked(1..=4)?);
     // Implicit outputs are sorted, which a shuffled alphabet puts to the test.
     let mut alphabet =

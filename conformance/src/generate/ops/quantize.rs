@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, Op};
 use super::product::right_shape;
 use super::window::{Window, filters};
 use crate::generate::draft::Fill::{self, *};
-use crate::generate::draft::{Draft, Made, Pending, Role, Value, ensure, signed};
+use crate::generate::draft::{Draft, Generated, Pending, Role, Value, ensure, signed};
 
 const BYTES: [DType; 2] = [DType::U8, DType::I8];
 /// Bytes at their extremes overflow the 16-bit sums that some instructions use.
@@ -87,7 +87,7 @@ impl<'g> Quantizer<'g> {
     }
 }
 
-pub(super) fn quantize(op: Op, x: Value) -> Made {
+pub(super) fn quantize(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(&[(6, Quarters), (2, Smooth), (2, Large), (1, Wide)]).occupied(0..=4)?;
     let real = if x.dtype().is_float() { x.dtype() } else { DType::F32 };
@@ -96,13 +96,13 @@ pub(super) fn quantize(op: Op, x: Value) -> Made {
     Some(Quantizer::new(g, real, stored, &shape).quantize(x))
 }
 
-pub(super) fn dequantize(op: Op, x: Value) -> Made {
+pub(super) fn dequantize(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(&[(1, Bits)]).occupied(0..=4)?);
     let real = g.dtype(&g.schema(op)?.outputs[0].dtypes);
     Some(Quantizer::new(g, real, x.dtype(), &shape).dequantize(x))
 }
 
-pub(super) fn dynamic(op: Op, x: Value) -> Made {
+pub(super) fn dynamic(op: Op, x: Value) -> Generated {
     let shape = x
         .prefer(&[(4, Smooth), (2, Quarters), (2, Negative), (2, Within(0.5, 9.0))])
         .occupied(1..=4)?;
@@ -139,13 +139,13 @@ fn product<'g>(op: Op, x: Value<'g>, shape: &[usize], channels: Option<usize>) -
     g.node(op, operands.into_iter().chain(output))
 }
 
-pub(super) fn matmul(op: Op, x: Value) -> Made {
+pub(super) fn matmul(op: Op, x: Value) -> Generated {
     let fills = if x.dtype().is_float() { &[(1, Dyadic)] } else { OPERANDS };
     let shape = right_shape(x, &x.prefer(fills).occupied(2..=4)?);
     Some(product(op, x, &shape, (shape.len() == 2).then(|| shape[1])).output())
 }
 
-pub(super) fn conv(op: Op, x: Value) -> Made {
+pub(super) fn conv(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(OPERANDS).image()?);
     let window = Window::over(g, op, &shape[2..]);
     let (groups, filters) = filters(g, &shape, &window);

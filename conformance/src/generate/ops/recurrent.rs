@@ -3,9 +3,9 @@
 use tensorproof_ir::{DType, Op};
 
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure};
+use crate::generate::draft::{Generated, Role, Value, ensure};
 
-pub(super) fn layer(op: Op, x: Value) -> Made {
+pub(super) fn layer(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let sizes =
         || [g.size(1..=4), g.size(1..=3), g.extent(2000)].map(|size| g.resizable(size)).into();
@@ -24,7 +24,7 @@ pub(super) fn layer(op: Op, x: Value) -> Made {
         Op::GRU => (3, 2),
         _ => (1, 1),
     };
-    let hidden = g.weighted(&[(9, g.size(1..=4)), (1, 9)]);
+    let hidden = g.weighted(&[(9, g.size(1..=4)), (1, 9), (1, g.pick(&[16, 17, 35]))]);
     let weights = |shape: &[usize]| x.filled(shape, Within(-0.6, 0.6));
     let state = if batch_first { [batch, ways, hidden] } else { [ways, batch, hidden] };
     let lengths = || g.leaf(Role::Peer, DType::I32, &[batch], Whole(1, steps as i64));

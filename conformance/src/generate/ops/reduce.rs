@@ -4,7 +4,7 @@ use tensorproof_ir::Op;
 
 use super::data::{LOGITS, ordered};
 use crate::generate::draft::Fill::{self, *};
-use crate::generate::draft::{Made, Value, ensure};
+use crate::generate::draft::{Generated, Value, ensure};
 
 #[rustfmt::skip]
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
@@ -29,7 +29,7 @@ fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     }
 }
 
-pub(super) fn reduce(op: Op, x: Value) -> Made {
+pub(super) fn reduce(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(data_for(op, x)).shape()?;
     let rank = shape.len();
@@ -56,7 +56,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
+pub(super) fn arg_extreme(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(data_for(op, x)).ranked(1..=6)?);
     let axis = g.busy_axis(&shape);
     ensure(shape[axis] > 0)?;
@@ -64,7 +64,7 @@ pub(super) fn arg_extreme(op: Op, x: Value) -> Made {
     Some(node.flag("keepdims").flag("select_last_index").output())
 }
 
-pub(super) fn scan(op: Op, x: Value) -> Made {
+pub(super) fn scan(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(data_for(op, x)).ranked(1..=5)?);
     let (axis, rank) = (g.busy_axis(&shape), shape.len());
     if op == Op::LogCumSumExp {
@@ -76,7 +76,7 @@ pub(super) fn scan(op: Op, x: Value) -> Made {
     Some(g.node(op, [x, axis]).flag("exclusive").flag("reverse").output())
 }
 
-pub(super) fn top_k(op: Op, x: Value) -> Made {
+pub(super) fn top_k(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(ordered(x)).ranked(1..=4)?);
     let axis = g.busy_axis(&shape);
     let (size, run) = (shape[axis], g.per_run());

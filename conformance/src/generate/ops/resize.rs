@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, Op};
 
 use crate::Source;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Value, ensure, signed, volume};
+use crate::generate::draft::{Draft, Generated, Value, ensure, signed, volume};
 
 const SCALES: [f64; 15] =
     [2.0, 2.0, 3.0, 1.5, 1.25, 2.5, 4.0, 1.0, 1.7, 1.3, 0.5, 0.5, 0.75, 0.375, 0.6];
@@ -19,7 +19,7 @@ fn scale_for(run: &Source, size: usize, may_shrink: bool) -> f64 {
     if is_exact || (length - length.round()).abs() > 0.05 { scale } else { 2.0 }
 }
 
-pub(super) fn resize(op: Op, x: Value) -> Made {
+pub(super) fn resize(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.prefer(&[(1, Dyadic), (1, Smooth)]);
     let shape = x.shape_or(|| {

@@ -4,9 +4,9 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::{DISTINCT, SUMMABLE};
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Made, Role, Value, ensure, signed, volume};
+use crate::generate::draft::{Generated, Role, Value, ensure, signed, volume};
 
-pub(super) fn affine_grid(op: Op, theta: Value) -> Made {
+pub(super) fn affine_grid(op: Op, theta: Value) -> Generated {
     let (g, rank) = (theta.draft, theta.draft.pick(&[2, 2, 3]));
     let shape = theta.prefer(SUMMABLE).shape_or(|| vec![g.size(1..=3), rank, rank + 1])?;
     let [batch, rank @ (2 | 3), columns] = shape[..] else { return None };
@@ -19,7 +19,7 @@ pub(super) fn affine_grid(op: Op, theta: Value) -> Made {
     Some(node.or_default("align_corners", is_aligned, false).output())
 }
 
-pub(super) fn grid_sample(op: Op, x: Value) -> Made {
+pub(super) fn grid_sample(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let [linear, cubic] = if g.opset < 20 { ["bilinear", "bicubic"] } else { ["linear", "cubic"] };
     let mode =

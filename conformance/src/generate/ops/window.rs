@@ -4,7 +4,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::data::{SUMMABLE, ordered};
 use crate::generate::draft::Fill;
-use crate::generate::draft::{Draft, Made, Pending, Value, ensure, signed, volume};
+use crate::generate::draft::{Draft, Generated, Pending, Value, ensure, signed, volume};
 
 /// How a kernel slides over the spatial axes.
 #[derive(Clone)]
@@ -136,7 +136,7 @@ impl Window {
     }
 }
 
-pub(super) fn col2im(op: Op, x: Value) -> Made {
+pub(super) fn col2im(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = g.image(g.pick(&[2, 2, 2, 3]));
     let image = &shape[2..];
@@ -160,7 +160,7 @@ pub(super) fn filters(g: &Draft, shape: &[usize], window: &Window) -> (usize, us
     (groups, if g.chance(35) && groups > 1 { 1 } else { filters })
 }
 
-pub(super) fn conv(op: Op, x: Value) -> Made {
+pub(super) fn conv(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).image()?);
     let window = Window::over(g, op, &shape[2..]);
     let (groups, filters) = filters(g, &shape, &window);
@@ -173,7 +173,7 @@ pub(crate) fn convolve<'g>(
     groups: usize,
     filters: usize,
     window: &Window,
-) -> Made<'g> {
+) -> Generated<'g> {
     let (g, channels) = (x.draft, x.image()?[1]);
     let weights = x.weights(&[&[groups * filters, channels / groups], &window.kernel[..]].concat());
     let node =
@@ -183,7 +183,7 @@ pub(crate) fn convolve<'g>(
     Some(window.describe(node).output())
 }
 
-pub(super) fn conv_transpose(op: Op, x: Value) -> Made {
+pub(super) fn conv_transpose(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).image()?);
     let (sizes, rank) = (&shape[2..], shape.len() - 2);
     let mut window = Window::any(g, op, rank);
@@ -223,7 +223,7 @@ pub(super) fn conv_transpose(op: Op, x: Value) -> Made {
     Some(window.describe(node).output())
 }
 
-pub(super) fn causal(op: Op, x: Value) -> Made {
+pub(super) fn causal(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).ranked(3..=3)?);
     let (kernel, dilation) = (g.size(1..=4), if g.has(op, "dilation") { g.size(1..=3) } else { 1 });
     let node = g
@@ -239,7 +239,7 @@ fn pooled(op: Op, x: Value) -> &'static [(usize, Fill)] {
     if matches!(op, Op::MaxPool | Op::GlobalMaxPool) { ordered(x) } else { SUMMABLE }
 }
 
-pub(super) fn pool(op: Op, x: Value) -> Made {
+pub(super) fn pool(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(pooled(op, x)).image()?);
     let window = Window::over(g, op, &shape[2..]);
     // Only opset 22 says that a window which starts in the right padding is dropped.
@@ -256,13 +256,13 @@ pub(super) fn pool(op: Op, x: Value) -> Made {
     Some(node.output())
 }
 
-pub(super) fn global_pool(op: Op, x: Value) -> Made {
+pub(super) fn global_pool(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.prefer(pooled(op, x)).occupied(3..=5)?;
     Some(g.node(op, [x]).maybe("p", g.int(1..=3)).output())
 }
 
-pub(super) fn unpool(op: Op, x: Value) -> Made {
+pub(super) fn unpool(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(SUMMABLE).image()?);
     ensure(shape[0] > 0 && volume(&shape) < 2000)?;
     let kernel: Vec<usize> = shape[2..].iter().map(|_| g.size(1..=3)).collect();

@@ -6,7 +6,7 @@ use tensorproof_ir::{Attribute, DType};
 use super::{NUMBERS, TAME, affine, float_input, input, number_input, with_weights};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{ALL_CONSTANT, ALL_FED, Draft, Made, Role, Value, ensure};
+use crate::generate::draft::{ALL_CONSTANT, ALL_FED, Draft, Generated, Role, Value, ensure};
 use crate::generate::ops::unsqueeze_at;
 
 pub(super) const ALL: &[Entry] = &[
@@ -35,7 +35,7 @@ fn buried(y: Value) -> Value {
     y.perhaps(70, &[Neg, Neg, Flatten, Transpose])
 }
 
-fn neutral(g: &Draft) -> Made<'_> {
+fn neutral(g: &Draft) -> Generated<'_> {
     let x = wild_input(g);
     let shape = x.shape()?;
     #[rustfmt::skip]
@@ -56,7 +56,7 @@ fn neutral(g: &Draft) -> Made<'_> {
     Some(buried(if may_swap { x.either_way(op, constant) } else { x.and(op, constant) }))
 }
 
-fn inverse_pair(g: &Draft) -> Made<'_> {
+fn inverse_pair(g: &Draft) -> Generated<'_> {
     let x = wild_input(g);
     let other = x.peer(&g.partner(&x.shape()?));
     let y = match g.below(if x.dtype().is_float() { 12 } else { 4 }) {
@@ -86,7 +86,7 @@ fn inverse_pair(g: &Draft) -> Made<'_> {
     Some(buried(y))
 }
 
-fn constant_chain(g: &Draft) -> Made<'_> {
+fn constant_chain(g: &Draft) -> Generated<'_> {
     let (mut y, ops) =
         (number_input(g), g.pick(&[&[Add, Sub][..], &[Mul, Div], &[Add, Sub, Mul, Div]]));
     for _ in 0..g.size(2..=3) {
@@ -98,13 +98,13 @@ fn constant_chain(g: &Draft) -> Made<'_> {
 
 /// An element-wise op beside one that pools, reduces or pads. Moving the first to the smaller side
 /// saves work, and is right only for some pairs, signs and shapes.
-fn exchange(g: &Draft) -> Made<'_> {
+fn exchange(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         MaxPool, MaxPool, AveragePool, AveragePool, GlobalAveragePool, ReduceMax, ReduceMax,
         ReduceMin, ReduceSum, ReduceMean, ReduceL2, ArgMax, TopK, Softmax, Resize, Pad, Concat,
     ];
-    fn pointwise(x: Value) -> Made {
+    fn pointwise(x: Value) -> Generated {
         let g = x.draft;
         match g.below(10) {
             0..3 => Some(x * x.scalar(g.pick(&[-1.0, -2.0, -0.5, 2.0]))),
@@ -118,7 +118,7 @@ fn exchange(g: &Draft) -> Made<'_> {
     if g.chance(50) { pointwise(x)?.apply_any(OPS) } else { pointwise(x.apply_any(OPS)?) }
 }
 
-fn clamp_chain(g: &Draft) -> Made<'_> {
+fn clamp_chain(g: &Draft) -> Generated<'_> {
     let mut y = input(g, g.dtype(&NUMBERS), &[(3, Dyadic), (1, Quarters)]);
     y.shape_or(|| vec![g.size(1..=3), g.size(5..=20)])?;
     let any = || g.pick(&[Relu, Clip, Clip, Min, Max, LeakyRelu, Abs, Neg]);
@@ -138,7 +138,7 @@ fn clamp_chain(g: &Draft) -> Made<'_> {
 }
 
 /// There and back again, or on to a third type. What the middle type loses must stay lost.
-fn cast_chain(g: &Draft) -> Made<'_> {
+fn cast_chain(g: &Draft) -> Generated<'_> {
     use DType::*;
     let usual = || g.pick(&[F32, F32, F32, F32, I64, I64, I32, I32, F64, F16]);
     let any = || g.pick(&[F32, F16, F64, BF16, I64, I32, I16, I8, U32, U8, Bool]);
@@ -160,7 +160,7 @@ fn cast_chain(g: &Draft) -> Made<'_> {
 }
 
 /// An op between casts, which runtimes like to do in the outer type instead.
-fn cast_around(g: &Draft) -> Made<'_> {
+fn cast_around(g: &Draft) -> Generated<'_> {
     use DType::*;
     #[rustfmt::skip]
     let (outer, inner) = g.pick(&[
@@ -173,7 +173,7 @@ fn cast_around(g: &Draft) -> Made<'_> {
     Some(if outer.is_float() { y.cast(outer) } else { y })
 }
 
-fn not_where(g: &Draft) -> Made<'_> {
+fn not_where(g: &Draft) -> Generated<'_> {
     let x = input(g, g.dtype(&NUMBERS), &[(3, Spiked), (1, Ties), (2, Mixed)]);
     let shape = x.elementwise()?;
     let other = if g.chance(30) { x.scalar(0.0) } else { x.peer(&g.narrower(&shape)) };
@@ -203,7 +203,7 @@ fn not_where(g: &Draft) -> Made<'_> {
 }
 
 /// Two nodes that are the same, or that differ in one attribute or in their operands' order.
-fn twins(g: &Draft) -> Made<'_> {
+fn twins(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         ArgMax, AveragePool, BatchNormalization, Cast, Conv, CumSum, Elu, Gemm, HardSigmoid,
@@ -249,7 +249,7 @@ fn other_value(g: &Draft, name: &str, value: &Attribute) -> Option<Attribute> {
 }
 
 /// Constants that are nearly the same, in value, in shape or in their first elements.
-fn similar_constants(g: &Draft) -> Made<'_> {
+fn similar_constants(g: &Draft) -> Generated<'_> {
     let (x, size) = (input(g, g.dtype(&NUMBERS), TAME), g.pick(&[1, 2, 3, 9, 40]));
     x.shape_or(|| vec![size, size])?;
     let mut values: Vec<f64> = (0..size).map(|_| g.int(0..=4) as f64).collect();
@@ -265,7 +265,7 @@ fn similar_constants(g: &Draft) -> Made<'_> {
 }
 
 /// Folding uses other kernels than running does, so any op may be wrong only there.
-fn constant_subgraph(g: &Draft) -> Made<'_> {
+fn constant_subgraph(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         Div, Div, Div, Mod, Mod, Pow, Cast, Cast, Cast, Add, Sub, Mul, Round, Slice, Gather, Range,

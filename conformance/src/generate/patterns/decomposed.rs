@@ -8,7 +8,7 @@ use tensorproof_ir::Op::{self, *};
 use super::{float_input, input};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure, signed};
 use crate::generate::ops::{reshape_to, slice_of, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
@@ -61,7 +61,7 @@ fn affine_shape(g: &Draft, shape: &[usize]) -> Vec<usize> {
     if g.chance(70) { shape[shape.len() - 1..].into() } else { g.narrower(shape) }
 }
 
-fn layer_norm(g: &Draft) -> Made<'_> {
+fn layer_norm(g: &Draft) -> Generated<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(2..=4)?;
     let (rank, axes) = (shape.len(), usual_axes(g, shape.len()));
@@ -72,7 +72,7 @@ fn layer_norm(g: &Draft) -> Made<'_> {
     Some(if g.chance(80) { y * weights() + weights() } else { y })
 }
 
-fn root_norm(g: &Draft) -> Made<'_> {
+fn root_norm(g: &Draft) -> Generated<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(2..=4)?;
     let op = g.pick(&[ReduceMean, ReduceMean, ReduceSum]);
@@ -80,7 +80,7 @@ fn root_norm(g: &Draft) -> Made<'_> {
     Some(if g.chance(75) { y * x.weights(&affine_shape(g, &shape)) } else { y })
 }
 
-fn skip_norm(g: &Draft) -> Made<'_> {
+fn skip_norm(g: &Draft) -> Generated<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(g.pick(&[3..=3, 2..=4]))?;
     let biased = if g.chance(40) { x + x.weights(&affine_shape(g, &shape)) } else { x };
@@ -88,7 +88,7 @@ fn skip_norm(g: &Draft) -> Made<'_> {
     (biased + g.leaf(Role::Data, x.dtype(), &skip, Smooth)).apply(LayerNormalization)
 }
 
-fn gelu(g: &Draft) -> Made<'_> {
+fn gelu(g: &Draft) -> Generated<'_> {
     let mut x = smooth_input(g);
     let shape = x.ranked(1..=3)?;
     if g.chance(30) {
@@ -108,7 +108,7 @@ fn gelu(g: &Draft) -> Made<'_> {
     })
 }
 
-fn activation(g: &Draft) -> Made<'_> {
+fn activation(g: &Draft) -> Generated<'_> {
     let x = input(g, g.float(), &[(3, Smooth), (1, Quarters)]);
     let shape = x.ranked(1..=4)?;
     // Where the pattern uses `x` twice, a near miss has another operand.
@@ -138,7 +138,7 @@ fn activation(g: &Draft) -> Made<'_> {
     })
 }
 
-fn softmax(g: &Draft) -> Made<'_> {
+fn softmax(g: &Draft) -> Generated<'_> {
     let x = smooth_input(g);
     let shape = x.occupied(2..=4)?;
     let (rank, axes) = (shape.len(), usual_axes(g, shape.len()));
@@ -154,7 +154,7 @@ fn softmax(g: &Draft) -> Made<'_> {
     Some(if g.chance(75) { powers / total } else { shifted - total.then(Log) })
 }
 
-fn attention(g: &Draft) -> Made<'_> {
+fn attention(g: &Draft) -> Generated<'_> {
     let x = input(g, g.weighted(&[(9, DType::F32), (1, DType::F16)]), &[(1, Within(-1.0, 1.0))]);
     let [batch, heads, queries, keys] = match (g.below(20), g.extent(200)) {
         // Enough for a fused kernel to take the keys in blocks.
@@ -195,7 +195,7 @@ fn attention(g: &Draft) -> Made<'_> {
 
 /// The softmax of `scores`, often under a mask and sometimes with NaN replaced. New operands are
 /// like `x`.
-fn masked_softmax<'g>(scores: Value<'g>, x: Value<'g>, shape: [usize; 4]) -> Made<'g> {
+fn masked_softmax<'g>(scores: Value<'g>, x: Value<'g>, shape: [usize; 4]) -> Generated<'g> {
     let (g, [batch, heads, queries, keys]) = (x.draft, shape);
     let by_row = [1, heads, queries, 1];
     let mask = g.pick(&[[batch, 1, 1, keys], [1, 1, queries, keys], shape, by_row]);
@@ -222,7 +222,7 @@ fn masked_softmax<'g>(scores: Value<'g>, x: Value<'g>, shape: [usize; 4]) -> Mad
     Some(g.node(Where, [shares.then(IsNaN), instead, shares]).output())
 }
 
-fn rotary(g: &Draft) -> Made<'_> {
+fn rotary(g: &Draft) -> Generated<'_> {
     let (x, half) = (float_input(g), g.pick(&[1, 2, 4, 8]));
     let shape = x.shape_or(|| vec![g.size(1..=2), g.size(1..=3), g.size(1..=4), 2 * half])?;
     let cut = g.weighted(&[(4, half as i64), (1, 1)]);

@@ -6,7 +6,7 @@ use tensorproof_ir::Op::{self, *};
 use super::{ACTIVATIONS, TAME, affine, float_input, input};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::*;
-use crate::generate::draft::{Draft, Made, Role, Value, ensure};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure};
 use crate::generate::ops::{Quantizer, Window, convolve, pad_with, transpose_by};
 
 pub(super) const ALL: &[Entry] = &[
@@ -30,7 +30,7 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/dynamic-quantized-matmul", 2, 11, dynamic_matmul),
 ];
 
-fn conv(x: Value) -> Made {
+fn conv(x: Value) -> Generated {
     x.apply(x.draft.weighted(&[(5, Conv), (1, ConvTranspose)]))
 }
 
@@ -47,11 +47,11 @@ fn per_channel(x: Value) -> Option<Vec<usize>> {
     })
 }
 
-fn conv_batch_norm(g: &Draft) -> Made<'_> {
+fn conv_batch_norm(g: &Draft) -> Generated<'_> {
     Some(conv(float_input(g))?.apply(BatchNormalization)?.perhaps(30, ACTIVATIONS))
 }
 
-fn norm_activation(g: &Draft) -> Made<'_> {
+fn norm_activation(g: &Draft) -> Generated<'_> {
     let norms = [InstanceNormalization, GroupNormalization, LayerNormalization, RMSNormalization];
     let mut y = float_input(g).apply_any(&norms)?;
     if g.chance(30) {
@@ -60,7 +60,7 @@ fn norm_activation(g: &Draft) -> Made<'_> {
     y.apply_any(ACTIVATIONS)
 }
 
-fn conv_affine(g: &Draft) -> Made<'_> {
+fn conv_affine(g: &Draft) -> Generated<'_> {
     let mut y = conv(float_input(g))?.perhaps(10, &[BatchNormalization, Relu]);
     for _ in 0..g.pick(&[1, 1, 2]) {
         y = affine(y, &per_channel(y)?);
@@ -68,12 +68,12 @@ fn conv_affine(g: &Draft) -> Made<'_> {
     Some(y.perhaps(25, ACTIVATIONS))
 }
 
-fn conv_activation(g: &Draft) -> Made<'_> {
+fn conv_activation(g: &Draft) -> Generated<'_> {
     let y = conv(float_input(g))?.apply_any(if g.chance(25) { &[Relu] } else { ACTIVATIONS })?;
     Some(y.perhaps(35, &[Relu, Clip, MaxPool, BatchNormalization, GlobalAveragePool]))
 }
 
-fn conv_residual(g: &Draft) -> Made<'_> {
+fn conv_residual(g: &Draft) -> Generated<'_> {
     let y = conv(float_input(g))?.perhaps(20, &[BatchNormalization, Relu]);
     let shape = if g.chance(75) { y.shape()? } else { g.partner(&y.shape()?) };
     let skip = g.leaf(Role::Data, y.dtype(), &shape, y.fill()).perhaps(40, &[Relu, Neg]);
@@ -82,14 +82,14 @@ fn conv_residual(g: &Draft) -> Made<'_> {
     Some(if g.chance(30) { sum + g.pick(&[skip, y]) } else { sum })
 }
 
-fn affine_conv(g: &Draft) -> Made<'_> {
+fn affine_conv(g: &Draft) -> Generated<'_> {
     let x = float_input(g);
     x.image()?;
     conv(if g.chance(30) { x.apply(BatchNormalization)? } else { affine(x, &per_channel(x)?) })
 }
 
 /// Weights along one axis of a result whose axes are all alike, so that only rank tells which.
-fn ambiguous_broadcast(g: &Draft) -> Made<'_> {
+fn ambiguous_broadcast(g: &Draft) -> Generated<'_> {
     let (x, size, is_conv) = (float_input(g), g.size(2..=3), g.chance(50));
     let (y, rank, axes) = if is_conv {
         x.shape_or(|| vec![g.size(1..=2), g.size(1..=2), size, size])?;
@@ -105,13 +105,13 @@ fn ambiguous_broadcast(g: &Draft) -> Made<'_> {
 }
 
 /// Layouts change between these, and strides move from one to the other.
-fn conv_conv(g: &Draft) -> Made<'_> {
+fn conv_conv(g: &Draft) -> Generated<'_> {
     let between = [Relu, MaxPool, AveragePool, Concat, Resize, Slice];
     let y = float_input(g).apply(Conv)?.perhaps(60, &between);
     y.apply_any(&[Conv, Conv, MaxPool, AveragePool, Transpose, ReduceMean])
 }
 
-fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Made<'g> {
+fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Generated<'g> {
     let x = input(g, g.float(), &[(3, Dyadic), (2, Negative), (1, Smooth)]);
     let shape = x.image()?;
     let (rank, first) = (shape.len(), g.weighted(&[(12, 2), (1, 1), (1, 0)]));
@@ -128,13 +128,13 @@ fn padded<'g>(g: &'g Draft, ops: &[Op]) -> Made<'g> {
     pad_with(x, (0..2 * rank).map(amount).collect(), mode, value).apply(g.pick(ops))
 }
 
-fn product(x: Value) -> Made {
+fn product(x: Value) -> Generated {
     let g = x.draft;
     x.ranked(g.pick(&[2..=2, 2..=3, 1..=4]))?;
     x.apply_any(&[MatMul, MatMul, Gemm])
 }
 
-fn matmul_affine(g: &Draft) -> Made<'_> {
+fn matmul_affine(g: &Draft) -> Generated<'_> {
     let mut y = product(float_input(g))?.perhaps(12, &[BatchNormalization]);
     for _ in 0..g.pick(&[0, 1, 1, 1, 1, 2]) {
         let shape = y.shape()?;
@@ -153,7 +153,7 @@ fn matmul_affine(g: &Draft) -> Made<'_> {
     Some(y.perhaps(40, ACTIVATIONS))
 }
 
-fn matmul_scale(g: &Draft) -> Made<'_> {
+fn matmul_scale(g: &Draft) -> Generated<'_> {
     let x = input(g, g.dtype(&[DType::F32, DType::F16, DType::F64, DType::I32]), TAME);
     let shape = x.ranked(2..=4)?;
     let scale = |x, percent| {
@@ -172,7 +172,7 @@ fn matmul_scale(g: &Draft) -> Made<'_> {
     scale(scale(x, 45)?.and(MatMul, scale(weights, 35)?), 65)
 }
 
-fn transpose_matmul(g: &Draft) -> Made<'_> {
+fn transpose_matmul(g: &Draft) -> Generated<'_> {
     let x = float_input(g);
     let rank = x.ranked(g.pick(&[2..=2, 3..=3, 3..=4]))?.len();
     let permutation = || {
@@ -204,7 +204,7 @@ fn transpose_matmul(g: &Draft) -> Made<'_> {
 }
 
 /// A fold that rewrites its weights in place spoils them for their other user.
-fn shared_weights(g: &Draft) -> Made<'_> {
+fn shared_weights(g: &Draft) -> Generated<'_> {
     let first = float_input(g).apply_any(&[Conv, Conv, MatMul, Gemm])?;
     let second = first.again()?.on_new_data()?.output();
     let finish = |y| match Value::shape(y)? {
@@ -215,7 +215,7 @@ fn shared_weights(g: &Draft) -> Made<'_> {
     if g.chance(50) { finish(second) } else { Some(second) }
 }
 
-fn quantized_op(g: &Draft) -> Made<'_> {
+fn quantized_op(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         MaxPool, AveragePool, GlobalAveragePool, Reshape, Transpose, Slice, Gather, Relu, Clip,
@@ -232,7 +232,7 @@ fn quantized_op(g: &Draft) -> Made<'_> {
     Some(if g.chance(40) { before } else { before.sibling() }.quantize(y))
 }
 
-fn quantized_product(g: &Draft) -> Made<'_> {
+fn quantized_product(g: &Draft) -> Generated<'_> {
     let (is_conv, blank) = (g.chance(50), float_input(g));
     let shape = if is_conv { blank.image()? } else { blank.occupied(2..=3)? };
     let (outer, quantizer) = (g.size(1..=5), Quantizer::per_tensor(g));
@@ -254,7 +254,7 @@ fn quantized_product(g: &Draft) -> Made<'_> {
 }
 
 /// Pairs that look as if they cancel, and clamps that look as if quantising implies them.
-fn requantize(g: &Draft) -> Made<'_> {
+fn requantize(g: &Draft) -> Generated<'_> {
     let (mut y, first) = (input(g, DType::F32, &[(1, Quarters)]), Quantizer::per_tensor(g));
     y = y.perhaps(50, &[Relu, Clip]);
     y = first.quantize(y);
@@ -265,7 +265,7 @@ fn requantize(g: &Draft) -> Made<'_> {
     Some(if g.chance(65) { first.dequantize(y) } else { y })
 }
 
-fn dynamic_matmul(g: &Draft) -> Made<'_> {
+fn dynamic_matmul(g: &Draft) -> Generated<'_> {
     let x = input(g, DType::F32, &[(1, Smooth)]);
     let shape = x.occupied(2..=3).filter(|shape| shape.iter().any(|&size| size > 3))?;
     let (stored, columns) = (g.pick(&[DType::I8, DType::U8]), g.size(1..=9));

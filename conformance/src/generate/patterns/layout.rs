@@ -6,7 +6,7 @@ use tensorproof_ir::Op::{self, *};
 
 use super::{float_input, number_input};
 use crate::generate::Entry;
-use crate::generate::draft::{Draft, Made, Role, Value, ensure, signed, volume};
+use crate::generate::draft::{Draft, Generated, Role, Value, ensure, signed, volume};
 use crate::generate::ops::{
     pad_with, reshape_to, slice_of, slice_range, transpose_by, unsqueeze_at,
 };
@@ -44,7 +44,7 @@ fn often_cubic(x: Value) -> Value {
 }
 
 /// Undoes `order`, repeats it, or does neither.
-fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
+fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Generated<'g> {
     match y.draft.below(if y.shape()?.len() == order.len() { 10 } else { 3 }) {
         0..3 => y.apply(Transpose),
         3..5 => Some(transpose_by(y, order)),
@@ -52,14 +52,14 @@ fn transpose_back<'g>(y: Value<'g>, order: &[usize]) -> Made<'g> {
     }
 }
 
-fn transpose_pair(g: &Draft) -> Made<'_> {
+fn transpose_pair(g: &Draft) -> Generated<'_> {
     let x = often_cubic(number_input(g));
     let order = g.shuffled(0..x.ranked(g.pick(&[2..=5, 3..=4]))?.len());
     let y = if g.chance(10) { x.then(Transpose) } else { transpose_by(x, &order) };
     Some(transpose_back(y, &order)?.perhaps(30, &[Transpose, Reshape, Neg]))
 }
 
-fn transpose_through(g: &Draft) -> Made<'_> {
+fn transpose_through(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const OPS: &[Op] = &[
         Add, Mul, Sub, ArgMax, ArgMin, Cast, Clip, Concat, CumSum, Flatten, Gather, Hardmax,
@@ -76,7 +76,7 @@ fn transpose_through(g: &Draft) -> Made<'_> {
     if g.chance(80) { transpose_back(y, &order) } else { Some(y) }
 }
 
-fn transpose_binary(g: &Draft) -> Made<'_> {
+fn transpose_binary(g: &Draft) -> Generated<'_> {
     let x = often_cubic(number_input(g));
     let rank = x.ranked(2..=4)?.len();
     let order = g.shuffled(0..rank);
@@ -89,14 +89,14 @@ fn transpose_binary(g: &Draft) -> Made<'_> {
     transpose_back(g.node(op, g.shuffled([left, right])).given("axis", axis).output(), &order)
 }
 
-fn reshape_chain(g: &Draft) -> Made<'_> {
+fn reshape_chain(g: &Draft) -> Generated<'_> {
     let y = number_input(g).perhaps(20, REDUCTIONS).apply_any(RESHAPES)?;
     let y = y.perhaps(45, &[Transpose, Relu, Add, Softmax, MatMul, Gather]);
     y.apply_any(if g.chance(75) { RESHAPES } else { REDUCTIONS })
 }
 
 /// An op that can overwrite its operand, which is needed again or is a view of what is.
-fn in_place(g: &Draft) -> Made<'_> {
+fn in_place(g: &Draft) -> Generated<'_> {
     const VIEWS: &[Op] = &[Reshape, Reshape, Flatten, Unsqueeze, Identity, Slice, Split, Transpose];
     const OPS: &[Op] =
         &[Relu, Relu, Relu, Add, Add, Mul, Neg, Clip, Sigmoid, Softmax, ScatterElements, ScatterND];
@@ -108,7 +108,7 @@ fn in_place(g: &Draft) -> Made<'_> {
 }
 
 /// Two of a kind, which a runtime may merge into one.
-fn repeated(g: &Draft) -> Made<'_> {
+fn repeated(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const KINDS: &[&[Op]] = &[
         &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
@@ -119,7 +119,7 @@ fn repeated(g: &Draft) -> Made<'_> {
     float_input(g).apply_any(ops)?.apply_any(ops)
 }
 
-fn slice_pair(g: &Draft) -> Made<'_> {
+fn slice_pair(g: &Draft) -> Generated<'_> {
     let mut y = number_input(g);
     let rank = y.shape_or(|| (0..g.size(1..=2)).map(|_| g.size(7..=14)).collect())?.len();
     let axis = g.below(rank);
@@ -132,7 +132,7 @@ fn slice_pair(g: &Draft) -> Made<'_> {
 }
 
 /// An op that keeps the shape, and either does nothing or only seems to.
-fn near_identity(g: &Draft) -> Made<'_> {
+fn near_identity(g: &Draft) -> Generated<'_> {
     let x = number_input(g).perhaps(50, &[Neg, Abs]);
     let shape = x.occupied(1..=4)?;
     let (rank, axis) = (shape.len(), g.below(shape.len()));
@@ -193,7 +193,7 @@ fn near_identity(g: &Draft) -> Made<'_> {
 }
 
 /// Parts of one tensor, put together again in some order along some axis.
-fn split_concat(g: &Draft) -> Made<'_> {
+fn split_concat(g: &Draft) -> Generated<'_> {
     let x = number_input(g);
     let shape = x.occupied(1..=4)?;
     let (rank, axis) = (shape.len(), g.below(shape.len()));
@@ -230,18 +230,18 @@ fn split_concat(g: &Draft) -> Made<'_> {
     Some(y.perhaps(40, &[Neg]))
 }
 
-fn concat_then(g: &Draft) -> Made<'_> {
+fn concat_then(g: &Draft) -> Generated<'_> {
     let then = [Slice, Slice, Split, Gather, ReduceMax, ReduceMin, ReduceMean];
     number_input(g).perhaps(30, &[Relu, Unsqueeze]).apply(Concat)?.apply_any(&then)
 }
 
-fn expand_then(g: &Draft) -> Made<'_> {
+fn expand_then(g: &Draft) -> Generated<'_> {
     let then = [Add, Mul, Where, MatMul, ReduceSum, Softmax, Reshape, Slice];
     float_input(g).apply_any(&[Expand, Expand, Tile, ConstantOfShape])?.apply_any(&then)
 }
 
 /// Sizes read at run time and used as a shape, as exporters write `x.view(x.size(0), -1)`.
-fn shape_arithmetic(g: &Draft) -> Made<'_> {
+fn shape_arithmetic(g: &Draft) -> Generated<'_> {
     let x = number_input(g).perhaps(30, &[Transpose, Relu, Concat]);
     let rank = x.occupied(2..=4)?.len();
     let sizes = x.then(Shape);
@@ -275,7 +275,7 @@ fn shape_arithmetic(g: &Draft) -> Made<'_> {
 }
 
 /// A channel shuffle or a depth-to-space spelled out, or another order of the same axes.
-fn shuffle(g: &Draft) -> Made<'_> {
+fn shuffle(g: &Draft) -> Generated<'_> {
     let [batch, channels, height, width] = [2, 3, 3, 3].map(|most| g.size(1..=most));
     let (block, x) = (g.size(2..=3), float_input(g));
     let whole = [batch, channels * block * block, height, width];

@@ -6,7 +6,7 @@ use tensorproof_ir::Op::{self, *};
 use super::{NUMBERS, TAME};
 use crate::generate::Entry;
 use crate::generate::draft::Fill::Dyadic;
-use crate::generate::draft::{Draft, Made, Value, ensure, volume};
+use crate::generate::draft::{Draft, Generated, Value, ensure, volume};
 
 pub(super) const ALL: &[Entry] = &[
     ("graph/random", 50, 7, |g| grow(g, g.size(3..=7))),
@@ -32,18 +32,18 @@ const HEAVY: &[Op] = &[
 ];
 
 /// A graph of about `nodes` nodes of any kind.
-pub(crate) fn grow(g: &Draft, nodes: usize) -> Made<'_> {
+pub(crate) fn grow(g: &Draft, nodes: usize) -> Generated<'_> {
     let x = g.blank(g.dtype(&NUMBERS)).prefer(TAME);
     walk(x, nodes, &[(5, EXACT), (1, SMOOTH), (5, VIEWS), (6, HEAVY)])
 }
 
 /// Long enough to exhaust a fused kernel's registers and to reuse buffers.
-fn elementwise(g: &Draft) -> Made<'_> {
+fn elementwise(g: &Draft) -> Generated<'_> {
     walk(g.blank(g.dtype(&NUMBERS)).prefer(TAME), g.size(3..=12), &[(8, EXACT), (1, SMOOTH)])
 }
 
 /// Views share memory with their source, which an op done in place must not overwrite.
-fn views(g: &Draft) -> Made<'_> {
+fn views(g: &Draft) -> Generated<'_> {
     walk(
         g.blank(g.dtype(&NUMBERS)).prefer(&[(1, Dyadic)]),
         g.size(3..=8),
@@ -51,7 +51,7 @@ fn views(g: &Draft) -> Made<'_> {
     )
 }
 
-fn walk<'g>(x: Value<'g>, nodes: usize, kinds: &[(usize, &[Op])]) -> Made<'g> {
+fn walk<'g>(x: Value<'g>, nodes: usize, kinds: &[(usize, &[Op])]) -> Generated<'g> {
     let g = x.draft;
     g.economize();
     // Each value, and whether a later node uses it.
@@ -73,7 +73,7 @@ fn walk<'g>(x: Value<'g>, nodes: usize, kinds: &[(usize, &[Op])]) -> Made<'g> {
 }
 
 /// Combines two values of the graph, if their shapes allow it.
-fn join<'g>(x: Value<'g>, y: Value<'g>) -> Made<'g> {
+fn join<'g>(x: Value<'g>, y: Value<'g>) -> Generated<'g> {
     ensure(!x.is_blank() && x.dtype() == y.dtype() && x.dtype() != DType::Bool)?;
     let (left, right) = (x.shape()?, y.shape()?);
     let fits = |(a, b): (&usize, &usize)| a == b || *a == 1 || *b == 1;

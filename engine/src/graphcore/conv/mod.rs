@@ -23,21 +23,22 @@ mod gradients;
 mod nodes;
 mod operand;
 mod plan;
+mod sharing;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use itertools::Itertools;
 use tensorproof_ir::{Result, Tensor, TensorView, require};
+use tensorproof_kernels::Workers;
 
 pub use self::operand::Operand;
 pub use self::plan::ConvPlan;
 use self::plan::Gradient;
+pub use self::sharing::{Crew, MultiConvPlan};
 pub use crate::lower::conv_params::{
-    ConvOptions, ConvParams, Crew, MultiConvOptions, MultiConvPlan, OutputTransform, PlanType,
-    Transform,
+    ConvOptions, ConvParams, MultiConvOptions, OutputTransform, PlanType, Transform,
 };
-use crate::runtime::Workers;
 use crate::session::PlanCache;
 use crate::{CacheCounts, Options};
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tensorproof_ir::{Model, Result, Tensor, TensorType, TensorView, require};
+use tensorproof_kernels::Workers;
 
 use super::operand::Variant;
 use super::{ConvArgs, ConvParams, Convolved, Operand};
 use crate::Options;
 use crate::graphcore::graphs::{model_of, transpose};
+use crate::plan::Step;
 use crate::program::Dims;
-use crate::runtime::Workers;
-use crate::schedule::Kernel;
 use crate::session::{Routine, Routines};
 
 /// What is decided for all parameters that share a canonical form.
@@ -85,8 +85,8 @@ impl ConvPlan {
             });
         }
         let mut total = Duration::ZERO;
-        let mut add = |kernel: &dyn Kernel, _, time| {
-            if kernel.only_rearranges() {
+        let mut add = |step: &Step, time| {
+            if step.only_rearranges() {
                 total += time;
             }
         };

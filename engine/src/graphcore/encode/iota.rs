@@ -3,12 +3,10 @@
 use bytemuck::Pod;
 use itertools::Itertools;
 use tensorproof_ir::{Result, TensorType, require};
+use tensorproof_kernels::count_in_order;
 
 use crate::Options;
 use crate::program::Dims;
-use crate::runtime::Workers;
-use crate::schedule::{Layout, coalesce};
-use crate::simd::{Isa, dispatch};
 
 /// The types that [`iota`] counts in: `u32` and `i32`.
 pub trait Counter: Pod + sealed::Sealed {}
@@ -102,47 +100,7 @@ pub fn iota<'a, T: Counter>(
     if view.data.is_empty() {
         return Ok(());
     }
-    // Where a dense tensor in the view's order would have each element is that element's count.
-    let [counts] = coalesce([Layout::dense(&view.shape, &view.order)]);
-    let steps = counts.strides.iter().map(|&stride| stride as u32);
-    let axes: Vec<(usize, u32)> = counts.shape.iter().copied().zip(steps).collect();
-    let (data, isa) = (bytemuck::cast_slice_mut::<T, u32>(view.data), options.isa);
-    let (inner, step) = (data.len() / axes[0].0, axes[0].1);
-    // Writing is several times cheaper than the element-wise op that a task's size is counted in.
-    let task = options.task_size.saturating_mul(4).clamp(1, data.len()).next_multiple_of(inner);
-    let start: u32 = bytemuck::cast(start);
-    let threads = options.threads.min(Options::MAX_THREADS);
-    Workers::new(threads).for_each_chunk(data, task, |first, chunk| {
-        let start = start.wrapping_add(step.wrapping_mul((first / inner) as u32));
-        count(isa, chunk, step, &axes[1..], start);
-    });
+    let (data, start) = (bytemuck::cast_slice_mut(view.data), bytemuck::cast(start));
+    count_in_order(&options.kernel_config(), data, &view.shape, &view.order, start);
     Ok(())
-}
-
-/// Fills whole blocks, each `step` above the last. A block has `axes`, each with its size and step.
-fn count(isa: Isa, data: &mut [u32], step: u32, axes: &[(usize, u32)], start: u32) {
-    /// What is copied from stays within the first-level cache.
-    const PATTERN: usize = 2048;
-    let block: usize = axes.iter().map(|axis| axis.0).product();
-    let mut done = 0;
-    while done < data.len() {
-        let rise = step.wrapping_mul((done / block) as u32);
-        let (earlier, later) = data.split_at_mut(done);
-        done += if done == 0 || block > PATTERN {
-            match axes {
-                [(_, step), rest @ ..] => {
-                    count(isa, &mut later[..block], *step, rest, start.wrapping_add(rise))
-                }
-                [] => later[0] = start,
-            }
-            block
-        } else {
-            // Short blocks are the ones before them plus a constant, in doubling runs.
-            let pattern = &earlier[..done.min(PATTERN.next_multiple_of(block))];
-            dispatch!(isa, _ => for (to, from) in later.iter_mut().zip(pattern) {
-                *to = from.wrapping_add(rise);
-            });
-            pattern.len()
-        };
-    }
 }

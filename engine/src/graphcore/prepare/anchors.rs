@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use tensorproof_ir::{DType, Result, Tensor, require};
+use tensorproof_kernels::ForkGuard;
 
 use crate::Options;
 use crate::build::wide;
 use crate::graphcore::expr::{Mapper, arg};
-use crate::runtime::ForkGuard;
 
 /// Which batches of a step hand back a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -15,6 +15,7 @@ use crate::{Options, Session};
 /// Queries are about that graph: a tensor that was removed is no longer in it.
 pub struct PreparedGraph {
     /// Its inputs end with the variables. Its outputs are the anchors, and then any updates.
+    model: Model,
     session: Session,
     types: Types,
     anchors: Vec<(String, Collector)>,
@@ -33,14 +34,14 @@ impl PreparedGraph {
     ) -> Result<PreparedGraph> {
         let collector = |(name, anchor)| (name, Collector::new(anchor, options));
         let anchors = anchors.into_iter().map(collector).collect();
-        let session = Session::new(model, options)?;
-        Ok(PreparedGraph { session, types, anchors, variables, is_training })
+        let session = Session::new(model.clone(), options)?;
+        Ok(PreparedGraph { model, session, types, anchors, variables, is_training })
     }
 
     /// The model that each batch runs. The variables are its last inputs. Its outputs are the
     /// anchors in the order of their names and, when training, the updated variables and the loss.
     pub fn model(&self) -> &Model {
-        self.session.model()
+        &self.model
     }
 
     /// The nodes of the main graph that apply `op`, in the order in which they run.

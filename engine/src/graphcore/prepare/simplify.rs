@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorproof_ir::{Graph, Model, Node, Op, Result, TensorType};
 
-use crate::graphcore::survey::Survey;
+use crate::graphcore::inference::Inference;
 use crate::{Options, Pass};
 
 /// Each tensor of a graph, with its type if that is known.
@@ -13,14 +13,14 @@ pub(super) type Types = FxHashMap<String, Option<TensorType>>;
 
 /// The nodes that compute the model's outputs stay as they are.
 pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> {
-    Survey::with(model, options, |survey| {
+    Inference::with(model, options, |inference| {
         let Graph { inputs, outputs, constants, nodes, .. } = &model.graph;
         let anchored: FxHashSet<&str> = outputs.iter().map(|output| output.name.as_str()).collect();
-        let foldable = foldable(survey, &anchored, options);
-        let originals = originals(survey, nodes, &anchored, &foldable, options);
+        let foldable = foldable(inference, &anchored, options);
+        let originals = originals(inference, nodes, &anchored, &foldable, options);
 
         // From the outputs backwards, each node that is needed is either folded or kept.
-        let (mut needed, mut budget) = (anchored, survey.fold_budget());
+        let (mut needed, mut budget) = (anchored, inference.fold_budget());
         let (mut kept, mut data) = (Vec::new(), BTreeMap::new());
         for (node, is_foldable) in nodes.iter().zip(foldable).rev() {
             let wanted: Vec<&str> = node.results().filter(|name| needed.contains(name)).collect();
@@ -28,11 +28,11 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
                 continue;
             }
             let bytes: usize =
-                wanted.iter().filter_map(|name| survey.ty(name)).map(|ty| ty.byte_len()).sum();
+                wanted.iter().filter_map(|name| inference.ty(name)).map(|ty| ty.byte_len()).sum();
             if is_foldable && bytes <= budget {
                 budget -= bytes;
                 for name in wanted {
-                    data.extend(survey.data(node, name)?.map(|tensor| (name.into(), tensor)));
+                    data.extend(inference.data(node, name)?.map(|tensor| (name.into(), tensor)));
                 }
                 continue;
             }
@@ -51,17 +51,17 @@ pub(super) fn apply(model: &Model, options: &Options) -> Result<(Model, Types)> 
             nodes: kept,
             ..Graph::default()
         };
-        let types = graph.definitions().map(|name| (name.into(), survey.ty(name))).collect();
+        let types = graph.definitions().map(|name| (name.into(), inference.ty(name))).collect();
         Ok((Model { graph, opset: model.opset }, types))
     })
 }
 
 /// For each node, whether its results follow from constants alone and may take its place.
-fn foldable(survey: &Survey, anchored: &FxHashSet<&str>, options: &Options) -> Vec<bool> {
-    let (graph, budget) = (&survey.model.graph, survey.fold_budget());
+fn foldable(inference: &Inference, anchored: &FxHashSet<&str>, options: &Options) -> Vec<bool> {
+    let (graph, budget) = (&inference.model.graph, inference.fold_budget());
     let mut constants: FxHashSet<&str> = graph.constants.keys().map(String::as_str).collect();
     let may_vanish = |name| {
-        !anchored.contains(name) && survey.ty(name).is_some_and(|ty| ty.byte_len() <= budget)
+        !anchored.contains(name) && inference.ty(name).is_some_and(|ty| ty.byte_len() <= budget)
     };
     let mut verdicts = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
@@ -80,7 +80,7 @@ fn foldable(survey: &Survey, anchored: &FxHashSet<&str>, options: &Options) -> V
 
 /// For each copy that can go, the tensor that its readers take instead.
 fn originals<'m>(
-    survey: &Survey,
+    inference: &Inference,
     nodes: &'m [Node],
     anchored: &FxHashSet<&str>,
     foldable: &[bool],
@@ -92,7 +92,7 @@ fn originals<'m>(
     for (node, &folds) in nodes.iter().zip(foldable).filter(|_| options.uses(Pass::RemoveCopies)) {
         if let (Some(source), Some(copy)) = (node.inputs.first(), node.outputs.first())
             && !folds
-            && survey.are_same(source, copy)
+            && inference.are_same(source, copy)
             && !anchored.contains(&**copy)
             && !captured.contains(&**copy)
         {

@@ -29,7 +29,7 @@ use self::tape::{Tape, Typed};
 use crate::Options;
 use crate::build::wide;
 use crate::graphcore::expr::arg;
-use crate::graphcore::survey::Survey;
+use crate::graphcore::inference::Inference;
 
 /// As in PopART.
 const GRADIENT_PREFIX: &str = "Gradient___";
@@ -53,8 +53,8 @@ pub(super) fn differentiated(name: &str) -> Option<&str> {
 /// None passes through an integer or a bool.
 pub fn gradients(model: &Model, loss: &str, tensors: &[&str]) -> Result<Model> {
     model.validate()?;
-    let mut graph = Survey::with(model, &Options::default(), |survey| {
-        backpropagate(survey, loss, tensors).map(GraphBuilder::into_graph)
+    let mut graph = Inference::with(model, &Options::default(), |inference| {
+        backpropagate(inference, loss, tensors).map(GraphBuilder::into_graph)
     })?;
     graph.outputs.extend(tensors.iter().map(|name| ValueInfo::untyped(gradient_name(name))));
     let model = Model { graph, opset: model.opset };
@@ -74,7 +74,8 @@ pub(super) fn add_sgd<'a>(
 ) -> Result<(Model, Vec<String>)> {
     require!(rate.is_finite(), "the learning rate cannot be {rate}");
     let tensors = variables.iter().map(|(name, _)| name.as_str()).chain(others).collect_vec();
-    let mut graph = Survey::with(model, options, |survey| backpropagate(survey, loss, &tensors))?;
+    let mut graph =
+        Inference::with(model, options, |inference| backpropagate(inference, loss, &tensors))?;
     let update = |(name, value): &(String, Tensor)| {
         let dtype = value.dtype();
         let [value, gradient] = [0, 1].map(|position| arg(position).cast(wide(dtype)));
@@ -85,14 +86,14 @@ pub(super) fn add_sgd<'a>(
     Ok((Model { graph: graph.into_graph(), opset: model.opset }, updates))
 }
 
-fn backpropagate(survey: &mut Survey, loss: &str, tensors: &[&str]) -> Result<GraphBuilder> {
-    let model = survey.model;
-    let mut tape = Tape::new(survey);
+fn backpropagate(inference: &mut Inference, loss: &str, tensors: &[&str]) -> Result<GraphBuilder> {
+    let model = inference.model;
+    let mut tape = Tape::new(inference);
     let objective = tape.differentiable(loss)?;
     require!(objective.ty.count() == 1, "the loss must be one number, not {}", objective.ty);
     let targets: Vec<Typed> =
         tensors.iter().unique().map(|name| tape.differentiable(name)).try_collect()?;
-    let varying = varying_with(tape.survey, tensors);
+    let varying = varying_with(tape.inference, tensors);
 
     let mut gradients = FxHashMap::from_iter([(loss, tape.filled(1, &objective.ty)?)]);
     for node in model.graph.nodes.iter().rev() {
@@ -119,10 +120,10 @@ fn backpropagate(survey: &mut Survey, loss: &str, tensors: &[&str]) -> Result<Gr
 }
 
 /// The values that change smoothly with `tensors`. One whose type is not known may be a float.
-fn varying_with<'a, 'm: 'a>(survey: &Survey<'m>, tensors: &[&'a str]) -> FxHashSet<&'a str> {
-    let is_float = |name: &&str| survey.ty(name).is_none_or(|ty| ty.dtype().is_float());
+fn varying_with<'a, 'm: 'a>(inference: &Inference<'m>, tensors: &[&'a str]) -> FxHashSet<&'a str> {
+    let is_float = |name: &&str| inference.ty(name).is_none_or(|ty| ty.dtype().is_float());
     let mut varying: FxHashSet<&str> = tensors.iter().copied().collect();
-    for node in &survey.model.graph.nodes {
+    for node in &inference.model.graph.nodes {
         if node.uses().any(|name| varying.contains(name)) {
             varying.extend(node.results().filter(is_float));
         }

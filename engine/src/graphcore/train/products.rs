@@ -74,8 +74,9 @@ pub(super) fn conv(tape: &mut Tape, node: &Node, position: usize, dy: &Typed) ->
         return tape.reshape(&sum, &channels[..1]);
     }
     let [x, weights] = factors(tape, node)?;
-    let params = lower::params_of_conv(node, tape.survey.model.opset, [&x.ty, &weights.ty]);
-    let params = tape.survey.explain(node, params)?.ok_or_else(|| unsupported!("this window"))?;
+    let params = lower::params_of_conv(node, tape.inference.model.opset, [&x.ty, &weights.ty]);
+    let params =
+        tape.inference.explain(node, params)?.ok_or_else(|| unsupported!("this window"))?;
     let grouped = tape.reshape(&weights, params.weights()?.shape())?;
     if position == 0 {
         let name = params.add_input_gradient(&mut tape.graph, [&dy.name, &grouped.name])?;

@@ -69,7 +69,7 @@ fn transpose(tape: &mut Tape, node: &Node, _: usize, dy: &Typed) -> Result<Typed
 fn reduce(tape: &mut Tape, node: &Node, _: usize, dy: &Typed) -> Result<Typed> {
     let x = tape.differentiable(&node.inputs[0])?;
     let rank = x.shape().len();
-    let listed = match tape.survey.data(node, node.inputs.get(1).map_or("", String::as_str))? {
+    let listed = match tape.inference.data(node, node.inputs.get(1).map_or("", String::as_str))? {
         Some(axes) => axes.as_slice()?.to_vec(),
         None => node.ints("axes").unwrap_or_default().to_vec(),
     };

@@ -8,7 +8,7 @@ use tensorproof_ir::{
 use crate::build::{broadcast_shapes, wide};
 use crate::graphcore::expr::{Expr, arg};
 use crate::graphcore::graphs::{self, integers};
-use crate::graphcore::survey::Survey;
+use crate::graphcore::inference::Inference;
 
 /// A tensor of the graph.
 #[derive(Clone)]
@@ -33,23 +33,23 @@ impl Typed {
 }
 
 pub(super) struct Tape<'s, 'a> {
-    pub survey: &'s mut Survey<'a>,
+    pub inference: &'s mut Inference<'a>,
     pub graph: GraphBuilder,
 }
 
 impl<'s, 'a> Tape<'s, 'a> {
-    pub(super) fn new(survey: &'s mut Survey<'a>) -> Self {
-        Tape { graph: GraphBuilder::extending(survey.model.graph.clone()), survey }
+    pub(super) fn new(inference: &'s mut Inference<'a>) -> Self {
+        Tape { graph: GraphBuilder::extending(inference.model.graph.clone()), inference }
     }
 
     /// A tensor of the forward graph, if it can have a gradient.
     pub(super) fn differentiable(&self, name: &str) -> Result<Typed> {
-        let cause = match self.survey.ty(name) {
+        let cause = match self.inference.ty(name) {
             Some(ty) if ty.dtype().is_float() && ty.dtype().bits() >= 16 => {
                 return Ok(Typed { name: name.into(), ty });
             }
             Some(ty) => unsupported!("a gradient for {ty}"),
-            None if self.survey.model.graph.definitions().contains(name) => {
+            None if self.inference.model.graph.definitions().contains(name) => {
                 unsupported!("a gradient for a shape that is not fixed")
             }
             None => invalid!("the model does not have it"),
@@ -110,7 +110,7 @@ impl<'s, 'a> Tape<'s, 'a> {
         if axes.is_empty() {
             return self.reshape(x, shape);
         }
-        let sum = if self.survey.model.opset < 13 {
+        let sum = if self.inference.model.opset < 13 {
             self.graph.node(Op::ReduceSum, [&x.name]).with("axes", axes).output()
         } else {
             let axes = self.graph.constant(Tensor::vector(axes));

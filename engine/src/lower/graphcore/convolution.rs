@@ -1,16 +1,14 @@
 //! The general convolution, and several ordinary ones in a node.
 
-use std::collections::BTreeMap;
-
 use tensorproof_ir::{Node, Result, TensorType, invalid, require};
 
-use super::conv_params::{ConvParams, Crew, MultiConvOptions, MultiConvPlan, Transform};
+use super::conv_params::{ConvParams, MultiConvOptions, Transform};
 use super::float8::scale_sums;
 use crate::build::{Border, Builder, Built, spliced, wide};
 use crate::lower::call::Call;
 use crate::lower::convolution::add_bias;
 use crate::lower::window::Sliding;
-use crate::program::{Seat, Value};
+use crate::program::Value;
 
 pub(in crate::lower) fn general(b: &mut Builder, call: &Call) -> Built {
     let [x, mut weights] = call.required();
@@ -48,29 +46,18 @@ pub(in crate::lower) fn multi(b: &mut Builder, call: &Call) -> Built<Vec<Value>>
         all.push(lists.next(&x?, &weights?)?);
     }
     lists.finish()?;
-    let options = b.planner.options;
-    let cycles = all.iter().map(|params| Ok(params.canonical()?.estimate(options)?.0));
-    let cycles = cycles.collect::<Result<Vec<f64>>>()?;
-    let plan = MultiConvPlan::new(&cycles, &MultiConvOptions::of_node(call)?, options);
+    // They only say how threads are shared, which in a graph is the plan's business.
+    MultiConvOptions::of_node(call)?;
 
-    let mut outputs = BTreeMap::new();
-    for (crew, &Crew { threads, ref convolutions }) in plan.crews.iter().enumerate() {
-        for &index in convolutions {
-            let (params, bias) = (&all[index], call.optional(3 * index + 2));
-            let dtype = params.output_type;
-            require!(
-                bias.is_none_or(|bias| b.dtype(bias) == dtype),
-                "bias {index} must be {dtype}"
-            );
-            let output = b.seated(Seat { crew, threads }, |b| {
-                let sums = convolve(b, params, call.input(3 * index), call.input(3 * index + 1))?;
-                let biased = add_bias(b, sums, bias)?;
-                b.cast(biased, dtype)
-            });
-            outputs.insert(index, output?);
-        }
+    let mut outputs = Vec::new();
+    for (index, params) in all.iter().enumerate() {
+        let (dtype, bias) = (params.output_type, call.optional(3 * index + 2));
+        require!(bias.is_none_or(|bias| b.dtype(bias) == dtype), "bias {index} must be {dtype}");
+        let sums = convolve(b, params, call.input(3 * index), call.input(3 * index + 1))?;
+        let biased = add_bias(b, sums, bias)?;
+        outputs.push(b.cast(biased, dtype)?);
     }
-    Ok(outputs.into_values().collect())
+    Ok(outputs)
 }
 
 /// What an ONNX `Conv` node computes from operands of these types, before its bias is added.

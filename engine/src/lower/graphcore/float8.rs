@@ -8,7 +8,7 @@ use crate::build::formula::{binary, cast, clamp};
 use crate::build::{Builder, Built};
 use crate::lower::call::Call;
 use crate::lower::cast::target;
-use crate::program::{Binary, Log2Scale, Primitive, Rounding, Value};
+use crate::program::{Binary, Log2Scale, Operation, Rounding, Value};
 
 /// Pow2ScaleThenCast and CastThenPow2Scale.
 pub(in crate::lower) fn popart_cast(b: &mut Builder, call: &Call) -> Built {
@@ -83,7 +83,7 @@ fn scale(b: &mut Builder, call: &Call, position: usize) -> Built<Option<Value>> 
     let is_popart = matches!(call.op, Op::Pow2ScaleThenCast | Op::CastThenPow2Scale);
     let range = if is_popart { Log2Scale::POPART } else { Log2Scale::WIDEST };
     if !b.is_constant(exponent) {
-        return b.push(Primitive::Scale(range), &[exponent], DType::F32, &[]).map(Some);
+        return b.push(Operation::Scale(range), &[exponent], DType::F32, &[]).map(Some);
     }
     let scale = range.power(b.known(exponent)?.as_slice()?[0])?;
     (scale != 1.0).then(|| b.scalar(DType::F32, scale.into())).transpose()

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use tensorproof_ir::Op;
+use tensorproof_ir::{DType, Op};
 
 use super::functions::Function;
 use crate::build::formula::{clamp, less, select};
-use crate::build::{Builder, Built, Formula};
+use crate::build::{Builder, Built, Formula, Yielded, spliced};
 use crate::lower::call::Call;
-use crate::program::Value;
+use crate::program::{Operation, Value};
 
 /// One direction of a layer.
 pub(super) struct Cell<'a> {
@@ -48,7 +48,7 @@ impl<'a> Cell<'a> {
 
     /// The hidden state at every step, then each final state. A sequence that is over keeps its
     /// state and yields zeros.
-    pub(super) fn unroll(
+    pub(super) fn run(
         &self,
         b: &mut Builder,
         x: Value,
@@ -56,25 +56,48 @@ impl<'a> Cell<'a> {
         lengths: Option<Value>,
         reverses: bool,
     ) -> Built<Vec<Value>> {
-        let [steps, batch, _] = b.sizes(x, "X")?;
-        let inputs = self.affine(b, x, self.input_weights, 0)?;
-        let mut history = vec![b.full(b.dtype(inputs), &[0, batch, self.hidden], 0.0)?; steps + 1];
-        for turn in 0..steps {
-            let time = if reverses { steps - 1 - turn } else { turn };
-            let input = b.pick(inputs, 0, time)?;
-            let mut next = self.step(b, input, &states)?;
-            let mut yielded = next[0];
+        let steps = b.shape(x)[0];
+        let mut sequences = vec![self.affine(b, x, self.input_weights, 0)?];
+        if lengths.is_some() {
+            sequences.push(b.iota(steps)?);
+        }
+        // The kernel writes both of an LSTM's states as one tensor.
+        let is_stacked = self.call.op == Op::LSTM && self.has_kernel(b, states[0]);
+        if is_stacked {
+            let layers = [b.unsqueeze(states[0], 0)?, b.unsqueeze(states[1], 0)?];
+            states = vec![b.concat(&layers, 0)?];
+        }
+        let unstack = |b: &mut Builder, states: &[Value]| match is_stacked {
+            true => (0..2).map(|layer| b.pick(states[0], 0, layer)).collect(),
+            false => Built::Ok(states.to_vec()),
+        };
+        let last = b.iterate(steps, reverses, [&states, &sequences], |b, states, entries| {
+            let present = unstack(b, states)?;
+            let mut next = self.step(b, entries[0], &present)?;
+            let mut output = unstack(b, &next)?[0];
             if let Some(lengths) = lengths {
-                let is_running = b.compute(less(time, lengths))?;
-                yielded = b.compute(select(is_running, yielded, 0.0))?;
-                for (next, &state) in next.iter_mut().zip(&states) {
+                let is_running = b.compute(less(entries[1], lengths))?;
+                output = b.compute(select(is_running, output, 0.0))?;
+                for (next, &state) in next.iter_mut().zip(states) {
                     *next = b.compute(select(is_running, *next, state))?;
                 }
             }
-            (history[time], states) = (b.unsqueeze(yielded, 0)?, next);
-        }
-        states.insert(0, b.concat(&history, 0)?);
-        Ok(states)
+            Ok(Yielded { states: next, outputs: vec![output] })
+        })?;
+        Ok([last.outputs, unstack(b, &last.states)?].concat())
+    }
+
+    /// Whether the gates are the usual ones, which one kernel computes.
+    fn has_kernel(&self, b: &Builder, state: Value) -> bool {
+        let is_usual = match self.call.op {
+            Op::LSTM => self.peepholes.is_none() && !self.call.is_set("input_forget"),
+            Op::GRU => self.call.is_set("linear_before_reset"),
+            _ => false,
+        };
+        is_usual
+            && b.dtype(state) == DType::F32
+            && self.call.float("clip").is_none()
+            && self.functions.iter().all(|function| function.is_default)
     }
 
     /// `x` times `weights`, plus the biases from position `first` on.
@@ -120,6 +143,14 @@ impl<'a> Cell<'a> {
     fn gru(&self, b: &mut Builder, input: Value, state: Value) -> Built {
         let resets_last = self.call.is_set("linear_before_reset");
         let recurred = self.recur(b, state, 0..2 + usize::from(resets_last))?;
+        if self.has_kernel(b, state) {
+            return b.push(
+                Operation::GruCell,
+                &[recurred, input, state],
+                DType::F32,
+                &b.dims(state),
+            );
+        }
         let mut gate = |index| {
             let sum = self.gate(b, recurred, index)? + self.gate(b, input, index)?;
             self.activate(b, 0, sum)
@@ -139,6 +170,10 @@ impl<'a> Cell<'a> {
     fn lstm(&self, b: &mut Builder, input: Value, state: Value, cell: Value) -> Built<Vec<Value>> {
         let recurred = self.recur(b, state, 0..4)?;
         let sums = b.compute(recurred + input)?;
+        if self.has_kernel(b, state) {
+            let shape = spliced(b.shape(state), 0..0, &[2]);
+            return Ok(vec![b.push(Operation::LstmCell, &[sums, cell], DType::F32, &shape)?]);
+        }
         let gate = |b: &mut Builder, index, cell: Value| {
             let mut sum = Formula::from(self.gate(b, sums, index)?);
             if let Some(peepholes) = self.peepholes {

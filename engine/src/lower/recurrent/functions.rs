@@ -12,6 +12,8 @@ use crate::program::Value;
 pub(super) struct Function {
     formula: Activation,
     coefficients: Coefficients,
+    /// Whether it is the one that its place has unless another is named.
+    pub is_default: bool,
 }
 
 impl Function {
@@ -32,7 +34,7 @@ pub(super) fn functions(call: &Call, defaults: &[&str], directions: usize) -> Bu
     require!(fits, "'activations' must have {count} entries, not {names:?}");
     let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
         .map(|name| call.floats(name).unwrap_or_default().iter().copied());
-    let function = |name: &str| {
+    let function = |(name, default): (&str, &&str)| {
         let (formula, takes): (Activation, _) = match &*name.to_lowercase() {
             "relu" => (|x, _| max(x, 0.0), 0),
             "tanh" => (|x, _| tanh(x), 0),
@@ -49,7 +51,8 @@ pub(super) fn functions(call: &Call, defaults: &[&str], directions: usize) -> Bu
         };
         let alpha = if takes >= 1 { alphas.next() } else { None };
         let beta = if takes >= 2 { betas.next() } else { None };
-        Ok(Function { formula, coefficients: Coefficients { alpha, beta, ..Default::default() } })
+        let coefficients = Coefficients { alpha, beta, ..Default::default() };
+        Ok(Function { formula, coefficients, is_default: name.eq_ignore_ascii_case(default) })
     };
-    names.into_iter().map(function).collect()
+    names.into_iter().zip(defaults.iter().cycle()).map(function).collect()
 }

@@ -1,19 +1,16 @@
-//! RNN, GRU and LSTM, unrolled over time. The input's share of every step is one product.
+//! RNN, GRU and LSTM, as loops over time. The input's share of every step is one product.
 
 mod cell;
 mod functions;
 
 use strum::EnumString;
-use tensorproof_ir::{Error, Op, require};
+use tensorproof_ir::{Op, require};
 
 use self::cell::Cell;
 use self::functions::functions;
 use super::call::Call;
 use crate::build::{Builder, Built};
 use crate::program::Value;
-
-/// Each step adds to the plan.
-const MOST_STEPS: u64 = 1 << 15;
 
 #[derive(Clone, Copy, Default, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -44,7 +41,6 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     b.sizes::<3>(x, "X")?;
     let x = relaid(b, x)?;
     let [steps, batch, features] = b.sizes(x, "X")?;
-    Error::check_limit("the length of a recurrent layer's sequence", steps as u128, MOST_STEPS)?;
     let hidden = call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2]))?;
     b.require_shape(input_weights, "W", &[directions, gates * hidden, features])?;
     b.require_shape(recurrence, "R", &[directions, gates * hidden, hidden])?;
@@ -71,7 +67,7 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let functions = functions(call, defaults, directions)?;
     let mut outputs = vec![Vec::new(); 1 + states];
     for (direction, &reverses) in reversals.iter().enumerate() {
-        let functions = &functions[direction * defaults.len()..];
+        let functions = &functions[direction * defaults.len()..][..defaults.len()];
         let cell = Cell::new(b, call, direction, hidden, functions)?;
         let mut initial = Vec::new();
         for position in 5..5 + states {
@@ -82,7 +78,7 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
             let own = b.pick(all, 0, direction)?;
             initial.push(b.widen(own)?);
         }
-        let results = cell.unroll(b, x, initial, lengths, reverses)?;
+        let results = cell.run(b, x, initial, lengths, reverses)?;
         for (output, result) in outputs.iter_mut().zip(results) {
             let result = call.finish(b, result)?;
             output.push(b.unsqueeze(result, b.rank(result) - 2)?);

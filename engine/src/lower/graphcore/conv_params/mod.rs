@@ -4,14 +4,12 @@
 mod attributes;
 mod canonical;
 mod options;
-mod sharing;
 mod transforms;
 
 use tensorproof_ir::limits::MAX_ELEMENTS;
 use tensorproof_ir::{DType, Error, Result, TensorType, invalid, require};
 
 pub use self::options::{ConvOptions, MultiConvOptions, PlanType};
-pub use self::sharing::{Crew, MultiConvPlan};
 pub use self::transforms::{OutputTransform, Transform};
 
 /// A grouped cross-correlation in any number of spatial dimensions, with a transform on each of

@@ -1,0 +1,240 @@
+//! A bound kernel, and the one way to run it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tensorproof_ir::{OpError, Tensor, invalid};
+
+use super::{BufferId, Constant, Extent, Extents, Operand, Slot};
+use crate::runtime::Workers;
+
+/// A computation whose every choice has been made.
+pub(crate) trait Kernel: Send + Sync + 'static {
+    /// What a profile calls this step, such as `winograd 4x4`.
+    fn name(&self) -> String;
+
+    /// What [`Kernel::run`] touches, given the operands that it was bound to. Unless a kernel says
+    /// otherwise, that is their elements.
+    fn extents(&self, inputs: &[&Operand]) -> Extents {
+        Extents { inputs: inputs.iter().copied().map(Extent::of).collect(), ..Extents::default() }
+    }
+
+    /// Fills all of `output`, whose contents on entry are arbitrary. Each input is a whole buffer,
+    /// into which the operand's layout points. The result must not depend on `workers`.
+    ///
+    /// # Safety
+    /// The buffers must hold this kernel's [extents](Kernel::extents), and `output` must have the
+    /// size of the result.
+    unsafe fn run(
+        &self,
+        workers: &Workers,
+        inputs: &[&[u8]],
+        output: &mut [u8],
+    ) -> Result<(), OpError>;
+
+    /// The bytes of any tables whose length grows with an operand.
+    fn table_bytes(&self) -> usize {
+        0
+    }
+
+    /// This kernel, if it can write its result over an operand.
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        None
+    }
+
+    /// Whether this only puts an operand into the form that a later step reads.
+    fn only_rearranges(&self) -> bool {
+        false
+    }
+
+    /// Whether inputs must be aligned for their type, which may cost a copy of a weight.
+    fn needs_alignment(&self) -> bool {
+        true
+    }
+}
+
+/// A kernel that reads an element of an operand only to write the same element of its result.
+pub(crate) trait InPlace {
+    /// As [`Kernel::run`], but it checks every access. An input that is `None` is what `output`
+    /// holds on entry, and must have the result's type and layout.
+    fn run_in_place(&self, workers: &Workers, inputs: &[Option<&[u8]>], output: &mut [u8]);
+}
+
+/// A kernel that is bound to shapes and constants, and writes one buffer.
+pub struct Step {
+    kernel: Box<dyn Kernel>,
+    /// Each with the length that it must have at least.
+    inputs: SmallVec<[(Source, usize); 3]>,
+    output_bytes: usize,
+}
+
+enum Source {
+    Buffer(BufferId),
+    Constant { tensor: Arc<Tensor>, aligned: bool },
+}
+
+impl Step {
+    /// `read` gives the data of a constant among the `inputs`.
+    pub(crate) fn new(
+        kernel: Box<dyn Kernel>,
+        inputs: &[&Operand],
+        output_bytes: usize,
+        read: fn(&Constant) -> Result<Arc<Tensor>, OpError>,
+    ) -> Result<Step, OpError> {
+        let (extents, aligned) = (kernel.extents(inputs), kernel.needs_alignment());
+        assert_eq!(extents.inputs.len(), inputs.len(), "a kernel has an extent for each input");
+        let mut sources = SmallVec::with_capacity(inputs.len());
+        for (input, extent) in inputs.iter().zip(extents.inputs) {
+            let source = match &input.slot {
+                Slot::Buffer(buffer) => Source::Buffer(*buffer),
+                Slot::Constant(constant) => Source::Constant { tensor: read(constant)?, aligned },
+            };
+            // Any aligned copy is made now, so that a run never waits for another's.
+            source.bytes(|_| &[]);
+            sources.push((source, extent.needed()));
+        }
+        let step = Step { kernel, inputs: sources, output_bytes };
+        match extents.output.needed() {
+            needed if needed > output_bytes => Err(step.misfit("its result", needed, output_bytes)),
+            _ => Ok(step),
+        }
+    }
+
+    /// What a profile calls this step, such as `matmul f32, packed`.
+    pub fn name(&self) -> String {
+        self.kernel.name()
+    }
+
+    /// Whether this only puts an operand into the form that a later step reads.
+    pub fn only_rearranges(&self) -> bool {
+        self.kernel.only_rearranges()
+    }
+
+    /// The buffers that this reads.
+    pub fn reads(&self) -> impl Iterator<Item = BufferId> {
+        self.inputs.iter().filter_map(|(source, _)| source.buffer())
+    }
+
+    /// The size of the buffer that this writes.
+    pub fn output_bytes(&self) -> usize {
+        self.output_bytes
+    }
+
+    /// About the memory that this takes, apart from its constants.
+    pub fn own_bytes(&self) -> usize {
+        size_of::<Step>() + size_of_val(&*self.kernel) + self.kernel.table_bytes()
+    }
+
+    /// Fills `output` from the buffers that `read` gives. It is an error if one of them is too
+    /// short for what the kernel would touch, or if `output` has another size than the result.
+    ///
+    /// # Panics
+    /// If a buffer is not aligned for the elements in it.
+    #[inline]
+    pub fn run<'a>(
+        &'a self,
+        workers: &Workers,
+        read: impl Fn(BufferId) -> &'a [u8],
+        output: &mut [u8],
+    ) -> Result<(), OpError> {
+        let mut inputs = SmallVec::<[&[u8]; 8]>::new();
+        for (source, _) in &self.inputs {
+            inputs.push(source.bytes(&read));
+        }
+        self.check(inputs.iter().map(|input| input.len()), output.len())?;
+        if cfg!(fuzzing) {
+            // SAFETY: the extents have just been checked.
+            return unsafe { self.run_isolated(workers, &inputs, output) };
+        }
+        // SAFETY: the extents have just been checked.
+        unsafe { self.kernel.run(workers, &inputs, output) }
+    }
+
+    /// Whether [`Step::run_in_place`] can work.
+    pub fn can_run_in_place(&self) -> bool {
+        self.kernel.in_place().is_some()
+    }
+
+    /// As [`Step::run`], where `output` holds the buffer `replaced` on entry. That must have the
+    /// result's type and layout.
+    pub fn run_in_place<'a>(
+        &'a self,
+        workers: &Workers,
+        read: impl Fn(BufferId) -> &'a [u8],
+        replaced: BufferId,
+        output: &mut [u8],
+    ) -> Result<(), OpError> {
+        let kernel = self.kernel.in_place().ok_or_else(|| invalid!("it cannot run in place"))?;
+        let bytes = |(source, _): &'a (Source, usize)| {
+            (source.buffer() != Some(replaced)).then(|| source.bytes(&read))
+        };
+        let inputs: SmallVec<[Option<&[u8]>; 8]> = self.inputs.iter().map(bytes).collect();
+        self.check(inputs.iter().map(|input| input.unwrap_or(output).len()), output.len())?;
+        kernel.run_in_place(workers, &inputs, output);
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, inputs: impl Iterator<Item = usize>, output: usize) -> Result<(), OpError> {
+        for (position, (&(_, needed), given)) in self.inputs.iter().zip(inputs).enumerate() {
+            if given < needed {
+                return Err(self.misfit(&format!("operand {position}"), needed, given));
+            }
+        }
+        if output != self.output_bytes {
+            return Err(self.misfit("its result", self.output_bytes, output));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn misfit(&self, what: &str, needed: usize, given: usize) -> OpError {
+        invalid!("kernel '{}' needs {needed} bytes for {what}, but has {given}", self.name())
+    }
+
+    /// Runs on copies that each fill an allocation and end with their extent. AddressSanitizer
+    /// then sees any access past one, which within an arena it would not.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn run_isolated(
+        &self,
+        workers: &Workers,
+        inputs: &[&[u8]],
+        output: &mut [u8],
+    ) -> Result<(), OpError> {
+        /// The sanitizer's allocator aligns at least to this, and a copy keeps its misalignment.
+        const WORD: usize = 8;
+        let isolate = |bytes: &[u8]| {
+            let skew = if bytes.is_empty() { WORD } else { bytes.as_ptr().addr() % WORD };
+            let mut copy = bytemuck::try_zeroed_vec(skew + bytes.len())
+                .map_err(|()| tensorproof_ir::Error::OutOfMemory { bytes: bytes.len() })?;
+            copy[skew..].copy_from_slice(bytes);
+            Ok::<(Vec<u8>, usize), OpError>((copy, skew))
+        };
+        let copies =
+            inputs.iter().zip(&self.inputs).map(|(bytes, input)| isolate(&bytes[..input.1]));
+        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        let inputs: Vec<&[u8]> = copies.iter().map(|(copy, skew)| &copy[*skew..]).collect();
+        let (mut result, skew) = isolate(output)?;
+        // SAFETY: each copy holds its extent.
+        unsafe { self.kernel.run(workers, &inputs, &mut result[skew..])? };
+        output.copy_from_slice(&result[skew..]);
+        Ok(())
+    }
+}
+
+impl Source {
+    fn buffer(&self) -> Option<BufferId> {
+        if let Source::Buffer(buffer) = self { Some(*buffer) } else { None }
+    }
+
+    #[inline]
+    fn bytes<'a>(&'a self, read: impl Fn(BufferId) -> &'a [u8]) -> &'a [u8] {
+        match self {
+            Source::Buffer(buffer) => read(*buffer),
+            Source::Constant { tensor, aligned: true } => tensor.aligned_bytes(),
+            Source::Constant { tensor, aligned: false } => tensor.bytes(),
+        }
+    }
+}
