@@ -9,6 +9,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use tensorproof_conformance::backend;
 use tensorproof_conformance::campaign::{Budget, Campaign};
 
+use crate::print;
+use crate::status::Status;
+
 pub(crate) fn bar(campaign: &Campaign) -> ProgressBar {
     const WIDTH: usize = 30;
     let (progress, budget) = (campaign.progress.clone(), campaign.budget);
@@ -36,11 +39,15 @@ fn ticking(bar: ProgressBar) -> ProgressBar {
     bar.with_finish(ProgressFinish::AndClear)
 }
 
-/// Makes Ctrl-C end the work in good order. A second one ends the process.
+/// Makes a signal end the work in good order, so that what was found is kept. If that takes too
+/// long, as when the reference is deep in one large node, the process ends without it.
 pub(crate) fn handle_interrupts() {
+    const GRACE: Duration = Duration::from_millis(1500);
     // A program that embeds this one may have a handler of its own, which then stays.
-    let _ = ctrlc::set_handler(|| match backend::is_interrupted() {
-        true => std::process::exit(130),
-        false => backend::interrupt(),
+    let _ = ctrlc::set_handler(|| {
+        backend::interrupt();
+        std::thread::sleep(GRACE);
+        print::error("interrupted before the results could be saved");
+        std::process::exit(Status::Incomplete as i32);
     });
 }

@@ -36,5 +36,5 @@ mod threads;
 pub use case::{Case, Expected, Law, Target, text};
 pub use diff::diff;
 pub use generate::{Property, Source, case_seed, sample_inputs};
-pub use judge::{Evidence, Judge, Terms, Trial, Verdict, compare};
+pub use judge::{Deviation, Evidence, Judge, Terms, Trial, Verdict, compare};
 pub use stored::{export, replay, test_folder, vector};

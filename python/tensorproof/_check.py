@@ -11,7 +11,10 @@ from tensorproof.errors import Error
 
 
 def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any]:
-    """Runs a campaign and returns its report. Raises `AssertionError` if there is an unexpected finding.
+    """Runs a campaign and returns its report.
+
+    Raises `AssertionError` if there is an unexpected finding,
+    and `tensorproof.Error` if there is none but part of the job was not done.
 
     `backend` is as for `--backend`, or a module with ONNX's backend interface. Each keyword is an option of the
     command, such as `time=10`, `only=["conv", "pool"]`, `strict=True` or `profile={"flush_subnormals": True}`.
@@ -24,12 +27,16 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
     done = subprocess.run(
         command, check=False, capture_output=True, encoding="utf-8", errors="replace", env=environment
     )
-    if done.returncode not in (0, 1) or not done.stdout:
+    if done.returncode not in (0, 1, 3) or not done.stdout:
         raise Error(done.stderr.strip() or f"the campaign ended with status {done.returncode}")
     report: dict[str, Any] = json.loads(done.stdout)
     if done.returncode == 1:
         findings = (finding for finding in report["findings"] if finding["known"] is None)
         raise AssertionError("\n\n".join("{name}: {message}\n{case}\n{command}".format_map(f) for f in findings))
+    if done.returncode == 3:
+        parts = (part for part in report.get("unchecked", []) if part["known"] is None)
+        left = [f"not checked: {part['message']} {part['properties'][:5] or ''}".strip() for part in parts]
+        raise Error("\n".join(left) or done.stderr.strip())
     return report
 
 

@@ -43,3 +43,18 @@ def test_an_option_of_two_words_has_an_underscore(tmp_path):
 def test_a_backend_that_cannot_start_is_an_error(tmp_path):
     with pytest.raises(tensorproof.Error, match="no_such_module"):
         tensorproof.check("python:no_such_module", out=tmp_path)
+
+
+def test_a_backend_that_stops_working_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "fills_disk.py").write_text(f"""
+import pathlib, tensorproof.backend
+
+def prepare(model):
+    with pathlib.Path({str(tmp_path / "disk")!r}).open("a") as disk:
+        assert disk.tell() < 8, "no space left"
+        disk.write(".")
+    return tensorproof.backend.prepare(model)
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(tensorproof.Error, match="not checked: .*no space left"):
+        tensorproof.check("python:fills_disk", only="*/Neg", cases=30, jobs=1, out=tmp_path)

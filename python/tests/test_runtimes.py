@@ -168,6 +168,31 @@ def test_an_interrupted_campaign_keeps_what_it_found():
     assert list(Path("tensorproof-out/findings").glob("*/model.onnx"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_an_interrupted_campaign_with_no_finding_is_incomplete():
+    backend = mischievous("open('runs', 'a').close()")
+    command = [*COMMAND, "check", *backend, "--only", "*/Neg", "--jobs", "1", "--time", "600"]
+    parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    wait_until(Path("runs").exists)
+    parent.terminate()
+    assert "not checked: interrupted" in parent.communicate()[0] and parent.returncode == 3
+
+
+def test_a_worker_that_runs_out_of_memory_is_restarted():
+    leak = "os.used = getattr(os, 'used', 0) + 1; assert os.used < 15, 'out of memory'"
+    status, report = check(*mischievous(leak))
+    assert (status, report["refused"], report["exact"] + report["bounded"]) == (0, 0, 30)
+    assert report["restarts"] > 0
+
+
+def test_a_script_that_would_pass_is_not_saved():
+    only_in_the_worker = "outputs[0] = outputs[0][None] if __import__('sys').argv == ['-c'] else outputs[0]"
+    _, report = check(*mischievous(only_in_the_worker), cases=2)
+    (finding,) = report["findings"]
+    assert any("no script" in remark for remark in finding["remarks"])
+    assert not list(Path().rglob("reproduce.py"))
+
+
 def diff_a_model_with_awkward_names():
     nodes = [helper.make_node("Exp", ["x"], [AWKWARD]), helper.make_node("Neg", [AWKWARD], ["y"], name=AWKWARD)]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [4]) for name in "xy")

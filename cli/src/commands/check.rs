@@ -79,10 +79,8 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
         ..usual
     };
     progress::handle_interrupts();
-    args.results.publish(style, Rows::Properties, || {
+    args.results.publish(style, Rows::Properties, |known| {
         let (backend, _bar) = (&args.backend.backend, progress::bar(&campaign));
-        let report = campaign.run(&|limit| backend.start(limit))?;
-        report.save_findings(&args.results.out, backend)?;
-        Ok(report)
+        Ok(Campaign { known, ..campaign }.run(&|limit| backend.start(limit))?)
     })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tensorproof_conformance::backend::Limit;
-use tensorproof_conformance::{Judge, diff};
+use tensorproof_conformance::diff;
 
 use crate::options::{self, BackendArgs, ModelArgs, ReportArgs};
 use crate::print::{Rows, Style};
@@ -37,13 +37,12 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let (backend, terms) = (&args.backend.backend, args.backend.terms());
     let command = args.backend.command([vec!["diff".into()], args.model.words()].concat())?;
     progress::handle_interrupts();
-    args.results.publish(style, Rows::Nodes, || {
+    args.results.publish(style, Rows::Nodes, |_| {
         let _spinner = progress::spinner(format!("judging {} nodes", model.graph.nodes.len()));
         let limit = Limit { timeout: args.timeout, deadline: None };
-        let mut judge = Judge { limit, ..terms.judge(backend.start(&limit)?)? };
+        let mut judge = terms.judge(backend.start(&limit)?, limit)?;
         let mut report = diff(&mut judge, &terms.settings, model, inputs)?;
         report.findings.iter_mut().for_each(|finding| finding.command.clone_from(&command));
-        report.save_findings(&args.results.out, backend)?;
         Ok(report)
     })
 }

@@ -20,6 +20,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, style: Style) -> anyhow::Result<Status> {
-    let merge = || Ok(Report::merge(&args.shards, &args.results.out)?);
+    let merge = |_| Ok(Report::merge(&args.shards, &args.results.out)?);
     args.results.publish(style, Rows::Properties, merge)
 }

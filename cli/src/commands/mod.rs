@@ -34,7 +34,8 @@ Examples:
   tensorproof run model.onnx --input inputs.npz        run a model on the engine
 
 Exit status: 0 if all is well, 1 on a finding, 2 on bad usage, bad input, a backend that
-cannot start, or a check that checked nothing.";
+cannot start, or a check that checked nothing, 3 if there is no finding but part of the job
+was not done.";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -10,6 +10,7 @@ use tensorproof_conformance::replay::{self, Outcome, Replay};
 
 use crate::options::BackendArgs;
 use crate::print::{self, Style};
+use crate::progress;
 use crate::status::Status;
 
 /// Run stored tests: JSON vectors, and ONNX test folders from anywhere.
@@ -34,6 +35,7 @@ struct Summary {
     passed: usize,
     failed: usize,
     unsupported: usize,
+    skipped: usize,
     unreadable: usize,
     tests: Vec<Entry>,
 }
@@ -51,13 +53,14 @@ impl Summary {
             Outcome::Passed => &mut self.passed,
             Outcome::Failed(_) => &mut self.failed,
             Outcome::Unsupported(_) => &mut self.unsupported,
+            Outcome::Skipped(_) => &mut self.skipped,
             Outcome::Unreadable(_) => &mut self.unreadable,
         } += 1;
         self.tests.push(entry);
     }
 
     fn print(&self, verbose: bool) {
-        let Summary { passed, failed, unsupported, unreadable, tests } = self;
+        let Summary { passed, failed, unsupported, skipped, unreadable, tests } = self;
         for Entry { path, outcome } in tests {
             match outcome {
                 Outcome::Failed(reason) => print::line(format_args!("FAILED {path}: {reason}")),
@@ -67,6 +70,11 @@ impl Summary {
                 Outcome::Unreadable(reason) => print::error(reason),
                 _ => {}
             }
+        }
+        if let Some(Outcome::Skipped(reason)) =
+            tests.iter().map(|it| &it.outcome).find(|it| matches!(it, Outcome::Skipped(_)))
+        {
+            print::line(format_args!("not checked: {skipped} tests were not run: {reason}"));
         }
         let unreadable =
             if *unreadable > 0 { format!(", {unreadable} unreadable") } else { String::new() };
@@ -80,7 +88,9 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let found: Vec<_> =
         args.paths.iter().map(|path| replay::discover(path)).collect::<Result<_, _>>()?;
     let (tests, terms) = (found.concat(), args.backend.terms());
-    let judge = terms.judge(args.backend.backend.start(&Limit::default())?)?;
+    progress::handle_interrupts();
+    let limit = Limit::default();
+    let judge = terms.judge(args.backend.backend.start(&limit)?, limit)?;
     let mut replay = Replay { judge, settings: terms.settings };
     let mut summary = Summary::default();
     for path in tests.iter().progress_with(ProgressBar::new(tests.len() as u64)) {
@@ -90,6 +100,7 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     Ok(match summary {
         Summary { unreadable: 1.., .. } => Status::Trouble,
         Summary { failed: 1.., .. } => Status::Findings,
+        Summary { skipped: 1.., .. } => Status::Incomplete,
         Summary { passed: 0, .. } => {
             print::error("nothing was checked: every test is unsupported");
             Status::Trouble

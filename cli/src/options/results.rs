@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use tensorproof_conformance::report::{Expectations, Report};
+use tensorproof_conformance::vector::Vector;
 use tensorproof_ir::file;
 
 use crate::print::{self, Rows, Style};
@@ -16,36 +17,56 @@ pub(crate) struct ReportArgs {
     /// A list of known failures: on each line a glob for findings or properties, then a reason.
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
+    /// As --expect, and then add each new failure to the list, with its case in a folder beside it.
+    #[arg(long, value_name = "FILE", conflicts_with = "expect")]
+    write_expect: Option<PathBuf>,
     /// The folder for findings/, report.html, report.json and junit.xml.
     #[arg(long, value_name = "DIR", default_value = "tensorproof-out")]
     pub(crate) out: PathBuf,
 }
 
 impl ReportArgs {
-    /// Has `make` produce a report, then saves and prints it. Bad arguments are refused first,
-    /// so that they do not cost a long run.
+    /// Has `make` produce a report from the stored cases of known failures, then saves and prints
+    /// it. Bad arguments are refused first, so that they do not cost a long run.
     pub(crate) fn publish(
         &self,
         style: Style,
         rows: Rows,
-        make: impl FnOnce() -> Result<Report>,
+        make: impl FnOnce(Vec<Vector>) -> Result<Report>,
     ) -> Result<Status> {
-        let expectations = self.expect.as_deref().map(Expectations::read).transpose()?;
+        let list = match (&self.expect, &self.write_expect) {
+            (_, Some(path)) if !path.exists() => Some(Expectations::empty(path)),
+            (Some(path), _) | (_, Some(path)) => Some(Expectations::read(path)?),
+            _ => None,
+        };
+        let known = list.as_ref().map(|list| list.cases(&self.out)).transpose()?;
         file::create_folder(&self.out)?;
-        let mut report = make()?;
-        if let Some(expectations) = expectations {
-            expectations.apply(&mut report);
-        }
+        let mut report = make(known.unwrap_or_default())?;
+        list.iter().for_each(|list| list.apply(&mut report));
+        // A reader that is slow to take what is printed must not cost the files.
+        let saved = report.save_findings(&self.out).and_then(|()| report.save(&self.out));
         style.show(&report, || print::report(&report, rows, &self.out));
-        report.save(&self.out)?;
-        if let Some(cause) = report.why_inconclusive() {
-            // The other shards may have the cases that count, so that is for `merge` to say.
-            if !report.is_partial {
-                print::error(format_args!("nothing was checked: {cause}"));
-                return Ok(Status::Trouble);
-            }
-            print::warning(format_args!("nothing was checked in this shard: {cause}"));
+        saved?;
+        if let Some((list, path)) = list.zip(self.write_expect.as_ref()) {
+            let added = list.extend(&report, &self.out)?;
+            print::remark(format_args!("{}: {added} added", path.display()));
         }
-        Ok(if report.new_findings().next().is_some() { Status::Findings } else { Status::Clean })
+        Ok(status(&report))
+    }
+}
+
+fn status(report: &Report) -> Status {
+    if let Some(cause) = report.why_inconclusive().filter(|_| !report.interrupted) {
+        // The other shards may have the cases that count, so that is for `merge` to say.
+        if !report.is_partial {
+            print::error(format_args!("nothing was checked: {cause}"));
+            return Status::Trouble;
+        }
+        print::warning(format_args!("nothing was checked in this shard: {cause}"));
+    }
+    match (report.new_findings().next(), report.left_unchecked().next()) {
+        (Some(_), _) => Status::Findings,
+        (_, Some(_)) => Status::Incomplete,
+        _ => Status::Clean,
     }
 }

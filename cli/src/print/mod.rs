@@ -8,7 +8,7 @@ use std::io::{Write, stdout};
 use serde::Serialize;
 
 pub(crate) use self::report::{Rows, report};
-pub(crate) use self::text::{error, line, table, warning};
+pub(crate) use self::text::{error, finish, line, note_outcome, remark, table, warning};
 
 /// Whom a result is printed for.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Style {
             Style::Text => as_text(),
             Style::Json => {
                 let json = serde_json::to_string_pretty(result).expect("every key is text");
-                let _ = writeln!(stdout(), "{json}");
+                note_outcome(writeln!(stdout(), "{json}"));
             }
         }
     }

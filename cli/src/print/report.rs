@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use tensorproof_conformance::report::{Report, Tally};
 
 use super::text::{line, table};
@@ -19,6 +20,7 @@ pub(crate) enum Rows {
 pub(crate) fn report(report: &Report, rows: Rows, out: &Path) {
     verdicts(report, rows);
     findings(report, out);
+    unchecked(report);
     summary(report, out);
 }
 
@@ -49,25 +51,37 @@ fn findings(report: &Report, out: &Path) {
             None => line(format_args!("── {name} ──\n{finding}\nSaved in {}\n", folder.display())),
         }
     }
-    for pattern in &report.now_passing {
-        line(format_args!("now passes: {pattern} is listed as a known failure, but did not fail"));
+    for name in &report.now_passing {
+        line(format_args!("now passes: {name} is listed as failing, but its stored case passed"));
     }
-    for (property, note) in &report.defects {
-        let (seed, message) = (note.seed, &note.message);
-        line(format_args!("tensorproof went wrong on {property}, seed {seed}: {message}"));
+}
+
+fn unchecked(report: &Report) {
+    if report.restarts > 0 {
+        let restarts = report.restarts;
+        line(format_args!(
+            "restarts: {restarts}, each after it refused a model that it ran before"
+        ));
+    }
+    for part in &report.unchecked {
+        match &part.known {
+            Some(reason) => line(format_args!("known: {} is not checked ({reason})", part.name)),
+            None => line(format_args!("not checked: {}: {part}", part.name)),
+        }
     }
 }
 
 fn summary(report: &Report, out: &Path) {
     let (new, all) = (report.new_findings().count(), report.findings.len());
+    let left = report.left_unchecked().map(|part| part.reason.to_string()).unique().join(", ");
     line(format_args!(
-        "{}: {} cases in {:.1} s{}, {new} finding{}{}. See {}",
+        "{}: {} cases in {:.1} s, {new} finding{}{}{}. See {}",
         report.runtime(),
         report.total.cases,
         report.seconds,
-        if report.interrupted { " (interrupted)" } else { "" },
         if new == 1 { "" } else { "s" },
         if all > new { format!(" and {} known", all - new) } else { String::new() },
+        if left.is_empty() { left } else { format!("; incomplete ({left})") },
         out.join("report.html").display(),
     ));
 }

@@ -66,11 +66,50 @@ fn a_finding_is_exit_status_1_unless_it_is_expected() {
     let line = "check --only */Sin --cases 50 --profile function_ulps=0 --profile absolute_ulps=0";
     let (status, out, _) = run(&folder, line);
     assert!(status == 1 && out.contains("Reproduce: tensorproof check --profile"), "{out}");
-    assert!(folder.path().join("tensorproof-out/findings/wrong-sin/model.onnx").is_file());
+    let saved = folder.path().join("tensorproof-out/findings/wrong-sin-imprecise/model.onnx");
+    assert!(saved.is_file(), "{out}");
     fs::write(folder.path().join("known.txt"), "wrong-sin* too strict\nconv/* fixed").unwrap();
     let report = run_json(&folder, &format!("{line} --expect known.txt"));
     assert_eq!(report["findings"][0]["known"], "too strict");
-    assert_eq!(report["now_passing"], json!(["conv/*"]));
+    assert_eq!(report["now_passing"], json!([]), "nothing was run again for conv/*");
+}
+
+#[test]
+fn a_written_list_excuses_its_findings_and_says_when_they_pass() {
+    let folder = tempfile::tempdir().unwrap();
+    let (check, strict) = ("check --only */Exp --cases 50", "--profile function_ulps=0");
+    assert_eq!(run(&folder, &format!("{check} {strict} --write-expect known.txt --out a")).0, 1);
+    let again = run_json(&folder, &format!("{check} {strict} --expect known.txt"));
+    let names = again["findings"].as_array().unwrap().iter().map(|finding| &finding["name"]);
+    let fixed = run_json(&folder, &format!("{check} --expect known.txt"));
+    assert_eq!(again["now_passing"], json!([]));
+    assert_eq!(fixed["now_passing"], json!(names.collect::<Vec<_>>()));
+    assert_ne!(fixed["now_passing"], json!([]));
+}
+
+#[test]
+fn properties_that_had_no_turn_are_exit_status_3() {
+    let folder = tempfile::tempdir().unwrap();
+    run_json(&folder, "check --only */Neg --cases 2 --out a");
+    assert_eq!(run(&folder, "check --time 0.000001 --out b").0, 2);
+    let (status, out, _) = run(&folder, "merge a b");
+    assert!(status == 3 && out.contains("not checked: no-turn") && out.contains("incomplete"));
+    for file in ["report.json", "report.html", "junit.xml"] {
+        let text = fs::read_to_string(folder.path().join("tensorproof-out").join(file)).unwrap();
+        assert!(text.contains("the run ended before they had a case"), "{file}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_result_that_cannot_be_printed_is_an_error() {
+    for line in ["check --list", "check --list --json", "--help"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorproof"));
+        let full = fs::File::create("/dev/full").unwrap();
+        let output = command.args(line.split(' ')).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{line}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("standard output"));
+    }
 }
 
 #[cfg(unix)]

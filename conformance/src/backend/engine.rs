@@ -7,7 +7,7 @@ use tensorproof_engine::{Isa, Options, Pass, Session};
 use tensorproof_ir::{Error, ErrorKind};
 use tensorproof_reference::Profile;
 
-use super::{Backend, Description, Failure, Kind, Knob, Limit, Outputs, Settings};
+use super::{Backend, Description, Failure, Kind, Knob, Limit, Outputs, Settings, Symptom};
 use crate::threads::catch_panic;
 use crate::{Case, Target};
 
@@ -81,7 +81,7 @@ impl Runner {
             for (case, options) in inbox {
                 let result = match catch_panic(|| run(case, &options)) {
                     Ok(outputs) => outputs.map_err(refusal),
-                    Err(report) => Err(Failure::new(Kind::Crashed, report)),
+                    Err(report) => Err(Failure::observed(Symptom::Panic, report)),
                 };
                 let _ = outbox.send(result);
             }

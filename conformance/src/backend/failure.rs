@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::Tensor;
-use tensorproof_reference::Mismatch;
+use tensorproof_reference::{Allowed, Mismatch};
+
+use crate::judge::Deviation;
 
 /// What kind of [`Failure`] a case met with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
@@ -23,13 +25,55 @@ pub enum Kind {
     Skipped,
 }
 
+/// How a [`Failure`] came to light. Failures with different symptoms are different faults.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Symptom {
+    /// The backend said so. Every other message is in tensorproof's words.
+    #[default]
+    Reported,
+    /// An output lies outside its allowed set.
+    Output,
+    /// There are too many outputs or runs, or too few.
+    OutputCount,
+    /// An output is not a tensor of numbers.
+    NotATensor,
+    /// A run wrote to its input.
+    ModifiesInput,
+    /// A run changed what an earlier one had returned.
+    ChangesEarlierOutput,
+    /// An invalid model ran.
+    AcceptsInvalid,
+    /// Two runs that must give the same bits do not.
+    Differs,
+    /// A model's outputs move further than rounding can explain when its inner values are hidden.
+    Drift,
+    /// The process ended.
+    Death,
+    /// The engine panicked.
+    Panic,
+    /// A message is malformed.
+    Protocol,
+    /// No answer came.
+    Silence,
+    /// The backend fails on the simplest model at this opset.
+    LacksOpset,
+    /// Time ran out, or the run was interrupted.
+    Expired,
+    /// The backend does not start again, or no longer runs what it ran before.
+    Down,
+}
+
 /// Why a case did not pass.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{kind}: {message}")]
 pub struct Failure {
     /// How it failed.
     pub kind: Kind,
-    /// What went wrong, in the backend's own words if it had any.
+    /// How that came to light.
+    pub symptom: Symptom,
+    /// What went wrong.
     pub message: String,
     /// The output at fault, if one is.
     pub output: Option<Box<BadOutput>>,
@@ -46,18 +90,50 @@ pub struct BadOutput {
     pub actual: Tensor,
     /// How it differs from what is allowed.
     pub mismatch: Mismatch,
+    /// The gravest way in which it does so.
+    pub deviation: Deviation,
+    /// The first element that shows that, and its set. There is none if the type is wrong.
+    pub element: Option<(usize, Allowed)>,
 }
 
 impl Failure {
-    /// A failure that belongs to no one output.
+    /// A failure in the backend's own words.
     pub fn new(kind: Kind, message: impl Into<String>) -> Failure {
-        Failure { kind, message: message.into(), output: None }
+        Failure { kind, symptom: Symptom::Reported, message: message.into(), output: None }
+    }
+
+    /// A failure that tensorproof saw for itself.
+    pub(crate) fn observed(symptom: Symptom, message: impl Into<String>) -> Failure {
+        use Symptom::*;
+        let kind = match symptom {
+            Output | OutputCount | NotATensor | ModifiesInput | ChangesEarlierOutput
+            | AcceptsInvalid | Differs | Drift => Kind::Wrong,
+            Death | Panic | Protocol => Kind::Crashed,
+            Silence => Kind::TimedOut,
+            Reported => Kind::Refused,
+            LacksOpset => Kind::Unsupported,
+            Expired | Down => Kind::Skipped,
+        };
+        Failure { symptom, ..Failure::new(kind, message) }
     }
 
     /// Requires that a backend has returned the `expected` number of `things`.
     pub(crate) fn check_count(things: &str, expected: usize, actual: usize) -> Result<(), Failure> {
-        let message = || format!("it returned {actual} {things} instead of {expected}");
-        if expected == actual { Ok(()) } else { Err(Failure::new(Kind::Wrong, message())) }
+        if expected == actual {
+            return Ok(());
+        }
+        let message = format!("it returned {actual} {things} instead of {expected}");
+        Err(Failure::observed(Symptom::OutputCount, message))
+    }
+
+    /// Whether the backend gave an error in place of results.
+    pub(crate) fn is_declined(&self) -> bool {
+        matches!(self.kind, Kind::Refused | Kind::Unsupported)
+    }
+
+    /// How the output at fault deviates, if one is.
+    pub(crate) fn deviation(&self) -> Deviation {
+        self.output.as_ref().map_or(Deviation::Gross, |output| output.deviation)
     }
 
     /// The largest error as a multiple of its bound, if values are what is wrong.

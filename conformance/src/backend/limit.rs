@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::{Failure, Kind};
+use super::{Failure, Symptom};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -22,9 +22,9 @@ pub fn is_interrupted() -> bool {
 /// How long to wait for a backend.
 #[derive(Clone, Copy, Debug)]
 pub struct Limit {
-    /// The time after which a case has [timed out](Kind::TimedOut).
+    /// The time after which a case has [timed out](super::Kind::TimedOut).
     pub timeout: Duration,
-    /// The moment at which a case is [skipped](Kind::Skipped), however short its wait.
+    /// The moment at which a case is [skipped](super::Kind::Skipped), however short its wait.
     pub deadline: Option<Instant>,
 }
 
@@ -52,12 +52,12 @@ impl Limit {
         for _ in 0..=self.timeout.div_duration_f64(POLL) as u64 {
             match messages.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Timeout) if self.has_expired() => {
-                    return Err(Failure::new(Kind::Skipped, "time ran out"));
+                    return Err(Failure::observed(Symptom::Expired, "time ran out"));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 message => return Ok(message.ok()),
             }
         }
-        Err(Failure::new(Kind::TimedOut, format!("no answer in {:.1?}", self.timeout)))
+        Err(Failure::observed(Symptom::Silence, format!("no answer in {:.1?}", self.timeout)))
     }
 }

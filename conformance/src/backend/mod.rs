@@ -14,7 +14,7 @@ use tensorproof_ir::Tensor;
 use tensorproof_reference::Profile;
 
 pub(crate) use self::engine::Engine;
-pub use self::failure::{BadOutput, Failure, Kind};
+pub use self::failure::{BadOutput, Failure, Kind, Symptom};
 pub use self::limit::{Limit, interrupt, is_interrupted};
 pub use self::python::Runtime;
 pub use self::spec::Spec;
@@ -34,6 +34,9 @@ pub trait Backend: Send {
     /// Prepares the case's model once and runs it on each set of inputs in turn. The backend must
     /// stay usable after any failure.
     fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure>;
+
+    /// Drops whatever earlier models have left behind, as a new process would.
+    fn restart(&mut self) {}
 
     /// `profile`, with any further liberty that `settings` give the backend.
     fn widen(&self, profile: Profile, _settings: &Settings) -> Profile {
@@ -57,6 +60,8 @@ pub struct Description {
     /// Whether it tells a lack of support from an error, so that any refusal of a valid model is
     /// a finding.
     pub strict: bool,
+    /// Its Python adapter, if it has one, around which a finding's script is written.
+    pub python: Option<Runtime>,
 }
 
 impl Description {
@@ -69,6 +74,7 @@ impl Description {
             profile: Profile::default(),
             knobs: Vec::new(),
             strict: false,
+            python: None,
         }
     }
 
@@ -80,6 +86,15 @@ impl Description {
     /// `settings`, with the option called `name` at `value` if there is such an option.
     pub(crate) fn set(&self, settings: Settings, name: &str, value: &str) -> Settings {
         self.knob(name).map(|knob| knob.set(&settings, value)).unwrap_or(settings)
+    }
+
+    /// Those of a stored case's settings that this backend has, and then the `fixed` ones.
+    pub(crate) fn adopt(&self, stored: &Settings, fixed: &Settings) -> Settings {
+        let takes = |(name, value): &(&String, &String)| {
+            self.knob(name).is_some_and(|knob| knob.values.contains(value))
+        };
+        let all = stored.iter().filter(takes).chain(fixed);
+        all.fold(Settings::new(), |so_far, (name, value)| self.set(so_far, name, value))
     }
 
     /// Settings in which each option is [varied](Knob::varied) as often as it asks.

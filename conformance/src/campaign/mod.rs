@@ -1,7 +1,7 @@
 //! A campaign: generated cases put to a backend on every core, and each failure run to ground.
 //!
 //! The `schedule` says whose turn it is, the `guide` picks the case most worth the backend's time,
-//! and a `worker` has it judged. Failures wait in the [casebook](crate::finding) until a worker
+//! and a `worker` has it judged. Failures wait in the [tracker](crate::finding) until a worker
 //! has time to shrink them.
 
 mod features;
@@ -20,10 +20,11 @@ use tensorproof_ir::{Error, Result, invalid, require};
 use self::guide::Guide;
 use self::schedule::Schedule;
 use self::worker::Worker;
-use crate::backend::{self, Backend, Limit};
-use crate::finding::{Casebook, Origin};
-use crate::report::Report;
+use crate::backend::{Backend, Limit};
+use crate::finding::{Origin, Tracker};
+use crate::report::{Reason, Report, Unchecked};
 use crate::threads::{cores, in_parallel};
+use crate::vector::Vector;
 use crate::{Judge, Property, Terms};
 
 /// Starts one instance of the backend under test.
@@ -88,6 +89,9 @@ pub struct Campaign {
     pub timeout: Duration,
     /// What the backend is held to.
     pub terms: Terms,
+    /// The [stored cases](crate::report::Expectations::cases) of known failures. A failure that one
+    /// of them explains is reported under its name.
+    pub known: Vec<Vector>,
     /// The start of a command that checks this backend on these terms, for findings to quote.
     pub command: String,
     /// How far the campaign has got.
@@ -105,6 +109,7 @@ impl Default for Campaign {
             jobs: cores(),
             timeout: Duration::from_secs(2),
             terms: Terms::default(),
+            known: Vec::new(),
             command: "tensorproof check".into(),
             progress: Arc::default(),
         }
@@ -116,7 +121,9 @@ struct Shared<'a> {
     campaign: &'a Campaign,
     schedule: Mutex<Schedule>,
     guide: Guide,
-    casebook: Mutex<Casebook>,
+    tracker: Mutex<Tracker>,
+    /// The stored cases that have yet to be run again.
+    unreplayed: Mutex<Vec<Vector>>,
 }
 
 impl Campaign {
@@ -132,7 +139,7 @@ impl Campaign {
             Budget::Cases(_) => None,
         };
         let limit = Limit { timeout: self.timeout, deadline };
-        let start = |_| Ok(Judge { limit, ..self.terms.judge(launch(&limit)?)? });
+        let start = |_| self.terms.judge(launch(&limit)?, limit);
         let judges: Vec<Judge> = in_parallel(0..self.jobs.max(1), start).collect::<Result<_>>()?;
         let description = judges[0].backend.description().clone();
         let properties = selected.into_iter().filter(|p| p.applies_to(&description.target));
@@ -143,21 +150,36 @@ impl Campaign {
             campaign: self,
             schedule: schedule.into(),
             guide: Guide::new(),
-            casebook: Mutex::default(),
+            tracker: Mutex::default(),
+            unreplayed: self.known.clone().into(),
         };
         let mut report = Report::new(&description, self.seed);
         for part in in_parallel(judges, |judge| Worker::new(&shared, judge).work()) {
             report.absorb(part);
         }
-        report.findings = shared.casebook.into_inner().expect("no worker panicked").close();
+        let (findings, unchecked) =
+            shared.tracker.into_inner().expect("no worker panicked").close();
+        report.absorb(Report { unchecked, ..Report::default() });
+        report.now_passing.retain(|name| findings.iter().all(|finding| finding.name != *name));
+        report.findings = findings;
+        let schedule = shared.schedule.into_inner().expect("no worker panicked");
+        for property in schedule.due().filter(|it| !has_had_turn(&report, it)).collect_vec() {
+            let message = "the run ended before they had a case";
+            report.leave(Unchecked::new(Reason::NoTurn, message).of(&property.name));
+        }
         for finding in &mut report.findings {
             let Origin { property, seed } = &finding.origin;
             let options = format!("--only {property} --seed {seed} --cases 1");
             finding.command = format!("{} {options}", self.command);
         }
         report.is_partial = self.shard.count > 1 && matches!(self.budget, Budget::Cases(_));
-        report.seconds = started.elapsed().as_secs_f64();
-        report.interrupted = backend::is_interrupted();
+        report.finish(started);
         Ok(report)
     }
+}
+
+/// Whether a case of `property` came to an end before the run did.
+fn has_had_turn(report: &Report, property: &Property) -> bool {
+    report.properties.contains_key(&property.name)
+        || report.unchecked.iter().any(|part| part.properties.contains(&property.name))
 }

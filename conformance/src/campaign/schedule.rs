@@ -54,6 +54,17 @@ impl Schedule {
         self.entries.is_empty()
     }
 
+    pub(super) fn has(&self, property: &str) -> bool {
+        self.entries.iter().any(|entry| entry.property.name == property)
+    }
+
+    /// The properties that are due at least one case in this shard.
+    pub(super) fn due(&self) -> impl Iterator<Item = &'static Property> {
+        let is_due =
+            |entry: &&Entry| self.quota.is_none_or(|quota| entry.next % self.shard.count < quota);
+        self.entries.iter().filter(is_due).map(|entry| entry.property)
+    }
+
     /// The turns that are left, if they are counted.
     pub(super) fn total(&self) -> Option<u64> {
         let left =

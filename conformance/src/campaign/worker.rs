@@ -10,12 +10,13 @@ use tensorproof_ir::{DType, ErrorKind, Op};
 use super::features::{Features, data_operand};
 use super::schedule::{Schedule, Turn};
 use super::{Budget, Shared};
-use crate::backend::{Failure, Kind, Settings};
+use crate::backend::{Failure, Kind, Settings, Symptom};
 use crate::case::cut;
-use crate::finding::{self, Casebook, Exhibit, Origin, Triage};
+use crate::finding::{self, Counterexample, Origin, Replayed, Suspect, Tracker, Triage};
 use crate::generate::sibling_seed;
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Reason, Report, Unchecked};
 use crate::threads::catch_panic;
+use crate::vector::Vector;
 use crate::{Case, Judge, Law, Property, Source, Target, Trial, Verdict};
 
 /// The cases from which a turn picks the newest.
@@ -26,6 +27,9 @@ const SPARE_CANDIDATES: usize = 4;
 
 /// The most that shrinking one failure is given.
 const SHRINK_TIME: Duration = Duration::from_secs(8);
+
+/// The steps that shrinking is given however slow the backend, if time is not the limit.
+const SHRINK_STEPS: u32 = 100;
 
 pub(super) struct Worker<'a> {
     shared: &'a Shared<'a>,
@@ -50,26 +54,63 @@ impl<'a> Worker<'a> {
         Worker { shared, judge, report, generating, judging, shrinking }
     }
 
-    /// Runs until the budget is spent. The report lacks findings, which are in the casebook.
+    /// Runs until the budget is spent. The report lacks findings, which are in the tracker.
     pub(super) fn work(mut self) -> Report {
-        while !self.judge.limit.has_expired() {
+        let shared = self.shared;
+        self.replay_known(&|vector| {
+            shared.schedule.lock().expect("no worker panicked").has(&vector.property)
+        });
+        while self.may_go_on() {
             if self.may_shrink() && self.investigate() {
                 continue;
             }
-            let Some(turn) = self.schedule().next() else { break };
+            let Some(turn) = self.schedule().next().filter(|_| self.may_start_case()) else {
+                break;
+            };
             let started = Instant::now();
             let has_run = self.choose(turn).is_some_and(|it| self.try_case(turn.property, it));
             self.schedule().charge(turn, started.elapsed(), has_run);
         }
-        self.report
+        if self.judge.is_down() {
+            self.report.leave(Unchecked::new(Reason::BackendDown, "it has stopped working"));
+        }
+        Report { restarts: self.judge.restarts(), ..self.report }
+    }
+
+    fn may_go_on(&self) -> bool {
+        !self.judge.limit.has_expired() && !self.judge.is_down()
+    }
+
+    /// A failure in the last moments could not be told from a known one.
+    fn may_start_case(&self) -> bool {
+        let Budget::Time(time) = self.shared.campaign.budget else { return true };
+        self.shrinking.is_zero() || self.judge.limit.left() > (time / 20).min(SHRINK_TIME)
+    }
+
+    /// Runs the stored cases of known failures that are `wanted`, unless a worker has already.
+    fn replay_known(&mut self, wanted: &dyn Fn(&Vector) -> bool) {
+        let Shared { unreplayed, campaign, .. } = self.shared;
+        let next = || {
+            let mut unreplayed = unreplayed.lock().expect("no worker panicked");
+            let position = unreplayed.iter().position(wanted)?;
+            Some(unreplayed.remove(position))
+        };
+        while let Some(vector) = self.may_go_on().then(next).flatten() {
+            match finding::replay(&mut self.judge, &vector, &campaign.terms.settings) {
+                Replayed::StillFails(finding) => self.tracker().record_listed(*finding),
+                Replayed::FailsOtherwise(suspect) => self.tracker().file(*suspect),
+                Replayed::Passes => self.report.now_passing.push(vector.id),
+                Replayed::Unsettled => {}
+            }
+        }
     }
 
     fn schedule(&self) -> MutexGuard<'a, Schedule> {
         self.shared.schedule.lock().expect("no worker panicked")
     }
 
-    fn casebook(&self) -> MutexGuard<'a, Casebook> {
-        self.shared.casebook.lock().expect("no worker panicked")
+    fn tracker(&self) -> MutexGuard<'a, Tracker> {
+        self.shared.tracker.lock().expect("no worker panicked")
     }
 
     /// Shrinking gets a third of the time and all of the last eighth, so that no fault is missed
@@ -81,15 +122,19 @@ impl<'a> Worker<'a> {
 
     /// Looks into the next suspect, and says whether there was one.
     fn investigate(&mut self) -> bool {
-        let Some(suspect) = self.casebook().next_suspect() else { return false };
+        let Some(suspect) = self.tracker().next_suspect() else { return false };
         let started = Instant::now();
         let allowance = match self.shared.campaign.budget {
             Budget::Time(time) => (time / 6).min(SHRINK_TIME),
-            Budget::Cases(_) => SHRINK_TIME,
+            Budget::Cases(_) => SHRINK_TIME.max(self.judge.pace() * SHRINK_STEPS),
         };
-        let before = self.casebook().len();
-        finding::investigate(&mut self.judge, suspect, allowance, &self.shared.casebook);
-        let findings = self.casebook().len();
+        let ops = |case: &Case| case.model.graph.all_nodes().iter().map(|it| it.op).collect_vec();
+        let suspects = ops(suspect.case());
+        let shares_an_op = |case: &Case| ops(case).iter().any(|op| suspects.contains(op));
+        self.replay_known(&|vector| vector.test.case().is_some_and(shares_an_op));
+        let before = self.tracker().len();
+        finding::investigate(&mut self.judge, suspect, allowance, &self.shared.tracker);
+        let findings = self.tracker().len();
         // Known faults turn up again without end, and must not take shrinking's whole share.
         self.shrinking += started.elapsed() * if findings > before { 1 } else { 3 };
         self.shared.campaign.progress.findings.store(findings as u64, Relaxed);
@@ -113,7 +158,7 @@ impl<'a> Worker<'a> {
         for attempt in 0..wanted + SPARE_CANDIDATES {
             let candidate =
                 self.generate(turn.property, sibling_seed(turn.seed, attempt as u64))?;
-            if !happens(self.casebook().appeal(&candidate.case)) {
+            if !happens(self.tracker().appeal(&candidate.case)) {
                 continue;
             }
             match guide.support(&candidate.features) {
@@ -129,18 +174,33 @@ impl<'a> Worker<'a> {
         offers.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|offer| offer.1)
     }
 
-    /// The case for `seed`. A generator that panics is noted as a defect.
+    /// The case for `seed`, at the nearest opset that the backend is not known to lack. So it does
+    /// not depend on when that was learnt. A generator that panics is noted as a defect.
     fn generate(&mut self, property: &Property, seed: u64) -> Option<Candidate> {
         let bundles = self.shared.campaign.bundles;
         let target = Target { bundles, ..self.judge.backend.description().target.clone() };
         let origin = Origin { property: property.name.clone(), seed };
-        match catch_panic(|| property.case(seed, &target)) {
+        let generate = || {
+            let case = property.case(seed, &target);
+            let at = |opset| Target { opsets: opset..=opset, ..target.clone() };
+            let opsets = target.opsets.clone().filter(|&opset| !self.judge.lacks_opset(opset));
+            let opsets = opsets.filter(|&opset| property.applies_to(&at(opset)));
+            let is_lacking = self.judge.lacks_opset(case.model.opset);
+            let nearest = is_lacking.then(|| opsets.min_by_key(|it| it.abs_diff(case.model.opset)));
+            nearest.flatten().map_or(case, |opset| property.case(seed, &at(opset)))
+        };
+        match catch_panic(generate) {
             Ok(case) => Some(Candidate { features: Features::of(&case), case, origin }),
             Err(panic) => {
-                self.report.note_defect(origin, panic);
+                self.note_defect(&origin, &panic);
                 None
             }
         }
+    }
+
+    fn note_defect(&mut self, Origin { property, seed }: &Origin, what: &str) {
+        let message = format!("tensorproof went wrong on {property}, seed {seed}: {what}");
+        self.report.leave(Unchecked::new(Reason::Defect, message).of(property));
     }
 
     /// Has a case judged and counted, and says whether the backend ran any of it.
@@ -148,10 +208,21 @@ impl<'a> Worker<'a> {
         let Candidate { case, origin, features } = candidate;
         let started = Instant::now();
         let trial = Trial { case, law: property.law, settings: self.settings(origin.seed) };
+        let opset = trial.case.model.opset;
+        let was_lacking = self.judge.lacks_opset(opset);
         let mut outcome = self.examine(&origin, &trial, &features);
+        let is_lacking = self.judge.lacks_opset(opset);
+        if is_lacking && !was_lacking {
+            self.report.gaps.remove(&origin.property);
+            let again = self.generate(property, origin.seed);
+            return again.is_some_and(|candidate| self.try_case(property, candidate));
+        }
+        if matches!(outcome, Outcome::Failed(Kind::Skipped, _)) && self.judge.limit.has_expired() {
+            return false;
+        }
         let mut has_run = outcome.has_run();
         // A model holds several samples, and what the backend lacks for one must not hide the rest.
-        if outcome.is_declined() && trial.law == Law::Allowed {
+        if outcome.is_declined() && !is_lacking && trial.law == Law::Allowed {
             for part in cut::parts(&trial.case) {
                 let features = Features::of(&part);
                 if self.is_timed() && self.shared.guide.support(&features) < 0.5 {
@@ -171,13 +242,13 @@ impl<'a> Worker<'a> {
         has_run
     }
 
-    /// Has a trial judged, and tells the guide and the casebook.
+    /// Has a trial judged, and tells the guide and the tracker.
     fn examine(&mut self, origin: &Origin, trial: &Trial, features: &Features) -> Outcome {
         let defect = match catch_panic(|| self.judge.verdict(trial)) {
             Ok(Verdict::Passed(evidence)) => {
                 if trial.law != Law::Refused {
                     self.shared.guide.ran(features);
-                    self.casebook().note_pass(&trial.case);
+                    self.tracker().note_pass(&trial.case);
                 }
                 return Outcome::Passed(evidence);
             }
@@ -190,7 +261,7 @@ impl<'a> Worker<'a> {
             },
             Err(panic) => panic,
         };
-        self.report.note_defect(origin.clone(), defect);
+        self.note_defect(origin, &defect);
         Outcome::SKIPPED
     }
 
@@ -203,14 +274,20 @@ impl<'a> Worker<'a> {
     ) -> Outcome {
         let outcome = Outcome::of(&failure);
         match failure.kind {
-            Kind::Skipped => return outcome,
+            Kind::Skipped => {
+                if failure.symptom == Symptom::Down {
+                    let part = Unchecked::new(Reason::BackendDown, failure.message);
+                    self.report.leave(part.of(&origin.property));
+                }
+                return outcome;
+            }
             Kind::Wrong => self.shared.guide.ran(features),
             _ => self.shared.guide.declined(features),
         }
         match finding::triage(&mut self.judge, trial, failure) {
             Triage::Fault(fault) => {
-                self.casebook()
-                    .file(origin.clone(), Exhibit::new(&self.judge, trial.clone(), fault));
+                let example = Counterexample::new(&self.judge, trial.clone(), fault);
+                self.tracker().file(Suspect::new(origin.clone(), example));
             }
             Triage::Gap(gap) => self.report.note_gap(origin.clone(), gap),
         }

@@ -43,6 +43,12 @@ impl Case {
         (0..self.runs.len()).flat_map(|run| self.leaves(run))
     }
 
+    /// The elements of its constants and of all its inputs.
+    pub(crate) fn elements(&self) -> usize {
+        let tensors = self.model.graph.constants.values().chain(self.runs.iter().flatten());
+        tensors.map(Tensor::count).sum()
+    }
+
     /// Each run as a case of its own.
     pub(crate) fn single_runs(&self) -> impl Iterator<Item = Case> {
         self.runs.iter().map(|run| Case { model: self.model.clone(), runs: vec![run.clone()] })

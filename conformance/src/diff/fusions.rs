@@ -11,7 +11,7 @@ use tensorproof_reference::codec::{self, Format};
 
 use super::{Subject, origin};
 use crate::backend::{self, Failure, Kind};
-use crate::finding::{Exhibit, Finding};
+use crate::finding::{Counterexample, Finding};
 use crate::{Case, Verdict};
 
 /// Nodes in a window. Windows overlap by half, so any run of half as many lies within one.
@@ -37,7 +37,7 @@ pub(super) fn judge_all(subject: &mut Subject, outputs: &[Tensor]) {
             judge_span(subject, span);
         }
     }
-    if subject.casebook().len() == 0 {
+    if subject.tracker().len() == 0 {
         judge_whole(subject, outputs);
     }
 }
@@ -66,8 +66,8 @@ fn judge_whole(subject: &mut Subject, outputs: &[Tensor]) {
         "the outputs move by {fused:.0} ULPs when no inner value is exposed; rounding explains {usual:.0}"
     );
     let (origin, failure) = (origin(&trial), Failure::new(Kind::Wrong, message));
-    let finding = Finding::new(origin, Exhibit::new(subject.judge, trial, failure));
-    subject.casebook().record(finding);
+    let finding = Finding::new(origin, Counterexample::new(subject.judge, trial, failure));
+    subject.tracker().record(finding);
 }
 
 /// Whether the span breaks its bounds, in which case it becomes a finding.

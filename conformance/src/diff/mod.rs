@@ -18,7 +18,7 @@ use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, require, unsuppo
 
 use crate::backend::{self, Failure, Kind, Settings};
 use crate::case::cut::{self, Values};
-use crate::finding::{self, Casebook, Exhibit, Origin, Triage};
+use crate::finding::{self, Counterexample, Origin, Tracker, Triage};
 use crate::report::Report;
 use crate::{Case, Judge, Trial};
 
@@ -46,12 +46,12 @@ pub fn diff(
         }
         Err(failure) => subject.locate(failure)?,
     }
-    report.findings = subject.casebook.into_inner().expect("nothing panicked").close();
+    (report.findings, report.unchecked) =
+        subject.tracker.into_inner().expect("nothing panicked").close();
     for finding in &mut report.findings {
         finding.remarks.insert(0, format!("At fault: {}", finding.properties.iter().join(", ")));
     }
-    report.seconds = started.elapsed().as_secs_f64();
-    report.interrupted = backend::is_interrupted();
+    report.finish(started);
     Ok(report)
 }
 
@@ -63,7 +63,7 @@ struct Subject<'a> {
     values: Values,
     /// The values that follow from constants and shapes alone, which an optimiser knows.
     foldable: FxHashSet<String>,
-    casebook: Mutex<Casebook>,
+    tracker: Mutex<Tracker>,
 }
 
 impl<'a> Subject<'a> {
@@ -79,15 +79,15 @@ impl<'a> Subject<'a> {
             }
         }
         let whole = Trial { settings: settings.clone(), ..Trial::of(case) };
-        Subject { judge, whole, values, foldable, casebook: Mutex::default() }
+        Subject { judge, whole, values, foldable, tracker: Mutex::default() }
     }
 
     fn model(&self) -> &Model {
         &self.whole.case.model
     }
 
-    fn casebook(&mut self) -> &mut Casebook {
-        self.casebook.get_mut().expect("nothing panicked")
+    fn tracker(&mut self) -> &mut Tracker {
+        self.tracker.get_mut().expect("nothing panicked")
     }
 
     fn run(&mut self, case: &Case) -> Result<Vec<Tensor>, Failure> {
@@ -179,10 +179,10 @@ impl<'a> Subject<'a> {
 
     /// Shrinks a piece that fails, and makes a finding of it.
     fn investigate(&mut self, trial: Trial, failure: Failure) {
-        let (origin, exhibit) = (origin(&trial), Exhibit::new(self.judge, trial, failure));
-        self.casebook().file(origin, exhibit);
-        if let Some(suspect) = self.casebook().next_suspect() {
-            finding::investigate(self.judge, suspect, Duration::from_secs(10), &self.casebook);
+        let (origin, example) = (origin(&trial), Counterexample::new(self.judge, trial, failure));
+        self.tracker().file(finding::Suspect::new(origin, example));
+        if let Some(suspect) = self.tracker().next_suspect() {
+            finding::investigate(self.judge, suspect, Duration::from_secs(10), &self.tracker);
         }
     }
 }

@@ -1,19 +1,23 @@
 //! When two failures are the same fault.
 //!
 //! Shrinking strips a case of whatever it fails without. The ops, attributes and hazards that are
-//! left are the conditions of the fault, and any case that meets them all is put down to it.
+//! left are the conditions of the fault. Any case that meets them all, and fails in the same way,
+//! is put down to it.
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::schema::Presence;
-use tensorproof_ir::{DType, Node, Op, Tensor};
+use tensorproof_ir::{DType, Node, Op};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
-use crate::backend::{BadOutput, Failure, Kind};
-use crate::case::has_non_finite_value;
-use crate::{Case, Law, Trial};
+use crate::backend::{BadOutput, Failure, Kind, Symptom};
+use crate::judge::is_tiny;
+use crate::{Case, Deviation, Law, Trial};
+
+/// The condition of a failure that would not repeat.
+pub(super) const ERRATIC: &str = "erratic";
 
 /// The ops of a case, and what is unusual about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,11 +30,18 @@ pub(super) struct Conditions {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Cause {
     kind: Kind,
+    #[serde(default)]
+    symptom: Symptom,
+    #[serde(default)]
+    deviation: Deviation,
     #[serde(flatten)]
     pub(super) conditions: Conditions,
-    /// What marks the fault whichever op shows it: the words of the backend's error, which name
-    /// the check that failed, or the type that it computed in.
-    mark: Option<String>,
+    /// The words of the backend's error, which name the check that failed.
+    #[serde(default)]
+    wording: Option<String>,
+    /// The narrower type that the backend computed in, which is one fault whichever op shows it.
+    #[serde(default)]
+    lost_width: Option<String>,
 }
 
 impl Conditions {
@@ -46,13 +57,22 @@ impl Conditions {
         }
         let options = nodes.iter().flat_map(|node| options(node, case.model.opset));
         let families = dtypes(case, &nodes).filter_map(family);
-        let traits = options.chain(hazards(case).chain(families).map(String::from)).collect();
+        let traits =
+            options.chain(hazards(case).into_iter().chain(families).map(String::from)).collect();
         Conditions { ops, traits }
+    }
+
+    fn add(&mut self, condition: &str) {
+        self.traits.insert(condition.into());
     }
 
     /// Whether `other` meets each of these conditions.
     pub(super) fn hold_in(&self, other: &Conditions) -> bool {
         self.ops.is_subset(&other.ops) && self.traits.is_subset(&other.traits)
+    }
+
+    pub(super) fn share_an_op(&self, other: &Conditions) -> bool {
+        !self.ops.is_disjoint(&other.ops)
     }
 
     pub(super) fn has_one_op(&self) -> bool {
@@ -82,72 +102,116 @@ fn dtypes(case: &Case, nodes: &[&Node]) -> impl Iterator<Item = DType> {
 }
 
 /// What is awkward about the tensors and runs of `case`.
-fn hazards(case: &Case) -> impl Iterator<Item = &'static str> {
-    let any = |test: fn(&Tensor) -> bool| case.all_leaves().any(|(_, tensor)| test(tensor));
+fn hazards(case: &Case) -> Vec<&'static str> {
+    /// Past this, `f32` no longer holds every integer.
+    const HUGE: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
+    let [mut empty, mut large, mut non_finite, mut huge, mut tiny] = [false; 5];
+    for (_, tensor) in case.all_leaves() {
+        empty |= tensor.count() == 0;
+        large |= tensor.count() > 64;
+        for value in codec::values(tensor) {
+            non_finite |= !value.is_finite();
+            huge |= value.is_finite() && value.abs() > HUGE;
+            tiny |= value.abs() < 1.0 && is_tiny(tensor.dtype(), value);
+        }
+    }
     let hazards = [
-        ("empty", any(|tensor| tensor.count() == 0)),
-        ("large", any(|tensor| tensor.count() > 64)),
-        ("nonfinite", any(has_non_finite_value)),
+        ("empty", empty),
+        ("large", large),
+        ("nonfinite", non_finite),
+        ("huge", huge),
+        ("tiny", tiny),
         ("rerun", case.runs.len() > 1),
     ];
-    hazards.into_iter().filter_map(|(name, holds)| holds.then_some(name))
+    hazards.into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect()
 }
 
 impl Cause {
     pub(super) fn of(trial: &Trial, failure: &Failure) -> Cause {
+        let &Failure { kind, symptom, .. } = failure;
         let mut conditions = Conditions::of(&trial.case);
-        if trial.law == Law::Refused {
-            conditions.traits = ["invalid".into()].into();
+        match trial.law {
+            Law::Refused => conditions.traits = ["invalid".into()].into(),
+            Law::SameAsUnfolded if symptom == Symptom::Differs => conditions.add("folded"),
+            Law::SameAsUnfused if symptom == Symptom::Differs => conditions.add("fused"),
+            Law::SameOnAnyThreadCount if symptom == Symptom::Differs => conditions.add("threads"),
+            _ => {}
         }
-        let mark = match &failure.output {
-            Some(output) => lost_width(output).map(String::from),
-            None => wording(&failure.message),
-        };
-        Cause { kind: failure.kind, conditions, mark }
+        let wording = (symptom == Symptom::Reported).then(|| wording(&failure.message)).flatten();
+        let lost_width = failure.output.as_deref().and_then(lost_width).map(String::from);
+        Cause { kind, symptom, deviation: failure.deviation(), conditions, wording, lost_width }
     }
 
-    /// Lumps this with every other failure that would not repeat, as nothing tells them apart.
+    /// Marks a failure that would not repeat. It cannot be shrunk, so it keeps its op only if it
+    /// has just one.
     pub(super) fn make_erratic(&mut self) {
-        let traits = ["erratic".into()].into();
-        self.conditions = Conditions { ops: BTreeSet::new(), traits };
+        let ops = std::mem::take(&mut self.conditions.ops);
+        let ops = if ops.len() == 1 { ops } else { BTreeSet::new() };
+        self.conditions = Conditions { ops, traits: [ERRATIC.into()].into() };
+        (self.deviation, self.lost_width) = (Deviation::Gross, None);
     }
 
     /// Whether a failure like `other` needs no explanation beyond this one.
     pub(super) fn explains(&self, other: &Cause) -> bool {
-        self.kind == other.kind
-            && (self.has_same_mark(other) || self.conditions.hold_in(&other.conditions))
+        let meets_conditions = || {
+            self.lost_width.is_none()
+                && self.deviation.covers(other.deviation)
+                && self.conditions.hold_in(&other.conditions)
+        };
+        self.has_same_symptom(other) && (self.has_same_mark(other) || meets_conditions())
     }
 
+    fn has_same_symptom(&self, other: &Cause) -> bool {
+        (self.kind, self.symptom) == (other.kind, other.symptom)
+    }
+
+    /// Whether something other than the conditions shows `other` to be the same fault.
     pub(super) fn has_same_mark(&self, other: &Cause) -> bool {
-        self.mark.is_some() && self.mark == other.mark
+        let is_same = |a: &Option<String>, b| a.is_some() && a == b;
+        is_same(&self.lost_width, &other.lost_width)
+            || is_same(&self.wording, &other.wording)
+                && self.conditions.share_an_op(&other.conditions)
     }
 
-    /// Whether `other` is of the same kind and has all of these ops.
+    /// Whether `other` has the same symptom and all of these ops.
     pub(super) fn is_akin(&self, other: &Cause) -> bool {
         let ops = &self.conditions.ops;
-        self.kind == other.kind && !ops.is_empty() && ops.is_subset(&other.conditions.ops)
+        self.has_same_symptom(other) && !ops.is_empty() && ops.is_subset(&other.conditions.ops)
     }
 
-    /// A name that is safe for a folder, and the same whichever case showed the fault.
+    /// A name that states the conditions, and is the same whichever case showed the fault.
     pub(super) fn name(&self) -> String {
+        use Symptom::*;
+        if let Some(width) = &self.lost_width {
+            return slug([&self.kind.to_string(), width]);
+        }
         let Conditions { ops, traits } = &self.conditions;
-        let traits = traits.iter().filter_map(|name| name.rsplit('.').next()).unique().take(4);
-        let words = ops.iter().map(String::as_str).take(4).chain(traits);
-        let name = format!("{}-{}", self.kind, words.format("-")).to_lowercase();
-        name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect()
+        let traits = traits.iter().filter_map(|name| name.rsplit('.').next()).unique().take(6);
+        // The usual symptom of each kind goes without saying.
+        let manner = match self.symptom {
+            Output if self.deviation != Deviation::Gross => Some(self.deviation.to_string()),
+            Output | Reported | AcceptsInvalid | Death | Panic | Silence => None,
+            symptom => Some(symptom.to_string()),
+        };
+        let kind = self.kind.to_string();
+        let ops = ops.iter().map(String::as_str).take(5);
+        slug([&*kind].into_iter().chain(ops).chain(traits).chain(manner.as_deref()))
     }
+}
+
+/// `words` as a name that is safe for a folder and has no meaning in a glob.
+pub(crate) fn slug(words: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let name = words.into_iter().join("-").to_lowercase();
+    name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect()
 }
 
 /// The words of an error that stay the same from case to case, if there are enough to know it by.
 fn wording(message: &str) -> Option<String> {
-    /// How tensorproof's own accounts of a failure start. They are alike for any fault.
-    const OURS: [&str; 4] = ["the process", "no answer", "it returned", "it accepted"];
     // Names, sizes and addresses have digits or quotes in them.
     let words = message.split_whitespace().map(|word| word.trim_matches([',', '.', ':']));
     let words =
         words.filter(|it| it.len() > 1 && it.chars().all(char::is_alphabetic)).collect_vec();
-    let is_ours = OURS.iter().any(|start| message.starts_with(start));
-    (!is_ours && words.len() > 3).then(|| words.join(" "))
+    (words.len() > 3).then(|| words.join(" "))
 }
 
 /// Recognises work done in too narrow a type, which a runtime does for many ops at once.
@@ -169,9 +233,9 @@ fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static
     let is_narrow = |got: f64| got.abs().min(2f64.powi(64) - got) <= 2f64.powi(31);
     let is_cut = |got: f64, due: f64| is_narrow(got) && !is_narrow(due);
     match dtype {
-        DType::F64 if each(&is_single) => Some("f64 is computed in f32"),
-        DType::I64 | DType::U64 if each(&is_cut) => Some("64-bit integers are cut to 32 bits"),
-        _ if dtype.is_integer() && each(&is_single) => Some("integers are computed in f32"),
+        DType::F64 if each(&is_single) => Some("f64-in-f32"),
+        DType::I64 | DType::U64 if each(&is_cut) => Some("i64-in-i32"),
+        _ if dtype.is_integer() && each(&is_single) => Some("integer-in-f32"),
         _ => None,
     }
 }

@@ -5,23 +5,27 @@ use std::path::{Path, PathBuf};
 
 use tensorproof_ir::{Error, Result, file, onnx};
 
-use super::{Exhibit, Finding, script};
-use crate::backend::Spec;
+use super::{Counterexample, Finding};
 use crate::test_folder::TestFolder;
 use crate::vector::{Test, Vector};
 
-const SCRIPT: &str = "reproduce.py";
+pub(super) const SCRIPT: &str = "reproduce.py";
 const VECTOR: &str = "vector.json";
 
 impl Finding {
     /// Where this finding's folder lies within a campaign's.
     pub fn folder(&self, out: &Path) -> PathBuf {
-        out.join("findings").join(&self.name)
+        folder(out, &self.name)
+    }
+
+    /// Where a campaign that wrote to `out` would have put the vector of the finding `name`.
+    pub(crate) fn saved_vector(out: &Path, name: &str) -> PathBuf {
+        folder(out, name).join(VECTOR)
     }
 
     /// Writes the finding's [folder](Self::folder). `runtime` is the backend's name and version.
-    pub(crate) fn save(&self, out: &Path, backend: &Spec, runtime: &str) -> Result<()> {
-        let Some(exhibit) = &self.exhibit else { return Ok(()) };
+    pub(crate) fn save(&self, out: &Path, runtime: &str) -> Result<()> {
+        let Some(example) = &self.example else { return Ok(()) };
         let folder = self.folder(out);
         file::create_folder(&folder)?;
         // Not every finding has these, and those of an earlier run would show another fault.
@@ -29,29 +33,37 @@ impl Finding {
         {
             fs::remove_file(stale).map_err(|error| Error::from(error).in_file(stale))?;
         }
-        self.save_case(&folder, exhibit)?;
+        self.save_case(&folder, example)?;
         let mut readme = format!("# {runtime}: {}\n\n", self.name);
         // Indenting, unlike fencing, cannot be undone by what a name holds.
         readme.extend(self.to_string().lines().map(|line| format!("    {line}\n")));
-        if let Spec::Python(runtime) = backend {
-            file::write(folder.join(SCRIPT), script::write(runtime, exhibit))?;
+        if let Some(script) = &self.script {
+            file::write(folder.join(SCRIPT), script)?;
             readme += "\n`python reproduce.py` shows it without tensorproof, and fails while the fault is there.\n";
         }
         file::write(folder.join("README.md"), readme)
     }
 
     /// Writes the model and its inputs, as an ONNX test folder and as a vector.
-    fn save_case(&self, folder: &Path, Exhibit { trial, profile, .. }: &Exhibit) -> Result<()> {
-        let case = || trial.case.clone();
-        match TestFolder::of(case()) {
+    fn save_case(
+        &self,
+        folder: &Path,
+        Counterexample { trial, .. }: &Counterexample,
+    ) -> Result<()> {
+        match TestFolder::of(trial.case.clone()) {
             Ok(test) => test.write(folder)?,
             Err(_) => onnx::write(folder.join("model.onnx"), &trial.case.model)?,
         }
-        // A piece of a user's model may be beyond the reference.
-        let Ok(test) = Test::of(case(), trial.law, *profile) else { return Ok(()) };
+        self.vector().map_or(Ok(()), |vector| vector.write(folder.join(VECTOR)))
+    }
+
+    /// The case as a vector. A piece of a user's model may be beyond the reference.
+    pub(crate) fn vector(&self) -> Option<Vector> {
+        let Counterexample { trial, profile, .. } = self.example.as_ref()?;
+        let test = Test::of(trial.case.clone(), trial.law, *profile).ok()?;
         let plain = Vector::new(&self.origin.property, self.origin.seed, test);
         let (id, note) = (self.name.clone(), Some(self.message.clone()));
-        Vector { id, note, settings: self.settings.clone(), ..plain }.write(folder.join(VECTOR))
+        Some(Vector { id, note, settings: self.settings.clone(), ..plain })
     }
 
     /// Copies this finding's folder from one campaign's to another's, if it is there.
@@ -62,6 +74,10 @@ impl Finding {
         }
         Ok(())
     }
+}
+
+fn folder(out: &Path, name: &str) -> PathBuf {
+    out.join("findings").join(name)
 }
 
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {

@@ -1,14 +1,15 @@
 //! From a failing case to a bug report.
 //!
-//! A failure that is the backend's fault (`triage`) waits in the `casebook`, is shrunk and
-//! tried under other settings (`inquiry`), is merged with others of its `cause`, and is written
+//! A failure that is the backend's fault (`triage`) waits in the `tracker`, is shrunk and
+//! tried under other settings (`reduce`), is merged with others of its `cause`, and is written
 //! out as a `folder`.
 
-mod casebook;
 mod cause;
 mod folder;
-mod inquiry;
+mod listed;
+mod reduce;
 mod script;
+mod tracker;
 mod triage;
 
 use std::collections::BTreeSet;
@@ -19,9 +20,10 @@ use serde::{Deserialize, Serialize};
 use tensorproof_ir::Node;
 use tensorproof_reference::{self as reference, AllowedTensor, Profile};
 
-pub(crate) use self::casebook::{Casebook, Suspect, merge};
 use self::cause::Cause;
-pub(crate) use self::inquiry::investigate;
+pub(crate) use self::listed::{Replayed, replay};
+pub(crate) use self::reduce::investigate;
+pub(crate) use self::tracker::{Suspect, Tracker, merge};
 pub(crate) use self::triage::{Triage, triage};
 use crate::backend::{Failure, Kind, Settings};
 use crate::{Judge, Trial, text};
@@ -76,7 +78,10 @@ pub struct Finding {
     cause: Cause,
     /// The case itself, unless this finding was read from a report.
     #[serde(skip)]
-    exhibit: Option<Exhibit>,
+    example: Option<Counterexample>,
+    /// A Python script that has been seen to fail on it.
+    #[serde(skip)]
+    script: Option<String>,
 }
 
 /// Enough of a node to draw it.
@@ -94,16 +99,16 @@ pub struct Sketch {
 
 /// A trial that failed: the material of a [`Finding`].
 #[derive(Clone, Debug)]
-pub(crate) struct Exhibit {
+pub(crate) struct Counterexample {
     trial: Trial,
     failure: Failure,
     /// What the backend was held to, under the trial's settings.
     profile: Profile,
 }
 
-impl Exhibit {
-    pub(crate) fn new(judge: &Judge, trial: Trial, failure: Failure) -> Exhibit {
-        Exhibit { profile: judge.profile_for(&trial.settings), trial, failure }
+impl Counterexample {
+    pub(crate) fn new(judge: &Judge, trial: Trial, failure: Failure) -> Counterexample {
+        Counterexample { profile: judge.profile_for(&trial.settings), trial, failure }
     }
 
     /// The allowed values of the output at fault.
@@ -115,8 +120,8 @@ impl Exhibit {
 }
 
 impl Finding {
-    pub(crate) fn new(origin: Origin, exhibit: Exhibit) -> Finding {
-        let Exhibit { trial, failure, .. } = &exhibit;
+    pub(crate) fn new(origin: Origin, example: Counterexample) -> Finding {
+        let Counterexample { trial, failure, .. } = &example;
         let (graph, cause) = (&trial.case.model.graph, Cause::of(trial, failure));
         let tensors = trial.case.all_leaves();
         let sketch = |node: &Node| Sketch {
@@ -136,7 +141,7 @@ impl Finding {
             case: text::case(&trial.case),
             nodes: graph.nodes.iter().map(sketch).collect(),
             largest_tensor: tensors.map(|(_, tensor)| tensor.count()).max().unwrap_or(0),
-            expected: exhibit.allowed().as_ref().map(text::allowed),
+            expected: example.allowed().as_ref().map(text::allowed),
             actual: failure.output.as_ref().map(|bad| text::tensor(&bad.actual)),
             hits: 1,
             properties: [origin.property.clone()].into(),
@@ -144,7 +149,8 @@ impl Finding {
             known: None,
             origin,
             cause,
-            exhibit: Some(exhibit),
+            example: Some(example),
+            script: None,
         }
     }
 

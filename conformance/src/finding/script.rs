@@ -1,17 +1,62 @@
 //! The Python script that shows a finding with nothing but the runtime at fault.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use serde_json::json;
-use tensorproof_ir::{DType, Tensor, ValueInfo};
+use tensorproof_ir::{DType, Result, Tensor, ValueInfo, file, onnx};
 use tensorproof_reference::{Allowed, Mismatch, codec};
 
-use super::Exhibit;
-use crate::backend::{BadOutput, Kind, Runtime};
-use crate::text;
+use super::folder::SCRIPT;
+use super::{Counterexample, Finding};
+use crate::backend::{BadOutput, Kind, Limit, Runtime, Symptom};
+use crate::{Judge, text};
+
+/// What a script prints once the runtime is imported. A failure before that is not the fault.
+const READY: &str = "version";
+
+/// How often a script tries a fault that does not show every time, such as a race.
+const REPEATS: usize = 200;
+
+/// The time that a script is given, beyond the wait for one result.
+const SCRIPT_TIME: Duration = Duration::from_secs(60);
+
+impl Finding {
+    /// Gives the finding a script, if its backend is in Python and a script is seen to fail.
+    pub(crate) fn add_script(&mut self, judge: &Judge) {
+        let python = judge.backend.description().python.as_ref();
+        let Some((runtime, example)) = python.zip(self.example.as_ref()) else { return };
+        let limit = Limit { timeout: judge.timeout() + SCRIPT_TIME, ..judge.limit };
+        let mut reason = "it passed when it was tried in a new process".to_string();
+        for repeats in [1, REPEATS] {
+            let script = write(runtime, example, repeats, judge.timeout());
+            match shows_fault(&script, example, &limit) {
+                Ok(true) => return self.script = Some(script),
+                Ok(false) => {}
+                Err(error) => {
+                    reason = format!("it could not be tried: {error}");
+                    break;
+                }
+            }
+        }
+        self.remarks.push(format!("It has no script, since {reason}."));
+    }
+}
+
+fn shows_fault(script: &str, example: &Counterexample, limit: &Limit) -> Result<bool> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join(SCRIPT);
+    onnx::write(folder.path().join("model.onnx"), &example.trial.case.model)?;
+    file::write(&path, script)?;
+    let sign = if example.failure.kind == Kind::Wrong { "AssertionError" } else { "" };
+    let has_started = |log: &str| log.lines().any(|line| line.starts_with(READY));
+    Ok(Runtime::run_script(&path, limit)?
+        .is_some_and(|log| has_started(&log) && log.contains(sign)))
+}
 
 /// Names and settings enter the script only as JSON strings, which Python reads as they are.
-pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
-    let Exhibit { trial, failure, .. } = exhibit;
+fn write(runtime: &Runtime, example: &Counterexample, repeats: usize, timeout: Duration) -> String {
+    let Counterexample { trial, failure, .. } = example;
     let graph = &trial.case.model.graph;
     let feeds = |run: &Vec<Tensor>| {
         let feed = |(info, tensor): (&ValueInfo, _)| {
@@ -25,25 +70,38 @@ pub(super) fn write(runtime: &Runtime, exhibit: &Exhibit) -> String {
         dtype == DType::BF16 || dtype.is_packed() || (dtype.is_float() && dtype.bits() == 8)
     };
     let extra_import = if dtypes.any(is_narrow) { "import ml_dtypes\n" } else { "" };
-    let check = match &failure.output {
-        Some(bad) => check_output(bad),
-        None if failure.kind == Kind::Wrong => {
-            format!("{CHECK_STATE}assert len(results[0]) == {}\n", graph.outputs.len())
+    let check = match (&failure.output, failure.symptom) {
+        (Some(bad), _) => check_output(bad),
+        (_, Symptom::ModifiesInput | Symptom::ChangesEarlierOutput) => CHECK_STATE.into(),
+        (_, Symptom::OutputCount) => {
+            format!("assert all(len(run(feeds)) == {} for feeds in runs)\n", graph.outputs.len())
         }
-        None => "for feeds in runs:\n    print(run(feeds))\n".into(),
+        (_, Symptom::NotATensor) => CHECK_TENSORS.into(),
+        _ => "for feeds in runs:\n    print(run(feeds))\n".into(),
     };
+    let mut body = format!(
+        "run = prepare(Path(__file__).with_name(\"model.onnx\").read_bytes(), {})\n{check}",
+        json!(trial.settings)
+    );
+    if repeats > 1 {
+        body = format!("for attempt in range({repeats}):\n    {}\n", body.lines().join("\n    "));
+    }
+    if failure.kind == Kind::TimedOut {
+        let seconds = timeout.as_secs_f64();
+        body = format!(
+            "import faulthandler\nfaulthandler.dump_traceback_later({seconds:.2}, exit=True)\n{body}"
+        );
+    }
     format!(
         "# Runs model.onnx from this folder, and fails while the fault in README.md is there.\n\
          {adapter}\n\n\
          from math import copysign, inf, isnan, nan\nfrom pathlib import Path\n\n\
          {extra_import}import numpy as np\n\n\
          runs = [\n{runs}]\n\
-         print(\"version\", VERSION)\n\
-         run = prepare(Path(__file__).with_name(\"model.onnx\").read_bytes(), {settings})\n\
-         {check}",
+         print(\"{READY}\", VERSION, flush=True)\n\
+         {body}",
         adapter = runtime.adapter(),
         runs = trial.case.runs.iter().map(feeds).join(""),
-        settings = json!(trial.settings),
     )
 }
 
@@ -59,7 +117,12 @@ for feeds in runs:
 assert [bits(outputs) for outputs in results] == returned, \"a later run changed earlier outputs\"
 ";
 
-fn check_output(BadOutput { run, position, actual, mismatch }: &BadOutput) -> String {
+const CHECK_TENSORS: &str = "\
+kinds = [np.asarray(output).dtype.kind for feeds in runs for output in run(feeds)]
+assert not set(kinds) & set(\"OSUc\"), \"an output is not a tensor of numbers\"
+";
+
+fn check_output(BadOutput { run, position, actual, mismatch, element, .. }: &BadOutput) -> String {
     let check = match mismatch {
         Mismatch::Type { expected, .. } => format!(
             "assert (actual.dtype.name, list(actual.shape)) == (\"{}\", {:?})\n",
@@ -67,14 +130,15 @@ fn check_output(BadOutput { run, position, actual, mismatch }: &BadOutput) -> St
             expected.shape(),
         ),
         Mismatch::Values { first, .. } => {
-            let (dtype, offender) = (actual.dtype(), first[0]);
+            let (index, allowed) = element.unwrap_or((first[0].index, first[0].allowed));
+            let dtype = actual.dtype();
             format!(
                 "value = actual{}.item()\n\
                  order = lambda number: (number, copysign(1, number))\n\
                  assert {}, f\"{{value}} should be {}\"\n",
-                text::subscript(offender.index, actual.shape()),
-                condition(offender.allowed, dtype),
-                offender.allowed.describe(dtype),
+                text::subscript(index, actual.shape()),
+                condition(allowed, dtype),
+                allowed.describe(dtype),
             )
         }
     };

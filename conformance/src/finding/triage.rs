@@ -5,7 +5,7 @@
 
 use tensorproof_ir::{DType, Dim, Graph, Node, Op, Tensor};
 
-use crate::backend::{Failure, Kind, Knob, Settings};
+use crate::backend::{Failure, Kind, Knob, Settings, Symptom};
 use crate::case::{Boundary, Traced, have_fixed_shapes};
 use crate::{Case, Judge, Law, Trial, Verdict};
 
@@ -22,6 +22,7 @@ pub(crate) fn triage(judge: &mut Judge, trial: &Trial, failure: Failure) -> Tria
     let is_fault = match failure.kind {
         Kind::Wrong | Kind::Crashed | Kind::TimedOut => return Triage::Fault(failure),
         Kind::Skipped => false,
+        _ if failure.symptom == Symptom::LacksOpset => false,
         _ if trial.law == Law::Refused => false,
         Kind::Unsupported => runs_unoptimised(judge, trial),
         Kind::Refused => {

@@ -1,7 +1,11 @@
 //! Verdicts: what a backend did with a case, set against what the reference allows.
 
 mod compare;
+mod deviation;
+mod supervisor;
 mod terms;
+
+use std::time::Duration;
 
 use tensorproof_engine::Pass;
 use tensorproof_ir::{Error, Result};
@@ -10,8 +14,12 @@ use tensorproof_reference::Profile;
 use self::compare::require_same;
 pub use self::compare::{Evidence, compare};
 pub(crate) use self::compare::{coverage, is_vacuous};
+pub use self::deviation::Deviation;
+pub(crate) use self::deviation::is_tiny;
+use self::supervisor::Supervisor;
 pub use self::terms::Terms;
-use crate::backend::{Backend, Description, Engine, Failure, Kind, Knob, Limit, Outputs, Settings};
+use crate::backend::{Backend, Description, Engine, Failure, Kind, Knob};
+use crate::backend::{Limit, Outputs, Settings, Symptom};
 use crate::case::{Case, Expected, Law};
 
 /// A case, the law that it must obey, and the backend's options while it does.
@@ -63,13 +71,16 @@ pub struct Judge {
     pub strict: bool,
     /// How long to wait for it.
     pub limit: Limit,
+    /// None for a backend that tells the truth about its own errors.
+    supervisor: Option<Supervisor>,
 }
 
 impl Judge {
     /// Holds `backend` to the profile that it declares.
     pub fn new(backend: Box<dyn Backend>) -> Judge {
         let &Description { profile, strict, .. } = backend.description();
-        Judge { backend, profile, strict, limit: Limit::default() }
+        let supervisor = (!strict).then(Supervisor::default);
+        Judge { backend, profile, strict, limit: Limit::default(), supervisor }
     }
 
     /// Holds tensorproof's own engine to its profile.
@@ -85,7 +96,10 @@ impl Judge {
                     Verdict::Passed(Evidence::default())
                 }
                 Err(failure) => Verdict::Failed(failure),
-                Ok(_) => Verdict::Failed(Failure::new(Kind::Wrong, "it accepted an invalid model")),
+                Ok(_) => Verdict::Failed(Failure::observed(
+                    Symptom::AcceptsInvalid,
+                    "it accepted an invalid model",
+                )),
             };
         }
         match self.allowed(trial).map(|expected| self.uphold(trial, &expected)) {
@@ -105,7 +119,35 @@ impl Judge {
     }
 
     pub(crate) fn run(&mut self, case: &Case, settings: &Settings) -> Result<Outputs, Failure> {
-        self.backend.run(case, settings, &self.limit)
+        match &mut self.supervisor {
+            Some(supervisor) => supervisor.run(&mut *self.backend, case, settings, &self.limit),
+            None => self.backend.run(case, settings, &self.limit),
+        }
+    }
+
+    /// The time that a result usually takes, if the backend is slow enough for that to matter.
+    pub(crate) fn pace(&self) -> Duration {
+        self.supervisor.as_ref().map_or(Duration::ZERO, Supervisor::pace)
+    }
+
+    /// How long a result is waited for, given the backend's pace.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.supervisor.as_ref().map_or(self.limit.timeout, |it| it.timeout(&self.limit))
+    }
+
+    /// Whether the backend has been found to lack `opset`.
+    pub(crate) fn lacks_opset(&self, opset: u32) -> bool {
+        self.supervisor.as_ref().is_some_and(|it| it.lacks_opset(opset))
+    }
+
+    /// Whether the backend has stopped working for good.
+    pub(crate) fn is_down(&self) -> bool {
+        self.supervisor.as_ref().is_some_and(Supervisor::has_given_up)
+    }
+
+    /// How often a restart has cured the backend of refusing what it ran before.
+    pub(crate) fn restarts(&self) -> u64 {
+        self.supervisor.as_ref().map_or(0, |it| it.restarts)
     }
 
     /// Runs `trial`, and requires the `expected` results and whatever more its law asks.

@@ -6,7 +6,7 @@ use tensorproof_ir::{Result, invalid, require};
 use tensorproof_reference::Profile;
 
 use super::Judge;
-use crate::backend::{Backend, Settings};
+use crate::backend::{Backend, Limit, Settings};
 
 /// What a backend is held to.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Terms {
 
 impl Terms {
     /// A judge that holds `backend` to these terms, if they make sense for it.
-    pub fn judge(&self, backend: Box<dyn Backend>) -> Result<Judge> {
+    pub fn judge(&self, backend: Box<dyn Backend>, limit: Limit) -> Result<Judge> {
         let description = backend.description();
         for (name, value) in &self.settings {
             let knob = description.knob(name).ok_or_else(|| {
@@ -33,7 +33,11 @@ impl Terms {
         }
         let profile = self.amend(description.profile)?;
         let strict = self.strict || description.strict;
-        Ok(Judge { profile, strict, ..Judge::new(backend) })
+        let mut judge = Judge { profile, strict, limit, ..Judge::new(backend) };
+        if let Some(supervisor) = &mut judge.supervisor {
+            supervisor.warm_up(&mut *judge.backend, &limit);
+        }
+        Ok(judge)
     }
 
     /// `profile`, with these changes.

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use tensorproof_ir::{Error, Result, file, require};
 
 use super::{Report, junit, page};
-use crate::backend::Spec;
 use crate::finding::Finding;
 
 const JSON_FILE: &str = "report.json";
@@ -53,8 +52,8 @@ impl Report {
     }
 
     /// Writes a folder for each finding under `out/findings`.
-    pub fn save_findings(&self, out: &Path, backend: &Spec) -> Result<()> {
-        self.findings.iter().try_for_each(|finding| finding.save(out, backend, &self.runtime()))
+    pub fn save_findings(&self, out: &Path) -> Result<()> {
+        self.findings.iter().try_for_each(|finding| finding.save(out, &self.runtime()))
     }
 
     /// Writes `report.json`, `report.html` and `junit.xml` in `out`.
@@ -68,6 +67,6 @@ impl Report {
 }
 
 /// Whether `name` is safe as the name of a folder.
-fn is_plain(name: &str) -> bool {
+pub(super) fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

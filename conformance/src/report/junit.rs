@@ -1,4 +1,4 @@
-//! A report as JUnit XML, with a test for each property.
+//! A report as JUnit XML, with a test for each property and for each part that was not checked.
 
 use std::time::Duration;
 
@@ -12,6 +12,16 @@ pub(super) fn write(report: &Report) -> String {
     for (property, tally) in &report.properties {
         let mut test = TestCase::new(property, status(report, property, tally));
         test.set_classname(&report.backend).set_assertions(tally.cases as usize);
+        suite.add_test_case(test);
+    }
+    for part in &report.unchecked {
+        let mut status = match part.known {
+            Some(_) => TestCaseStatus::skipped(),
+            None => TestCaseStatus::non_success(NonSuccessKind::Error),
+        };
+        status.set_type(part.reason.to_string()).set_message(part.to_string());
+        let mut test = TestCase::new(format!("not checked: {}", part.name), status);
+        test.set_classname(&report.backend);
         suite.add_test_case(test);
     }
     let mut junit = quick_junit::Report::new("tensorproof");

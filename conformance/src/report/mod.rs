@@ -6,9 +6,12 @@ mod files;
 mod html;
 mod junit;
 mod tally;
+mod unchecked;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::{DType, Op};
 
@@ -16,7 +19,8 @@ pub use self::expect::Expectations;
 pub use self::html::page;
 pub(crate) use self::tally::Outcome;
 pub use self::tally::{Errors, Tally};
-use crate::backend::{Description, Failure};
+pub use self::unchecked::{Reason, Unchecked};
+use crate::backend::{self, Description, Failure};
 use crate::finding::{self, Finding, Origin};
 
 /// The results of a campaign, or of several shards of one.
@@ -40,7 +44,13 @@ pub struct Report {
     pub total: Tally,
     /// The faults, one for each cause.
     pub findings: Vec<Finding>,
-    /// The known failures that did not occur.
+    /// The parts of the job that were not done.
+    #[serde(default)]
+    pub unchecked: Vec<Unchecked>,
+    /// How often the backend was restarted because it had begun to refuse what it ran before.
+    #[serde(default)]
+    pub restarts: u64,
+    /// The known failures whose stored cases were run again, and passed.
     pub now_passing: Vec<String>,
     /// The verdicts of each property.
     pub properties: BTreeMap<String, Tally>,
@@ -50,8 +60,6 @@ pub struct Report {
     pub errors: BTreeMap<String, Errors>,
     /// For each property, one case that the backend declined without being at fault.
     pub gaps: BTreeMap<String, Note>,
-    /// For each property, one case on which tensorproof itself went wrong.
-    pub defects: BTreeMap<String, Note>,
 }
 
 /// Something that happened to a case, short of a finding.
@@ -79,13 +87,18 @@ impl Report {
         self.findings.iter().filter(|finding| finding.known.is_none())
     }
 
+    /// The parts of the job that were not done, and were not [expected](Expectations) to be left.
+    pub fn left_unchecked(&self) -> impl Iterator<Item = &Unchecked> {
+        self.unchecked.iter().filter(|part| part.known.is_none())
+    }
+
     /// What became of the cases, if they show nothing: none passed a real check, and none led to a
     /// finding.
     pub fn why_inconclusive(&self) -> Option<String> {
         if self.total.passed() > 0 || !self.findings.is_empty() {
             return None;
         }
-        let example = self.gaps.iter().chain(&self.defects).next();
+        let example = self.gaps.iter().next();
         let example = example.map(|(name, note)| format!("; in {name}, {}", note.message));
         Some(format!("{}{}", self.total, example.unwrap_or_default()))
     }
@@ -113,8 +126,21 @@ impl Report {
         self.gaps.entry(property).or_insert_with(|| Note { seed, message: failure.to_string() });
     }
 
-    pub(crate) fn note_defect(&mut self, Origin { property, seed }: Origin, message: String) {
-        self.defects.entry(property).or_insert(Note { seed, message });
+    /// Notes that part of the job was not done, along with others of the same name.
+    pub(crate) fn leave(&mut self, part: Unchecked) {
+        match self.unchecked.iter_mut().find(|other| other.name == part.name) {
+            Some(other) => other.properties.extend(part.properties),
+            None => self.unchecked.push(part),
+        }
+    }
+
+    /// Notes how long the job took, and whether a signal ended it.
+    pub(crate) fn finish(&mut self, started: Instant) {
+        self.seconds = started.elapsed().as_secs_f64();
+        self.interrupted = backend::is_interrupted();
+        if self.interrupted {
+            self.leave(Unchecked::new(Reason::Interrupted, "a signal ended the run early"));
+        }
     }
 
     /// Adds the results of a part that ran beside this one.
@@ -128,9 +154,12 @@ impl Report {
         }
         add_all(&mut self.errors, other.errors);
         self.gaps.extend(other.gaps);
-        self.defects.extend(other.defects);
-        self.now_passing.retain(|pattern| other.now_passing.contains(pattern));
+        other.unchecked.into_iter().for_each(|part| self.leave(part));
+        self.restarts += other.restarts;
         self.findings = finding::merge(self.findings.drain(..).chain(other.findings).collect());
+        let passing = self.now_passing.drain(..).chain(other.now_passing).sorted().dedup();
+        let still_fails = |name: &String| self.findings.iter().any(|it| it.name == *name);
+        self.now_passing = passing.filter(|name| !still_fails(name)).collect();
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Outcome {
     Failed(String),
     /// The test needs something that the backend or tensorproof lacks. This is no failure.
     Unsupported(String),
+    /// The backend was down, or the run was interrupted.
+    Skipped(String),
     /// The test's own files are at fault.
     Unreadable(String),
 }
@@ -40,6 +42,12 @@ pub struct Replay {
 impl Replay {
     /// Runs the test at a path that [`discover`] gave.
     pub fn path(&mut self, path: &Path) -> Outcome {
+        if self.judge.limit.has_expired() {
+            return Outcome::Skipped("a signal ended the run early".into());
+        }
+        if self.judge.is_down() {
+            return Outcome::Skipped("the backend has stopped working".into());
+        }
         let outcome = match path.is_dir() {
             true => TestFolder::read(path).and_then(|folder| self.folder(&folder)),
             false => Vector::read(path).map(|vector| self.vector(&vector)),
@@ -52,17 +60,13 @@ impl Replay {
 
     /// Runs a vector.
     pub fn vector(&mut self, vector: &Vector) -> Outcome {
-        let backend = self.judge.backend.description();
-        let mut settings = vector.settings.clone();
-        settings.retain(|name, value| backend.knob(name).is_some_and(|k| k.values.contains(value)));
-        settings.extend(self.settings.clone());
+        let settings = self.judge.backend.description().adopt(&vector.settings, &self.settings);
         match &vector.test {
             Test::Results { case, profile, expected } => {
                 let wanted = self.judge.profile_for(&settings);
-                let outcome = self
-                    .run(case, &settings)
+                let outcome = (self.judge.run(case, &settings))
                     .and_then(|outputs| judge_stored(case, expected, [profile, &wanted], &outputs));
-                self.classify(outcome)
+                self.classify(outcome.map(drop))
             }
             Test::Refusal { case, error } => self.refusal(case, *error, &settings),
             Test::BadArchive { bytes, error } => self.bad_archive(bytes, *error),
@@ -76,7 +80,7 @@ impl Replay {
         let around =
             |run: &Vec<Tensor>| run.iter().map(|output| tolerance.around(output)).try_collect();
         let close: Expected = stored.iter().map(around).collect::<Result<_>>()?;
-        let outcome = self.run(case, &self.settings.clone()).and_then(|outputs| {
+        let outcome = self.judge.run(case, &self.settings).and_then(|outputs| {
             match compare(&case.model.graph, &close, &outputs) {
                 Err(failure) if !self.are_both_right(case, [stored, &outputs]) => Err(failure),
                 _ => Ok(()),
@@ -94,21 +98,11 @@ impl Replay {
         })
     }
 
-    fn run(&mut self, case: &Case, settings: &Settings) -> Result<Outputs, Failure> {
-        let newest = *self.judge.backend.description().target.opsets.end();
-        if case.model.opset > newest {
-            let message = format!("opset {}; its newest is {newest}", case.model.opset);
-            return Err(Failure::new(Kind::Unsupported, message));
-        }
-        self.judge.run(case, settings)
-    }
-
     fn classify(&self, outcome: Result<(), Failure>) -> Outcome {
         match outcome {
             Ok(()) => Outcome::Passed,
-            Err(Failure { kind: Kind::Unsupported | Kind::Skipped, message, .. }) => {
-                Outcome::Unsupported(message)
-            }
+            Err(Failure { kind: Kind::Skipped, message, .. }) => Outcome::Skipped(message),
+            Err(Failure { kind: Kind::Unsupported, message, .. }) => Outcome::Unsupported(message),
             Err(Failure { kind: Kind::Refused, message, .. }) if !self.judge.strict => {
                 Outcome::Unsupported(message)
             }
@@ -118,7 +112,7 @@ impl Replay {
 
     fn refusal(&mut self, case: &Case, error: ErrorKind, settings: &Settings) -> Outcome {
         let expected = if error == ErrorKind::Invalid { Kind::Refused } else { Kind::Unsupported };
-        match self.run(case, settings) {
+        match self.judge.run(case, settings) {
             Err(failure) if failure.kind == expected => Outcome::Passed,
             Err(failure) => self.classify(Err(failure)),
             Ok(_) if self.judge.strict => {

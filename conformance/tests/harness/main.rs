@@ -2,6 +2,8 @@
 
 mod campaigns;
 mod diff;
+mod health;
+mod known;
 mod replay;
 mod reports;
 

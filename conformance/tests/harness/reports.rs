@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use tensorproof_conformance::backend::Spec;
 use tensorproof_conformance::report::Expectations;
 use tensorproof_conformance::vector::Vector;
 
@@ -21,10 +20,7 @@ fn known_failures_are_marked_however_the_list_was_saved() {
         let mut report = report.clone();
         Expectations::read(path.path()).unwrap().apply(&mut report);
         assert_eq!(report.findings[0].known.as_deref(), Some("rounds, é"));
-        assert_eq!(
-            (report.new_findings().count(), &report.now_passing[..]),
-            (0, &["*/Ceil".into()][..])
-        );
+        assert_eq!(report.new_findings().count(), 0);
     }
     fs::write(&path, "fine\n[unclosed").unwrap();
     assert!(Expectations::read(path.path()).unwrap_err().to_string().contains("line 2"));
@@ -38,7 +34,7 @@ fn a_finding_replaces_an_earlier_one_but_not_other_files() {
     let [script, notes] = ["reproduce.py", "notes.txt"].map(|name| folder.join(name));
     fs::create_dir_all(&folder).unwrap();
     [&script, &notes].iter().for_each(|path| fs::write(path, "earlier").unwrap());
-    report.save_findings(out.path(), &Spec::Engine).unwrap();
+    report.save_findings(out.path()).unwrap();
     assert_eq!((script.exists(), notes.exists()), (false, true));
 }
 
@@ -49,7 +45,7 @@ fn saved_shards_merge_into_one_report_with_its_folders() {
         let campaign =
             Campaign { shard: shard.parse().unwrap(), ..campaign(&["*/Floor", "*/Ceil"], 20) };
         let (report, out) = (check(&campaign, floor_rounds), root.path().join(&shard[..1]));
-        report.save_findings(&out, &Spec::Engine).unwrap();
+        report.save_findings(&out).unwrap();
         report.save(&out).unwrap();
         out
     });
@@ -76,7 +72,7 @@ fn two_faults_on_one_case_both_keep_their_folders_in_a_merge() {
     let shards = [0, 1].map(|at| {
         let out = root.path().join(at.to_string());
         let report = check(&campaign(&["*/Not"], 1), faults[at]);
-        report.save_findings(&out, &Spec::Engine).unwrap();
+        report.save_findings(&out).unwrap();
         report.save(&out).unwrap();
         out
     });

@@ -2,9 +2,17 @@
 //!
 //! `worker.py` serves the protocol, around a `use_*.py` adapter for the runtime.
 
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
 use tensorproof_reference::Profile;
 
-use super::{Description, Knob};
+use super::remote::ProcessGroup;
+use super::{Description, Knob, Limit};
 
 /// A runtime with a Python package.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
@@ -40,10 +48,8 @@ impl Runtime {
         }
     }
 
-    /// The program and arguments of a worker. `TENSORPROOF_PYTHON` names another interpreter.
+    /// The program and arguments of a worker.
     pub(super) fn command(&self) -> Vec<String> {
-        let usual = if cfg!(windows) { "python" } else { "python3" };
-        let python = std::env::var("TENSORPROOF_PYTHON").unwrap_or(usual.into());
         let package = match self {
             Runtime::OnnxRuntime => "onnxruntime",
             Runtime::OpenVino => "openvino",
@@ -51,11 +57,29 @@ impl Runtime {
             Runtime::OnnxReference | Runtime::Module(_) => "onnx",
         };
         let worker = include_str!("worker.py").into();
-        vec![python, "-c".into(), worker, self.to_string(), package.into(), self.adapter()]
+        vec![interpreter(), "-c".into(), worker, self.to_string(), package.into(), self.adapter()]
+    }
+
+    /// Runs a script in a process of its own, and gives all that it printed if it failed.
+    pub(crate) fn run_script(script: &Path, limit: &Limit) -> io::Result<Option<String>> {
+        let log = script.with_extension("log");
+        let output = File::create(&log)?;
+        let mut command = Command::new(interpreter());
+        command.arg(script).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let (mut child, started) = (ProcessGroup::spawn(&mut command)?, Instant::now());
+        while !limit.has_expired() && started.elapsed() < limit.timeout {
+            match child.process.try_wait()? {
+                Some(status) if status.success() => return Ok(None),
+                Some(_) => return Ok(Some(String::from_utf8_lossy(&fs::read(log)?).into())),
+                None => thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        Err(io::Error::other("time ran out"))
     }
 
     /// Adds the runtime's settings, and the liberties that it is known to take.
     pub(super) fn describe(&self, description: &mut Description) {
+        description.python = Some(self.clone());
         match self {
             Runtime::OnnxRuntime => {
                 let levels = ["off", "basic", "extended", "all"];
@@ -92,4 +116,10 @@ impl Runtime {
             Runtime::OnnxReference | Runtime::Module(_) => {}
         }
     }
+}
+
+/// `TENSORPROOF_PYTHON` names another interpreter than the usual one.
+fn interpreter() -> String {
+    let usual = if cfg!(windows) { "python" } else { "python3" };
+    std::env::var("TENSORPROOF_PYTHON").unwrap_or(usual.into())
 }

@@ -1,12 +1,15 @@
 """Any module with ONNX's backend interface."""
 
+import os
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
 
+sys.path.append(os.getcwd())
 BACKEND = pkgutil.resolve_name("MODULE")
 PREPARE = BACKEND.prepare
 VERSION = str(getattr(BACKEND, "__version__", ""))

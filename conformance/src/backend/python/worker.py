@@ -30,7 +30,7 @@ LACKING = re.compile(
 
 
 class WrongError(Exception):
-    """The runtime misbehaved in a way that only this side of the pipe can see."""
+    """The runtime misbehaved in a way that only this side of the pipe can see: a symptom, and a message."""
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def snapshot(values: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
     arrays = [np.asarray(value) for value in values]
     for array in arrays:
         if array.dtype.kind in "OSUc":
-            raise WrongError(f"it returned {array!r:.80} where a tensor of numbers is due")
+            raise WrongError("not-a-tensor", f"it returned {array!r:.80} where a tensor of numbers is due")
     return [(dtype_name(array.dtype), array.shape, array.tobytes()) for array in arrays]
 
 
@@ -83,17 +83,17 @@ def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[A
         results.append(snapshot(held[-1]))
         for (name, array), before in zip(feeds.items(), fed, strict=True):
             if array.tobytes() != before:
-                raise WrongError(f"it modified its input '{name}'")
+                raise WrongError("modifies-input", f"it modified its input '{name}'")
     for number, (outputs, result) in enumerate(zip(held[:-1], results, strict=False), 1):
         if snapshot(outputs) != result:
-            raise WrongError(f"a later run changed the outputs that run {number} had returned")
+            raise WrongError("changes-earlier-output", f"a later run changed the outputs of run {number}")
     layouts = [[{"dtype": dtype, "shape": shape} for dtype, shape, _ in run] for run in results]
     return {"runs": layouts}, b"".join(data for run in results for _, _, data in run)
 
 
 def complaint(error: BaseException) -> dict[str, str]:
     if isinstance(error, WrongError):
-        return {"error": "wrong", "message": str(error)}
+        return {"error": "wrong", "symptom": error.args[0], "message": error.args[1]}
     message = f"{type(error).__name__}: {error}"
     if not isinstance(error, Exception):
         kind = "crashed"

@@ -2,68 +2,34 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
-use std::process::{self, ChildStderr, Command, Stdio};
+use std::process::{ChildStderr, Command, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::ProcessGroup;
 use super::protocol::Message;
-use crate::backend::{Failure, Kind, Limit};
+use crate::backend::{Failure, Limit, Symptom};
 
 /// The start and the end of what the child has written to standard error since the last request.
 type Log = Arc<Mutex<VecDeque<u8>>>;
 
-/// Dropping it kills the process, and on Unix those that it started.
+/// Dropping it kills the process.
 pub(super) struct Child {
-    process: process::Child,
-    #[cfg(unix)]
-    _group: Group,
+    group: ProcessGroup,
     requests: Sender<Vec<u8>>,
     replies: Receiver<io::Result<Message>>,
     log: Log,
     logger: JoinHandle<()>,
 }
 
-/// A process group that ends when this is dropped, or when our own process ends in any way.
-///
-/// Its leader is a shell that waits for the end of a pipe from us, and then kills every member.
-/// A group of its own also keeps Ctrl-C from reaching a child and passing for a crash.
-#[cfg(unix)]
-struct Group(process::Child);
-
-#[cfg(unix)]
-impl Group {
-    fn around(member: &mut Command) -> io::Result<Group> {
-        use std::os::unix::process::CommandExt;
-        let leader = Command::new("/bin/sh")
-            .args(["-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        member.process_group(leader.id().cast_signed());
-        Ok(Group(leader))
-    }
-}
-
-#[cfg(unix)]
-impl Drop for Group {
-    fn drop(&mut self) {
-        use rustix::process::{Pid, Signal, kill_process_group};
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        let _ = self.0.wait();
-    }
-}
-
 impl Child {
     /// Starts `command`, which speaks first.
     pub(super) fn spawn(mut command: Command) -> io::Result<Child> {
-        #[cfg(unix)]
-        let _group = Group::around(&mut command)?;
-        let mut process =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group = ProcessGroup::spawn(&mut command)?;
+        let process = &mut group.process;
         let mut stdin = process.stdin.take().expect("it is piped");
         let mut stdout = BufReader::new(process.stdout.take().expect("it is piped"));
         let stderr = process.stderr.take().expect("it is piped");
@@ -80,15 +46,7 @@ impl Child {
         let log = Log::default();
         let shared = log.clone();
         let logger = thread::spawn(move || keep_ends(stderr, &shared));
-        Ok(Child {
-            process,
-            #[cfg(unix)]
-            _group,
-            requests,
-            replies,
-            log,
-            logger,
-        })
+        Ok(Child { group, requests, replies, log, logger })
     }
 
     /// Sends a request and waits for its reply.
@@ -100,35 +58,29 @@ impl Child {
 
     /// Waits for the next message. After a failure the child is of no more use.
     pub(super) fn listen(&mut self, limit: &Limit) -> Result<Message, Failure> {
-        let message = match limit.receive(&self.replies)? {
-            Some(Ok(message)) => return Ok(message),
-            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => error.to_string(),
-            _ => self.describe_death(),
-        };
-        Err(Failure::new(Kind::Crashed, message))
+        match limit.receive(&self.replies)? {
+            Some(Ok(message)) => Ok(message),
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(Failure::observed(Symptom::Protocol, error.to_string()))
+            }
+            _ => Err(Failure::observed(Symptom::Death, self.describe_death())),
+        }
     }
 
     fn describe_death(&mut self) -> String {
         // Its output closes a moment before its exit status and last words arrive.
         for _ in 0..250 {
-            if self.logger.is_finished() && !matches!(self.process.try_wait(), Ok(None)) {
+            if self.logger.is_finished() && !matches!(self.group.process.try_wait(), Ok(None)) {
                 break;
             }
             thread::sleep(Duration::from_millis(2));
         }
-        let fate = match self.process.try_wait() {
+        let fate = match self.group.process.try_wait() {
             Ok(Some(status)) => format!("the process ended ({status})"),
             _ => "the process closed its output".into(),
         };
         let mut log = self.log.lock().expect("the logger does not panic");
         format!("{fate}\n{}", String::from_utf8_lossy(log.make_contiguous()).trim()).trim().into()
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 

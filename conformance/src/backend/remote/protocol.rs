@@ -11,7 +11,7 @@ use tensorproof_ir::{DType, Result, Tensor, TensorType, invalid, onnx, unsupport
 use tensorproof_reference::Profile;
 
 use crate::Case;
-use crate::backend::{Failure, Kind, Knob, Outputs, Settings};
+use crate::backend::{Failure, Kind, Knob, Outputs, Settings, Symptom};
 
 /// A JSON object, and the bytes that its `bytes` field announces.
 pub(super) struct Message {
@@ -45,6 +45,8 @@ struct Reply {
 #[derive(Deserialize)]
 struct Complaint {
     error: Kind,
+    #[serde(default)]
+    symptom: Symptom,
     #[serde(default)]
     message: String,
 }
@@ -91,8 +93,9 @@ impl Message {
         if self.header.get("error").is_none() {
             return T::deserialize(&self.header).map_err(breach);
         }
-        let Complaint { error, message } = Complaint::deserialize(&self.header).map_err(breach)?;
-        Err(Failure::new(error, message.trim()))
+        let Complaint { error, symptom, message } =
+            Complaint::deserialize(&self.header).map_err(breach)?;
+        Err(Failure { symptom, ..Failure::new(error, message.trim()) })
     }
 }
 
@@ -130,5 +133,5 @@ fn stray(output: &[u8]) -> io::Error {
 }
 
 fn breach(reason: impl std::fmt::Display) -> Failure {
-    Failure::new(Kind::Crashed, format!("its message breaks the protocol: {reason}"))
+    Failure::observed(Symptom::Protocol, format!("its message breaks the protocol: {reason}"))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::cause::Cause;
 use super::triage::{provoke, unoptimised};
-use super::{Casebook, Exhibit, Finding, Origin, Suspect};
+use super::{Counterexample, Finding, Origin, Suspect, Tracker};
 use crate::backend::{Failure, Kind, Knob, Limit};
 use crate::case::Traced;
 use crate::judge::coverage;
@@ -16,55 +16,75 @@ use crate::{Case, Judge, Law, Trial, Verdict};
 /// Python is a few hundred times slower.
 const SLOWNESS: u32 = 2000;
 
-/// What shrinking leaves of a campaign's time, for trying other settings.
-const BLAME_TIME: Duration = Duration::from_millis(100);
+/// What shrinking leaves of a campaign's time, for trying other settings and the script.
+const BLAME_TIME: Duration = Duration::from_millis(400);
 
 /// An error, as a multiple of its bound, that is beyond dispute.
 const GROSS: f64 = 4.0;
 
 /// A failing trial, which each step replaces by a simpler one that fails in the same way.
-struct Inquiry<'a> {
+struct Reducer<'a> {
     judge: &'a mut Judge,
     trial: Trial,
     failure: Failure,
 }
 
-/// Looks into `suspect`, shrinking for about `allowance`, and enters the result in `casebook`.
+/// Looks into `suspect`, shrinking for about `allowance`, and enters the result in `tracker`.
 pub(crate) fn investigate(
     judge: &mut Judge,
-    Suspect { origin, exhibit: Exhibit { trial, failure, .. }, .. }: Suspect,
+    Suspect { origin, example: Counterexample { trial, failure, .. }, .. }: Suspect,
     allowance: Duration,
-    casebook: &Mutex<Casebook>,
+    tracker: &Mutex<Tracker>,
 ) {
-    let casebook = || casebook.lock().expect("no worker panicked");
+    let tracker = || tracker.lock().expect("no worker panicked");
     let usual = judge.limit;
-    let mut inquiry = Inquiry { judge, trial, failure };
-    let finding = if inquiry.failure.kind == Kind::TimedOut && !inquiry.confirm_hang() {
-        None
-    } else {
-        inquiry.pursue(origin, allowance, &|cause, origin| casebook().settles(cause, origin))
+    let mut reducer = Reducer { judge, trial, failure };
+    let is_real = if reducer.failure.kind == Kind::TimedOut { reducer.hangs() } else { Some(true) };
+    let finding = match is_real {
+        Some(true) => {
+            reducer.pursue(origin, allowance, &|it, origin| tracker().settles(it, origin))
+        }
+        Some(false) => None,
+        None => {
+            tracker().abandon(origin, Cause::of(&reducer.trial, &reducer.failure));
+            None
+        }
     };
     judge.limit = usual;
-    if let Some(finding) = finding {
-        casebook().record(finding);
+    if let Some(mut finding) = finding {
+        if tracker().would_keep(&finding) {
+            finding.add_script(judge);
+        }
+        tracker().record(finding);
     }
 }
 
-impl Inquiry<'_> {
+impl Reducer<'_> {
     /// Tells a hang from a slow case or a busy machine, by waiting far longer than the work needs.
-    fn confirm_hang(&mut self) -> bool {
+    /// There is no answer if the case may rightly take very long, or longer than there is time for.
+    fn hangs(&mut self) -> Option<bool> {
         let started = Instant::now();
         drop(self.judge.allowed(&self.trial));
-        let work = started.elapsed() * SLOWNESS;
-        let Limit { timeout, .. } = self.judge.limit;
-        let wait = (timeout * 2 + work).min(self.judge.limit.left() / 5 * 4);
+        let (timeout, work) = (self.judge.timeout(), started.elapsed() * SLOWNESS);
+        let wait = (timeout * 2 + work.min(timeout * 15)).min(self.judge.limit.left() / 5 * 4);
         self.judge.limit.timeout = wait;
-        // A case that may rightly take very long, or longer than there is time for, proves nothing.
-        let is_fair = work < timeout * 15 && wait >= timeout + work;
-        let hangs = is_fair && self.adopt(self.trial.clone());
+        let verdict = (wait > timeout).then(|| self.judge.verdict(&self.trial))?;
         // From here on the hang is a fact, and a short wait lets more steps be tried.
         self.judge.limit.timeout = timeout / 8 + work / 8;
-        hangs
+        match verdict {
+            Verdict::Passed(_) => Some(false),
+            Verdict::Failed(failure) if failure.is_declined() => Some(false),
+            Verdict::Failed(failure) if failure.kind == Kind::TimedOut => {
+                self.failure = failure;
+                (wait >= timeout + work).then_some(true)
+            }
+            // Given time, it fails in another way.
+            Verdict::Failed(failure) if failure.kind != Kind::Skipped => {
+                (self.failure, self.judge.limit.timeout) = (failure, wait);
+                Some(true)
+            }
+            _ => None,
+        }
     }
 
     /// The finding, unless the failure comes to nothing or `is_known` once its nodes are isolated.
@@ -96,7 +116,7 @@ impl Inquiry<'_> {
 
     /// What to make of a failure that was seen once but not again.
     fn unconfirmed(self, origin: Origin) -> Option<Finding> {
-        if self.judge.limit.has_expired() {
+        if self.judge.limit.has_expired() || self.judge.is_down() {
             return Some(self.into_finding(origin));
         }
         // An error may have been the machine's: a full disk, or no memory.
@@ -110,7 +130,7 @@ impl Inquiry<'_> {
     }
 
     fn into_finding(self, origin: Origin) -> Finding {
-        Finding::new(origin, Exhibit::new(self.judge, self.trial, self.failure))
+        Finding::new(origin, Counterexample::new(self.judge, self.trial, self.failure))
     }
 
     /// Moves on to `trial` if it fails in the same way.
@@ -119,7 +139,9 @@ impl Inquiry<'_> {
         // A gross error must not dwindle to one that a reader could take for rounding.
         let is_float = failure.output.as_ref().is_some_and(|bad| bad.actual.dtype().is_float());
         let excesses = failure.excess().zip(self.failure.excess()).filter(|_| is_float);
-        let is_alike = self.failure.output.is_some() == failure.output.is_some()
+        // Nor may it turn into a milder fault, which may be a known one.
+        let is_alike = failure.symptom == self.failure.symptom
+            && failure.deviation().covers(self.failure.deviation())
             && excesses.is_none_or(|(new, old)| new >= old.min(GROSS));
         if is_alike {
             (self.trial, self.failure) = (trial, failure);
