@@ -29,9 +29,10 @@ pub(crate) fn bar(campaign: &Campaign) -> ProgressBar {
     ticking(ProgressBar::no_length().with_style(style.with_key("campaign", draw)))
 }
 
-/// For work of unknown length.
-pub(crate) fn spinner(message: String) -> ProgressBar {
-    ticking(ProgressBar::new_spinner().with_message(message))
+/// For the nodes of a model.
+pub(crate) fn nodes() -> ProgressBar {
+    let style = ProgressStyle::with_template("{elapsed:>3} {bar:30} {pos} of {len} nodes");
+    ticking(ProgressBar::new(0).with_style(style.expect("it is well formed")))
 }
 
 fn ticking(bar: ProgressBar) -> ProgressBar {

@@ -28,13 +28,14 @@ pub mod finding;
 pub mod fuzz;
 mod generate;
 mod judge;
+mod probe;
 pub mod report;
 mod shrink;
 mod stored;
 mod threads;
 
 pub use case::{Case, Expected, Law, Target, text};
-pub use diff::diff;
+pub use diff::{diff, diff_with_progress};
 pub use generate::{Property, Source, case_seed, sample_inputs};
 pub use judge::{Deviation, Evidence, Judge, Terms, Trial, Verdict, compare};
 pub use stored::{export, replay, test_folder, vector};

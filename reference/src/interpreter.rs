@@ -31,6 +31,8 @@ pub struct Interpreter {
     opset: u32,
     rules: Rules,
     values: FxHashMap<String, Value>,
+    /// What a backend gave for results that are yet to be defined.
+    observed: FxHashMap<String, Tensor>,
     budget: Budget,
 }
 
@@ -38,7 +40,8 @@ impl Interpreter {
     /// An interpreter that works as [`allowed`] does.
     pub fn new(opset: u32, profile: &Profile) -> Self {
         let rules = Rules { profile: *profile, concrete: false };
-        Interpreter { opset, rules, values: FxHashMap::default(), budget: Budget::default() }
+        let (values, observed) = Default::default();
+        Interpreter { opset, rules, values, observed, budget: Budget::default() }
     }
 
     /// An interpreter that works as [`run`] does.
@@ -54,6 +57,19 @@ impl Interpreter {
         self.values.insert(name.into(), tensor.into());
     }
 
+    /// Defines `name` as any value that rounds to `tensor`. A runtime that shows an inner value
+    /// may go on from the wider one that it had.
+    pub fn insert_unrounded(&mut self, name: impl Into<String>, tensor: Tensor) {
+        self.budget.grant(tensor.count());
+        self.values.insert(name.into(), Value::from(tensor).unrounded(&self.rules));
+    }
+
+    /// Says what a backend gave for the result `name`. A recurrent layer then takes each step from
+    /// the backend's own state, so that its bounds do not grow with the length of the sequence.
+    pub fn observe(&mut self, name: impl Into<String>, tensor: Tensor) {
+        self.observed.insert(name.into(), tensor);
+    }
+
     /// Forgets the value `name`.
     pub fn remove(&mut self, name: &str) {
         self.values.remove(name);
@@ -67,6 +83,11 @@ impl Interpreter {
     /// What a backend may give for the value `name`.
     pub fn allowed(&self, name: &str) -> Option<AllowedTensor> {
         Some(self.values.get(name)?.allowed(&self.rules))
+    }
+
+    /// The value `name`, if it is given data or a rearrangement of some.
+    pub fn bits(&self, name: &str) -> Option<&Tensor> {
+        self.values.get(name)?.bits()
     }
 
     /// One tensor that is allowed for the value `name`.
@@ -98,7 +119,8 @@ impl Interpreter {
         typing::check(node.op, schema, &dtypes)?;
         inputs.iter().flatten().try_for_each(|input| self.budget.reserve(input.shape()))?;
         let math = Math::new(&self.rules, dtypes.first().copied().flatten().unwrap_or(DType::F32));
-        let call = Call { node, opset, inputs, math, budget: &self.budget };
+        let observed = node.outputs.first().and_then(|name| self.observed.get(name));
+        let call = Call { node, opset, inputs, observed, math, budget: &self.budget };
         let outputs = match node.op {
             Op::If => {
                 let name = if call.integer(0)? != 0 { "then_branch" } else { "else_branch" };
@@ -120,7 +142,8 @@ impl Interpreter {
         require!(branch.inputs.is_empty(), "a branch takes no inputs");
         let capture = |name: &str| self.value(name).map(|value| (name.to_owned(), value.clone()));
         let values = branch.captures().into_iter().map(capture).try_collect()?;
-        let mut inner = Interpreter { values, budget: self.budget.clone(), ..*self };
+        let (observed, budget) = (FxHashMap::default(), self.budget.clone());
+        let mut inner = Interpreter { values, observed, budget, ..*self };
         let outputs = inner.run_graph(branch);
         self.budget = inner.budget;
         outputs

@@ -101,6 +101,13 @@ impl Value {
         (0..self.count()).map(|position| self.get(position))
     }
 
+    /// Every value that a runtime may have held, if it gave this one as a result.
+    pub(crate) fn unrounded(&self, rules: &Rules) -> Value {
+        let math = Math::new(rules, self.dtype());
+        let sets = self.iter().map(|x| math.unrounded(x)).collect();
+        Value { ty: self.ty.clone(), elements: Elements::Sets(sets) }
+    }
+
     /// The same elements under another shape.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Value> {
         let ty = TensorType::new(self.dtype(), shape)?;

@@ -8,7 +8,7 @@ use tensorproof_conformance::Property;
 use tensorproof_conformance::campaign::{Budget, Campaign, Shard};
 
 use crate::options::{self, BackendArgs, ReportArgs};
-use crate::print::{self, Rows, Style};
+use crate::print::{self, Style};
 use crate::progress;
 use crate::status::Status;
 
@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
         ..usual
     };
     progress::handle_interrupts();
-    args.results.publish(style, Rows::Properties, |known| {
+    args.results.publish(style, |known| {
         let (backend, _bar) = (&args.backend.backend, progress::bar(&campaign));
         Ok(Campaign { known, ..campaign }.run(&|limit| backend.start(limit))?)
     })

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tensorproof_conformance::report::Report;
 
 use crate::options::ReportArgs;
-use crate::print::{Rows, Style};
+use crate::print::Style;
 use crate::status::Status;
 
 /// Join the results of a campaign's shards.
@@ -21,5 +21,5 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, style: Style) -> anyhow::Result<Status> {
     let merge = |_| Ok(Report::merge(&args.shards, &args.results.out)?);
-    args.results.publish(style, Rows::Properties, merge)
+    args.results.publish(style, merge)
 }

@@ -53,6 +53,11 @@ impl ModelArgs {
         Ok(formats::read_model(&self.path)?)
     }
 
+    /// The name of the model's file.
+    pub(crate) fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().display().to_string()
+    }
+
     /// The files that these arguments name, and their external data.
     pub(crate) fn sources(&self) -> Sources {
         formats::sources([&self.path].into_iter().chain(&self.inputs.input))

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tensorproof_conformance::report::{Expectations, Report};
 use tensorproof_conformance::vector::Vector;
-use tensorproof_ir::file;
+use tensorproof_ir::file::{self, Sources};
 
-use crate::print::{self, Rows, Style};
+use crate::print::{self, Style};
 use crate::status::Status;
 
 /// What becomes of a report.
@@ -26,12 +26,17 @@ pub(crate) struct ReportArgs {
 }
 
 impl ReportArgs {
+    /// Refuses to go on if the results could replace any of `sources`.
+    pub(crate) fn spare(&self, sources: &Sources) -> Result<()> {
+        let written = Report::FILES.map(|name| self.out.join(name));
+        Ok(written.iter().chain(&self.write_expect).try_for_each(|path| sources.spare(path))?)
+    }
+
     /// Has `make` produce a report from the stored cases of known failures, then saves and prints
     /// it. Bad arguments are refused first, so that they do not cost a long run.
     pub(crate) fn publish(
         &self,
         style: Style,
-        rows: Rows,
         make: impl FnOnce(Vec<Vector>) -> Result<Report>,
     ) -> Result<Status> {
         let list = match (&self.expect, &self.write_expect) {
@@ -45,7 +50,7 @@ impl ReportArgs {
         list.iter().for_each(|list| list.apply(&mut report));
         // A reader that is slow to take what is printed must not cost the files.
         let saved = report.save_findings(&self.out).and_then(|()| report.save(&self.out));
-        style.show(&report, || print::report(&report, rows, &self.out));
+        style.show(&report, || print::report(&report, &self.out));
         saved?;
         if let Some((list, path)) = list.zip(self.write_expect.as_ref()) {
             let added = list.extend(&report, &self.out)?;

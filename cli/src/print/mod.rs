@@ -7,7 +7,7 @@ use std::io::{Write, stdout};
 
 use serde::Serialize;
 
-pub(crate) use self::report::{Rows, report};
+pub(crate) use self::report::report;
 pub(crate) use self::text::{error, finish, line, note_outcome, remark, table, warning};
 
 /// Whom a result is printed for.

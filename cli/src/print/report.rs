@@ -3,44 +3,54 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use tensorproof_conformance::report::{Report, Tally};
+use tensorproof_conformance::report::{ModelReport, Report, Standing, Tally};
 
 use super::text::{line, table};
 
-/// What a table of verdicts lists.
-#[derive(Clone, Copy)]
-pub(crate) enum Rows {
-    /// Each property, and their total.
-    Properties,
-    /// The total over a model's nodes.
-    Nodes,
-}
-
 /// Prints a report that is saved in the folder `out`.
-pub(crate) fn report(report: &Report, rows: Rows, out: &Path) {
-    verdicts(report, rows);
+pub(crate) fn report(report: &Report, out: &Path) {
+    report.model.as_ref().map_or_else(|| verdicts(report), standings);
     findings(report, out);
+    report.model.iter().for_each(remarks);
     unchecked(report);
     summary(report, out);
 }
 
 /// Prints the counts. Columns past "bounded" appear only if they are not all zero.
-fn verdicts(report: &Report, rows: Rows) {
+fn verdicts(report: &Report) {
     let totals = report.total.columns();
     let shown = || (0..totals.len()).filter(|&column| column < 3 || totals[column] > 0);
-    let row = |(name, tally): (&str, &Tally)| {
-        let counts = shown().map(|column| tally.columns()[column]);
-        let counts = counts.map(|count| if count == 0 { "-".into() } else { count.to_string() });
-        [name.into()].into_iter().chain(counts).collect()
+    let counts = |(name, tally): (&str, &Tally)| {
+        row(name, shown().map(|column| tally.columns()[column] as usize))
     };
-    let (corner, listed, total) = match rows {
-        Rows::Properties => ("property", report.properties.len(), "total"),
-        Rows::Nodes => ("", 0, "nodes"),
-    };
-    let rows = report.properties.iter().take(listed).map(|(name, tally)| (name.as_str(), tally));
-    let heading = [corner].into_iter().chain(shown().map(|column| Tally::HEADINGS[column]));
-    table(heading.collect(), rows.chain([(total, &report.total)]).map(row));
+    let rows = report.properties.iter().map(|(name, tally)| (name.as_str(), tally));
+    let heading = ["property"].into_iter().chain(shown().map(|column| Tally::HEADINGS[column]));
+    table(heading.collect(), rows.chain([("total", &report.total)]).map(counts));
     line("");
+}
+
+/// Prints how a model's nodes fared. Ops whose nodes were all proved share a row.
+fn standings(model: &ModelReport) {
+    let (proved, others): (Vec<_>, Vec<_>) =
+        model.counts_by_op().into_iter().partition(|(_, counts)| counts[1..] == [0; 3]);
+    let rest = (!proved.is_empty()).then(|| {
+        let name = format!("{} other op{}", proved.len(), if proved.len() == 1 { "" } else { "s" });
+        row(&name, [proved.iter().map(|(_, counts)| counts[0]).sum(), 0, 0, 0])
+    });
+    let rows = others.into_iter().map(|(op, counts)| row(op, counts));
+    let heading = ["op"].into_iter().chain(Standing::ALL.iter().map(<&str>::from));
+    table(heading.collect(), rows.chain(rest).chain([row("total", model.counts())]));
+    line("");
+}
+
+fn row(name: &str, counts: impl IntoIterator<Item = usize>) -> Vec<String> {
+    let cell = |count: usize| if count == 0 { "-".into() } else { count.to_string() };
+    [name.into()].into_iter().chain(counts.into_iter().map(cell)).collect()
+}
+
+fn remarks(model: &ModelReport) {
+    model.measurements.iter().for_each(|it| line(format_args!("measured: {it}")));
+    model.notes.iter().for_each(|it| line(format_args!("note: {it}")));
 }
 
 fn findings(report: &Report, out: &Path) {
@@ -74,10 +84,13 @@ fn unchecked(report: &Report) {
 fn summary(report: &Report, out: &Path) {
     let (new, all) = (report.new_findings().count(), report.findings.len());
     let left = report.left_unchecked().map(|part| part.reason.to_string()).unique().join(", ");
+    let job = match &report.model {
+        Some(model) => format!("{} nodes of {}", model.nodes.len(), model.name),
+        None => format!("{} cases", report.total.cases),
+    };
     line(format_args!(
-        "{}: {} cases in {:.1} s, {new} finding{}{}{}. See {}",
+        "{}: {job} in {:.1} s, {new} finding{}{}{}. See {}",
         report.runtime(),
-        report.total.cases,
         report.seconds,
         if new == 1 { "" } else { "s" },
         if all > new { format!(" and {} known", all - new) } else { String::new() },

@@ -34,7 +34,7 @@ impl Engine {
         let mut knobs = vec![
             switch(Knob::OPTIMISATION.into(), 10),
             Knob::new("isa", Isa::available(), isa, 60),
-            Knob::new(Knob::THREADS, 1..=3, 1, 6),
+            Knob::threads(&[1, 2, 3], 6),
             Knob::new("task-size", [task_size, 2048, 256, 16, 1], task_size, 55),
         ];
         knobs.extend(Pass::ALL.iter().map(pass));

@@ -63,6 +63,8 @@ pub enum Symptom {
     Expired,
     /// The backend does not start again, or no longer runs what it ran before.
     Down,
+    /// The model could not be handed over.
+    Unsent,
 }
 
 /// Why a case did not pass.
@@ -112,7 +114,7 @@ impl Failure {
             Silence => Kind::TimedOut,
             Reported => Kind::Refused,
             LacksOpset => Kind::Unsupported,
-            Expired | Down => Kind::Skipped,
+            Expired | Down | Unsent => Kind::Skipped,
         };
         Failure { symptom, ..Failure::new(kind, message) }
     }

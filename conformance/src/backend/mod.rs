@@ -8,6 +8,7 @@ mod remote;
 mod spec;
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 
 use serde::Deserialize;
 use tensorproof_ir::Tensor;
@@ -18,6 +19,7 @@ pub use self::failure::{BadOutput, Failure, Kind, Symptom};
 pub use self::limit::{Limit, interrupt, is_interrupted};
 pub use self::python::Runtime;
 pub use self::spec::Spec;
+use crate::threads::cores;
 use crate::{Case, Source, Target};
 
 /// The outputs of each run of a [`Case`], in the order of the graph's outputs.
@@ -80,20 +82,32 @@ impl Description {
 
     /// The option called `name`.
     pub fn knob(&self, name: &str) -> Option<&Knob> {
-        self.knobs.iter().find(|knob| knob.name == name)
+        let is_called = |knob: &&Knob| match knob.name.strip_suffix('*') {
+            Some(family) => name.strip_prefix(family).is_some_and(|rest| !rest.is_empty()),
+            None => knob.name == name,
+        };
+        self.knobs.iter().find(is_called)
     }
 
     /// `settings`, with the option called `name` at `value` if there is such an option.
-    pub(crate) fn set(&self, settings: Settings, name: &str, value: &str) -> Settings {
-        self.knob(name).map(|knob| knob.set(&settings, value)).unwrap_or(settings)
+    pub(crate) fn set(&self, mut settings: Settings, name: &str, value: &str) -> Settings {
+        match self.knob(name) {
+            Some(knob) if knob.default == value => settings.remove(name),
+            Some(knob) if knob.takes(value) => settings.insert(name.into(), value.into()),
+            _ => None,
+        };
+        settings
+    }
+
+    /// The settings with which a model is usually deployed, and then the `fixed` ones.
+    pub(crate) fn deployed(&self, fixed: &Settings) -> Settings {
+        let usual = [(Knob::THREADS, cores().to_string()), (Knob::SHAPES, "fixed".into())];
+        self.adopt(&usual.map(|(name, value)| (name.into(), value)).into(), fixed)
     }
 
     /// Those of a stored case's settings that this backend has, and then the `fixed` ones.
     pub(crate) fn adopt(&self, stored: &Settings, fixed: &Settings) -> Settings {
-        let takes = |(name, value): &(&String, &String)| {
-            self.knob(name).is_some_and(|knob| knob.values.contains(value))
-        };
-        let all = stored.iter().filter(takes).chain(fixed);
+        let all = stored.iter().chain(fixed);
         all.fold(Settings::new(), |so_far, (name, value)| self.set(so_far, name, value))
     }
 
@@ -107,7 +121,7 @@ impl Description {
 /// An option of a backend. Campaigns vary it, and findings say whether it matters.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Knob {
-    /// The key in [`Settings`].
+    /// The key in [`Settings`]. A name that ends in `*` stands for every key that starts so.
     pub name: String,
     /// The values, the plainest first.
     pub values: Vec<String>,
@@ -116,6 +130,22 @@ pub struct Knob {
     /// The percentage of cases for which a campaign picks a value at random.
     #[serde(default)]
     pub varied: usize,
+    /// What a user may set it to besides.
+    #[serde(default)]
+    pub others: Others,
+}
+
+/// The values that a [`Knob`] takes beyond those that it lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Others {
+    /// No others.
+    #[default]
+    None,
+    /// Any whole number from 1.
+    Counts,
+    /// Any text.
+    Text,
 }
 
 impl Knob {
@@ -125,6 +155,9 @@ impl Knob {
     /// The knob for the number of threads.
     pub(crate) const THREADS: &str = "threads";
 
+    /// The knob that says whether a runtime is told the sizes of symbolic dimensions.
+    pub(crate) const SHAPES: &str = "shapes";
+
     /// An option that takes `values`, the plainest first.
     pub fn new(
         name: impl ToString,
@@ -133,7 +166,25 @@ impl Knob {
         varied: usize,
     ) -> Knob {
         let values = values.into_iter().map(|value| value.to_string()).collect();
-        Knob { name: name.to_string(), values, default: default.to_string(), varied }
+        let (name, default) = (name.to_string(), default.to_string());
+        Knob { name, values, default, varied, others: Others::None }
+    }
+
+    /// The number of threads, which is one unless a campaign picks another of `values`.
+    pub(crate) fn threads(values: &[usize], varied: usize) -> Knob {
+        Knob { others: Others::Counts, ..Knob::new(Knob::THREADS, values, 1, varied) }
+    }
+
+    /// An option that only a user sets, to any text.
+    pub(crate) fn text(name: &str, default: &str) -> Knob {
+        Knob { others: Others::Text, ..Knob::new(name, [default], default, 0) }
+    }
+
+    /// Whether it may be set to `value`.
+    pub fn takes(&self, value: &str) -> bool {
+        self.values.iter().any(|listed| listed == value)
+            || self.others == Others::Text
+            || self.others == Others::Counts && value.parse::<NonZero<u16>>().is_ok()
     }
 
     /// `settings`, with this option at `value`.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use tensorproof_ir::{Error, Result, invalid, require};
 
 use super::engine::Engine;
-use super::remote::Remote;
+use super::remote::{Cores, Remote};
 use super::{Backend, Failure, Limit, Runtime};
 
 /// Which backend to start, as `--backend` spells it.
@@ -44,13 +44,23 @@ impl FromStr for Spec {
 }
 
 impl Spec {
-    /// Starts one instance of the backend.
+    /// Starts an instance of the backend, of which there may be one for each core.
     pub fn start(&self, limit: &Limit) -> Result<Box<dyn Backend>> {
+        self.start_on(Cores::One, limit)
+    }
+
+    /// Starts the only instance of the backend, whose libraries may then use their usual threads.
+    pub fn start_alone(&self, limit: &Limit) -> Result<Box<dyn Backend>> {
+        self.start_on(Cores::All, limit)
+    }
+
+    fn start_on(&self, cores: Cores, limit: &Limit) -> Result<Box<dyn Backend>> {
         let cannot_start = |reason: &str| {
             Error::from(std::io::Error::other(format!("cannot start {self}: {reason}")))
         };
         let remote = |command| {
-            Remote::start(command, limit).map_err(|failure: Failure| cannot_start(&failure.message))
+            Remote::start(command, cores, limit)
+                .map_err(|failure: Failure| cannot_start(&failure.message))
         };
         Ok(match self {
             Spec::Engine => Box::new(Engine::new()),

@@ -29,7 +29,18 @@ pub(crate) fn piece(
         others.flat_map(|(_, node)| node.uses()).chain(returned).collect();
     let outputs = nodes.iter().flat_map(Node::results).filter(|name| wanted.contains(name));
     let outputs = outputs.map(ValueInfo::untyped).collect();
-    let mut graph = Graph { nodes, outputs, ..Graph::default() };
+    assemble(model, Graph { nodes, outputs, ..Graph::default() }, values, may_freeze)
+}
+
+/// A case of the nodes and outputs of `graph`, which are some of `model`'s. What they lack is
+/// supplied as for [`piece`].
+pub(crate) fn assemble(
+    model: &Model,
+    mut graph: Graph,
+    values: &[Values],
+    may_freeze: &dyn Fn(&str) -> bool,
+) -> Option<Case> {
+    let whole = &model.graph;
     let mut runs = vec![Vec::new(); values.len()];
     for name in graph.captures().into_iter().map(String::from).collect_vec() {
         let tensors: Vec<&Tensor> =
@@ -43,7 +54,7 @@ pub(crate) fn piece(
             runs.iter_mut().zip(tensors).for_each(|(run, tensor)| run.push(tensor.clone()));
         }
     }
-    let mut case = Case { model: Model { graph, opset: model.opset }, runs };
+    let mut case = Case { model: model.with_graph(graph), runs };
     declare(&mut case, values, whole);
     (!case.model.graph.outputs.is_empty()).then_some(case)
 }
@@ -62,7 +73,7 @@ pub(crate) fn parts(case: &Case) -> impl Iterator<Item = Case> {
 }
 
 /// Removes the nodes, constants and inputs that no output depends on.
-pub(super) fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
+pub(crate) fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
     let mut live: FxHashSet<String> = graph.outputs.iter().map(|info| info.name.clone()).collect();
     graph.nodes.reverse();
     graph.nodes.retain(|node| {

@@ -1,5 +1,6 @@
 //! What a backend is asked to run, which every stage of the pipeline handles.
 
+pub(crate) mod axes;
 pub(crate) mod cut;
 pub mod text;
 mod traced;
@@ -47,6 +48,11 @@ impl Case {
     pub(crate) fn elements(&self) -> usize {
         let tensors = self.model.graph.constants.values().chain(self.runs.iter().flatten());
         tensors.map(Tensor::count).sum()
+    }
+
+    /// Whether the reference would take too long, or too much memory, to run it in one piece.
+    pub(crate) fn is_huge(&self) -> bool {
+        self.elements() > 1 << 21
     }
 
     /// Each run as a case of its own.

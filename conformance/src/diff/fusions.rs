@@ -1,129 +1,272 @@
-//! Judging runs of nodes with their inner values hidden, so that the backend may fuse them.
+//! Judging groups of nodes with their inner values hidden, so that the backend may fuse them.
 //!
-//! The exposed values have been judged already, so a span that gives the same again needs no
-//! reference. One that drifts from them is narrowed until its bounds mean something.
+//! The exposed values have been judged already, so a group that gives the same again needs no
+//! reference. One that drifts from them is narrowed to the fewest nodes that still do. The oracle
+//! judges those if it can. If not, the drift is set against what disturbing their values causes.
 
 use std::ops::Range;
 
-use tensorproof_ir::{DType, Node, Op, Tensor};
-use tensorproof_reference as reference;
-use tensorproof_reference::codec::{self, Format};
+use itertools::Itertools;
+use tensorproof_ir::Op;
 
-use super::{Subject, origin};
-use crate::backend::{self, Failure, Kind};
-use crate::finding::{Counterexample, Finding};
+use super::Study;
+use super::drift::{Drifts, RESHAPED};
+use super::faults::share;
+use super::flow::Span;
+use super::probing::Probed;
+use super::subject::{Piece, Shown, Subject};
+use crate::backend::{Failure, Kind, Outputs, Symptom};
+use crate::case::{cut, has_non_finite_value};
+use crate::judge::{Allowance, Assessment, is_vacuous};
+use crate::report::{Reason, Unchecked};
 use crate::{Case, Verdict};
 
-/// Nodes in a window. Windows overlap by half, so any run of half as many lies within one.
-const WINDOW: usize = 24;
+/// The nodes that each window is for, and the most of their nearest ancestors that it adds.
+const ROOTS: usize = 16;
+const ANCESTORS: usize = 32;
 
-/// Drift, in ULPs, that reordering a few sums causes. Less is not worth the reference's time.
-const REORDERING: f64 = 32.0;
+/// The most nodes that the oracle is asked about at once.
+const BOUNDED: usize = 48;
 
-/// How many times the drift between two legal runs a third may show.
-const LUCK: f64 = 32.0;
+/// The most nodes for which bounds that hold are the last word.
+const TIGHT: usize = 8;
 
-/// `outputs` are the backend's for the model as it stands.
-pub(super) fn judge_all(subject: &mut Subject, outputs: &[Tensor]) {
-    let count = subject.model().graph.nodes.len();
-    // The nodes before this one lie in a span that has been judged, or before one.
-    let mut settled = 0;
-    for start in (0..count).step_by(WINDOW / 2).take_while(|_| !backend::is_interrupted()) {
-        let mut window = start.max(settled)..count.min(start + WINDOW);
-        let moves = |subject: &mut Subject, piece: &Case| drifts(subject, piece, REORDERING);
-        while subject.piece(window.clone()).is_some_and(|piece| moves(subject, &piece)) {
-            let span = subject.narrow(window.clone(), &moves);
-            (settled, window.start) = (span.end, span.end);
-            judge_span(subject, span);
+/// How many times the drift that a disturbance causes another legal run may show.
+const LUCK: f64 = 16.0;
+
+/// How many causes of an output's drift are looked into.
+const CAUSES: usize = 8;
+
+/// How the note on an output that rounding can move anywhere begins.
+const SENSITIVE: &str = "Legal rounding moves the output";
+
+impl Study<'_> {
+    /// Runs windows that hold each node of `slice` together with the nodes that lead to it.
+    pub(super) fn judge_windows(&mut self, slice: Range<usize>) {
+        let live = slice.filter(|&position| self.subject.flow.is_live(position)).collect_vec();
+        for roots in live.chunks(ROOTS) {
+            let window = self.window(roots);
+            if self.subject.with_decoders(&window).len() > 1 && !self.has_stopped() {
+                self.pursue(window.clone(), self.subject.noise(&window), window.len());
+            }
         }
     }
-    if subject.tracker().len() == 0 {
-        judge_whole(subject, outputs);
-    }
-}
 
-/// Catches what no window holds. Lacking a bound, it measures how far two legal runs drift apart:
-/// the backend's exposed one, and the reference's when it rounds at every step.
-fn judge_whole(subject: &mut Subject, outputs: &[Tensor]) {
-    let whole = subject.whole.case.clone();
-    let fused = drift(subject, &whole, outputs);
-    if fused <= REORDERING || backend::is_interrupted() {
-        return;
-    }
-    let Ok(rounded) = reference::run(&whole.model, &whole.runs[0]) else { return };
-    let usual = drift(subject, &whole, &rounded).max(1.0);
-    if fused <= LUCK * usual {
-        return;
-    }
-    let all = 0..whole.model.graph.nodes.len();
-    let span = subject.narrow(all, &|subject, piece| drifts(subject, piece, LUCK * usual));
-    // After a rounding or a comparison, the least legal difference can grow to any size.
-    if judge_span(subject, span.clone()) || whole.model.graph.nodes.iter().any(is_discontinuous) {
-        return;
-    }
-    let trial = subject.whole.with_case(subject.piece(span).unwrap_or(whole));
-    let message = format!(
-        "the outputs move by {fused:.0} ULPs when no inner value is exposed; rounding explains {usual:.0}"
-    );
-    let (origin, failure) = (origin(&trial), Failure::new(Kind::Wrong, message));
-    let finding = Finding::new(origin, Counterexample::new(subject.judge, trial, failure));
-    subject.tracker().record(finding);
-}
-
-/// Whether the span breaks its bounds, in which case it becomes a finding.
-fn judge_span(subject: &mut Subject, span: Range<usize>) -> bool {
-    let Some(trial) = subject.piece(span).map(|piece| subject.whole.with_case(piece)) else {
-        return false;
-    };
-    match subject.judge.verdict(&trial) {
-        Verdict::Failed(failure) if failure.kind == Kind::Wrong => {
-            subject.investigate(trial, failure);
-            true
+    fn window(&self, roots: &[usize]) -> Span {
+        let (subject, scope) = (&self.subject, self.subject.flow.scope(roots[0]));
+        let may_join = |&position: &usize| {
+            subject.flow.is_live(position)
+                && subject.flow.scope(position) == scope
+                && subject.node(position).op != Op::Unknown
+                && subject.can_feed(position)
+                && !subject.random.contains(&position)
+                && !self.settled.contains(&position)
+        };
+        let mut nodes = roots.iter().copied().filter(may_join).collect_vec();
+        let (mut window, most) = (Span::from_iter(nodes.clone()), nodes.len() + ANCESTORS);
+        let mut next = 0;
+        while next < nodes.len() && nodes.len() < most {
+            nodes.extend(
+                subject.flow.makers(nodes[next]).filter(may_join).filter(|&at| window.insert(at)),
+            );
+            next += 1;
         }
-        _ => false,
+        window
+    }
+
+    /// Looks into one cause after another of a drift of `span` past `limit`, and says whether that
+    /// was the end of it.
+    fn pursue(&mut self, mut span: Span, limit: f64, causes: usize) -> bool {
+        for _ in 0..causes {
+            let Some(piece) = self.subject.fused_piece(&span, Shown::NEEDED) else { return true };
+            let output = match self.subject.furthest(&piece) {
+                Ok((output, drift)) if drift > limit => output,
+                Err(failure) if matches!(failure.kind, Kind::Crashed | Kind::TimedOut) => {
+                    return self.locate(&span, failure).is_ok();
+                }
+                outcome => return outcome.is_ok(),
+            };
+            let drifts = &mut |subject: &mut Subject, span: &Span| {
+                let piece = subject.fused_piece(span, Shown::NEEDED);
+                piece.is_some_and(|it| subject.furthest(&it).is_ok_and(|it| it.1 > limit))
+            };
+            let mut cause = self.subject.flow.ancestors(&output, &span);
+            if cause == span || !drifts(&mut self.subject, &cause) {
+                cause.clone_from(&span);
+            }
+            let cause = self.subject.narrow(&cause, drifts);
+            let last = self.examine(cause, limit);
+            self.settled.extend(last);
+            span.retain(|&position| Some(position) != last);
+        }
+        false
+    }
+
+    /// Decides whether a span that drifts past `limit` is at fault. Gives the node at which it does.
+    fn examine(&mut self, mut span: Span, limit: f64) -> Option<usize> {
+        let mut piece = self.subject.fused_piece(&span, Shown::NEEDED)?;
+        let (output, mut drift) = self.subject.furthest(&piece).ok()?;
+        let mut alone = piece.clone();
+        alone.case.model.graph.outputs.retain(|it| it.name == output);
+        cut::prune(&mut alone.case);
+        if let Some((_, own)) = self.subject.furthest(&alone).ok().filter(|it| it.1 > limit) {
+            (span, piece, drift) = (self.subject.flow.ancestors(&output, &span), alone, own);
+        }
+        let last = self.subject.flow.maker(&output);
+        let fault = match self.bound(&span, &piece) {
+            Probed::Failed(fault) => fault,
+            Probed::Passed(_) if span.len() <= TIGHT => return last,
+            _ => {
+                let usual = self.subject.sensitivity(&span).and_then(|it| it.get(&output).copied());
+                let usual = usual.unwrap_or(0.0).max(self.subject.noise(&span) / 4.0);
+                if drift <= (LUCK * usual).min(RESHAPED) || self.is_excused(&span, drift, limit) {
+                    return last;
+                }
+                self.accuse(&span, piece, drifted(&output, drift, usual))
+            }
+        };
+        self.charge(fault, &span);
+        last
+    }
+
+    /// What the oracle makes of a piece, on its own operands and on probes.
+    fn bound(&mut self, span: &Span, piece: &Piece) -> Probed {
+        let is_known = piece.case.model.graph.nodes.iter().all(|node| node.op != Op::Unknown);
+        let outputs = (is_known && span.len() <= BOUNDED).then(|| self.subject.run(piece));
+        let Some(Ok(outputs)) = outputs else { return Probed::Nothing };
+        let Assessment { verdict, allowance } =
+            self.subject.assessor().assess_runs(&piece.case, &outputs);
+        match verdict {
+            Verdict::Failed(failure) if failure.kind == Kind::Wrong => {
+                Probed::Failed(self.accuse(span, piece.clone(), failure))
+            }
+            Verdict::Passed(it) if allowance == Allowance::None && !is_vacuous(it.coverage) => {
+                Probed::Passed(it)
+            }
+            Verdict::Passed(it) => self.probe(span, piece, it.error, allowance),
+            _ => Probed::Nothing,
+        }
+    }
+
+    /// Whether a node of `span` has tipped the other way, after which a legal difference can grow to
+    /// any size. Only an overflow explains an infinity or a NaN.
+    fn is_excused(&mut self, span: &Span, drift: f64, limit: f64) -> bool {
+        let mut tipped = span.intersection(&self.subject.overflows).next().copied();
+        let steps = self.subject.steps(span);
+        if tipped.is_none() && drift.is_finite() && !steps.is_empty() {
+            let piece = self.subject.fused_piece(span, Shown::Needed(&steps));
+            let drifts = piece.and_then(|it| self.subject.run_drifts(&it).ok()).unwrap_or_default();
+            let has_tipped = |&step: &usize| {
+                self.subject.node(step).results().any(|name| drifts.get(name) > Some(&0.0))
+            };
+            let persists = drifts.values().any(|&it| it > limit.max(drift / LUCK));
+            tipped = steps.into_iter().find(has_tipped).filter(|_| persists);
+        }
+        self.excuses.extend(tipped);
+        tipped.is_some()
+    }
+
+    /// Catches what no window holds, in the `outputs` of the untouched model. Gives their drifts.
+    pub(super) fn judge_whole(&mut self, whole: Case, outputs: &Outputs) -> Drifts {
+        let whole = Piece { case: whole, is_branch: false };
+        let fused = self.subject.drifts_of_runs(&whole, outputs);
+        let (mut drifts, mut span) = (fused.clone(), Span::from_iter(0..self.judged));
+        let faulty: Span = self.faults.positions().collect();
+        if !faulty.is_empty() || !self.subject.random.is_empty() {
+            // Those nodes' exposed results are fed in, and the rest is run as it stands.
+            span.retain(|at| !faulty.contains(at) && !self.subject.random.contains(at));
+            let rest = self.subject.fused_piece(&span, Shown::NEEDED);
+            drifts = match rest.map_or(Ok(Drifts::new()), |it| self.subject.run_drifts(&it)) {
+                Ok(drifts) => drifts,
+                Err(failure) => {
+                    self.leave_whole(failure.message);
+                    return fused;
+                }
+            };
+            for (name, actual) in outputs.iter().flat_map(|run| whole.named(run)) {
+                let was_finite =
+                    self.subject.values.get(name).is_some_and(|it| !has_non_finite_value(it));
+                if faulty.is_empty() && was_finite && has_non_finite_value(actual) {
+                    drifts.insert(name.clone(), f64::INFINITY);
+                }
+            }
+        }
+        let noise = self.subject.noise(&span);
+        drifts.retain(|_, drift| *drift > noise);
+        if drifts.is_empty() || self.has_stopped() {
+            return fused;
+        }
+        let Some(usual) = self.subject.sensitivity(&span) else {
+            self.leave_whole("the outputs drift, and the pieces that would say why do not run");
+            return fused;
+        };
+        for (output, drift) in drifts.into_iter().sorted_by(|a, b| b.1.total_cmp(&a.1)) {
+            let usual = usual.get(&output).map_or(0.0, |it| *it).max(noise / 4.0);
+            let (limit, found) = ((LUCK * usual).min(RESHAPED), self.faults.positions().count());
+            if drift > limit {
+                self.explain(&whole, &span, (&output, drift), usual);
+            } else if limit >= 1.0 && !self.model.notes.iter().any(|it| it.starts_with(SENSITIVE)) {
+                self.model.notes.push(format!(
+                    "{SENSITIVE} {output} so far that only a NaN would show end to end."
+                ));
+            }
+            if self.faults.positions().count() > found {
+                break;
+            }
+        }
+        fused
+    }
+
+    /// Accounts for an output that drifts further than rounding `usual`ly moves it.
+    fn explain(&mut self, whole: &Piece, all: &Span, (output, drift): (&str, f64), usual: f64) {
+        let (limit, ancestors) =
+            ((LUCK * usual).min(RESHAPED), self.subject.flow.ancestors(output, all));
+        let shows = |span: &&Span| {
+            let piece = self.subject.fused_piece(span, Shown::NEEDED);
+            let drifts = piece.and_then(|it| self.subject.run_drifts(&it).ok()).unwrap_or_default();
+            drifts.get(output) > Some(&limit)
+        };
+        let (failure, found) = (drifted(output, drift, usual), self.faults.positions().count());
+        let is_explained = match [&ancestors, all].into_iter().find(shows) {
+            Some(span) => {
+                self.pursue(span.clone(), limit, CAUSES) || self.faults.positions().count() > found
+            }
+            None if drift.is_finite() && !self.subject.steps(&ancestors).is_empty() => false,
+            None => {
+                let fault = self.accuse(&Span::new(), whole.clone(), failure.clone());
+                self.charge(fault, &ancestors);
+                true
+            }
+        };
+        if !is_explained {
+            self.report.leave(Unchecked::new(Reason::Unexplained, failure.message).of(output));
+        }
     }
 }
 
-/// Whether the backend runs `piece`, and ends more than `ulps` from its exposed values.
-fn drifts(subject: &mut Subject, piece: &Case, ulps: f64) -> bool {
-    subject.run(piece).is_ok_and(|outputs| drift(subject, piece, &outputs) > ulps)
-}
-
-/// The furthest that `outputs` of `case` lie from the exposed values.
-fn drift(subject: &Subject, case: &Case, outputs: &[Tensor]) -> f64 {
-    let exposed = case.model.graph.outputs.iter().map(|output| &subject.values[&output.name]);
-    exposed.zip(outputs).map(|(a, b)| distance(a, b)).fold(0.0, f64::max)
-}
-
-/// The largest difference between two tensors, in ULPs of the first one's largest element.
-fn distance(a: &Tensor, b: &Tensor) -> f64 {
-    let format = match Format::of(a.dtype()) {
-        _ if a == b => return 0.0,
-        Some(format) if a.ty() == b.ty() => format,
-        _ => return f64::INFINITY,
+fn drifted(output: &str, drift: f64, usual: f64) -> Failure {
+    let how = match drift {
+        f64::INFINITY => "gains or loses a NaN or an infinity".into(),
+        RESHAPED => "has another type or shape".into(),
+        _ => format!("moves by {}, where rounding explains {usual:.1e},", share(drift)),
     };
-    let largest =
-        codec::values(a).filter(|value| value.is_finite()).map(f64::abs).fold(0.0, f64::max);
-    let difference = |(a, b): (f64, f64)| match (a - b).abs() {
-        _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
-        difference if difference.is_nan() => f64::INFINITY,
-        difference => difference,
-    };
-    codec::values(a).zip(codec::values(b)).map(difference).fold(0.0, f64::max) / format.ulp(largest)
+    Failure::observed(Symptom::Drift, format!("{output} {how} when no inner value is exposed"))
 }
 
-/// Whether a tiny change of an operand can make the result jump.
-fn is_discontinuous(node: &Node) -> bool {
-    use Op::*;
-    #[rustfmt::skip]
-    const STEPS: &[Op] = &[
-        ArgMax, ArgMin, CastLike, Ceil, DynamicQuantizeLinear, Equal, Floor, Greater,
-        GreaterOrEqual, Hardmax, IsInf, Less, LessOrEqual, Mod, NonZero, QLinearConv, QLinearMatMul,
-        QuantizeLinear, Round, Shrink, Sign, ThresholdedRelu, TopK,
-    ];
-    match node.op {
-        Cast => node.dtype("to").ok().flatten() != Some(DType::F32),
-        GridSample => node.string("mode") == Some("nearest"),
-        op => STEPS.contains(&op),
+impl Subject<'_> {
+    /// The furthest that each output of `piece` lies from the exposed value in any run.
+    fn drifts_of_runs(&self, piece: &Piece, outputs: &Outputs) -> Drifts {
+        let each = outputs.iter().dedup().flat_map(|run| self.drifts(piece.named(run)));
+        each.into_grouping_map().reduce(|a, _, b| a.max(b)).into_iter().collect()
+    }
+
+    fn run_drifts(&mut self, piece: &Piece) -> Result<Drifts, Failure> {
+        self.run(piece).map(|outputs| self.drifts_of_runs(piece, &outputs))
+    }
+
+    /// The output of `piece` that drifts furthest, and how far.
+    fn furthest(&mut self, piece: &Piece) -> Result<(String, f64), Failure> {
+        let drifts = self.run_drifts(piece)?.into_iter();
+        Ok(drifts.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default())
     }
 }

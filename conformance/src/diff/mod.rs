@@ -1,28 +1,41 @@
 //! Which nodes of a user's model a backend gets wrong.
 //!
-//! Error bounds are useless after a few layers, so the model is never judged whole. The backend
-//! runs it with every value exposed, and each of the `nodes` is judged on the operands that the
-//! backend itself had. Exposing values prevents `fusions`, which are then tried apart.
+//! Error bounds are useless after a few layers, so the model is never bounded whole. Its nodes are
+//! put in the order of their edges (`flow`), and the backend runs a slice of them at a time with
+//! every value exposed (`observe`). Each of the `nodes` is judged on the operands that the backend
+//! itself had, and by `probing` where that says little. Exposing values prevents `fusions`, which
+//! are then tried apart, and told from rounding by their `drift`.
 
+mod branches;
+mod drift;
+mod faults;
+mod flow;
 mod fusions;
 mod nodes;
+mod observe;
+mod probing;
+mod subject;
 
-use std::ops::Range;
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
-use tensorproof_engine::{Options, Session};
-use tensorproof_ir::{Dim, Model, Op, Result, Tensor, ValueInfo, require, unsupported};
+use tensorproof_ir::{Model, Result, Tensor, require, unsupported};
 
+use self::drift::Drifts;
+use self::faults::Faults;
+use self::flow::Span;
+use self::probing::Probing;
+use self::subject::{Piece, Shown, Subject};
 use crate::backend::{self, Failure, Kind, Settings};
-use crate::case::cut::{self, Values};
-use crate::finding::{self, Counterexample, Origin, Tracker, Triage};
-use crate::report::Report;
-use crate::{Case, Judge, Trial};
+use crate::finding::{self, Triage};
+use crate::report::{ModelReport, Reason, Report, Unchecked};
+use crate::{Case, Judge};
 
-/// Judges how the backend runs `model` on `inputs`. In the report each node counts as a property.
+/// How often the untouched model is run, so that a race has a chance to show.
+const REPEATS: usize = 5;
+
+/// Judges how the backend runs `model` on `inputs`, with the threads that it would usually have
+/// unless `settings` say otherwise. In the report each node counts as a property.
 ///
 /// It is an error if the backend lacks something that the model needs.
 pub fn diff(
@@ -31,168 +44,174 @@ pub fn diff(
     model: Model,
     inputs: Vec<Tensor>,
 ) -> Result<Report> {
+    diff_with_progress(judge, settings, model, inputs, &|_, _| {})
+}
+
+/// As [`diff`], and tells `progress` how many nodes have been judged, and of how many.
+pub fn diff_with_progress(
+    judge: &mut Judge,
+    settings: &Settings,
+    mut model: Model,
+    inputs: Vec<Tensor>,
+    progress: &dyn Fn(usize, usize),
+) -> Result<Report> {
     let started = Instant::now();
     let (given, needed) = (inputs.len(), model.graph.inputs.len());
     require!(given == needed, "the model has {needed} inputs, but {given} were given");
     for (info, input) in model.graph.inputs.iter().zip(&inputs) {
         info.check(input.ty())?;
     }
-    let mut report = Report::new(judge.backend.description(), 0);
-    let mut subject = Subject::new(judge, settings, Case { model, runs: vec![inputs] });
-    match subject.observe() {
-        Ok(outputs) => {
-            nodes::judge_each(&mut subject, &mut report);
-            fusions::judge_all(&mut subject, &outputs);
-        }
-        Err(failure) => subject.locate(failure)?,
-    }
-    (report.findings, report.unchecked) =
-        subject.tracker.into_inner().expect("nothing panicked").close();
-    for finding in &mut report.findings {
-        finding.remarks.insert(0, format!("At fault: {}", finding.properties.iter().join(", ")));
-    }
+    // What is not a tensor of numbers cannot be fetched. The node that makes it is an unknown one.
+    model.graph.outputs.retain(|output| output.unknown.is_none());
+    let (description, whole) = (judge.backend.description(), Case { model, runs: vec![inputs] });
+    let (report, settings) = (Report::new(description, 0), description.deployed(settings));
+    let mut study = Study::new(Subject::new(judge, settings, &whole), report);
+    let fused = study.run(whole, progress)?;
+    let mut report = study.conclude(&fused);
     report.finish(started);
     Ok(report)
 }
 
-/// A model under study.
-struct Subject<'a> {
-    judge: &'a mut Judge,
-    whole: Trial,
-    /// Every value, as the backend computed it.
-    values: Values,
-    /// The values that follow from constants and shapes alone, which an optimiser knows.
-    foldable: FxHashSet<String>,
-    tracker: Mutex<Tracker>,
+/// All that is learnt of a model as it is judged.
+struct Study<'a> {
+    subject: Subject<'a>,
+    report: Report,
+    model: ModelReport,
+    faults: Faults,
+    probing: Probing,
+    /// The nodes before this one have been judged.
+    judged: usize,
+    /// The nodes at which a drift has been looked into, and which windows then leave out.
+    settled: Span,
+    /// The steps and overflows that a drift has been put down to.
+    excuses: Span,
+    /// How many nodes lie in branches that were not taken.
+    unreached: usize,
 }
 
-impl<'a> Subject<'a> {
-    fn new(judge: &'a mut Judge, settings: &Settings, case: Case) -> Subject<'a> {
-        let graph = &case.model.graph;
-        let values = case.leaves(0).map(|(name, t)| (name.clone(), t.clone())).collect();
-        let mut foldable: FxHashSet<String> = graph.constants.keys().cloned().collect();
-        for node in &graph.nodes {
-            if matches!(node.op, Op::Shape | Op::Size)
-                || node.uses().all(|name| foldable.contains(name))
-            {
-                foldable.extend(node.results().map(String::from));
+impl<'a> Study<'a> {
+    fn new(subject: Subject<'a>, report: Report) -> Self {
+        let (model, faults, probing, settled, excuses) = Default::default();
+        Study { subject, report, model, faults, probing, settled, excuses, judged: 0, unreached: 0 }
+    }
+
+    fn has_stopped(&self) -> bool {
+        backend::is_interrupted() || self.subject.judge.is_down()
+    }
+
+    /// Judges everything, and gives how far the outputs of the untouched model drift.
+    fn run(&mut self, whole: Case, progress: &dyn Fn(usize, usize)) -> Result<Drifts> {
+        progress(0, whole.model.graph.nodes.len());
+        let untouched = Piece { case: whole.clone(), is_branch: false }.repeated(REPEATS);
+        let outputs = match whole.model.graph.outputs.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.subject.run(&untouched),
+        };
+        let fatal = outputs.as_ref().err().filter(|failure| failure.kind != Kind::Skipped);
+        let is_fatal = |failure: &Failure| fatal.is_some_and(|fatal| is_alike(fatal, failure));
+        while self.judged < self.subject.flow.nodes().len() && !self.has_stopped() {
+            if self.enter_branch(self.judged) {
+                continue;
             }
-        }
-        let whole = Trial { settings: settings.clone(), ..Trial::of(case) };
-        Subject { judge, whole, values, foldable, tracker: Mutex::default() }
-    }
-
-    fn model(&self) -> &Model {
-        &self.whole.case.model
-    }
-
-    fn tracker(&mut self) -> &mut Tracker {
-        self.tracker.get_mut().expect("nothing panicked")
-    }
-
-    fn run(&mut self, case: &Case) -> Result<Vec<Tensor>, Failure> {
-        let outputs = self.judge.run(case, &self.whole.settings)?.concat();
-        Failure::check_count("outputs", case.model.graph.outputs.len(), outputs.len())?;
-        Ok(outputs)
-    }
-
-    /// Fills in [`Subject::values`], and gives the outputs of the model as it stands.
-    fn observe(&mut self) -> Result<Vec<Tensor>, Failure> {
-        let exposed = self.expose();
-        let outputs = self.run(&self.whole.case.clone())?;
-        let theirs = self.run(&exposed)?;
-        let names = exposed.model.graph.outputs.into_iter().map(|output| output.name);
-        self.values.extend(names.zip(theirs));
-        Ok(outputs)
-    }
-
-    /// The model with every value as an output.
-    ///
-    /// Valid ONNX declares the type of each output, and the engine is the quickest way to learn
-    /// them. Its values are kept, to stand in if the backend gives none.
-    fn expose(&mut self) -> Case {
-        let mut exposed = self.whole.case.clone();
-        let results = self.model().graph.nodes.iter().flat_map(|node| node.results());
-        exposed.model.graph.outputs = results.map(ValueInfo::untyped).collect();
-        let session = Session::new(exposed.model.clone(), &Options::default());
-        let ours = session.and_then(|session| session.run(&exposed.runs[0])).unwrap_or_default();
-        for (output, tensor) in exposed.model.graph.outputs.iter_mut().zip(ours) {
-            output.dtype = Some(tensor.dtype());
-            output.shape = Some(vec![Dim::Unknown; tensor.shape().len()]);
-            self.values.insert(output.name.clone(), tensor);
-        }
-        exposed
-    }
-
-    /// Some of the nodes, on the operands that they had in the whole model.
-    fn piece(&self, positions: impl IntoIterator<Item = usize>) -> Option<Case> {
-        let (values, positions) =
-            (std::slice::from_ref(&self.values), positions.into_iter().collect_vec());
-        cut::piece(self.model(), values, &positions, &|name| self.foldable.contains(name))
-    }
-
-    /// Trims a span of nodes from each end for as long as it `shows` something.
-    fn narrow(
-        &mut self,
-        mut span: Range<usize>,
-        shows: &dyn Fn(&mut Self, &Case) -> bool,
-    ) -> Range<usize> {
-        for from_end in [true, false] {
-            let mut step = span.len() / 2;
-            while step > 0 && !backend::is_interrupted() {
-                let Range { start, end } = span;
-                let rest = if from_end { start..end - step } else { start + step..end };
-                match self.piece(rest.clone()) {
-                    Some(piece) if shows(self, &piece) => {
-                        (step, span) = (step.min(rest.len() / 2), rest)
-                    }
-                    _ => step /= 2,
-                }
+            let slice = self.subject.slice_from(self.judged);
+            let seen = self.subject.observe(slice.clone(), &is_fatal);
+            if let Some((position, failure)) = seen.failures.iter().find(|it| is_fatal(&it.1)) {
+                return self
+                    .locate(&Span::from([*position]), failure.clone())
+                    .map(|()| Drifts::new());
             }
+            self.judge_nodes(slice.clone(), seen);
+            self.judged = slice.end;
+            self.judge_windows(slice.clone());
+            self.subject.forget_before(slice.start);
+            progress(self.judged, self.subject.flow.nodes().len());
         }
-        span
+        match outputs {
+            _ if self.has_stopped() => {}
+            Ok(outputs) => return Ok(self.judge_whole(whole, &outputs)),
+            Err(Failure { kind: Kind::Skipped, message, .. }) => self.leave_whole(message),
+            Err(failure) => self.locate_in_whole(untouched.repeated(1), failure)?,
+        }
+        Ok(Drifts::new())
     }
 
-    /// Finds the nodes that keep the backend from running the model at all.
-    fn locate(&mut self, failure: Failure) -> Result<()> {
-        let kind = failure.kind;
-        if kind == Kind::Skipped {
-            return Ok(());
-        }
-        let fails =
-            |this: &mut Self, piece: &Case| this.run(piece).err().filter(|f| f.kind == kind);
-        let span = self
-            .narrow(0..self.model().graph.nodes.len(), &|this, piece| fails(this, piece).is_some());
-        let narrowed = self.piece(span).and_then(|piece| Some((fails(self, &piece)?, piece)));
-        let (failure, case) = narrowed.unwrap_or((failure, self.whole.case.clone()));
-        let trial = self.whole.with_case(case);
-        match finding::triage(self.judge, &trial, failure) {
-            Triage::Fault(failure) => self.investigate(trial, failure),
+    /// The fewest nodes of `span` that keep the backend from running it, if it does fail so.
+    fn isolate(&mut self, span: &Span, failure: &Failure) -> Option<(Span, Piece, Failure)> {
+        let fails = |subject: &mut Subject, span: &Span| {
+            let shown = if span.len() == 1 { Shown::All } else { Shown::NEEDED };
+            let piece = subject.fused_piece(span, shown)?;
+            let again = subject.run(&piece).err().filter(|again| is_alike(failure, again))?;
+            Some((span.clone(), piece, again))
+        };
+        let span = self.subject.narrow(span, &mut |subject, span| fails(subject, span).is_some());
+        fails(&mut self.subject, &span)
+    }
+
+    /// Makes a finding of the nodes of `span` that fail. It is an error if they show only a gap.
+    fn locate(&mut self, span: &Span, failure: Failure) -> Result<()> {
+        let as_it_was = |this: &Self| {
+            Some((span.clone(), this.subject.piece(span, Shown::All)?, failure.clone()))
+        };
+        let found = self.isolate(span, &failure).or_else(|| as_it_was(self));
+        found.map_or(Ok(()), |(span, piece, failure)| self.triage(&span, piece, failure))
+    }
+
+    fn locate_in_whole(&mut self, whole: Piece, failure: Failure) -> Result<()> {
+        let found = self.isolate(&(0..self.judged).collect(), &failure);
+        let (span, piece, failure) = found.unwrap_or((Span::new(), whole, failure));
+        self.triage(&span, piece, failure)
+    }
+
+    fn triage(&mut self, span: &Span, piece: Piece, failure: Failure) -> Result<()> {
+        let trial = self.subject.trial(piece.as_sent());
+        let triage = match piece.case.is_huge() && failure.is_declined() {
+            true => Triage::Gap(failure),
+            false => finding::triage(self.subject.judge, &trial, failure),
+        };
+        match triage {
+            Triage::Fault(failure) => {
+                let fault = self.accuse(span, piece, failure);
+                self.charge(fault, span);
+                Ok(())
+            }
             Triage::Gap(Failure { message, .. }) => {
-                let (name, nodes) =
-                    (&self.judge.backend.description().name, origin(&trial).property);
-                return Err(unsupported!("{name} cannot run {nodes}: {message}").into());
+                let (name, nodes) = (&self.report.backend, self.subject.describe(span));
+                Err(unsupported!("{name} cannot run {nodes}: {message}").into())
             }
         }
-        Ok(())
     }
 
-    /// Shrinks a piece that fails, and makes a finding of it.
-    fn investigate(&mut self, trial: Trial, failure: Failure) {
-        let (origin, example) = (origin(&trial), Counterexample::new(self.judge, trial, failure));
-        self.tracker().file(finding::Suspect::new(origin, example));
-        if let Some(suspect) = self.tracker().next_suspect() {
-            finding::investigate(self.judge, suspect, Duration::from_secs(10), &self.tracker);
+    fn leave_whole(&mut self, message: impl Into<String>) {
+        self.report.leave(Unchecked::for_op(Reason::Skipped, "end-to-end", message));
+    }
+
+    fn conclude(mut self, fused: &Drifts) -> Report {
+        for position in self.judged..self.subject.flow.nodes().len() {
+            self.leave(position, Reason::Skipped, "the backend fails before this node's turn");
         }
+        if self.subject.judge.is_down() {
+            self.report.leave(Unchecked::new(Reason::BackendDown, "the backend stopped working"));
+        }
+        if !self.excuses.is_empty() {
+            let steps = self.excuses.iter().map(|&position| self.subject.node(position).label());
+            self.model.notes.push(format!(
+                "With inner values hidden, some results drift because a rounding, a comparison or an \
+                 overflow tips the other way, which is legal: at {}{}",
+                steps.take(3).format(", "),
+                if self.excuses.len() > 3 { ", ..." } else { "." },
+            ));
+        }
+        if self.unreached > 0 {
+            let note =
+                format!("These inputs do not reach {} nodes in other branches.", self.unreached);
+            self.model.notes.push(note);
+        }
+        self.model.measurements = self.probing.measurements();
+        let (findings, restarts) = (self.findings(fused), self.subject.judge.restarts());
+        Report { findings, restarts, model: Some(self.model), ..self.report }
     }
 }
 
-/// The nodes of a piece stand where a campaign has a property.
-fn origin(trial: &Trial) -> Origin {
-    let property = match &trial.case.model.graph.nodes[..] {
-        [] => "the model".into(),
-        [node] => node.label().into(),
-        [first, .., last] => format!("{} to {}", first.label(), last.label()),
-    };
-    Origin { property, seed: 0 }
+fn is_alike(a: &Failure, b: &Failure) -> bool {
+    a.kind == b.kind || a.is_declined() && b.is_declined()
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensorproof_ir::{Error, Result, file, onnx};
+use tensorproof_ir::{Error, Result, file};
 
 use super::{Counterexample, Finding};
 use crate::test_folder::TestFolder;
@@ -13,6 +13,9 @@ pub(super) const SCRIPT: &str = "reproduce.py";
 const VECTOR: &str = "vector.json";
 
 impl Finding {
+    /// The folder that holds those of all findings.
+    pub(crate) const FOLDER: &str = "findings";
+
     /// Where this finding's folder lies within a campaign's.
     pub fn folder(&self, out: &Path) -> PathBuf {
         folder(out, &self.name)
@@ -48,18 +51,17 @@ impl Finding {
     fn save_case(
         &self,
         folder: &Path,
-        Counterexample { trial, .. }: &Counterexample,
+        Counterexample { trial, is_proof, .. }: &Counterexample,
     ) -> Result<()> {
-        match TestFolder::of(trial.case.clone()) {
-            Ok(test) => test.write(folder)?,
-            Err(_) => onnx::write(folder.join("model.onnx"), &trial.case.model)?,
-        }
+        let test = is_proof.then(|| TestFolder::of(trial.case.clone()).ok()).flatten();
+        test.unwrap_or_else(|| TestFolder::without_outputs(trial.case.clone())).write(folder)?;
         self.vector().map_or(Ok(()), |vector| vector.write(folder.join(VECTOR)))
     }
 
     /// The case as a vector. A piece of a user's model may be beyond the reference.
     pub(crate) fn vector(&self) -> Option<Vector> {
-        let Counterexample { trial, profile, .. } = self.example.as_ref()?;
+        let Counterexample { trial, profile, .. } =
+            self.example.as_ref().filter(|it| it.is_proof)?;
         let test = Test::of(trial.case.clone(), trial.law, *profile).ok()?;
         let plain = Vector::new(&self.origin.property, self.origin.seed, test);
         let (id, note) = (self.name.clone(), Some(self.message.clone()));
@@ -77,7 +79,7 @@ impl Finding {
 }
 
 fn folder(out: &Path, name: &str) -> PathBuf {
-    out.join("findings").join(name)
+    out.join(Finding::FOLDER).join(name)
 }
 
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {

@@ -21,8 +21,9 @@ use tensorproof_ir::Node;
 use tensorproof_reference::{self as reference, AllowedTensor, Profile};
 
 use self::cause::Cause;
+pub(crate) use self::cause::slug;
 pub(crate) use self::listed::{Replayed, replay};
-pub(crate) use self::reduce::investigate;
+pub(crate) use self::reduce::{investigate, reduce};
 pub(crate) use self::tracker::{Suspect, Tracker, merge};
 pub(crate) use self::triage::{Triage, triage};
 use crate::backend::{Failure, Kind, Settings};
@@ -75,6 +76,9 @@ pub struct Finding {
     pub command: String,
     /// If it was [expected](crate::report::Expectations), the reason that was given.
     pub known: Option<String>,
+    /// How far it moves the outputs of a user's model, as a share of their largest value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<f64>,
     cause: Cause,
     /// The case itself, unless this finding was read from a report.
     #[serde(skip)]
@@ -104,16 +108,29 @@ pub(crate) struct Counterexample {
     failure: Failure,
     /// What the backend was held to, under the trial's settings.
     profile: Profile,
+    /// Whether the reference can show the failure from this case alone.
+    is_proof: bool,
 }
 
 impl Counterexample {
     pub(crate) fn new(judge: &Judge, trial: Trial, failure: Failure) -> Counterexample {
-        Counterexample { profile: judge.profile_for(&trial.settings), trial, failure }
+        Counterexample {
+            profile: judge.profile_for(&trial.settings),
+            trial,
+            failure,
+            is_proof: true,
+        }
+    }
+
+    /// The same, of a case that is too large for the reference, or that fails only in its model.
+    pub(crate) fn without_proof(self) -> Counterexample {
+        Counterexample { is_proof: false, ..self }
     }
 
     /// The allowed values of the output at fault.
     fn allowed(&self) -> Option<AllowedTensor> {
-        let (bad, case) = (self.failure.output.as_ref()?, &self.trial.case);
+        let (bad, case) =
+            (self.failure.output.as_ref().filter(|_| self.is_proof)?, &self.trial.case);
         let outputs = reference::allowed(&case.model, &case.runs[bad.run], &self.profile).ok()?;
         outputs.into_iter().nth(bad.position)
     }
@@ -147,11 +164,17 @@ impl Finding {
             properties: [origin.property.clone()].into(),
             command: String::new(),
             known: None,
+            effect: None,
             origin,
             cause,
             example: Some(example),
             script: None,
         }
+    }
+
+    /// Whether `suspect` needs no explanation beyond this finding.
+    pub(crate) fn explains(&self, suspect: &Suspect) -> bool {
+        self.cause.explains(&suspect.cause)
     }
 
     /// Whether a search for a smaller case would be wasted.

@@ -59,6 +59,13 @@ pub(crate) fn investigate(
     }
 }
 
+/// Looks into `suspect` as [`investigate`] does, and gives the finding if it comes to one.
+pub(crate) fn reduce(judge: &mut Judge, suspect: Suspect, allowance: Duration) -> Option<Finding> {
+    let tracker = Mutex::default();
+    investigate(judge, suspect, allowance, &tracker);
+    tracker.into_inner().expect("nothing panicked").close().0.pop()
+}
+
 impl Reducer<'_> {
     /// Tells a hang from a slow case or a busy machine, by waiting far longer than the work needs.
     /// There is no answer if the case may rightly take very long, or longer than there is time for.
@@ -209,7 +216,7 @@ impl Reducer<'_> {
     /// The least step towards a knob's plainest value that makes the trial pass.
     fn cure(&mut self, knob: &Knob) -> Option<String> {
         let current = self.trial.settings.get(&knob.name).unwrap_or(&knob.default);
-        let position = knob.values.iter().position(|value| value == current)?;
+        let position = knob.values.iter().take_while(|value| *value != current).count();
         // Turning optimisation off has a remark of its own.
         let plainest = usize::from(knob.name == Knob::OPTIMISATION);
         let plainer = knob.values.get(plainest..position)?;

@@ -18,6 +18,9 @@ const READY: &str = "version";
 /// How often a script tries a fault that does not show every time, such as a race.
 const REPEATS: usize = 200;
 
+/// The most elements that a script spells out.
+const LITERALS: usize = 1 << 20;
+
 /// The time that a script is given, beyond the wait for one result.
 const SCRIPT_TIME: Duration = Duration::from_secs(60);
 
@@ -26,6 +29,9 @@ impl Finding {
     pub(crate) fn add_script(&mut self, judge: &Judge) {
         let python = judge.backend.description().python.as_ref();
         let Some((runtime, example)) = python.zip(self.example.as_ref()) else { return };
+        if example.trial.case.runs.iter().flatten().map(Tensor::count).sum::<usize>() > LITERALS {
+            return self.remarks.push("It has no script, since its inputs are too large.".into());
+        }
         let limit = Limit { timeout: judge.timeout() + SCRIPT_TIME, ..judge.limit };
         let mut reason = "it passed when it was tried in a new process".to_string();
         for repeats in [1, REPEATS] {

@@ -23,7 +23,7 @@ const UNSHRUNK: usize = 3;
 pub(crate) struct Suspect {
     pub(super) origin: Origin,
     pub(super) example: Counterexample,
-    cause: Cause,
+    pub(super) cause: Cause,
     /// Nodes, then elements.
     size: (usize, usize),
 }
@@ -33,6 +33,11 @@ impl Suspect {
         let case = &example.trial.case;
         let size = (case.model.graph.nodes.len(), case.elements());
         Suspect { origin, cause: Cause::of(&example.trial, &example.failure), example, size }
+    }
+
+    /// The name that it would have as a finding, were it not shrunk.
+    pub(crate) fn name(&self) -> String {
+        self.cause.name()
     }
 
     pub(crate) fn case(&self) -> &Case {

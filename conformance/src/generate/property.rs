@@ -8,7 +8,7 @@ use tensorproof_ir::{Op, Result, require};
 
 use super::draft::ROTA;
 use super::recipe::Recipe;
-use super::{Entry, Source, invalid, kernels, laws, ops, patterns};
+use super::{Entry, Source, invalid, kernels, laws, long_sums, ops, patterns};
 use crate::case::{Case, Law, Target};
 
 /// A named law with a generator, such as `conv/grouped`.
@@ -31,7 +31,8 @@ impl Property {
             let invalid = invalid::ALL.iter().map(|entry| (Law::Refused, entry));
             let laws = laws::ALL.iter().map(|(law, entry)| (*law, entry));
             let graphs = valid.chain(invalid).chain(laws).map(Property::of_graph);
-            Op::ALL.iter().map(|&op| Property::of_op(op)).chain(graphs).collect()
+            let probes = long_sums::ALL.iter().map(Property::of_probes);
+            Op::ALL.iter().map(|&op| Property::of_op(op)).chain(graphs).chain(probes).collect()
         });
         &ALL
     }
@@ -44,6 +45,11 @@ impl Property {
 
     fn of_graph((law, &(name, weight, since, pattern)): (Law, &Entry)) -> Property {
         Property { name: name.into(), law, weight, recipe: Recipe::Graph(since, pattern) }
+    }
+
+    fn of_probes(&(name, weight, since, pattern): &Entry) -> Property {
+        let recipe = Recipe::Probe(since, pattern);
+        Property { name: name.into(), law: Law::Allowed, weight, recipe }
     }
 
     /// The properties whose name, or either half of it, matches one of `globs`. With no globs,

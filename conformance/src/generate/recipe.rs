@@ -4,7 +4,7 @@ use tensorproof_ir::Op;
 use tensorproof_ir::limits::OPSETS;
 
 use super::draft::{Draft, Finished, Scale, Setup, Variation, usable_schema};
-use super::{Pattern, Source, ops, runs};
+use super::{Pattern, Source, long_sums, ops, runs};
 use crate::case::{Case, Law, Target};
 
 /// How to make the cases of one property.
@@ -14,6 +14,8 @@ pub(super) enum Recipe {
     Op(Op),
     /// A graph, which needs at least the opset given.
     Graph(u32, Pattern),
+    /// The same, with the data of one of its probes.
+    Probe(u32, Pattern),
 }
 
 impl Recipe {
@@ -21,7 +23,7 @@ impl Recipe {
     pub(super) fn opsets(self, target: &Target) -> impl Iterator<Item = u32> {
         OPSETS.filter(|opset| target.opsets.contains(opset)).filter(move |&opset| match self {
             Recipe::Op(op) => usable_schema(op, opset, target.standard_only).is_some(),
-            Recipe::Graph(since, _) => since <= opset,
+            Recipe::Graph(since, _) | Recipe::Probe(since, _) => since <= opset,
         })
     }
 
@@ -30,7 +32,7 @@ impl Recipe {
     pub(super) fn case(self, law: Law, turn: u64, source: &mut Source, target: &Target) -> Case {
         let mut scale = match self {
             Recipe::Op(_) => Scale::of(turn, target.standard_only),
-            Recipe::Graph(..) => Scale::Roomy,
+            Recipe::Graph(..) | Recipe::Probe(..) => Scale::Roomy,
         };
         loop {
             let opset = self.opset(source, target);
@@ -44,6 +46,10 @@ impl Recipe {
             let (draft, finished) = build(Variation::default());
             let case = finished.map(|finished| runs::case(law, &draft, finished, &build));
             source.clone_from(&draft);
+            let case = match self {
+                Recipe::Probe(..) => case.and_then(|case| long_sums::probed(&case, source)),
+                _ => case,
+            };
             if let Some(case) = case {
                 return case;
             }
@@ -76,6 +82,7 @@ impl Recipe {
         // holds several independent samples.
         let samples = match self {
             _ if law != Law::Allowed || !bundles => 1,
+            Recipe::Probe(..) => 1,
             Recipe::Op(_) if g.standard_only => g.pick(&[1, 4, 5, 6, 7, 8]),
             Recipe::Graph(..) if g.standard_only => g.pick(&[1, 3, 4, 5]),
             _ => g.weighted(&[(9, 1), (1, 2)]),
@@ -83,7 +90,7 @@ impl Recipe {
         for sample in 0..samples {
             let made = g.attempt(|| match self {
                 Recipe::Op(op) => ops::sample(g, op),
-                Recipe::Graph(_, pattern) => pattern(g),
+                Recipe::Graph(_, pattern) | Recipe::Probe(_, pattern) => pattern(g),
             });
             if let Some(result) = made {
                 result.expose();

@@ -1,9 +1,11 @@
 //! Verdicts: what a backend did with a case, set against what the reference allows.
 
+mod assess;
 mod compare;
 mod deviation;
 mod supervisor;
 mod terms;
+mod tiles;
 
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use tensorproof_engine::Pass;
 use tensorproof_ir::{Error, Result};
 use tensorproof_reference::Profile;
 
+pub(crate) use self::assess::{Allowance, Assessment, Assessor};
 use self::compare::require_same;
 pub use self::compare::{Evidence, compare};
 pub(crate) use self::compare::{coverage, is_vacuous};
@@ -18,6 +21,7 @@ pub use self::deviation::Deviation;
 pub(crate) use self::deviation::is_tiny;
 use self::supervisor::Supervisor;
 pub use self::terms::Terms;
+pub(crate) use self::tiles::Claim;
 use crate::backend::{Backend, Description, Engine, Failure, Kind, Knob};
 use crate::backend::{Limit, Outputs, Settings, Symptom};
 use crate::case::{Case, Expected, Law};

@@ -6,7 +6,7 @@ use tensorproof_ir::{Result, invalid, require};
 use tensorproof_reference::Profile;
 
 use super::Judge;
-use crate::backend::{Backend, Limit, Settings};
+use crate::backend::{Backend, Limit, Others, Settings};
 
 /// What a backend is held to.
 #[derive(Clone, Debug, Default)]
@@ -28,8 +28,11 @@ impl Terms {
                 let known = description.knobs.iter().map(|knob| &knob.name).join(", ");
                 invalid!("{} has no setting '{name}'; it has: [{known}]", description.name)
             })?;
-            let values = knob.values.join(", ");
-            require!(knob.values.contains(value), "'{name}' is one of {values}, not '{value}'");
+            let values = match knob.others {
+                Others::Counts => "a whole number from 1".into(),
+                _ => format!("one of {}", knob.values.join(", ")),
+            };
+            require!(knob.takes(value), "'{name}' is {values}, not '{value}'");
         }
         let profile = self.amend(description.profile)?;
         let strict = self.strict || description.strict;

@@ -10,6 +10,8 @@ use super::{Report, junit, page};
 use crate::finding::Finding;
 
 const JSON_FILE: &str = "report.json";
+const PAGE_FILE: &str = "report.html";
+const JUNIT_FILE: &str = "junit.xml";
 
 /// The report that `path` names: itself, or the one in it if it is a folder.
 fn json_file(path: &Path) -> PathBuf {
@@ -17,6 +19,9 @@ fn json_file(path: &Path) -> PathBuf {
 }
 
 impl Report {
+    /// The files and the folder that a report is saved as.
+    pub const FILES: [&str; 4] = [JSON_FILE, PAGE_FILE, JUNIT_FILE, Finding::FOLDER];
+
     /// Reads a report from its JSON file, or from the folder that it was saved in.
     pub fn read(path: &Path) -> Result<Report> {
         let malformed = |reason: String| Error::Malformed { format: "report", reason };
@@ -61,8 +66,8 @@ impl Report {
         file::create_folder(out)?;
         let json = serde_json::to_vec_pretty(self).expect("a report has only text for keys");
         file::write(out.join(JSON_FILE), json)?;
-        file::write(out.join("report.html"), page(std::slice::from_ref(self)))?;
-        file::write(out.join("junit.xml"), junit::write(self))
+        file::write(out.join(PAGE_FILE), page(std::slice::from_ref(self)))?;
+        file::write(out.join(JUNIT_FILE), junit::write(self))
     }
 }
 

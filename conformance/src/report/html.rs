@@ -5,7 +5,7 @@ use itertools::Itertools;
 use tensorproof_ir::DType;
 
 use super::drawing::{BLOCK_HEIGHT, Drawing};
-use super::{Errors, Report, Tally};
+use super::{Errors, ModelReport, Report, Standing, Tally};
 
 /// The page for one report, or for several side by side.
 pub fn page(reports: &[Report]) -> String {
@@ -14,13 +14,18 @@ pub fn page(reports: &[Report]) -> String {
         reports.iter().flat_map(|report| report.grid.values()).any(|row| row.contains_key(dtype))
     };
     let dtypes = DType::ALL.iter().rev().map(DType::to_string).filter(is_used).collect();
-    Page { reports, ops, dtypes }.render().expect("formatting cannot fail")
+    let models = reports.iter().filter_map(|it| Some((it, it.model.as_ref()?))).collect();
+    let campaigns = reports.iter().filter(|it| it.model.is_none()).collect();
+    Page { reports, models, campaigns, ops, dtypes }.render().expect("formatting cannot fail")
 }
 
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
     reports: &'a [Report],
+    /// The reports of `diff`, and the others.
+    models: Vec<(&'a Report, &'a ModelReport)>,
+    campaigns: Vec<&'a Report>,
     ops: Vec<&'a String>,
     dtypes: Vec<String>,
 }

@@ -5,6 +5,7 @@ mod expect;
 mod files;
 mod html;
 mod junit;
+mod model;
 mod tally;
 mod unchecked;
 
@@ -17,6 +18,7 @@ use tensorproof_ir::{DType, Op};
 
 pub use self::expect::Expectations;
 pub use self::html::page;
+pub use self::model::{ModelReport, NodeReport, Standing};
 pub(crate) use self::tally::Outcome;
 pub use self::tally::{Errors, Tally};
 pub use self::unchecked::{Reason, Unchecked};
@@ -60,6 +62,9 @@ pub struct Report {
     pub errors: BTreeMap<String, Errors>,
     /// For each property, one case that the backend declined without being at fault.
     pub gaps: BTreeMap<String, Note>,
+    /// What was learnt of a user's model, if that is what was judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelReport>,
 }
 
 /// Something that happened to a case, short of a finding.

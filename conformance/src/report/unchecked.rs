@@ -6,6 +6,8 @@ use std::fmt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::finding::slug;
+
 /// Why something was not checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -56,6 +58,11 @@ impl Unchecked {
     pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Unchecked {
         let (name, message) = (reason.to_string(), message.into());
         Unchecked { name, reason, message, properties: BTreeSet::new(), known: None }
+    }
+
+    /// Nodes that were not judged, under the name of their op.
+    pub(crate) fn for_op(reason: Reason, op: &str, message: impl Into<String>) -> Unchecked {
+        Unchecked { name: slug([&reason.to_string(), op]), ..Unchecked::new(reason, message) }
     }
 
     /// The same, of one more property or node.

@@ -32,6 +32,12 @@ impl TestFolder {
         Ok(TestFolder { case, outputs, tolerance: Tolerance::default() })
     }
 
+    /// Only the model and its inputs, for a case that is beyond the reference.
+    pub(crate) fn without_outputs(case: Case) -> TestFolder {
+        let outputs = vec![Vec::new(); case.runs.len()];
+        TestFolder { case, outputs, tolerance: Tolerance::default() }
+    }
+
     /// Sets a tolerance that passes everything in `expected`. There is none if an element may be
     /// one of several unlike values.
     pub(super) fn admitting(self, expected: &[Vec<AllowedTensor>]) -> Option<TestFolder> {

@@ -3,7 +3,7 @@
 mod attributes;
 mod results;
 
-use tensorproof_ir::{Node, invalid, require};
+use tensorproof_ir::{Node, Tensor, invalid, require};
 
 use crate::Result;
 use crate::budget::Budget;
@@ -16,6 +16,8 @@ pub(crate) struct Call<'a> {
     pub(crate) node: &'a Node,
     pub(crate) opset: u32,
     pub(crate) inputs: Vec<Option<&'a Value>>,
+    /// What a backend gave for the first result, if that is known.
+    pub(crate) observed: Option<&'a Tensor>,
     /// Arithmetic in the type of the first input.
     pub(crate) math: Math<'a>,
     pub(crate) budget: &'a Budget,

@@ -119,6 +119,25 @@ impl Math<'_> {
         total.value()
     }
 
+    /// A sum of terms that are not negative. To add a faint one errs by no more than the term
+    /// itself, so those are counted by their size, and not as a rounding each.
+    pub(crate) fn sum_of_magnitudes(&self, terms: &[Scalar]) -> Scalar {
+        /// In a shorter sum there is little to gain.
+        const LEAST_FAINT: usize = 16;
+        let largest = terms.iter().map(|x| x.bounds().lo).fold(0.0, f64::max);
+        // The faint terms may be summed first, and their sum may then be rounded up to double.
+        let growth = 2.0 * (1.0 + terms.len() as f64 * self.unit);
+        let is_faint = |x: &Scalar| {
+            !x.bounds().nan && x.bounds().magnitude() * growth < largest * self.unit / 4.0
+        };
+        let (faint, rest): (Vec<Scalar>, Vec<Scalar>) = terms.iter().partition(|x| is_faint(x));
+        if faint.len() < LEAST_FAINT || self.rules.concrete || !largest.is_finite() {
+            return self.sum(terms);
+        }
+        let most = growth * faint.iter().map(|x| x.bounds().magnitude()).sum::<f64>();
+        self.sum(rest.into_iter().chain([Interval::new(0.0, most).into()]))
+    }
+
     pub(crate) fn total(&self) -> Total<'_> {
         let (ideal, integers) = (Interval::new(0.0, 0.0), Int::point(0));
         Total { math: self, ideal, terms: Terms::NONE, count: 0, unbounded: None, integers }

@@ -14,10 +14,15 @@ pub(crate) struct Row {
     unbounded: Vec<(usize, Interval)>,
     /// What holds for all of `factors`.
     terms: Terms,
-    nonzero: usize,
+    /// The positions of the factors that are not zero.
+    support: Vec<u32>,
     nan: bool,
+    /// The integers from the first that is not small and exact. Those before it are `factors`.
     integers: Vec<Int>,
 }
+
+/// Products of integers up to this size are summed exactly by `f64`, in a row of up to 2³².
+const SMALL_INTEGER: u128 = 1 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct Factor {
@@ -37,18 +42,24 @@ impl FromIterator<Scalar> for Row {
 
 impl Row {
     pub(crate) fn with_capacity(length: usize) -> Row {
-        let (factors, unbounded, integers) = (Vec::with_capacity(length), Vec::new(), Vec::new());
-        Row { factors, unbounded, terms: Terms::NONE, nonzero: 0, nan: false, integers }
+        let (factors, support) = (Vec::with_capacity(length), Vec::with_capacity(length));
+        let (unbounded, integers) = (Vec::new(), Vec::new());
+        Row { factors, unbounded, terms: Terms::NONE, support, nan: false, integers }
     }
 
     pub(crate) fn push(&mut self, scalar: &Scalar) {
         match *scalar {
-            Scalar::Int(int) => self.integers.push(int),
+            Scalar::Int(int) => match int.only() {
+                Some(n) if n.unsigned_abs() <= SMALL_INTEGER && self.integers.is_empty() => {
+                    let centre = f64::from(n as i32);
+                    self.push_factor(Factor { centre, radius: 0.0, mass: centre.abs() });
+                }
+                _ => self.integers.push(int),
+            },
             Scalar::Real(Real { bounds, ideal: (lo, hi), terms }) if bounds.is_finite() => {
                 let radius = if lo == hi { 0.0 } else { (hi / 2.0 - lo / 2.0).next_up() };
-                self.factors.push(Factor { centre: lo + radius, radius, mass: terms.mass });
+                self.push_factor(Factor { centre: lo + radius, radius, mass: terms.mass });
                 self.terms = self.terms.plus(terms);
-                self.nonzero += usize::from(terms.mass > 0.0);
                 self.nan |= bounds.nan;
             }
             Scalar::Real(real) => {
@@ -56,6 +67,18 @@ impl Row {
                 self.factors.push(Factor::default());
             }
         }
+    }
+
+    fn push_factor(&mut self, factor: Factor) {
+        if factor.mass > 0.0 {
+            self.support.push(self.factors.len() as u32);
+        }
+        self.factors.push(factor);
+    }
+
+    fn all_integers(&self) -> impl Iterator<Item = Int> {
+        let small = self.factors.iter().map(|factor| Int::point((factor.centre as i32).into()));
+        small.chain(self.integers.iter().copied())
     }
 
     fn bounds_at(&self, position: usize) -> Interval {
@@ -69,29 +92,40 @@ impl Row {
     }
 }
 
+/// The sum of the products of two rows' factors.
+fn sum_of_products(a: &Row, b: &Row) -> Factor {
+    let add = |sum: Factor, (a, b): (&Factor, &Factor)| Factor {
+        centre: sum.centre + a.centre * b.centre,
+        radius: sum.radius + (a.radius * b.mass + a.mass * b.radius),
+        mass: sum.mass + a.mass * b.mass,
+    };
+    let support = if a.support.len() < b.support.len() { &a.support } else { &b.support };
+    let pair = |&position: &u32| (&a.factors[position as usize], &b.factors[position as usize]);
+    match support.len() * 2 < a.factors.len() {
+        true => support.iter().map(pair).fold(Factor::default(), add),
+        false => a.factors.iter().zip(&b.factors).fold(Factor::default(), add),
+    }
+}
+
 impl Math<'_> {
     /// The sum of products of two rows of one length, in any order, fused or not.
     pub(crate) fn dot(&self, a: &Row, b: &Row) -> Scalar {
         if !self.is_float() {
+            if a.integers.is_empty() && b.integers.is_empty() {
+                return self.fitted(Int::point((sum_of_products(a, b).centre as i64).into()));
+            }
             let (mut lo, mut hi) = (0, 0);
-            for (a, b) in a.integers.iter().zip(&b.integers) {
+            for (a, b) in a.all_integers().zip(b.all_integers()) {
                 let product = match (a.only(), b.only()) {
                     (Some(a), Some(b)) => Int::point(times(a, b)),
-                    _ => a.corners(*b, times),
+                    _ => a.corners(b, times),
                 };
                 (lo, hi) = (lo + product.lo, hi + product.hi);
             }
             return self.fitted(Int::range(lo, hi));
         }
-        let (mut centre, mut radius, mut mass) = (0.0, 0.0, 0.0);
-        let (firsts, seconds) = (&a.factors[..], &b.factors[..a.factors.len()]);
-        for k in 0..firsts.len() {
-            let (a, b) = (&firsts[k], &seconds[k]);
-            centre += a.centre * b.centre;
-            radius += a.radius * b.mass + a.mass * b.radius;
-            mass += a.mass * b.mass;
-        }
-        let roundings = a.nonzero.min(b.nonzero).saturating_sub(1) as f64;
+        let Factor { centre, radius, mass } = sum_of_products(a, b);
+        let roundings = a.support.len().min(b.support.len()).saturating_sub(1) as f64;
         let own_error = if radius > 0.0 { f64::EPSILON } else { 0.0 };
         let mut terms = Terms { mass, ..a.terms.times(b.terms) };
         // A kernel may apply a negative scale after the sum, so a sum of zeros has either sign.

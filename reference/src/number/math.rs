@@ -171,6 +171,19 @@ impl<'a> Math<'a> {
         Real { bounds, terms, ..real }.into()
     }
 
+    /// Every value that a runtime may have held, if it gave `x` as a result.
+    pub(crate) fn unrounded(&self, x: Scalar) -> Scalar {
+        let (Scalar::Real(Real { bounds, .. }), format) = (x, &self.declared) else { return x };
+        let steps = if self.may_truncate(format) { 1.0 } else { 0.5 };
+        let finite = bounds.map(|x| x.clamp(-format.max, format.max));
+        let around = finite.widen(|magnitude| steps * format.ulp(magnitude)).hull(bounds);
+        // Rounding keeps the sign.
+        match bounds.lo.is_sign_negative() {
+            true => around.within(f64::NEG_INFINITY, -0.0).into(),
+            false => around.within(0.0, f64::INFINITY).into(),
+        }
+    }
+
     /// Values within `error` of `exact`, and then perhaps rounded.
     pub(crate) fn inexact(&self, exact: Interval, error: impl Fn(f64) -> f64) -> Interval {
         if self.rules.concrete { exact } else { self.rounded(exact.widen(error)) }

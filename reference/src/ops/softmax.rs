@@ -41,7 +41,7 @@ pub(super) fn softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
     let shifted = |x: &Scalar| m.blur(x.bounds().map(|x| x - max).into(), 1.0);
     let exponentials = lane.iter().map(|x| m.exp(shifted(x))).collect_vec();
     // A one-pass kernel rescales its sum by another exponential when it meets a new maximum.
-    let sum = m.blur(m.sum(exponentials.iter().copied()), 2.0 * m.function_roundings()).bounds();
+    let sum = m.blur(m.sum_of_magnitudes(&exponentials), 2.0 * m.function_roundings()).bounds();
     if sum.lo <= 0.0 {
         return vec![shares.or_nan(sum.nan).into(); lane.len()];
     }
@@ -85,12 +85,16 @@ fn excess_over_peak(m: &Math, lane: &[Scalar]) -> Option<(usize, Scalar)> {
 struct LogSumExp {
     /// The maximum so far, and the sum of exponentials relative to it.
     ends: [(f64, f64); 2],
+    /// The terms that are large enough for adding them to cost a rounding.
     count: f64,
     nan: bool,
     surely_nan: bool,
 }
 
 impl LogSumExp {
+    /// This far below the maximum, a term's exponential is 0 even in `f64`.
+    const NEGLIGIBLE: f64 = 1000.0;
+
     const EMPTY: Self =
         Self { ends: [(f64::NEG_INFINITY, 0.0); 2], count: 0.0, nan: false, surely_nan: false };
 
@@ -101,9 +105,15 @@ impl LogSumExp {
             _ if x > max => (x, sum * pxfm::f_exp(max - x) + 1.0),
             _ => (max, sum + pxfm::f_exp(x - max)),
         };
+        let [(least_max, _), (greatest_max, _)] = self.ends;
+        let count = match () {
+            _ if x.hi < least_max - Self::NEGLIGIBLE => self.count,
+            _ if greatest_max < x.lo - Self::NEGLIGIBLE => 1.0,
+            _ => self.count + 1.0,
+        };
         Self {
             ends: [step(self.ends[0], x.lo), step(self.ends[1], x.hi)],
-            count: self.count + 1.0,
+            count,
             nan: self.nan || x.nan,
             surely_nan: self.surely_nan || !x.has_numbers(),
         }

@@ -17,10 +17,10 @@ use super::{Description, Knob, Limit};
 /// A runtime with a Python package.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 pub enum Runtime {
-    /// ONNX Runtime's CPU provider.
+    /// ONNX Runtime.
     #[strum(to_string = "onnxruntime")]
     OnnxRuntime,
-    /// OpenVINO's CPU plugin, asked for f32.
+    /// OpenVINO, asked for accuracy.
     #[strum(to_string = "openvino")]
     OpenVino,
     /// tract.
@@ -35,8 +35,8 @@ pub enum Runtime {
 }
 
 impl Runtime {
-    /// Python source that defines `VERSION` and `prepare(model, settings)`. The worker and each
-    /// finding's script are built around it.
+    /// Python source that defines `VERSION` and `prepare(model, settings)`, whose model is bytes or
+    /// a path. The worker and each finding's script are built around it.
     pub(crate) fn adapter(&self) -> String {
         match self {
             Runtime::OnnxRuntime => include_str!("use_onnxruntime.py").into(),
@@ -85,7 +85,10 @@ impl Runtime {
                 let levels = ["off", "basic", "extended", "all"];
                 description.knobs = vec![
                     Knob::new(Knob::OPTIMISATION, levels, "all", 12),
-                    Knob::new(Knob::THREADS, [1, 3], 1, 4),
+                    Knob::threads(&[1, 3], 4),
+                    Knob::text("provider", "CPU"),
+                    Knob::text("provider.*", ""),
+                    Knob::text("session.*", ""),
                 ];
                 description.profile = Profile {
                     // In f64 the error near a zero is up to 2.5 ULPs of 1.
@@ -98,6 +101,11 @@ impl Runtime {
                 };
             }
             Runtime::OpenVino => {
+                description.knobs = vec![
+                    Knob::threads(&[1], 0),
+                    Knob::text("device", "CPU"),
+                    Knob::new("precision", ["f32", "f16", "bf16"], "f32", 0),
+                ];
                 description.profile = Profile {
                     flush_subnormals: true,
                     // The error near zero is up to 3.3 ULPs of 1.
@@ -110,6 +118,8 @@ impl Runtime {
                 };
             }
             Runtime::Tract => {
+                description.knobs =
+                    vec![Knob::new(Knob::SHAPES, ["fixed", "declared"], "declared", 0)];
                 // The error near zero is up to 13 ULPs of 1.
                 description.profile = Profile { absolute_erf_ulps: 16.0, ..description.profile };
             }

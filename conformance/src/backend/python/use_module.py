@@ -16,8 +16,8 @@ VERSION = str(getattr(BACKEND, "__version__", ""))
 PROFILE = getattr(BACKEND, "tensorproof_profile", {})
 
 
-def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
-    proto = onnx.load_from_string(model)
+def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    proto = onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model)
     names = [output.name for output in proto.graph.output]
     prepared = PREPARE(proto)
 

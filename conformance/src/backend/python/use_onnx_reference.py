@@ -9,6 +9,6 @@ from onnx.reference import ReferenceEvaluator
 VERSION = onnx.__version__
 
 
-def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
-    evaluator = ReferenceEvaluator(onnx.load_from_string(model))
+def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    evaluator = ReferenceEvaluator(model)
     return lambda feeds: list(evaluator.run(None, feeds))

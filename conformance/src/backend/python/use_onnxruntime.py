@@ -1,4 +1,4 @@
-"""ONNX Runtime's CPU provider."""
+"""ONNX Runtime."""
 
 import ctypes
 import os
@@ -50,12 +50,24 @@ def to_array(value: Any) -> Any:
     return value.numpy().copy()
 
 
-def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+def with_prefix(settings: dict[str, str], prefix: str) -> dict[str, str]:
+    return {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
+
+
+def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
     options = ort.SessionOptions()
     options.graph_optimization_level = LEVELS[settings.get("optimisation", "all")]
     options.intra_op_num_threads = int(settings.get("threads", 1))
     options.log_severity_level = 4
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    for name, value in with_prefix(settings, "session.").items():
+        options.add_session_config_entry(name if "." in name else f"session.{name}", value)
+    provider = settings.get("provider", "CPU").removesuffix("ExecutionProvider") + "ExecutionProvider"
+    session = ort.InferenceSession(
+        model, options, [provider], [with_prefix(settings, "provider.")], enable_fallback=False
+    )
+    # Where a provider is missing, onnxruntime warns and runs on the CPU.
+    if provider not in session.get_providers():
+        raise NotImplementedError(f"{provider} did not start; there are {ort.get_available_providers()}")
     ends = [*session.get_inputs(), *session.get_outputs()]
     if not any(re.search(r"bfloat|float[48]|int[24]", end.type) for end in ends):
         return lambda feeds: list(session.run(None, feeds))

@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plugin, asked for f32."""
+"""OpenVINO, asked for accuracy."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,6 @@ import openvino as ov
 
 VERSION = ov.__version__.split("-")[0]
 CORE = ov.Core()
-CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
 # Types that NumPy lacks, by their names in OpenVINO and in ml_dtypes.
 RAW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
@@ -35,8 +34,15 @@ def to_array(tensor: Any) -> Any:
     return tensor.data.copy()
 
 
-def prepare(model: bytes, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
-    compiled = CORE.compile_model(CORE.read_model(model), "CPU", CONFIG)
+def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:
+    device = settings.get("device", "CPU")
+    config: dict[str, Any] = {
+        "EXECUTION_MODE_HINT": "ACCURACY",
+        "INFERENCE_PRECISION_HINT": settings.get("precision", "f32"),
+    }
+    if device == "CPU":
+        config |= {"INFERENCE_NUM_THREADS": int(settings.get("threads", 1)), "ENABLE_CPU_PINNING": False}
+    compiled = CORE.compile_model(CORE.read_model(model), device, config)
     request = compiled.create_infer_request()
 
     def run(feeds: dict[str, Any]) -> list[Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Run = Callable[[dict[str, NDArray[Any]]], list[Any]]
-    Prepare = Callable[[bytes, dict[str, str]], Run]
+    Prepare = Callable[[bytes | str, dict[str, str]], Run]
 
 # How runtimes word an error for what they lack.
 LACKING = re.compile(
@@ -65,6 +65,10 @@ def read_feeds(request: dict[str, Any], data: memoryview) -> list[dict[str, NDAr
 
 
 def snapshot(values: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
+    for value in values:
+        # NumPy would take a sequence of tensors for one tensor.
+        if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+            raise WrongError("not-a-tensor", "it returned a sequence where a tensor is due")
     arrays = [np.asarray(value) for value in values]
     for array in arrays:
         if array.dtype.kind in "OSUc":
@@ -75,7 +79,7 @@ def snapshot(values: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
 def answer(prepare: Prepare, request: dict[str, Any], payload: bytes) -> tuple[Any, bytes]:
     """Runs a request. The runtime must leave alone both its inputs and the outputs that it has returned."""
     runs = read_feeds(request, memoryview(payload)[request["model"] :])
-    run = prepare(payload[: request["model"]], request["settings"])
+    run = prepare(request.get("path") or payload[: request["model"]], request["settings"])
     held, results = [], []
     for feeds in runs:
         fed = [array.tobytes() for array in feeds.values()]
@@ -105,7 +109,8 @@ def complaint(error: BaseException) -> dict[str, str]:
 
 
 def send(header: dict[str, Any], payload: bytes = b"") -> None:
-    replies.write(json.dumps({**header, "bytes": len(payload)}).encode() + b"\n" + payload)
+    replies.write(json.dumps({**header, "bytes": len(payload)}).encode() + b"\n")
+    replies.write(payload)
     replies.flush()
 
 
@@ -130,7 +135,7 @@ if __name__ == "__main__":
         send({"error": "refused", "message": reason})
         sys.exit()
 
-    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {})})
+    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {}), "files": True})
     while line := requests.readline():
         request = json.loads(line)
         payload = requests.read(request["bytes"])

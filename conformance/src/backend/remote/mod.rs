@@ -4,10 +4,13 @@ mod child;
 mod group;
 mod protocol;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use tempfile::TempDir;
 use tensorproof_ir::limits::OPSETS;
+use tensorproof_ir::{Model, onnx};
 
 use self::child::Child;
 pub(super) use self::group::ProcessGroup;
@@ -18,10 +21,29 @@ use crate::{Case, Target};
 /// Importing a runtime takes far longer than running a case.
 const STARTUP: Duration = Duration::from_secs(60);
 
+/// The bytes of weights past which a model goes as files, to a child that takes them.
+const LARGE_MODEL: usize = 1 << 27;
+
+/// What protobuf can hold in one message.
+const LARGEST_MESSAGE: usize = i32::MAX as usize;
+
+/// The largest request that is kept to warm a new child up.
+const LARGEST_WARM_UP: usize = 1 << 16;
+
+/// The cores that a child may use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cores {
+    /// There is a child for each.
+    One,
+    All,
+}
+
 pub(super) struct Remote {
     pub(super) description: Description,
     /// The program, then its arguments.
     command: Vec<String>,
+    cores: Cores,
+    takes_files: bool,
     /// `None` from a failure until the next case.
     child: Option<Child>,
     /// The first request that was answered, so that no case pays for lazy imports after a restart.
@@ -29,19 +51,40 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub(super) fn start(command: Vec<String>, limit: &Limit) -> Result<Remote, Failure> {
-        let (child, Greeting { name, version, knobs, profile }) = greet(&command, limit)?;
+    pub(super) fn start(
+        command: Vec<String>,
+        cores: Cores,
+        limit: &Limit,
+    ) -> Result<Remote, Failure> {
+        let (child, greeting) = greet(&command, cores, limit)?;
+        let Greeting { name, version, knobs, profile, files: takes_files } = greeting;
         let target = Target::standard(*OPSETS.end());
         let description = Description { knobs, profile, ..Description::new(name, version, target) };
-        Ok(Remote { description, command, child: Some(child), warm_up: None })
+        Ok(Remote { description, command, cores, takes_files, child: Some(child), warm_up: None })
     }
 
     fn respawn(&self, limit: &Limit) -> Result<Child, Failure> {
-        let (mut child, _) = greet(&self.command, limit)?;
+        let (mut child, _) = greet(&self.command, self.cores, limit)?;
         if let Some(request) = &self.warm_up {
             child.ask(request.clone(), &Limit { timeout: STARTUP, ..*limit })?;
         }
         Ok(child)
+    }
+
+    /// Writes a large `model` and its weights to a folder, which lasts as long as its handle.
+    fn write_files(&self, model: &Model) -> Result<Option<(TempDir, PathBuf)>, Failure> {
+        let bytes: usize = model.graph.constants.values().map(|it| it.bytes().len()).sum();
+        if bytes > LARGEST_MESSAGE && !self.takes_files {
+            let message = "the model is too large for one message, and it does not take files";
+            return Err(Failure::observed(Symptom::Unsent, message));
+        }
+        let write = || -> tensorproof_ir::Result<_> {
+            let folder = tempfile::tempdir()?;
+            let path = folder.path().join("model.onnx");
+            onnx::write_external(&path, model).map(|()| (folder, path))
+        };
+        let files = (bytes > LARGE_MODEL && self.takes_files).then(write).transpose();
+        files.map_err(|error| Failure::observed(Symptom::Unsent, error.to_string()))
     }
 }
 
@@ -55,17 +98,21 @@ impl Backend for Remote {
             Symptom::Expired => failure,
             _ => Failure::observed(Symptom::Down, format!("it did not start again: {failure}")),
         };
+        let files = self.write_files(&case.model)?;
+        let request = protocol::request(case, settings, files.as_ref().map(|it| it.1.as_path()));
+        let may_warm_up = self.warm_up.is_none() && files.is_none();
+        let warm_up = (may_warm_up && request.len() <= LARGEST_WARM_UP).then(|| request.clone());
         let mut child = match self.child.take() {
             Some(child) => child,
             None => self.respawn(limit).map_err(not_back)?,
         };
         // A child that fails to answer, or crashes as it does, is dropped and so killed.
-        let outputs = child.ask(protocol::request(case, settings), limit)?.into_outputs();
+        let outputs = child.ask(request, limit)?.into_outputs();
         if !outputs.as_ref().is_err_and(|failure| failure.kind == Kind::Crashed) {
             self.child = Some(child);
         }
-        if outputs.is_ok() {
-            self.warm_up.get_or_insert_with(|| protocol::request(case, settings));
+        if outputs.is_ok() && warm_up.is_some() {
+            self.warm_up = warm_up;
         }
         outputs
     }
@@ -75,12 +122,13 @@ impl Backend for Remote {
     }
 }
 
-fn greet(command: &[String], limit: &Limit) -> Result<(Child, Greeting), Failure> {
+fn greet(command: &[String], cores: Cores, limit: &Limit) -> Result<(Child, Greeting), Failure> {
     let mut process = Command::new(&command[0]);
     process.args(&command[1..]).env("ORT_DISABLE_TELEMETRY", "1");
-    // There is a child for each core already.
-    for threads in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"] {
-        process.env(threads, std::env::var_os(threads).unwrap_or("1".into()));
+    if cores == Cores::One {
+        for threads in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"] {
+            process.env(threads, std::env::var_os(threads).unwrap_or("1".into()));
+        }
     }
     let unrunnable = |error| Failure::observed(Symptom::Death, format!("{}: {error}", command[0]));
     let mut child = Child::spawn(process).map_err(unrunnable)?;

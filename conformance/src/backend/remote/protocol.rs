@@ -3,6 +3,7 @@
 //! docs/testing-a-runtime.md specifies them.
 
 use std::io::{self, BufRead, Read};
+use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub(super) struct Greeting {
     pub(super) knobs: Vec<Knob>,
     #[serde(default)]
     pub(super) profile: Profile,
+    /// Whether it can read a model from a path.
+    #[serde(default)]
+    pub(super) files: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,9 +114,9 @@ impl Layout {
     }
 }
 
-/// The message that asks a child to run `case`.
-pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
-    let mut payload = onnx::encode(&case.model);
+/// The message that asks a child to run `case`, whose model may have been written to a `path`.
+pub(super) fn request(case: &Case, settings: &Settings, path: Option<&Path>) -> Vec<u8> {
+    let mut payload = if path.is_some() { Vec::new() } else { onnx::encode(&case.model) };
     let model = payload.len();
     let mut append = |tensor: &Tensor| {
         payload.extend_from_slice(&tensor.unpacked_bytes());
@@ -121,10 +125,14 @@ pub(super) fn request(case: &Case, settings: &Settings) -> Vec<u8> {
     let runs: Vec<Vec<_>> =
         case.runs.iter().map(|run| run.iter().map(&mut append).collect()).collect();
     let inputs: Vec<_> = case.model.graph.inputs.iter().map(|input| &input.name).collect();
-    let header = json!({
+    let mut header = json!({
         "model": model, "inputs": inputs, "runs": runs, "settings": settings, "bytes": payload.len()
     });
-    [header.to_string().as_bytes(), b"\n", &payload].concat()
+    if let Some(path) = path {
+        header["path"] = path.to_string_lossy().into();
+    }
+    payload.splice(..0, format!("{header}\n").into_bytes());
+    payload
 }
 
 fn stray(output: &[u8]) -> io::Error {

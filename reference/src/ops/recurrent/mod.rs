@@ -64,6 +64,19 @@ impl Sizes {
     }
 }
 
+/// The hidden states that a backend had, in the shape `y_shape`, if it is known to have shown them.
+fn observed_states(
+    call: &Call,
+    y_shape: [usize; 4],
+    is_batch_first: bool,
+) -> Result<Option<Value>> {
+    let Some(y) = call.observed.filter(|y| y.shape().len() == 4) else { return Ok(None) };
+    let y = Value::from(y.clone());
+    let y = if is_batch_first { call.transpose(&y, &[1, 2, 0, 3])? } else { y };
+    let fits = y.shape() == y_shape && y.dtype() == call.math.dtype;
+    Ok(fits.then(|| y.unrounded(call.math.rules)))
+}
+
 pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
     use Direction::*;
     let m = &call.math;
@@ -100,6 +113,7 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
 
     let y_shape = [steps, directions.len(), batch, hidden];
     let mut y = vec![m.zero(); volume(&y_shape)];
+    let observed = observed_states(call, y_shape, is_batch_first)?;
     for (d, direction) in directions.iter().enumerate() {
         let cell = Cell {
             call,
@@ -120,7 +134,11 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
                     Reverse => length - 1 - step,
                 };
                 cell.step(&x[t * batch + entry], h, c);
-                y[flatten([t, d, entry, 0], &y_shape)..][..hidden].copy_from_slice(h);
+                let at = flatten([t, d, entry, 0], &y_shape);
+                y[at..][..hidden].copy_from_slice(h);
+                if let Some(observed) = &observed {
+                    h.iter_mut().zip(at..).for_each(|(h, at)| *h = m.read(observed.get(at)));
+                }
             }
             if length == 0 {
                 // With no step taken, the last state is the initial one or zero.

@@ -1,0 +1,191 @@
+//! Putting [probes](crate::probe) to the backend, once for each kind of node, and what they measure.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tensorproof_ir::{DType, Op};
+use tensorproof_reference::codec::Format;
+
+use super::Study;
+use super::flow::Span;
+use super::subject::{Piece, Shown};
+use crate::Verdict;
+use crate::backend::{BadOutput, Failure, Kind};
+use crate::judge::{Allowance, Assessment, Evidence, is_vacuous};
+use crate::probe::{self, Gauge, Probe};
+
+/// How many times the error of the node that was probed another of its kind may have, before it is
+/// taken to run another kernel.
+const SUSPICIOUS: f64 = 8.0;
+
+/// The elements up to which a constant is a parameter, such as an axis or an epsilon.
+const PARAMETER: usize = 8;
+
+/// What came of a piece's probes.
+#[derive(Clone, Copy)]
+pub(super) enum Probed {
+    Passed(Evidence),
+    /// With the number of the fault.
+    Failed(usize),
+    /// There are none, or none was a real check.
+    Nothing,
+}
+
+#[derive(Default)]
+pub(super) struct Probing {
+    /// By signature, what came of the probes, and the error on real data that prompted them.
+    done: FxHashMap<String, (Probed, f64)>,
+    /// For a type, a gauge and whether weights were quantised, the bits that each probe found kept.
+    readings: BTreeMap<(String, Gauge, bool), Vec<Option<i32>>>,
+}
+
+impl Study<'_> {
+    pub(super) fn probe_node(
+        &mut self,
+        position: usize,
+        real: Evidence,
+        allowance: Allowance,
+    ) -> Probed {
+        let (subject, span) = (&self.subject, Span::from([position]));
+        // With quantised weights alone a runtime has one kernel, and with activations too another,
+        // which only a window can reach.
+        let decoders = subject.with_decoders(&span);
+        let takes_weights = decoders.iter().all(|&at| at == position || !subject.flow.is_live(at));
+        let nodes = if takes_weights { &decoders } else { &span };
+        let piece =
+            subject.piece_on(nodes, &span, Shown::All, std::slice::from_ref(&subject.values));
+        piece.map_or(Probed::Nothing, |it| self.probe(&span, &it, real.error, allowance))
+    }
+
+    /// Probes `piece` unless its like has been. `error` is the share of its bound that it used up
+    /// on real data, under `allowance`.
+    pub(super) fn probe(
+        &mut self,
+        span: &Span,
+        piece: &Piece,
+        error: Option<f64>,
+        allowance: Allowance,
+    ) -> Probed {
+        let (signature, error) =
+            (format!("{allowance:?} {}", signature(piece)), error.unwrap_or(0.0));
+        match self.probing.done.get(&signature) {
+            Some(&(probed @ Probed::Failed(_), usual)) if error * SUSPICIOUS >= usual => probed,
+            Some(&(probed @ (Probed::Passed(_) | Probed::Nothing), usual))
+                if error <= usual * SUSPICIOUS =>
+            {
+                probed
+            }
+            _ => {
+                let probed = self.run_probes(span, piece);
+                self.probing.done.insert(signature, (probed, error));
+                probed
+            }
+        }
+    }
+
+    fn run_probes(&mut self, span: &Span, piece: &Piece) -> Probed {
+        let mut probed = Probed::Nothing;
+        for Probe { case, gauge } in probe::of(&piece.case, &self.subject.types) {
+            let mut probe = Piece { case, ..*piece };
+            let assessment = match self.subject.run(&probe) {
+                Ok(outputs) => self.subject.assessor().assess_runs(&probe.case, &outputs),
+                Err(failure) => {
+                    Assessment { verdict: Verdict::Failed(failure), allowance: Allowance::None }
+                }
+            };
+            gauge.into_iter().for_each(|gauge| self.probing.read(gauge, &probe, &assessment));
+            match assessment.verdict {
+                Verdict::Passed(evidence) if !is_vacuous(evidence.coverage) => {
+                    probed = Probed::Passed(evidence);
+                }
+                Verdict::Failed(mut failure)
+                    if !failure.is_declined() && failure.kind != Kind::Skipped =>
+                {
+                    if let Some(bad) = failure.output.take() {
+                        probe.case.runs = vec![probe.case.runs.swap_remove(bad.run)];
+                        let name = &probe.case.model.graph.outputs[bad.position].name;
+                        failure = BadOutput { run: 0, ..*bad }.into_failure(name);
+                    }
+                    return Probed::Failed(self.accuse(span, probe, failure));
+                }
+                _ => {}
+            }
+        }
+        probed
+    }
+}
+
+impl Probing {
+    /// Notes the fraction bits that a probe found to be kept, which is `None` for all of them.
+    fn read(&mut self, gauge: Gauge, probe: &Piece, assessment: &Assessment) {
+        let graph = &probe.case.model.graph;
+        let is_quantised = graph.nodes.iter().any(|node| node.op == Op::DequantizeLinear);
+        let (decoders, dtype) = (&graph.nodes[..graph.nodes.len() - 1], graph.outputs[0].dtype);
+        let is_product = decoders.iter().all(|it| matches!(it.op, Op::DequantizeLinear | Op::Cast));
+        let Some(dtype) = dtype.filter(|_| is_product) else { return };
+        let bits = match (gauge, &assessment.verdict) {
+            (Gauge::Accumulator, Verdict::Passed(_)) if assessment.allowance > Allowance::None => {
+                Some(0)
+            }
+            (_, Verdict::Passed(_)) => None,
+            (Gauge::Operands, Verdict::Failed(failure)) => match kept_bits(dtype, failure) {
+                None => return,
+                bits => bits,
+            },
+            _ => return,
+        };
+        self.readings.entry((dtype.to_string(), gauge, is_quantised)).or_default().push(bits);
+    }
+
+    /// The readings, in words.
+    pub(super) fn measurements(&self) -> Vec<String> {
+        let describe = |((dtype, gauge, is_quantised), readings): (&(String, _, _), &Vec<_>)| {
+            let short = readings.iter().flatten().collect_vec();
+            let weights = if *is_quantised { " with quantised weights" } else { "" };
+            let what = match (gauge, short.iter().min()) {
+                (Gauge::Operands, None) => {
+                    format!("products{weights} keep every bit of their operands")
+                }
+                (Gauge::Operands, Some(bits)) => {
+                    format!("products{weights} keep {bits} bits of their operands")
+                }
+                (Gauge::Accumulator, None) => format!("sums{weights} are kept in f32"),
+                (Gauge::Accumulator, Some(_)) => format!("sums{weights} are kept in less than f32"),
+            };
+            match (short.len(), readings.len()) {
+                (some, all) if some == 0 || some == all => format!("{dtype} {what}"),
+                (some, all) => format!("{dtype} {what}, at {some} of {all} shapes"),
+            }
+        };
+        self.readings.iter().map(describe).collect()
+    }
+}
+
+/// The fraction bits of operands that would explain the error of single products, if any would.
+fn kept_bits(dtype: DType, failure: &Failure) -> Option<i32> {
+    // The excess is in halves of the last place, of a result that may be nearly twice its power of 2.
+    let bits = f64::from(Format::of(dtype)?.precision + 1) - failure.excess()?.log2();
+    (bits >= 3.0).then_some(bits.round() as i32)
+}
+
+/// All that a runtime may choose a kernel by.
+fn signature(Piece { case, is_branch }: &Piece) -> String {
+    let (graph, mut text) = (&case.model.graph, is_branch.to_string());
+    let has_weights = graph.nodes.iter().any(|node| probe::has_long_sums(node.op));
+    for node in &graph.nodes {
+        write!(text, " {} {:?} {}", node.op, node.attributes, node.outputs.len())
+            .expect("strings grow");
+        for name in &node.inputs {
+            let leaf = case.leaves(0).find(|leaf| leaf.0 == name).map(|leaf| leaf.1);
+            let constant = graph.constants.get(name).map(|it| {
+                let is_parameter =
+                    it.count() <= PARAMETER && !has_weights || it.dtype() == DType::I64;
+                it.bits().take(if is_parameter { PARAMETER } else { 0 }).collect_vec()
+            });
+            write!(text, " {:?} {constant:?}", leaf.map(|it| it.ty())).expect("strings grow");
+        }
+    }
+    text
+}
