@@ -39,6 +39,11 @@ impl Case {
         graph.inputs.iter().map(|input| &input.name).zip(inputs).chain(&graph.constants)
     }
 
+    /// The [leaves](Self::leaves) of a run, to look up.
+    pub(crate) fn values(&self, run: usize) -> cut::Values {
+        self.leaves(run).map(|(name, tensor)| (name.clone(), tensor.clone())).collect()
+    }
+
     /// The [leaves](Self::leaves) of every run.
     pub(crate) fn all_leaves(&self) -> impl Iterator<Item = (&String, &Tensor)> {
         (0..self.runs.len()).flat_map(|run| self.leaves(run))

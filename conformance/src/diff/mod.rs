@@ -11,6 +11,7 @@ mod drift;
 mod faults;
 mod flow;
 mod fusions;
+mod measure;
 mod nodes;
 mod observe;
 mod probing;
@@ -24,6 +25,7 @@ use tensorproof_ir::{Model, Result, Tensor, require, unsupported};
 use self::drift::Drifts;
 use self::faults::Faults;
 use self::flow::Span;
+use self::measure::Measurements;
 use self::probing::Probing;
 use self::subject::{Piece, Shown, Subject};
 use crate::backend::{self, Failure, Kind, Settings};
@@ -79,6 +81,7 @@ struct Study<'a> {
     model: ModelReport,
     faults: Faults,
     probing: Probing,
+    measurements: Measurements,
     /// The nodes before this one have been judged.
     judged: usize,
     /// The nodes at which a drift has been looked into, and which windows then leave out.
@@ -91,8 +94,20 @@ struct Study<'a> {
 
 impl<'a> Study<'a> {
     fn new(subject: Subject<'a>, report: Report) -> Self {
-        let (model, faults, probing, settled, excuses) = Default::default();
-        Study { subject, report, model, faults, probing, settled, excuses, judged: 0, unreached: 0 }
+        let (model, faults, probing, measurements, settled, excuses) = Default::default();
+        let (judged, unreached) = (0, 0);
+        Study {
+            subject,
+            report,
+            model,
+            faults,
+            probing,
+            measurements,
+            settled,
+            excuses,
+            judged,
+            unreached,
+        }
     }
 
     fn has_stopped(&self) -> bool {
@@ -206,7 +221,7 @@ impl<'a> Study<'a> {
                 format!("These inputs do not reach {} nodes in other branches.", self.unreached);
             self.model.notes.push(note);
         }
-        self.model.measurements = self.probing.measurements();
+        self.model.measurements = self.measurements.sentences();
         let (findings, restarts) = (self.findings(fused), self.subject.judge.restarts());
         Report { findings, restarts, model: Some(self.model), ..self.report }
     }

@@ -85,6 +85,7 @@ impl Study<'_> {
             || probe::has_long_sums(node.op)
             // Beside the model's own values, a small term may round away.
             || is_elementwise(node.op) && results().any(is_narrow)
+            || matches!(node.op, Op::Add | Op::Sub | Op::Sum)
             || results().any(|it| it.dtype().is_float() && !codec::values(it).any(f64::is_finite));
         let probed = match is_loose && subject.flow.is_live(position) {
             true => self.probe_node(position, evidence, allowance),
@@ -113,6 +114,7 @@ impl Study<'_> {
         let (alone, runs) = (Span::from([position]), std::slice::from_ref(values));
         let Some(piece) = self.subject.piece_on(&alone, &alone, Shown::All, runs) else { return };
         if let Some(fault) = self.retry(&alone, &piece) {
+            self.measure_fault(&piece);
             return self.blame(position, fault);
         }
         let mut cone = alone.clone();

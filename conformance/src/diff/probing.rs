@@ -1,18 +1,16 @@
-//! Putting [probes](crate::probe) to the backend, once for each kind of node, and what they measure.
+//! Putting [probes](crate::probe) to the backend, once for each kind of node.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorproof_ir::{DType, Op};
-use tensorproof_reference::codec::Format;
+use tensorproof_ir::DType;
 
 use super::Study;
 use super::flow::Span;
 use super::subject::{Piece, Shown};
 use crate::Verdict;
-use crate::backend::{BadOutput, Failure, Kind};
+use crate::backend::{BadOutput, Kind};
 use crate::judge::{Allowance, Assessment, Evidence, is_vacuous};
 use crate::probe::{self, Gauge, Probe};
 
@@ -33,13 +31,8 @@ pub(super) enum Probed {
     Nothing,
 }
 
-#[derive(Default)]
-pub(super) struct Probing {
-    /// By signature, what came of the probes, and the error on real data that prompted them.
-    done: FxHashMap<String, (Probed, f64)>,
-    /// For a type, a gauge and whether weights were quantised, the bits that each probe found kept.
-    readings: BTreeMap<(String, Gauge, bool), Vec<Option<i32>>>,
-}
+/// By signature, what came of the probes, and the error on real data that prompted them.
+pub(super) type Probing = FxHashMap<String, (Probed, f64)>;
 
 impl Study<'_> {
     pub(super) fn probe_node(
@@ -70,7 +63,7 @@ impl Study<'_> {
     ) -> Probed {
         let (signature, error) =
             (format!("{allowance:?} {}", signature(piece)), error.unwrap_or(0.0));
-        match self.probing.done.get(&signature) {
+        match self.probing.get(&signature) {
             Some(&(probed @ Probed::Failed(_), usual)) if error * SUSPICIOUS >= usual => probed,
             Some(&(probed @ (Probed::Passed(_) | Probed::Nothing), usual))
                 if error <= usual * SUSPICIOUS =>
@@ -79,7 +72,7 @@ impl Study<'_> {
             }
             _ => {
                 let probed = self.run_probes(span, piece);
-                self.probing.done.insert(signature, (probed, error));
+                self.probing.insert(signature, (probed, error));
                 probed
             }
         }
@@ -95,7 +88,9 @@ impl Study<'_> {
                     Assessment { verdict: Verdict::Failed(failure), allowance: Allowance::None }
                 }
             };
-            gauge.into_iter().for_each(|gauge| self.probing.read(gauge, &probe, &assessment));
+            if let (Some(gauge), Verdict::Passed(_)) = (gauge, &assessment.verdict) {
+                self.measurements.pass(&probe, gauge, assessment.allowance);
+            }
             match assessment.verdict {
                 Verdict::Passed(evidence) if !is_vacuous(evidence.coverage) => {
                     probed = Probed::Passed(evidence);
@@ -108,6 +103,9 @@ impl Study<'_> {
                         let name = &probe.case.model.graph.outputs[bad.position].name;
                         failure = BadOutput { run: 0, ..*bad }.into_failure(name);
                     }
+                    if gauge == Some(Gauge::Operands) {
+                        self.measure_fault(piece);
+                    }
                     return Probed::Failed(self.accuse(span, probe, failure));
                 }
                 _ => {}
@@ -117,61 +115,8 @@ impl Study<'_> {
     }
 }
 
-impl Probing {
-    /// Notes the fraction bits that a probe found to be kept, which is `None` for all of them.
-    fn read(&mut self, gauge: Gauge, probe: &Piece, assessment: &Assessment) {
-        let graph = &probe.case.model.graph;
-        let is_quantised = graph.nodes.iter().any(|node| node.op == Op::DequantizeLinear);
-        let (decoders, dtype) = (&graph.nodes[..graph.nodes.len() - 1], graph.outputs[0].dtype);
-        let is_product = decoders.iter().all(|it| matches!(it.op, Op::DequantizeLinear | Op::Cast));
-        let Some(dtype) = dtype.filter(|_| is_product) else { return };
-        let bits = match (gauge, &assessment.verdict) {
-            (Gauge::Accumulator, Verdict::Passed(_)) if assessment.allowance > Allowance::None => {
-                Some(0)
-            }
-            (_, Verdict::Passed(_)) => None,
-            (Gauge::Operands, Verdict::Failed(failure)) => match kept_bits(dtype, failure) {
-                None => return,
-                bits => bits,
-            },
-            _ => return,
-        };
-        self.readings.entry((dtype.to_string(), gauge, is_quantised)).or_default().push(bits);
-    }
-
-    /// The readings, in words.
-    pub(super) fn measurements(&self) -> Vec<String> {
-        let describe = |((dtype, gauge, is_quantised), readings): (&(String, _, _), &Vec<_>)| {
-            let short = readings.iter().flatten().collect_vec();
-            let weights = if *is_quantised { " with quantised weights" } else { "" };
-            let what = match (gauge, short.iter().min()) {
-                (Gauge::Operands, None) => {
-                    format!("products{weights} keep every bit of their operands")
-                }
-                (Gauge::Operands, Some(bits)) => {
-                    format!("products{weights} keep {bits} bits of their operands")
-                }
-                (Gauge::Accumulator, None) => format!("sums{weights} are kept in f32"),
-                (Gauge::Accumulator, Some(_)) => format!("sums{weights} are kept in less than f32"),
-            };
-            match (short.len(), readings.len()) {
-                (some, all) if some == 0 || some == all => format!("{dtype} {what}"),
-                (some, all) => format!("{dtype} {what}, at {some} of {all} shapes"),
-            }
-        };
-        self.readings.iter().map(describe).collect()
-    }
-}
-
-/// The fraction bits of operands that would explain the error of single products, if any would.
-fn kept_bits(dtype: DType, failure: &Failure) -> Option<i32> {
-    // The excess is in halves of the last place, of a result that may be nearly twice its power of 2.
-    let bits = f64::from(Format::of(dtype)?.precision + 1) - failure.excess()?.log2();
-    (bits >= 3.0).then_some(bits.round() as i32)
-}
-
 /// All that a runtime may choose a kernel by.
-fn signature(Piece { case, is_branch }: &Piece) -> String {
+pub(super) fn signature(Piece { case, is_branch }: &Piece) -> String {
     let (graph, mut text) = (&case.model.graph, is_branch.to_string());
     let has_weights = graph.nodes.iter().any(|node| probe::has_long_sums(node.op));
     for node in &graph.nodes {

@@ -52,7 +52,7 @@ impl Assessor<'_> {
         let graph = &case.model.graph;
         let claim = |(run, outputs): (usize, &Vec<Tensor>)| Claim {
             nodes: graph.nodes.clone(),
-            operands: case.leaves(run).map(|(name, it)| (name.clone(), it.clone())).collect(),
+            operands: case.values(run),
             results: graph.outputs.iter().map(|it| it.name.clone()).zip(outputs.clone()).collect(),
             shown: Vec::new(),
         };

@@ -8,10 +8,10 @@
 mod data;
 mod recipes;
 
+use itertools::Itertools;
 use tensorproof_ir::{Op, Tensor, TensorType};
 
 use crate::case::axes::{Site, Types};
-use crate::case::cut::Values;
 use crate::{Case, Source};
 
 /// A case that is made to have tight bounds.
@@ -85,7 +85,7 @@ pub(crate) fn of_sums(
     source: &Source,
     effort: usize,
 ) -> Option<Vec<Probe>> {
-    let values = case.leaves(0).map(|(name, it)| (name.clone(), it.clone())).collect::<Values>();
+    let values = case.values(0);
     case.model.graph.nodes.iter().find_map(|node| {
         let site = Site { node, opset: case.model.opset, types, values: &values };
         let prober = Prober { case, site, source, effort };
@@ -98,6 +98,17 @@ pub(crate) fn of_sums(
             Family::Attention => prober.attention(),
         }
     })
+}
+
+/// For a lone product, two cases whose results are the elements of one factor and of the other, as
+/// the kernel had them.
+pub(crate) fn passing_through(case: &Case, types: &Types) -> Vec<Case> {
+    let (values, source) = (case.values(0), &Source::from_seed(0));
+    let cases = case.model.graph.nodes.iter().exactly_one().ok().and_then(|node| {
+        let site = Site { node, opset: case.model.opset, types, values: &values };
+        Prober { case, site, source, effort: 0 }.passing_through()
+    });
+    cases.into_iter().flatten().map(|probe| probe.case).collect()
 }
 
 /// Makes probes of a case, for one of its nodes.

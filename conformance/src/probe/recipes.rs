@@ -67,11 +67,33 @@ impl Prober<'_> {
         runs.map(|run| vec![(operand, sweep.tensor(run, self.source, live, dead))]).collect()
     }
 
+    /// The position and type of the first of a product's factors that is fed.
+    fn fed_factor(&self) -> Option<(usize, &TensorType)> {
+        (0..2).find_map(|operand| Some((operand, self.fed(operand)?)))
+    }
+
+    fn bias(&self) -> usize {
+        if self.site.node.op == Op::GroupedMatMul { 3 } else { 2 }
+    }
+
+    pub(super) fn passing_through(&self) -> Option<[Probe; 2]> {
+        let (swept, ty) = self.fed_factor()?;
+        let (axes, terms) = self.site.summed_axes(swept)?;
+        let probe = |live: Draw, other: Draw| {
+            let fixed = [self.dense(1 - swept, other)?]
+                .into_iter()
+                .chain(self.dense(self.bias(), &|_| 0.0));
+            let one_term =
+                Sweep { ty, axes: &axes, period: terms }.tensor(0, self.source, live, 0.0);
+            Some(self.probe(fixed.collect(), [vec![(swept, one_term)]]))
+        };
+        Some([probe(&mantissa, &sign)?, probe(&sign, &mantissa)?])
+    }
+
     pub(super) fn product(&self) -> Option<Vec<Probe>> {
-        let (swept, ty) = (0..2).find_map(|operand| Some((operand, self.fed(operand)?)))?;
+        let (swept, ty) = self.fed_factor()?;
         let (bits, (axes, terms)) = (precision(ty)?, self.site.summed_axes(swept)?);
-        let other = 1 - swept;
-        let bias = if self.site.node.op == Op::GroupedMatMul { 3 } else { 2 };
+        let (other, bias) = (1 - swept, self.bias());
         let usual: Changes = self.fed_dense(other, &signed_mantissa).into_iter().collect();
         let unbiased = usual.iter().cloned().chain(self.dense(bias, &|_| 0.0)).collect_vec();
 
