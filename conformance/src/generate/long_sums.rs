@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tensorproof_ir::{DType, Op};
 
-use super::draft::{Draft, EXPORTED, Fill, Made, Role, Value};
+use super::draft::{Draft, EXPORTED, Fill, Generated, Role, Value};
 use super::{Entry, Source};
 use crate::Case;
 use crate::probe::{self, Gauge};
@@ -46,7 +46,7 @@ fn weights<'g>(x: Value<'g>, shape: &[usize]) -> Value<'g> {
     x.filled(shape, Fill::Smooth)
 }
 
-fn product(g: &Draft) -> Made<'_> {
+fn product(g: &Draft) -> Generated<'_> {
     let [rows, depth, columns] = [g.pick(&[1, 1, 2, 5, 8, 17]), long(g), g.pick(&[1, 3, 8, 17])];
     let x = input(g, &[rows, depth]);
     Some(match g.below(3) {
@@ -59,7 +59,7 @@ fn product(g: &Draft) -> Made<'_> {
     })
 }
 
-fn convolution(g: &Draft) -> Made<'_> {
+fn convolution(g: &Draft) -> Generated<'_> {
     let (kernel, spatial) = g.pick(&[(1, 2), (3, 2), (3, 1), (7, 1), (5, 2)]);
     let (channels, filters) = (long(g) / usize::pow(kernel, spatial as u32), g.pick(&[1, 4, 9]));
     let x = input(g, &[vec![1, channels], vec![kernel + g.size(0..=2); spatial]].concat());
@@ -75,19 +75,19 @@ fn lanes(g: &Draft) -> (Value<'_>, i64) {
     if g.chance(70) { (input(g, &[count, length]), 1) } else { (input(g, &[length, count]), 0) }
 }
 
-fn reduction(g: &Draft) -> Made<'_> {
+fn reduction(g: &Draft) -> Generated<'_> {
     use Op::*;
     let (x, axis) = lanes(g);
     let op = g.pick(&[ReduceSum, ReduceMean, ReduceMean, ReduceL1, ReduceL2, ReduceSumSquare]);
     Some(g.node(op, [x]).list("axes", vec![axis]).output())
 }
 
-fn softmax(g: &Draft) -> Made<'_> {
+fn softmax(g: &Draft) -> Generated<'_> {
     let (x, axis) = lanes(g);
     Some(g.node(g.pick(&[Op::Softmax, Op::LogSoftmax]), [x]).with("axis", axis).output())
 }
 
-fn normalization(g: &Draft) -> Made<'_> {
+fn normalization(g: &Draft) -> Generated<'_> {
     let length = long(g);
     let x = input(g, &[g.pick(&[1, 2, 3]), length]);
     let op = g.pick(&[Op::LayerNormalization, Op::RMSNormalization]);
@@ -95,7 +95,7 @@ fn normalization(g: &Draft) -> Made<'_> {
     Some(node.maybe("epsilon", g.pick(&[1e-12f32, 1e-6, 1e-3])).output())
 }
 
-fn attention(g: &Draft) -> Made<'_> {
+fn attention(g: &Draft) -> Generated<'_> {
     let (keys, size) = (long(g) / 4, g.pick(&[4, 8, 16]));
     let q = input(g, &[1, 1, g.pick(&[1, 2, 4]), size]);
     let fed = || g.leaf(Role::Data, q.dtype(), &[1, 1, keys, size], Fill::Dyadic);
