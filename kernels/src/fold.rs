@@ -85,7 +85,7 @@ macro_rules! fold {
 
 /// The [`Fold::term`] and [`Fold::row`] of a float fold, from its operations on vectors.
 macro_rules! on_vectors {
-    (|$x:ident| $term:expr, |$a:ident, $b:ident| $combine:expr) => {
+    (|$x:ident| $term:expr, |$a:ident, $b:ident| $combine:expr, |$lanes:ident, $row:pat_param| $finish:expr) => {
         #[inline(always)]
         fn term($x: T) -> T {
             $term
@@ -96,7 +96,7 @@ macro_rules! on_vectors {
             if len < SHORT {
                 return in_order::<T, Self>(&row[..len]);
             }
-            let lanes = fold_lanes(
+            let $lanes = fold_lanes(
                 simd,
                 (row, len),
                 Self::IDENTITY,
@@ -105,10 +105,8 @@ macro_rules! on_vectors {
                 #[inline(always)]
                 |$a, $b| $combine,
             );
-            let mut halves = [Self::IDENTITY; 64 / size_of::<T>()];
-            lanes.store_slice(&mut halves);
-            fold_halves::<T, Self>(&mut halves, 1);
-            halves[0]
+            let $row = &row[..len];
+            $finish
         }
     };
 }
@@ -121,57 +119,50 @@ macro_rules! greater_bits {
     }};
 }
 
+/// The `extreme` of `lanes`, or NaN if one is. If it is zero, it is the `winning` one if `row` has that.
+macro_rules! extreme {
+    ($lanes:ident, $extreme:expr, $row:ident, $winning:expr) => {{
+        let (extreme, winning): (T, T) = ($extreme, $winning);
+        match extreme {
+            _ if $lanes.is_nan().any_true() => T::NAN,
+            0.0 if $row.iter().any(|x| x.to_bits() == winning.to_bits()) => winning,
+            _ => extreme,
+        }
+    }};
+}
+
 // Starting from +0 would turn a sum of negative zeros positive.
 fold! { Sum, [f32 f64], -0.0, |a, b| a + b,
     const EMPTY: T = 0.0;
-    on_vectors!(|x| x, |a, b| a + b);
+    on_vectors!(|x| x, |a, b| a + b, |lanes, _| lanes.reduce_sum());
     const ROUNDS: bool = true;
 }
 fold! { SumOfSquares, [f32], 0.0, |a, b| a + b,
-    on_vectors!(|x| x * x, |a, b| a + b);
+    on_vectors!(|x| x * x, |a, b| a + b, |lanes, _| lanes.reduce_sum());
     const ROUNDS: bool = true;
 }
 fold! { SumOfMagnitudes, [f32], 0.0, |a, b| a + b,
-    on_vectors!(|x| x.abs(), |a, b| a + b);
+    on_vectors!(|x| x.abs(), |a, b| a + b, |lanes, _| lanes.reduce_sum());
     const ROUNDS: bool = true;
 }
 fold! { Product, [f32 f64], 1.0, |a, b| a * b,
-    on_vectors!(|x| x, |a, b| a * b);
+    on_vectors!(|x| x, |a, b| a * b, |lanes, _| lanes.reduce_product());
     const ROUNDS: bool = true;
 }
 // Which of two zeros or of a NaN and a number the CPU picks depends on their order, so each pair is
 // taken both ways and the bits are joined. That keeps a NaN, and makes -0 less than +0.
 fold! { Min, [f32 f64], T::INFINITY,
     |a, b| T::from_bits(if b < a { b } else { a }.to_bits() | if a < b { a } else { b }.to_bits()),
-    on_vectors!(|x| x, |a, b| SimdFloat::from_bits(a.at_most(b).to_bits() | b.at_most(a).to_bits()));
+    on_vectors!(|x| x, |a, b| a.minimum(b), |lanes, row| extreme!(lanes, lanes.reduce_min(), row, -0.0));
 }
 fold! { Max, [f32 f64], T::NEG_INFINITY,
     |a, b| T::from_bits(greater_bits!(if b > a { b } else { a }, if a > b { a } else { b })),
-    on_vectors!(|x| x, |a, b| SimdFloat::from_bits(greater_bits!(a.at_least(b), b.at_least(a))));
+    on_vectors!(|x| x, |a, b| a.maximum(b), |lanes, row| extreme!(lanes, lanes.reduce_max(), row, 0.0));
 }
 fold!(Sum, [u32 u64], 0, |a, b| a.wrapping_add(b));
 fold!(Product, [u32 u64], 1, |a, b| a.wrapping_mul(b));
 fold!(Min, [i32 u32 i64 u64 u8], T::MAX, |a, b| a.min(b));
 fold!(Max, [i32 u32 i64 u64 u8], T::MIN, |a, b| a.max(b));
-
-/// Folds the second half of some rows of `len` into the first, again and again, until the first row
-/// has them all. Their number is a power of two.
-#[inline(always)]
-pub(crate) fn fold_halves<T: Copy, F: Fold<T> + ?Sized>(mut rows: &mut [T], len: usize) {
-    for _ in 0..(rows.len() / len).ilog2() {
-        let (front, back) = rows.split_at_mut(rows.len() / 2);
-        fold_into::<T, F>(front, back);
-        rows = front;
-    }
-}
-
-/// Combines each of `results` with the one of `others` at its place.
-#[inline(always)]
-pub(crate) fn fold_into<T: Copy, F: Fold<T> + ?Sized>(results: &mut [T], others: &[T]) {
-    for (result, &other) in results.iter_mut().zip(others) {
-        *result = F::combine(*result, other);
-    }
-}
 
 #[inline(always)]
 fn in_order<T: Copy, F: Fold<T> + ?Sized>(row: &[T]) -> T {

@@ -7,7 +7,8 @@
 //!    its own that reduces the middle axis of `[outer, length, inner]`.
 //! 2. A long run is cut into equal segments, whose results are reduced by a further step.
 //! 3. Term `i` of a segment is added to accumulator `i` modulo [`accumulators`]. Then the second
-//!    half of those is added to the first, until one is left.
+//!    half of those is added to the first until 16 bytes are left, and last neighbours are added.
+//!    That is how a vector's lanes are summed on every CPU.
 //!
 //! That order suits vectors along the terms, where each lane is an accumulator, and vectors across
 //! the columns, where each accumulator is a row.
@@ -17,16 +18,18 @@ use itertools::Itertools;
 use tensorproof_ir::{OpError, unsupported};
 
 use super::copy;
-use super::fold::{Fold, SHORT, fold_halves, fold_into, with_fold};
+use super::fold::{Fold, SHORT, with_fold};
 use crate::operation::{Dims, Reduction};
 use crate::runtime::{Workers, with_scratch};
 use crate::schedule::{Kernel, Layout, Operand, Request, Schedule, row_major_order};
 use crate::simd::*;
 
 /// The most terms in a segment. That lets threads share one sum, and keeps its rounding error small.
-const SEGMENT: usize = 4096;
-/// Fewer columns than this would leave vectors half empty.
-const NARROW: usize = 32;
+const SEGMENT: usize = 16384;
+/// Threads cannot share out a few columns, so a few sums have shorter segments, down to this.
+const SHORTEST_SEGMENT: usize = 1024;
+/// Up to this many columns, a row for each of 32 accumulators fits the partial results.
+const NARROW: usize = PENDING * WIDEST / 32;
 /// The columns that are folded at once. Their few rows of partial results fit the first-level cache.
 const WIDEST: usize = 1024;
 /// The rows of partial results that 32 accumulators need when they are folded as they come.
@@ -85,11 +88,19 @@ pub(crate) fn bind(
         let length = runs[at].size;
         let function = with_fold!(reduction, arg.dtype, Step::run)
             .ok_or_else(|| unsupported!("{reduction:?} of {}", arg.dtype))?;
-        let segments = length.div_ceil(SEGMENT).max(1);
+        let longest = match outer * inner {
+            sums @ ..=NARROW => (SEGMENT / sums).max(SHORTEST_SEGMENT),
+            _ => SEGMENT,
+        };
+        let segments = length.div_ceil(longest).max(1);
         let (segment, results) = (length.div_ceil(segments), outer * segments * inner);
         let mut task = schedule.items_per_task(results, segment.div_ceil(2));
         // Narrow columns are folded as whole rows, and a sliver of wide ones wastes cache lines.
-        task = task.next_multiple_of(if inner < NARROW { inner } else { NARROW });
+        let sliver = inner
+            .div_ceil(schedule.config.threads.max(1))
+            .min(WIDEST / 2)
+            .next_multiple_of(4 * MAX_LANES);
+        task = task.next_multiple_of(if inner <= NARROW { inner } else { sliver });
         let step = Step {
             isa: schedule.config.isa,
             offset: value.layout.offset,
@@ -199,7 +210,7 @@ impl Step {
                 output.split_at_mut((inner - column).min(output.len()).min(WIDEST));
             match inner {
                 1 => results[0] = F::row(simd, rows, rows.len()),
-                ..NARROW => fold_narrow_columns::<T, F>(rows, results, partial),
+                ..=NARROW => fold_narrow_columns::<T, F>(rows, results, partial),
                 _ => fold_columns::<T, F>(&rows[column..], inner, results, partial),
             }
             (first, output) = (first + results.len(), rest);
@@ -230,28 +241,50 @@ fn fold_columns<T: Copy, F: Fold<T>>(
     }
     let mut held = 0;
     for turn in 0..count {
-        let first = turn.reverse_bits() >> (usize::BITS - count.ilog2());
+        let mut first = turn.reverse_bits() >> (usize::BITS - count.ilog2());
+        if size_of::<T>() == 4 {
+            // The last four are added to their neighbours.
+            first = first & !3 | [0, 2, 1, 3][first & 3];
+        }
         let own = matrix.get(first * stride..).unwrap_or_default();
         accumulate::<T, F>(own, count * stride, &mut partial[held * len..][..len]);
         held += 1;
         for _ in 0..turn.trailing_ones() {
             held -= 1;
-            let (earlier, last) = partial.split_at_mut(held * len);
-            fold_into::<T, F>(&mut earlier[(held - 1) * len..], last);
+            fold_within::<T, F>(partial, (held - 1) * len, held * len, len);
         }
     }
     results.copy_from_slice(&partial[..len]);
 }
 
-/// Folds all the columns of a matrix too narrow for vectors. The accumulators' rows lie side by side,
+/// Folds all the columns of a narrow matrix. The accumulators' rows lie side by side,
 /// and so count as one long row.
 #[inline(always)]
 fn fold_narrow_columns<T: Copy, F: Fold<T>>(matrix: &[T], results: &mut [T], partial: &mut [T]) {
     let inner = results.len();
     let partial = &mut partial[..accumulators::<T>(matrix.len() / inner) * inner];
     accumulate::<T, F>(matrix, partial.len(), partial);
-    fold_halves::<T, F>(partial, inner);
+    let mut count = partial.len() / inner;
+    while count > 1 {
+        if count == 4 && size_of::<T>() == 4 {
+            for (to, from) in [(0, 1), (2, 3), (0, 2)] {
+                fold_within::<T, F>(partial, to * inner, from * inner, inner);
+            }
+            break;
+        }
+        count /= 2;
+        fold_within::<T, F>(partial, 0, count * inner, count * inner);
+    }
     results.copy_from_slice(&partial[..inner]);
+}
+
+/// Combines the `len` partial results from `to` on with the later ones from `from` on.
+#[inline(always)]
+fn fold_within<T: Copy, F: Fold<T>>(partial: &mut [T], to: usize, from: usize, len: usize) {
+    let (front, back) = partial.split_at_mut(from);
+    for (result, &other) in front[to..][..len].iter_mut().zip(&*back) {
+        *result = F::combine(*result, other);
+    }
 }
 
 /// Folds the start of each row of `matrix` into `results`, strictly in order. The rows start
@@ -259,8 +292,11 @@ fn fold_narrow_columns<T: Copy, F: Fold<T>>(matrix: &[T], results: &mut [T], par
 #[inline(always)]
 fn accumulate<T: Copy, F: Fold<T>>(matrix: &[T], stride: usize, results: &mut [T]) {
     let (len, add) = (results.len(), |sum, x| F::combine(sum, F::term(x)));
-    results.fill(F::IDENTITY);
-    let mut rest = matrix;
+    let (first, mut rest) = matrix.split_at(stride.min(matrix.len()));
+    for (result, &x) in results.iter_mut().zip(first) {
+        *result = F::term(x);
+    }
+    results[len.min(first.len())..].fill(F::IDENTITY);
     // Four rows share each load and store of the results.
     while rest.len() >= 3 * stride + len {
         let row = |index: usize| &rest[index * stride..][..len];

@@ -91,14 +91,14 @@ pub(super) trait MultiplyAdd {
     /// # Safety
     /// `from` must point at one group of an operand.
     #[inline(always)]
-    unsafe fn splat<S: Dense>(simd: S, from: *const f32) -> S::f32s {
+    unsafe fn splat<S: Dense>(simd: S, from: *const f32) -> S::F32s {
         // SAFETY: such a group is one word.
         unsafe { simd.read_splat(from) }
     }
 
-    fn add<S: Dense>(a: S::f32s, b: S::f32s) -> S::f32s;
+    fn add<S: Dense>(a: S::F32s, b: S::F32s) -> S::F32s;
 
-    fn multiply_add<S: Dense>(simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s;
+    fn multiply_add<S: Dense>(simd: S, sum: S::F32s, a: S::F32s, b: S::F32s) -> S::F32s;
 }
 
 macro_rules! multiply_adds {
@@ -110,12 +110,12 @@ macro_rules! multiply_adds {
             $($($extra)*)?
 
             #[inline(always)]
-            fn add<S: Dense>(a: S::f32s, b: S::f32s) -> S::f32s {
+            fn add<S: Dense>(a: S::F32s, b: S::F32s) -> S::F32s {
                 (a.bitcast::<S::$sums>() + b.bitcast::<S::$sums>()).bitcast()
             }
 
             #[inline(always)]
-            fn multiply_add<S: Dense>($simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
+            fn multiply_add<S: Dense>($simd: S, sum: S::F32s, a: S::F32s, b: S::F32s) -> S::F32s {
                 let $sum: S::$sums = sum.bitcast();
                 let ($a, $b): (S::$operands, S::$operands) = (a.bitcast(), b.bitcast());
                 $new.bitcast()
@@ -127,21 +127,21 @@ macro_rules! multiply_adds {
 macro_rules! splat_two_words {
     () => {
         #[inline(always)]
-        unsafe fn splat<S: Dense>(simd: S, from: *const f32) -> S::f32s {
+        unsafe fn splat<S: Dense>(simd: S, from: *const f32) -> S::F32s {
             // SAFETY: a group is two words here.
-            S::f64s::splat(simd, unsafe { from.cast::<f64>().read_unaligned() }).bitcast()
+            S::F64s::splat(simd, unsafe { from.cast::<f64>().read_unaligned() }).bitcast()
         }
     };
 }
 
 multiply_adds! {
-    F32: f32s, f32s, |_, sum, a, b| a.mul_add(b, sum), { const SUMS_F32: bool = true; };
-    F64: f64s, f64s, |_, sum, a, b| a.mul_add(b, sum), { splat_two_words!(); };
-    I32: i32s, i32s, |_, sum, a, b| a * b + sum;
-    I64: i64s, i64s, |_, sum, a, b| a * b + sum, { splat_two_words!(); };
-    I16Pairs: i32s, i32s, |simd, sum, a, b| simd.dot_i16(sum, a, b);
-    ByteQuads: i32s, i32s, |simd, sum, a, b| simd.dot_u8_i8(sum, a, b);
-    Bf16Pairs: f32s, u32s, |simd, sum, a, b| simd.dot_bf16(sum, a, b), { const SUMS_F32: bool = true; };
+    F32: F32s, F32s, |_, sum, a, b| a.mul_add(b, sum), { const SUMS_F32: bool = true; };
+    F64: F64s, F64s, |_, sum, a, b| a.mul_add(b, sum), { splat_two_words!(); };
+    I32: I32s, I32s, |_, sum, a, b| a * b + sum;
+    I64: I64s, I64s, |_, sum, a, b| a * b + sum, { splat_two_words!(); };
+    I16Pairs: I32s, I32s, |simd, sum, a, b| simd.dot_i16(sum, a, b);
+    ByteQuads: I32s, I32s, |simd, sum, a, b| simd.dot_u8_i8(sum, a, b);
+    Bf16Pairs: F32s, U32s, |simd, sum, a, b| simd.dot_bf16(sum, a, b), { const SUMS_F32: bool = true; };
 }
 
 /// The `f32` lanes of a vector.

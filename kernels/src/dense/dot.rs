@@ -182,7 +182,7 @@ unsafe fn dot<S: Dense, F: Format>(
     rows: [*const F::Bits; ROWS],
     other: *const f32,
     depth: usize,
-) -> [[S::f32s; 1]; ROWS] {
+) -> [[S::F32s; 1]; ROWS] {
     let mut sums = [[simd.splat(0.0); ROWS]; 2];
     macro_rules! add {
         ($sums:expr, $at:expr, $lanes:expr) => {

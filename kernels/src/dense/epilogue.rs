@@ -139,7 +139,7 @@ impl BiasClampData {
     pub(super) unsafe fn apply_around<S: Dense, const R: usize, const V: usize>(
         self,
         simd: S,
-        sums: &mut [[S::f32s; V]; R],
+        sums: &mut [[S::F32s; V]; R],
         [column, last]: [usize; 2],
         terms: &[Term],
         locate: impl Fn(usize, usize, usize) -> VectorRef,
@@ -199,7 +199,7 @@ impl Term {
     pub(super) unsafe fn apply<S: Dense, const R: usize, const V: usize>(
         self,
         simd: S,
-        sums: &mut [[S::f32s; V]; R],
+        sums: &mut [[S::F32s; V]; R],
         locate: impl Fn(usize, usize) -> VectorRef,
     ) {
         // SAFETY: the caller vouches for each vector.
@@ -233,7 +233,7 @@ impl Term {
 #[inline(always)]
 pub(super) unsafe fn store<S: Dense, const R: usize, const V: usize>(
     simd: S,
-    sums: &[[S::f32s; V]; R],
+    sums: &[[S::F32s; V]; R],
     locate: impl Fn(usize, usize) -> VectorRef,
 ) {
     macro_rules! write_all {
@@ -258,7 +258,7 @@ impl VectorRef {
     /// # Safety
     /// The row must have `lanes` elements from `column` on.
     #[inline(always)]
-    pub(super) unsafe fn read<S: Dense>(self, simd: S) -> S::f32s {
+    pub(super) unsafe fn read<S: Dense>(self, simd: S) -> S::F32s {
         // SAFETY: the caller vouches for the vector.
         unsafe { simd.read_first(self.row.wrapping_add(self.column), self.lanes) }
     }
@@ -266,7 +266,7 @@ impl VectorRef {
     /// # Safety
     /// As for [`VectorRef::read`], and nothing else may use those elements.
     #[inline(always)]
-    pub(super) unsafe fn write<S: Dense>(self, simd: S, value: S::f32s) {
+    pub(super) unsafe fn write<S: Dense>(self, simd: S, value: S::F32s) {
         // SAFETY: the caller vouches for the vector, and that it is its own to write.
         unsafe {
             simd.write_first(value, self.row.cast_mut().wrapping_add(self.column), self.lanes)

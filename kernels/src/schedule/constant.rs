@@ -126,10 +126,12 @@ impl Constant {
             .with(|state| state.packings.iter().find(|it| it.identity() == identity).cloned())
     }
 
-    /// Keeps a packed form for as long as this lives, and tells whether there was room.
+    /// Keeps a packed form for as long as this lives, and tells whether it did.
     pub(crate) fn keep(&self, packing: &Constant) -> bool {
         self.0.state.with(|state| {
-            let has_room = state.packings.len() < MOST_PACKINGS;
+            // Another thread may have packed it at the same time.
+            let has_room =
+                state.packings.len() < MOST_PACKINGS && !state.packings.contains(packing);
             state.packings.extend(has_room.then(|| packing.clone()));
             has_room
         })

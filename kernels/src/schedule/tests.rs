@@ -128,8 +128,8 @@ fn a_packed_weight_is_freed_and_can_be_rebuilt() {
 
 #[test]
 fn a_reduction_has_the_same_bits_in_any_layout() {
-    let shapes: [&[usize]; 5] =
-        [&[3, 5, 7], &[40, 1, 33], &[2, 70, 49], &[5000, 3, 2], &[9, 20, 4, 37]];
+    let shapes: [&[usize]; 6] =
+        [&[3, 5, 7], &[40, 1, 33], &[2, 70, 49], &[5000, 3, 2], &[45, 300], &[9, 20, 4, 37]];
     for (shape, reduction) in
         iproduct!(shapes, [Reduction::Sum, Reduction::SumOfSquares, Reduction::Max])
     {

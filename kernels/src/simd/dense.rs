@@ -8,17 +8,17 @@ pub(crate) trait Dense: Lanes {
     /// # Safety
     /// `from` must have a whole vector.
     #[inline(always)]
-    unsafe fn read(self, from: *const f32) -> Self::f32s {
+    unsafe fn read(self, from: *const f32) -> Self::F32s {
         // SAFETY: the caller vouches for the memory, and a vector is just its lanes.
-        unsafe { from.cast::<Self::f32s>().read_unaligned() }
+        unsafe { from.cast::<Self::F32s>().read_unaligned() }
     }
 
     /// # Safety
     /// `to` must have a whole vector that nothing else uses.
     #[inline(always)]
-    unsafe fn write(self, value: Self::f32s, to: *mut f32) {
+    unsafe fn write(self, value: Self::F32s, to: *mut f32) {
         // SAFETY: as for `read`.
-        unsafe { to.cast::<Self::f32s>().write_unaligned(value) }
+        unsafe { to.cast::<Self::F32s>().write_unaligned(value) }
     }
 
     /// One element, in every lane.
@@ -26,7 +26,7 @@ pub(crate) trait Dense: Lanes {
     /// # Safety
     /// `from` must have an element.
     #[inline(always)]
-    unsafe fn read_splat(self, from: *const f32) -> Self::f32s {
+    unsafe fn read_splat(self, from: *const f32) -> Self::F32s {
         // SAFETY: the caller vouches for the element.
         self.splat(unsafe { from.read_unaligned() })
     }
@@ -36,7 +36,7 @@ pub(crate) trait Dense: Lanes {
     /// # Safety
     /// `from` must have `lanes` elements, which are no more than a vector.
     #[inline(always)]
-    unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::f32s {
+    unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::F32s {
         let mut padded = [0.0f32; MAX_LANES];
         // SAFETY: only `lanes` elements of the caller's memory are read.
         unsafe {
@@ -53,7 +53,7 @@ pub(crate) trait Dense: Lanes {
     /// # Safety
     /// As for [`Dense::read_first`], and nothing else may use the elements.
     #[inline(always)]
-    unsafe fn write_first(self, value: Self::f32s, to: *mut f32, lanes: usize) {
+    unsafe fn write_first(self, value: Self::F32s, to: *mut f32, lanes: usize) {
         // SAFETY: the pieces add up to `lanes` elements.
         unsafe {
             if lanes == Self::LANES {
@@ -74,7 +74,7 @@ pub(crate) trait Dense: Lanes {
     /// # Safety
     /// Each row of the square must have a whole vector.
     #[inline(always)]
-    unsafe fn read_transposed(self, from: *const f32, pitch: isize) -> [Self::f32s; MAX_LANES] {
+    unsafe fn read_transposed(self, from: *const f32, pitch: isize) -> [Self::F32s; MAX_LANES] {
         let mut square = [self.splat(0.0); MAX_LANES];
         for (row, vector) in square.iter_mut().enumerate().take(Self::LANES) {
             // SAFETY: the caller vouches for the square.
@@ -86,20 +86,20 @@ pub(crate) trait Dense: Lanes {
 
     /// Extends the sign of as many bytes as a vector has `i16`s.
     #[inline(always)]
-    fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
-        Self::i16s::from_fn(self, |lane| from[lane].cast_signed().into())
+    fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::I16s {
+        Self::I16s::from_fn(self, |lane| from[lane].cast_signed().into())
     }
 
     /// Adds to each lane the products of its two pairs of `i16`s.
     #[inline(always)]
-    fn dot_i16(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+    fn dot_i16(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
         sum + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
     }
 
     /// Adds to each lane the products of the four `u8`s of `a` and the four `i8`s of `b`. AVX2
     /// saturates each pair's sum to 16 bits, so there `b` must lie within ±64.
     #[inline(always)]
-    fn dot_u8_i8(self, mut sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+    fn dot_u8_i8(self, mut sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
         for shift in [0, 8, 16, 24] {
             sum += ((a >> shift) & 0xff) * ((b << (24 - shift)) >> 24);
         }
@@ -109,8 +109,8 @@ pub(crate) trait Dense: Lanes {
     /// Adds to each lane the products of its two pairs of bf16s, the upper pair first. The
     /// instruction for it flushes subnormal operands and sums to zero.
     #[inline(always)]
-    fn dot_bf16(self, sum: Self::f32s, a: Self::u32s, b: Self::u32s) -> Self::f32s {
-        let float = Self::f32s::from_bits;
+    fn dot_bf16(self, sum: Self::F32s, a: Self::U32s, b: Self::U32s) -> Self::F32s {
+        let float = Self::F32s::from_bits;
         let upper = float(a & 0xffff_0000).mul_add(float(b & 0xffff_0000), sum);
         float(a << 16).mul_add(float(b << 16), upper)
     }
@@ -167,7 +167,7 @@ mod x86 {
 
     impl Dense for Portable {
         #[inline(always)]
-        fn dot_i16(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        fn dot_i16(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
             // SAFETY: every x86-64 CPU has the instructions.
             unsafe { _mm_add_epi32(sum.into(), _mm_madd_epi16(a.into(), b.into())) }.simd_into(self)
         }
@@ -175,7 +175,7 @@ mod x86 {
 
     impl Dense for Avx2 {
         #[inline(always)]
-        unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::f32s {
+        unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::F32s {
             // SAFETY: the token proves the instructions, and masked lanes are not touched.
             unsafe {
                 let indices = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
@@ -185,7 +185,7 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
+        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::I16s {
             // SAFETY: the token proves that the CPU has the instruction.
             unsafe { _mm256_cvtepi8_epi16(bytemuck::pod_read_unaligned(&from[..16])) }
                 .simd_into(self)
@@ -193,7 +193,7 @@ mod x86 {
 
         // Loading halves does the shuffles across 128-bit blocks for free.
         #[inline(always)]
-        unsafe fn read_transposed(self, from: *const f32, pitch: isize) -> [Self::f32s; MAX_LANES] {
+        unsafe fn read_transposed(self, from: *const f32, pitch: isize) -> [Self::F32s; MAX_LANES] {
             let mut square = [self.splat(0.0); MAX_LANES];
             for left in [0, 4] {
                 // SAFETY: the token proves the instructions; the caller vouches for the square.
@@ -216,53 +216,53 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn dot_i16(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        fn dot_i16(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
             // SAFETY: the token proves that the CPU has the instructions.
             unsafe { _mm256_add_epi32(sum.into(), _mm256_madd_epi16(a.into(), b.into())) }
                 .simd_into(self)
         }
 
         #[inline(always)]
-        fn dot_u8_i8(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        fn dot_u8_i8(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
             // SAFETY: the token proves that the CPU has the instruction.
             let pairs = unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(self);
-            self.dot_i16(sum, pairs, Self::i32s::splat(self, 0x0001_0001))
+            self.dot_i16(sum, pairs, Self::I32s::splat(self, 0x0001_0001))
         }
     }
 
     impl Dense for Avx512 {
         #[inline(always)]
-        unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::f32s {
+        unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::F32s {
             // SAFETY: the token proves the instruction, and masked lanes are not touched.
             unsafe { _mm512_maskz_loadu_ps(first_lanes(lanes), from) }.simd_into(self)
         }
 
         #[inline(always)]
-        unsafe fn write_first(self, value: Self::f32s, to: *mut f32, lanes: usize) {
+        unsafe fn write_first(self, value: Self::F32s, to: *mut f32, lanes: usize) {
             // SAFETY: as for `read_first`.
             unsafe { _mm512_mask_storeu_ps(to, first_lanes(lanes), value.into()) }
         }
 
         #[inline(always)]
-        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::i16s {
+        fn load_i8(self, from: &[u8; 2 * MAX_LANES]) -> Self::I16s {
             // SAFETY: the token proves that the CPU has the instruction.
             unsafe { _mm512_cvtepi8_epi16(bytemuck::cast(*from)) }.simd_into(self)
         }
 
         #[inline(always)]
-        fn dot_i16(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        fn dot_i16(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
             // SAFETY: the token proves that the CPU has VNNI.
             unsafe { _mm512_dpwssd_epi32(sum.into(), a.into(), b.into()) }.simd_into(self)
         }
 
         #[inline(always)]
-        fn dot_u8_i8(self, sum: Self::i32s, a: Self::i32s, b: Self::i32s) -> Self::i32s {
+        fn dot_u8_i8(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
             // SAFETY: the token proves that the CPU has VNNI.
             unsafe { _mm512_dpbusd_epi32(sum.into(), a.into(), b.into()) }.simd_into(self)
         }
 
         #[inline(always)]
-        fn dot_bf16(self, sum: Self::f32s, a: Self::u32s, b: Self::u32s) -> Self::f32s {
+        fn dot_bf16(self, sum: Self::F32s, a: Self::U32s, b: Self::U32s) -> Self::F32s {
             // SAFETY: the token proves AVX-512, and planning has asked `Isa::has_bf16_dot`.
             unsafe { vdpbf16ps(sum.into(), a.into(), b.into()) }.simd_into(self)
         }

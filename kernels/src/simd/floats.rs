@@ -24,14 +24,14 @@ pub(crate) trait Format: Copy + Send + Sync + 'static {
     type Bits: Pod + Send + Sync;
 
     /// Widens the first [`Lanes::LANES`] elements.
-    fn load<S: Lanes>(simd: S, from: &[Self::Bits]) -> S::f32s;
+    fn load<S: Lanes>(simd: S, from: &[Self::Bits]) -> S::F32s;
 
     /// Rounds into the first [`Lanes::LANES`] elements. Only float8 heeds `overflow`.
-    fn store<S: Lanes>(simd: S, value: S::f32s, overflow: Overflow, to: &mut [Self::Bits]);
+    fn store<S: Lanes>(simd: S, value: S::F32s, overflow: Overflow, to: &mut [Self::Bits]);
 
     /// Widens fewer elements than a vector holds, filling the rest with zeros.
     #[inline(always)]
-    fn load_partial<S: Lanes>(simd: S, from: &[Self::Bits]) -> S::f32s {
+    fn load_partial<S: Lanes>(simd: S, from: &[Self::Bits]) -> S::F32s {
         let mut padded = [bytemuck::Zeroable::zeroed(); MAX_LANES];
         padded[..from.len()].copy_from_slice(from);
         Self::load(simd, &padded)
@@ -39,7 +39,7 @@ pub(crate) trait Format: Copy + Send + Sync + 'static {
 
     /// Rounds into fewer elements than a vector holds.
     #[inline(always)]
-    fn store_partial<S: Lanes>(simd: S, value: S::f32s, overflow: Overflow, to: &mut [Self::Bits]) {
+    fn store_partial<S: Lanes>(simd: S, value: S::F32s, overflow: Overflow, to: &mut [Self::Bits]) {
         let mut padded = [bytemuck::Zeroable::zeroed(); MAX_LANES];
         Self::store(simd, value, overflow, &mut padded);
         to.copy_from_slice(&padded[..to.len()]);
@@ -92,12 +92,12 @@ impl Format for F32 {
     type Bits = f32;
 
     #[inline(always)]
-    fn load<S: Lanes>(simd: S, from: &[f32]) -> S::f32s {
+    fn load<S: Lanes>(simd: S, from: &[f32]) -> S::F32s {
         simd.load(from)
     }
 
     #[inline(always)]
-    fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [f32]) {
+    fn store<S: Lanes>(simd: S, value: S::F32s, _: Overflow, to: &mut [f32]) {
         simd.store(value, to);
     }
 }
@@ -109,7 +109,7 @@ impl Format for F16 {
     type Bits = u16;
 
     #[inline(always)]
-    fn load<S: Lanes>(simd: S, from: &[u16]) -> S::f32s {
+    fn load<S: Lanes>(simd: S, from: &[u16]) -> S::F32s {
         match simd.load_f16(from) {
             Some(wide) => wide,
             None => HALF.decode(simd, simd.load_u16(from)),
@@ -117,7 +117,7 @@ impl Format for F16 {
     }
 
     #[inline(always)]
-    fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [u16]) {
+    fn store<S: Lanes>(simd: S, value: S::F32s, _: Overflow, to: &mut [u16]) {
         if simd.store_f16(value, to).is_none() {
             simd.store_u16(HALF.encode(simd, value, Overflow::NonFinite) & 0xffff, to);
         }
@@ -131,13 +131,13 @@ impl Format for BF16 {
     type Bits = u16;
 
     #[inline(always)]
-    fn load<S: Lanes>(simd: S, from: &[u16]) -> S::f32s {
-        S::f32s::from_bits(simd.load_u16(from) << 16)
+    fn load<S: Lanes>(simd: S, from: &[u16]) -> S::F32s {
+        S::F32s::from_bits(simd.load_u16(from) << 16)
     }
 
     // By integer arithmetic, because the CPU's own instruction flushes subnormals.
     #[inline(always)]
-    fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [u16]) {
+    fn store<S: Lanes>(simd: S, value: S::F32s, _: Overflow, to: &mut [u16]) {
         let bits = value.to_bits();
         let rounded = bits + 0x7fff + ((bits >> 16) & 1);
         simd.store_u16(value.is_nan().select(bits | 0x0040_0000, rounded) >> 16, to);
@@ -193,18 +193,18 @@ impl Encoding {
     }
 
     #[inline(always)]
-    fn decode<S: Lanes>(&self, simd: S, code: S::u32s) -> S::f32s {
+    fn decode<S: Lanes>(&self, simd: S, code: S::U32s) -> S::F32s {
         let sign_bit = 1 << self.sign_position();
         let magnitude = code & (sign_bit - 1);
         let aligned = magnitude << (23 - self.mantissa_bits);
-        let normal = S::f32s::from_bits(aligned + ((127 - self.bias) << 23));
+        let normal = S::F32s::from_bits(aligned + ((127 - self.bias) << 23));
         // Taking away the implicit bit gives the smaller number just for subnormal codes.
         let subnormal = normal.mul_add(simd.splat(2.0), -f32::from_bits(self.smallest_normal()));
         let sign = (code << (31 - self.sign_position())) & SIGN;
         let bits = normal.min(subnormal).to_bits() | sign;
         let not_finite = magnitude.cast_signed().simd_gt(self.largest_finite() as i32);
-        let nan = S::u32s::splat(simd, f32::NAN.to_bits());
-        S::f32s::from_bits(match self.specials {
+        let nan = S::U32s::splat(simd, f32::NAN.to_bits());
+        S::F32s::from_bits(match self.specials {
             Specials::Ieee => not_finite.select(bits | INFINITY, bits),
             Specials::TopIsNan => not_finite.select(nan | sign, bits),
             Specials::NegativeZeroIsNan => code.simd_eq(sign_bit).select(nan, bits),
@@ -214,7 +214,7 @@ impl Encoding {
 
     /// The code is in the low 16 bits of each lane.
     #[inline(always)]
-    fn encode<S: Lanes>(&self, simd: S, value: S::f32s, overflow: Overflow) -> S::u32s {
+    fn encode<S: Lanes>(&self, simd: S, value: S::F32s, overflow: Overflow) -> S::U32s {
         let (dropped, sign_bit) = (23 - self.mantissa_bits, 1 << self.sign_position());
         let magnitude = value.to_bits() & !SIGN;
         let has_more = !matches!(self.specials, Specials::None);
@@ -228,12 +228,12 @@ impl Encoding {
         let rounder = exponent
             + ((dropped << 23) - (self.smallest_normal() >> dropped))
             + (exponent >> dropped);
-        let code = (S::f32s::from_bits(bounded) + S::f32s::from_bits(rounder)).to_bits();
+        let code = (S::F32s::from_bits(bounded) + S::F32s::from_bits(rounder)).to_bits();
 
         let last_number = INFINITY - u32::from(overflow == Overflow::SaturateFinite);
         let is_nan = magnitude.cast_signed().simd_gt(last_number as i32);
         let sign = (value.to_bits() >> (31 - self.sign_position())) & sign_bit;
-        let top = S::u32s::splat(simd, sign_bit - 1);
+        let top = S::U32s::splat(simd, sign_bit - 1);
         match self.specials {
             Specials::Ieee | Specials::TopIsNan => is_nan.select(top, code) | sign,
             Specials::NegativeZeroIsNan => {
@@ -252,16 +252,16 @@ macro_rules! integer_formats {
             type Bits = $bits;
 
             #[inline(always)]
-            fn load<S: Lanes>(simd: S, from: &[$bits]) -> S::f32s {
+            fn load<S: Lanes>(simd: S, from: &[$bits]) -> S::F32s {
                 let sign = i32::from($type::MIN as $bits);
                 ((simd.$load(from).cast_signed() ^ sign) - sign).to_float()
             }
 
             #[inline(always)]
-            fn store<S: Lanes>(simd: S, value: S::f32s, _: Overflow, to: &mut [$bits]) {
+            fn store<S: Lanes>(simd: S, value: S::F32s, _: Overflow, to: &mut [$bits]) {
                 let number = value.is_nan().select(simd.splat(0.0), value);
                 let bounded = number.at_least(f32::from($type::MIN)).at_most(f32::from($type::MAX));
-                simd.$store(bounded.to_int::<S::i32s>().cast_unsigned() & u32::from($bits::MAX), to);
+                simd.$store(bounded.to_int::<S::I32s>().cast_unsigned() & u32::from($bits::MAX), to);
             }
         }
     )*};
@@ -283,12 +283,12 @@ macro_rules! byte_formats {
             type Bits = u8;
 
             #[inline(always)]
-            fn load<S: Lanes>(simd: S, from: &[u8]) -> S::f32s {
+            fn load<S: Lanes>(simd: S, from: &[u8]) -> S::F32s {
                 const { $encoding }.decode(simd, simd.load_u8(from))
             }
 
             #[inline(always)]
-            fn store<S: Lanes>(simd: S, value: S::f32s, overflow: Overflow, to: &mut [u8]) {
+            fn store<S: Lanes>(simd: S, value: S::F32s, overflow: Overflow, to: &mut [u8]) {
                 simd.store_u8(const { $encoding }.encode(simd, value, overflow), to);
             }
         }

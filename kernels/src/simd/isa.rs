@@ -12,6 +12,9 @@ use crate::runtime::ForkGuard;
 pub enum Isa {
     /// What every CPU of the architecture has.
     Portable,
+    /// AVX-512's geometry on SSE's instructions.
+    #[cfg(all(test, target_arch = "x86_64"))]
+    Wide,
     /// Arm's 128-bit vectors.
     Neon,
     /// x86's 256-bit vectors, with FMA and F16C.
@@ -48,6 +51,8 @@ impl Isa {
             Isa::Avx512 => level.as_avx512().map(Token::Avx512),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon => level.as_neon().map(Token::Neon),
+            #[cfg(all(test, target_arch = "x86_64"))]
+            Isa::Wide => level.as_sse4_2().map(Token::Wide),
             _ => None,
         };
         token.unwrap_or(Token::Portable(lanes::PORTABLE))
@@ -57,6 +62,8 @@ impl Isa {
 /// Proof that the CPU has an [`Isa`].
 pub(crate) enum Token {
     Portable(lanes::Portable),
+    #[cfg(all(test, target_arch = "x86_64"))]
+    Wide(super::wide::Wide),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -70,6 +77,8 @@ macro_rules! dispatch {
     ($isa:expr, $simd:pat => $body:expr) => {
         match $isa.token() {
             $crate::simd::Token::Portable(token) => $crate::simd::dispatch!(@ token, $simd => $body),
+            #[cfg(all(test, target_arch = "x86_64"))]
+            $crate::simd::Token::Wide(token) => $crate::simd::dispatch!(@ token, $simd => $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2(token) => $crate::simd::dispatch!(@ token, $simd => $body),
             #[cfg(target_arch = "x86_64")]

@@ -14,48 +14,93 @@ pub(crate) type Portable = fearless_simd::Fallback;
 pub(crate) const PORTABLE: Portable = Portable::new();
 
 /// A CPU's vectors. Loads and stores use the first [`Lanes::LANES`] elements of their slice.
+///
+/// The vector types are the token's native ones, but for the tests' instance in `wide.rs`.
 pub(crate) trait Lanes: Simd {
+    type F32s: SimdFloat<
+            Self,
+            Element = f32,
+            Mask = Self::Mask32s,
+            ByteVector = Self::U8s,
+            Bits = Self::U32s,
+        > + SimdCvtFloat<Self::I32s>;
+    type F64s: SimdFloat<Self, Element = f64, ByteVector = Self::U8s>;
+    type U8s: SimdInt<Self, Element = u8, Mask = Self::Mask8s, ByteVector = Self::U8s>;
+    type I8s: SimdInt<Self, Element = i8, Mask = Self::Mask8s, ByteVector = Self::U8s>;
+    type U16s: SimdInt<Self, Element = u16, Mask = Self::Mask16s, ByteVector = Self::U8s>
+        + SimdNarrow<Self, Narrowed = Self::U8s>;
+    type I16s: SimdInt<
+            Self,
+            Element = i16,
+            Mask = Self::Mask16s,
+            ByteVector = Self::U8s,
+            Unsigned = Self::U16s,
+        > + SimdNarrow<Self, Narrowed = Self::I8s>;
+    type U32s: SimdInt<
+            Self,
+            Element = u32,
+            Mask = Self::Mask32s,
+            ByteVector = Self::U8s,
+            Signed = Self::I32s,
+        > + SimdNarrow<Self, Narrowed = Self::U16s>;
+    type I32s: SimdInt<
+            Self,
+            Element = i32,
+            Mask = Self::Mask32s,
+            ByteVector = Self::U8s,
+            Unsigned = Self::U32s,
+        > + SimdCvtTruncate<Self::F32s>
+        + SimdNarrow<Self, Narrowed = Self::I16s>;
+    type I64s: SimdInt<Self, Element = i64, ByteVector = Self::U8s>;
+    type Mask32s: SimdMask<Self, Element = i32, Ints = Self::I32s>
+        + Select<Self::F32s>
+        + Select<Self::U32s>
+        + Select<Self::I32s>
+        + MaskNarrow<Self, Narrowed = Self::Mask16s>;
+    type Mask16s: SimdMask<Self, Element = i16> + MaskNarrow<Self, Narrowed = Self::Mask8s>;
+    type Mask8s: SimdMask<Self, Element = i8>;
+
     /// The `f32`s in a vector.
-    const LANES: usize = Self::f32s::LEN;
+    const LANES: usize = Self::F32s::LEN;
     /// The vector registers.
     const REGISTERS: usize =
         if cfg!(target_arch = "aarch64") || Self::LANES == 16 { 32 } else { 16 };
 
     #[inline(always)]
-    fn splat(self, value: f32) -> Self::f32s {
-        Self::f32s::splat(self, value)
+    fn splat(self, value: f32) -> Self::F32s {
+        Self::F32s::splat(self, value)
     }
 
     #[inline(always)]
-    fn load(self, from: &[f32]) -> Self::f32s {
-        Self::f32s::from_slice(self, &from[..Self::LANES])
+    fn load(self, from: &[f32]) -> Self::F32s {
+        Self::F32s::from_slice(self, &from[..Self::LANES])
     }
 
     #[inline(always)]
-    fn store(self, value: Self::f32s, to: &mut [f32]) {
+    fn store(self, value: Self::F32s, to: &mut [f32]) {
         value.store_slice(&mut to[..Self::LANES]);
     }
 
     #[inline(always)]
-    fn load_u8(self, from: &[u8]) -> Self::u32s {
-        Self::u32s::from_fn(self, |lane| from[lane].into())
+    fn load_u8(self, from: &[u8]) -> Self::U32s {
+        Self::U32s::from_fn(self, |lane| from[lane].into())
     }
 
     #[inline(always)]
-    fn load_u16(self, from: &[u16]) -> Self::u32s {
-        Self::u32s::from_fn(self, |lane| from[lane].into())
+    fn load_u16(self, from: &[u16]) -> Self::U32s {
+        Self::U32s::from_fn(self, |lane| from[lane].into())
     }
 
     /// Keeps the low byte of each lane.
     #[inline(always)]
-    fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
+    fn store_u8(self, value: Self::U32s, to: &mut [u8]) {
         let halves = (value & 0xff).relaxed_narrow(value & 0xff);
         to[..Self::LANES].copy_from_slice(&halves.relaxed_narrow(halves).as_slice()[..Self::LANES]);
     }
 
     /// Each lane must fit in 16 bits.
     #[inline(always)]
-    fn store_u16(self, value: Self::u32s, to: &mut [u16]) {
+    fn store_u16(self, value: Self::U32s, to: &mut [u16]) {
         to[..Self::LANES].copy_from_slice(&value.relaxed_narrow(value).as_slice()[..Self::LANES]);
     }
 
@@ -63,7 +108,7 @@ pub(crate) trait Lanes: Simd {
     /// finish one chain of instructions before it starts the next. With few registers the chains
     /// then fail to overlap, or what they share is spilled.
     #[inline(always)]
-    fn pin_order(self, value: Self::f32s) -> Self::f32s {
+    fn pin_order(self, value: Self::F32s) -> Self::F32s {
         value
     }
 
@@ -75,18 +120,37 @@ pub(crate) trait Lanes: Simd {
 
     /// Widens halves, if the CPU has an instruction for it.
     #[inline(always)]
-    fn load_f16(self, _from: &[u16]) -> Option<Self::f32s> {
+    fn load_f16(self, _from: &[u16]) -> Option<Self::F32s> {
         None
     }
 
     /// Rounds to halves, if the CPU has an instruction for it.
     #[inline(always)]
-    fn store_f16(self, _value: Self::f32s, _to: &mut [u16]) -> Option<()> {
+    fn store_f16(self, _value: Self::F32s, _to: &mut [u16]) -> Option<()> {
         None
     }
 }
 
-impl Lanes for Portable {}
+macro_rules! native_vectors {
+    () => {
+        type F32s = <Self as Simd>::f32s;
+        type F64s = <Self as Simd>::f64s;
+        type U8s = <Self as Simd>::u8s;
+        type I8s = <Self as Simd>::i8s;
+        type U16s = <Self as Simd>::u16s;
+        type I16s = <Self as Simd>::i16s;
+        type U32s = <Self as Simd>::u32s;
+        type I32s = <Self as Simd>::i32s;
+        type I64s = <Self as Simd>::i64s;
+        type Mask32s = <Self as Simd>::mask32s;
+        type Mask16s = <Self as Simd>::mask16s;
+        type Mask8s = <Self as Simd>::mask8s;
+    };
+}
+
+impl Lanes for Portable {
+    native_vectors!();
+}
 
 /// Implements the narrow loads and stores with an instruction set's own conversions.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -100,10 +164,11 @@ macro_rules! native_lanes {
         $($extra:item)*
     ) => {
         impl Lanes for fearless_simd::$token {
+            native_vectors!();
             $($extra)*
 
             #[inline(always)]
-            fn load_u8(self, from: &[u8]) -> Self::u32s {
+            fn load_u8(self, from: &[u8]) -> Self::U32s {
                 let mut $bytes = [0u8; 16];
                 $bytes[..$lanes].copy_from_slice(&from[..$lanes]);
                 // SAFETY: the token proves that the CPU has the instruction.
@@ -111,21 +176,21 @@ macro_rules! native_lanes {
             }
 
             #[inline(always)]
-            fn load_u16(self, from: &[u16]) -> Self::u32s {
+            fn load_u16(self, from: &[u16]) -> Self::U32s {
                 let halves = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[..$lanes]));
                 // SAFETY: the token proves that the CPU has the instruction.
                 unsafe { $load_u16(halves) }.simd_into(self)
             }
 
             #[inline(always)]
-            fn load_f16(self, from: &[u16]) -> Option<Self::f32s> {
+            fn load_f16(self, from: &[u16]) -> Option<Self::F32s> {
                 let halves = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[..$lanes]));
                 // SAFETY: the token proves that the CPU has the instruction.
                 Some(unsafe { $load_f16(halves) }.simd_into(self))
             }
 
             #[inline(always)]
-            fn store_f16(self, value: Self::f32s, to: &mut [u16]) -> Option<()> {
+            fn store_f16(self, value: Self::F32s, to: &mut [u16]) -> Option<()> {
                 // SAFETY: the token proves that the CPU has the instruction.
                 let halves: [u16; $lanes] = bytemuck::cast(unsafe { $store_f16(value.into()) });
                 to[..$lanes].copy_from_slice(&halves);
@@ -149,7 +214,7 @@ mod x86 {
         store_f16: _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
 
         #[inline(always)]
-        fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
+        fn store_u8(self, value: Self::U32s, to: &mut [u8]) {
             // SAFETY: the token proves that the CPU has the instructions.
             let bytes = unsafe {
                 let in_halves = _mm256_shuffle_epi8(value.into(), _mm256_set1_epi32(0x0c08_0400));
@@ -160,7 +225,7 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn pin_order(self, value: Self::f32s) -> Self::f32s {
+        fn pin_order(self, value: Self::F32s) -> Self::F32s {
             // SAFETY: the token proves that the CPU has the registers.
             unsafe { pinned(value.into()) }.simd_into(self)
         }
@@ -192,7 +257,7 @@ mod x86 {
         store_f16: _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
 
         #[inline(always)]
-        fn store_u8(self, value: Self::u32s, to: &mut [u8]) {
+        fn store_u8(self, value: Self::U32s, to: &mut [u8]) {
             // SAFETY: the token proves that the CPU has the instruction.
             let bytes: [u8; 16] = bytemuck::cast(unsafe { _mm512_cvtepi32_epi8(value.into()) });
             to[..16].copy_from_slice(&bytes);

@@ -12,6 +12,8 @@ pub(crate) mod fold;
 mod isa;
 mod lanes;
 pub(crate) mod math;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod wide;
 
 pub(crate) use fearless_simd::prelude::*;
 

@@ -70,7 +70,7 @@ pub(super) unsafe fn fill_rows<S: Dense, T, const STRIDE: usize>(
     from: *const T,
     to: *mut f32,
     axes: [Axis; 3],
-    read: impl Fn(*const T, usize) -> S::f32s,
+    read: impl Fn(*const T, usize) -> S::F32s,
 ) {
     macro_rules! copy {
         ($from:ident, $to:ident, $column:expr) => {

@@ -43,7 +43,7 @@ pub(crate) unsafe fn read_floats<S: Dense, F: Format>(
     simd: S,
     from: *const F::Bits,
     lanes: usize,
-) -> S::f32s {
+) -> S::F32s {
     let mut aligned = [F::Bits::zeroed(); MAX_LANES];
     let bytes = lanes * size_of::<F::Bits>();
     // SAFETY: the caller vouches for `lanes` elements, and no vector has more than `MAX_LANES`.

@@ -15,7 +15,7 @@ pub(super) trait Load {
     ///
     /// # Safety
     /// `from` must have that many whole vectors, or for [`Words`] only `lanes` of the last.
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], lanes: usize);
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::F32s], lanes: usize);
 }
 
 pub(super) struct Words;
@@ -24,7 +24,7 @@ impl Load for Words {
     const BYTES: usize = 4;
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], lanes: usize) {
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::F32s], lanes: usize) {
         let last = vectors.len() - 1;
         for (index, vector) in vectors.iter_mut().enumerate() {
             let from = from.cast::<f32>().wrapping_add(index * S::LANES);
@@ -39,7 +39,7 @@ impl<F: Format> Load for F {
     const BYTES: usize = size_of::<F::Bits>();
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], _: usize) {
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::F32s], _: usize) {
         for (index, vector) in vectors.iter_mut().enumerate() {
             let from = from.cast::<F::Bits>().wrapping_add(index * S::LANES);
             // SAFETY: the caller vouches for these vectors.
@@ -57,7 +57,7 @@ impl<const SHIFT: u32, const SCALE: u32> Load for Float8<SHIFT, SCALE> {
     const SCALE: f32 = SCALE as f32;
 
     #[inline(always)]
-    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::f32s], _: usize) {
+    unsafe fn load<S: Dense>(simd: S, from: *const u8, vectors: &mut [S::F32s], _: usize) {
         let mut codes = [0u8; 2 * MAX_LANES];
         // SAFETY: the caller vouches for these vectors.
         unsafe { from.copy_to_nonoverlapping(codes.as_mut_ptr(), vectors.len() * S::LANES) };

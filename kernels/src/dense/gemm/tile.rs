@@ -245,7 +245,7 @@ impl Block<'_> {
         right: *const u8,
         last: usize,
         mut ahead: Prefetch,
-    ) -> [[S::f32s; V]; R] {
+    ) -> [[S::F32s; V]; R] {
         let zero = simd.splat(0.0);
         let (mut sums, mut factors) = ([[zero; V]; R], [zero; V]);
         let mut vectors = [0; V];
@@ -325,7 +325,7 @@ impl Block<'_> {
     unsafe fn finish<S: Dense, A: MultiplyAdd, const R: usize, const V: usize>(
         &self,
         simd: S,
-        mut sums: [[S::f32s; V]; R],
+        mut sums: [[S::F32s; V]; R],
         (row, results): (usize, [*const f32; R]),
         column: usize,
         last: usize,

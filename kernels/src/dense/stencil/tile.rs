@@ -193,7 +193,7 @@ impl Stack<'_> {
     unsafe fn add<S: Dense, C: Accumulate, const R: usize, const V: usize, const TAPS: usize>(
         &self,
         simd: S,
-        sums: &mut [[S::f32s; V]; R],
+        sums: &mut [[S::F32s; V]; R],
         input: *const f32,
         weights: *const f32,
         across: usize,
@@ -234,7 +234,7 @@ trait Accumulate {
     const HAS_WEIGHTS: bool = false;
     const HAS_EPILOGUE: bool = false;
 
-    fn accumulate<S: Dense>(simd: S, sum: S::f32s, x: S::f32s, weight: S::f32s) -> S::f32s;
+    fn accumulate<S: Dense>(simd: S, sum: S::F32s, x: S::F32s, weight: S::F32s) -> S::F32s;
 }
 
 struct Weighted<A>(std::marker::PhantomData<A>);
@@ -244,7 +244,7 @@ impl<A: MultiplyAdd> Accumulate for Weighted<A> {
     const HAS_EPILOGUE: bool = A::SUMS_F32;
 
     #[inline(always)]
-    fn accumulate<S: Dense>(simd: S, sum: S::f32s, x: S::f32s, weight: S::f32s) -> S::f32s {
+    fn accumulate<S: Dense>(simd: S, sum: S::F32s, x: S::F32s, weight: S::F32s) -> S::F32s {
         A::multiply_add(simd, sum, x, weight)
     }
 }
@@ -253,7 +253,7 @@ struct Sum;
 
 impl Accumulate for Sum {
     #[inline(always)]
-    fn accumulate<S: Dense>(_: S, sum: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
+    fn accumulate<S: Dense>(_: S, sum: S::F32s, x: S::F32s, _: S::F32s) -> S::F32s {
         sum + x
     }
 }
@@ -264,9 +264,9 @@ impl Accumulate for Max {
     const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
-    fn accumulate<S: Dense>(_: S, greatest: S::f32s, x: S::f32s, _: S::f32s) -> S::f32s {
+    fn accumulate<S: Dense>(_: S, greatest: S::F32s, x: S::F32s, _: S::F32s) -> S::F32s {
         // Setting every bit makes a NaN, and `at_least` keeps one.
-        let nans = S::u8s::from_bytes(x.is_nan().to_vector().to_bytes());
+        let nans = S::U8s::from_bytes(x.is_nan().to_vector().to_bytes());
         (greatest.at_least(x).to_bytes() | nans).bitcast()
     }
 }

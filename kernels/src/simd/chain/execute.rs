@@ -164,7 +164,7 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                 Opcode::LoadF16 => widened!(|lanes| F16::load(simd, lanes)),
                 Opcode::LoadBF16 => widened!(|lanes| BF16::load(simd, lanes)),
                 Opcode::LoadBool => widened!(|lanes| truth::<S>(
-                    simd.load_u8(lanes).bitcast::<S::i32s>().simd_gt(0)
+                    simd.load_u8(lanes).bitcast::<S::I32s>().simd_gt(0)
                 )),
                 Opcode::StoreF16 => store!(F16, x),
                 Opcode::StoreBF16 => store!(BF16, x),
@@ -184,7 +184,7 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                 Opcode::Trunc => each!(|a, _| a.trunc()),
                 Opcode::RoundEven => each!(|a, _| a.round_ties_even()),
                 Opcode::Sqrt => each!(|a, _| a.sqrt()),
-                Opcode::Not => each!(|a, _| S::f32s::from_bits(!a.to_bits())),
+                Opcode::Not => each!(|a, _| S::F32s::from_bits(!a.to_bits())),
                 Opcode::Square => each!(|a, _| a * a),
                 Opcode::RoundF16 => each!(|a, _| {
                     let mut halves = [0; MAX_LANES];
@@ -201,9 +201,9 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                 Opcode::Max => with_floats!(|a, x| a.maximum(x)),
                 Opcode::AtLeast => with_floats!(|a, x| a.at_least(x)),
                 Opcode::AtMost => with_floats!(|a, x| a.at_most(x)),
-                Opcode::And => with_floats!(|a, x| S::f32s::from_bits(a.to_bits() & x.to_bits())),
-                Opcode::Or => with_floats!(|a, x| S::f32s::from_bits(a.to_bits() | x.to_bits())),
-                Opcode::Xor => with_floats!(|a, x| S::f32s::from_bits(a.to_bits() ^ x.to_bits())),
+                Opcode::And => with_floats!(|a, x| S::F32s::from_bits(a.to_bits() & x.to_bits())),
+                Opcode::Or => with_floats!(|a, x| S::F32s::from_bits(a.to_bits() | x.to_bits())),
+                Opcode::Xor => with_floats!(|a, x| S::F32s::from_bits(a.to_bits() ^ x.to_bits())),
                 Opcode::Equal => with_floats!(|a, x| truth::<S>(a.simd_eq(x))),
                 Opcode::Less => with_floats!(|a, x| truth::<S>(a.simd_lt(x))),
                 Opcode::LessOrEqual => with_floats!(|a, x| truth::<S>(a.simd_le(x))),
@@ -224,13 +224,13 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
 }
 
 #[inline(always)]
-fn truth<S: Lanes>(mask: S::mask32s) -> S::f32s {
+fn truth<S: Lanes>(mask: S::Mask32s) -> S::F32s {
     mask.to_vector().bitcast()
 }
 
 #[inline(always)]
-fn store_bools<S: Lanes>(a: S::f32s, b: S::f32s, c: S::f32s, d: S::f32s, to: &mut [u8]) {
-    let low = a.bitcast::<S::i32s>().saturating_narrow(b.bitcast());
-    let high = c.bitcast::<S::i32s>().saturating_narrow(d.bitcast());
-    (low.saturating_narrow(high).bitcast::<S::u8s>() & 1).store_slice(to);
+fn store_bools<S: Lanes>(a: S::F32s, b: S::F32s, c: S::F32s, d: S::F32s, to: &mut [u8]) {
+    let low = a.bitcast::<S::I32s>().saturating_narrow(b.bitcast());
+    let high = c.bitcast::<S::I32s>().saturating_narrow(d.bitcast());
+    (low.saturating_narrow(high).bitcast::<S::U8s>() & 1).store_slice(to);
 }

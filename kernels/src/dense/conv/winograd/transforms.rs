@@ -24,7 +24,7 @@ pub(super) const fn taps(outputs: usize) -> usize {
     if outputs == 1 { 1 } else { 3 }
 }
 
-type Line<S> = [<S as Simd>::f32s; MOST];
+type Line<S> = [<S as Lanes>::F32s; MOST];
 
 /// A transform along one axis of a tile that has `OUTPUTS` outputs there.
 pub(super) trait Transform {
@@ -60,7 +60,7 @@ pub(super) use with_tile;
 
 /// `a * factor + b`.
 #[inline(always)]
-fn fma<S: Lanes>(a: S::f32s, factor: f32, b: S::f32s) -> S::f32s {
+fn fma<S: Lanes>(a: S::F32s, factor: f32, b: S::F32s) -> S::F32s {
     a.mul_add(factor, b)
 }
 
@@ -157,8 +157,8 @@ impl Transform for Output {
 #[inline(always)]
 pub(super) fn on_tile<S: Lanes, T: Transform, const DOWN: usize, const ACROSS: usize>(
     simd: S,
-    read: impl Fn(usize, usize) -> S::f32s,
-    mut write: impl FnMut(usize, usize, S::f32s),
+    read: impl Fn(usize, usize) -> S::F32s,
+    mut write: impl FnMut(usize, usize, S::F32s),
 ) {
     let mut rows = [[simd.splat(0.0); MOST]; MOST];
     #[expect(clippy::needless_range_loop, reason = "each pass fills one column of every row")]
