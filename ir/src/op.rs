@@ -11,15 +11,19 @@ pub enum Domain {
     /// PopART's ops.
     #[strum(to_string = "ai.graphcore")]
     Graphcore,
-    /// What has no spelling in the other two.
+    /// onnxruntime's ops.
+    #[strum(to_string = "com.microsoft")]
+    Microsoft,
+    /// What has no spelling in the others.
     #[strum(to_string = "tensorproof")]
     Tensorproof,
 }
 
-/// What a node computes, named as in its [`Domain`]. [`Op::schema`] gives its signature.
+/// What a node computes, named as in its [`Domain`]. [`Op::schema`] gives its signature. One that
+/// shares its name with a standard op prints with its domain, as `com.microsoft.Attention`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
-#[expect(missing_docs, reason = "ONNX's specification or docs/graphcore.md documents each op")]
+#[expect(missing_docs, reason = "a specification or docs/graphcore.md documents each op")]
 #[rustfmt::skip]
 pub enum Op {
     // Functions of one element.
@@ -68,6 +72,16 @@ pub enum Op {
     CastThenPow2Scale, L1, MultiConv, Pow2ScaleThenCast,
     // What PopLibs computes and no domain spells.
     Elementwise, GeneralConv, MaskedOneHot, ScaledCast, ScaledMatMul,
+    // onnxruntime's own ops.
+    BiasGelu, DynamicQuantizeLSTM, DynamicQuantizeMatMul, EmbedLayerNormalization, FastGelu,
+    FusedConv, FusedGemm, FusedMatMul, GatherBlockQuantized, GroupQueryAttention,
+    MatMulIntegerToFloat, MatMulNBits, MultiHeadAttention, QuickGelu, SimplifiedLayerNormalization,
+    SkipLayerNormalization, SkipSimplifiedLayerNormalization,
+    #[strum(to_string = "com.microsoft.Attention")] MsAttention,
+    #[strum(to_string = "com.microsoft.DequantizeLinear")] MsDequantizeLinear,
+    #[strum(to_string = "com.microsoft.Gelu")] MsGelu,
+    #[strum(to_string = "com.microsoft.QuantizeLinear")] MsQuantizeLinear,
+    #[strum(to_string = "com.microsoft.RotaryEmbedding")] MsRotaryEmbedding,
     /// Anything else. It has no schema, and [`Node::unknown_op`](crate::Node::unknown_op) says what it is.
     Unknown,
 }
@@ -78,6 +92,16 @@ impl Op {
 
     /// The op's name within its domain.
     pub fn name(self) -> &'static str {
-        self.into()
+        let printed: &str = self.into();
+        printed.rsplit_once('.').map_or(printed, |(_, name)| name)
+    }
+
+    /// The op that `domain` calls `name`.
+    pub fn named(domain: &str, name: &str) -> Option<Op> {
+        let is_it = |op: &Op| op.name() == name && domain.parse() == Ok(op.domain());
+        name.parse()
+            .ok()
+            .filter(is_it)
+            .or_else(|| format!("{domain}.{name}").parse().ok().filter(is_it))
     }
 }

@@ -90,6 +90,8 @@ pub struct Target {
     pub opsets: RangeInclusive<u32>,
     /// Whether models must pass ONNX's checker: standard ops, on the types that ONNX lists.
     pub standard_only: bool,
+    /// Whether it takes onnxruntime's own ops, whatever `standard_only` says.
+    pub contrib_ops: bool,
     /// Whether a model may hold several independent samples of its property.
     pub bundles: bool,
 }
@@ -98,14 +100,14 @@ impl Target {
     /// A runtime that takes standard ONNX up to `newest_opset`.
     pub fn standard(newest_opset: u32) -> Target {
         let opsets = *OPSETS.start()..=newest_opset.min(*OPSETS.end());
-        Target { opsets, standard_only: true, bundles: true }
+        Target { opsets, standard_only: true, contrib_ops: false, bundles: true }
     }
 }
 
 /// Everything that tensorproof's own engine takes.
 impl Default for Target {
     fn default() -> Target {
-        Target { opsets: OPSETS, standard_only: false, bundles: true }
+        Target { opsets: OPSETS, standard_only: false, contrib_ops: true, bundles: true }
     }
 }
 

@@ -55,10 +55,13 @@ fn is_step(node: &Node, result: DType) -> bool {
         ArgMax, ArgMin, Ceil, DynamicQuantizeLinear, Equal, Floor, Greater, GreaterOrEqual, Hardmax,
         IsInf, Less, LessOrEqual, Mod, NonZero, QLinearConv, QLinearMatMul, QuantizeLinear, Round,
         Shrink, Sign, ThresholdedRelu, TopK,
+        DynamicQuantizeLSTM, DynamicQuantizeMatMul, MsQuantizeLinear,
     ];
     match node.op {
         Cast | CastLike => noise_in(result).is_none(),
         GridSample => node.string("mode") == Some("nearest"),
+        MatMulNBits => node.int("accuracy_level") > Some(1),
+        FusedGemm => node.string("activation") == Some("ThresholdedRelu"),
         op => STEPS.contains(&op),
     }
 }

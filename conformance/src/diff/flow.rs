@@ -107,7 +107,10 @@ impl Flow {
 
     fn splice(&mut self, place: std::ops::Range<usize>, mut nodes: Vec<Node>) {
         // A recurrent layer is judged from the states that it shows.
-        for node in nodes.iter_mut().filter(|it| matches!(it.op, Op::LSTM | Op::GRU | Op::RNN)) {
+        for node in nodes
+            .iter_mut()
+            .filter(|it| matches!(it.op, Op::LSTM | Op::DynamicQuantizeLSTM | Op::GRU | Op::RNN))
+        {
             if node.outputs.first().is_some_and(String::is_empty) {
                 node.name = node.label().into();
                 node.outputs[0] = format!("{}#states", node.results().join("#"));

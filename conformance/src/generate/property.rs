@@ -39,7 +39,7 @@ impl Property {
 
     fn of_op(op: Op) -> Property {
         let ops::Generator { family, weight, .. } = ops::generator(op);
-        let name = format!("{family}/{op}");
+        let name = format!("{family}/{}", op.name());
         Property { name, law: Law::Allowed, weight, recipe: Recipe::Op(op) }
     }
 

@@ -22,7 +22,9 @@ impl Recipe {
     /// The opsets at which `target` can be sent this recipe's cases.
     pub(super) fn opsets(self, target: &Target) -> impl Iterator<Item = u32> {
         OPSETS.filter(|opset| target.opsets.contains(opset)).filter(move |&opset| match self {
-            Recipe::Op(op) => usable_schema(op, opset, target.standard_only).is_some(),
+            Recipe::Op(op) => {
+                usable_schema(op, opset, target.standard_only, target.contrib_ops).is_some()
+            }
             Recipe::Graph(since, _) | Recipe::Probe(since, _) => since <= opset,
         })
     }
@@ -36,7 +38,8 @@ impl Recipe {
         };
         loop {
             let opset = self.opset(source, target);
-            let setup = Setup { opset, standard_only: target.standard_only, turn, scale };
+            let Target { standard_only, contrib_ops, .. } = *target;
+            let setup = Setup { opset, standard_only, contrib_ops, turn, scale };
             let start = source.clone();
             let build = |variation| {
                 let draft = Draft::new(start.clone(), setup, variation);

@@ -90,7 +90,8 @@ impl Export {
     fn vectors(&self, property: &Property) -> impl Iterator<Item = Vector> {
         // Most readers implement ONNX alone, so only a property that needs more goes beyond it.
         let standard = Target::standard(self.opset);
-        let extended = Target { standard_only: self.format == Format::Onnx, ..standard.clone() };
+        let is_onnx = self.format == Format::Onnx;
+        let extended = Target { standard_only: is_onnx, contrib_ops: !is_onnx, ..standard.clone() };
         let target = [standard, extended].into_iter().find(|target| property.applies_to(target));
         // Some properties are about size, and have no small case.
         let sizes = [0..=self.max_elements, self.max_elements.saturating_add(1)..=usize::MAX];

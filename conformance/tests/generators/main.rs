@@ -13,7 +13,12 @@ use tensorproof_reference::{self as reference, AllowedTensor, Coverage, Profile}
 
 /// The property that tests `op` by itself.
 fn property_of(op: Op) -> &'static Property {
-    let is_about = |property: &&Property| property.name.ends_with(&format!("/{op}"));
+    // Some of onnxruntime's ops share a name with a standard one.
+    let is_contrib = op.schemas().iter().all(|schema| schema.is_contrib);
+    let is_about = |property: &&Property| {
+        property.name.ends_with(&format!("/{}", op.name()))
+            && property.name.starts_with("contrib/") == is_contrib
+    };
     Property::all().iter().find(is_about).unwrap_or_else(|| panic!("{op} has no generator"))
 }
 
@@ -123,7 +128,10 @@ fn other_runtimes_get_standard_models_with_declared_outputs() {
         assert!(model.opset <= 23, "{name}");
         for node in model.graph.all_nodes() {
             let schema = node.op.schema(model.opset).unwrap();
-            assert!(schema.domain == Domain::Onnx && !schema.deprecated, "{name}: {node}");
+            assert!(
+                schema.domain == Domain::Onnx && !schema.deprecated && !schema.is_contrib,
+                "{name}: {node}"
+            );
         }
         let outputs = reference::run(&model, runs.last().unwrap())
             .unwrap_or_else(|error| panic!("{name}: {error}"));

@@ -59,7 +59,12 @@ fn page() -> String {
             }
             domain => format!("`{domain}`"),
         };
-        format!("| {op} | {versions} | {} | `{}` |", describe(dtypes(op)), property_of(op).name)
+        format!(
+            "| {} | {versions} | {} | `{}` |",
+            op.name(),
+            describe(dtypes(op)),
+            property_of(op).name
+        )
     };
     let rows = Op::ALL.iter().sorted_by_key(|op| op.name()).map(row).join("\n");
     format!(

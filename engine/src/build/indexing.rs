@@ -74,6 +74,26 @@ impl Builder<'_> {
         self.reshape(scattered, &shape)
     }
 
+    /// A cache of `capacity` rows along axis 2. Each batch entry has its first `before` rows from
+    /// `past`, those up to `after` from `new`, and then zeros. Both bounds are `[batch, 1]`.
+    pub(crate) fn append(
+        &mut self,
+        past: Value,
+        new: Value,
+        [before, after]: [Value; 2],
+        capacity: usize,
+    ) -> Built {
+        let (cached, rows) = (self.shape(past)[2], self.iota(capacity)?);
+        let rows = self.align(rows, 2, 4)?;
+        let (before, after) = (self.align(before, 0, 4)?, self.align(after, 0, 4)?);
+        let sources = select(less(rows, before), rows, rows - before + cached);
+        let sources =
+            self.compute(select(less(rows, after), sources, cached + self.shape(new)[2]))?;
+        let blank = self.full(self.dtype(new), &resized(self.shape(new), 2, 1), 0.0)?;
+        let all = self.concat(&[past, new, blank], 2)?;
+        self.take_along(all, 2, sources)
+    }
+
     /// `on` at each index and `off` elsewhere, in `depth` positions along `axis`, where `indices`
     /// has size 1. An index outside `0..depth` marks nothing.
     pub(crate) fn one_hot(

@@ -10,18 +10,23 @@ use crate::program::{Reduction, Value};
 
 /// `x` as `[batch, heads, length, head size]`. One of rank 3 has the attribute `name`'s heads.
 fn heads_of(b: &mut Builder, call: &Call, x: Value, name: &str) -> Built {
-    let [_, _, hidden] = *b.shape(x) else {
+    if b.rank(x) != 3 {
         b.sizes::<4>(x, "an input that is not of rank 3")?;
         return Ok(x);
-    };
-    let heads = call.positive(name, None)?;
+    }
+    split_heads(b, x, call.positive(name, None)?)
+}
+
+/// `[batch, length, hidden]` as `[batch, heads, length, head size]`.
+pub(super) fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Built {
+    let [_, _, hidden] = b.sizes(x, "a batch of sequences")?;
     require!(hidden.is_multiple_of(heads), "a hidden size of {hidden} makes no {heads} heads");
     let x = b.regroup(x, 2..3, &[heads, hidden / heads])?;
     b.swap_axes(x, 1, 2)
 }
 
 /// Rounds `y`, and gives it the rank of the first input.
-fn join_heads(b: &mut Builder, call: &Call, y: Value) -> Built {
+pub(super) fn join_heads(b: &mut Builder, call: &Call, y: Value) -> Built {
     let y = call.finish(b, y)?;
     if b.rank(call.input(0)) == 4 {
         return Ok(y);
@@ -32,24 +37,12 @@ fn join_heads(b: &mut Builder, call: &Call, y: Value) -> Built {
 
 pub(super) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let Heads { queries, keys, values, past } = Heads::new(b, call)?;
-    let ([batch, heads, length, depth], total) = (b.sizes(queries, "Q")?, b.shape(keys)[2]);
+    let ([batch, heads, length, _], total) = (b.sizes(queries, "Q")?, b.shape(keys)[2]);
     let shape = [batch, heads, length, total];
 
-    // Query heads that share a key head get an axis of their own, along which it is broadcast.
     let shared = b.shape(keys)[1];
-    let grouped = |b: &mut Builder, x: Value| match b.shape(x)[1] {
-        size if size == heads && shared > 0 => b.regroup(x, 1..2, &[shared, heads / shared]),
-        _ => b.unsqueeze(x, 2),
-    };
-    let (rows, columns) = (grouped(b, queries)?, grouped(b, keys)?);
-    let columns = b.swap_axes(columns, 3, 4)?;
-    let products = b.matmul(rows, columns)?;
-    let scale = call.float("scale").map_or((depth as f64).sqrt().recip(), f64::from);
-    let scores = b.compute(products * scale)?;
-    let capped = match call.real("softcap", 0.0) {
-        cap if cap > 0.0 => b.compute(tanh(scores / cap) * cap)?,
-        _ => scores,
-    };
+    let grouped = |b: &mut Builder, x: Value| grouped(b, x, [heads, shared]);
+    let [scores, capped] = scores(b, call, [queries, keys], call.float("scale"))?;
     let bias = bias(b, call, shape, past)?.map(|bias| grouped(b, bias)).transpose()?;
     let biased = bias.map_or(Ok(capped), |bias| b.compute(capped + bias))?;
     let shares = softmax(b, call, biased)?;
@@ -80,6 +73,32 @@ pub(super) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let (y, exposed) = (call.finish(b, y)?, call.finish(b, exposed)?);
     let (y, exposed) = (b.flatten(y, 1..3)?, b.flatten(exposed, 1..3)?);
     Ok(vec![join_heads(b, call, y)?, keys, values, exposed])
+}
+
+/// Query heads that share a key head get an axis of their own, along which it is broadcast.
+pub(super) fn grouped(b: &mut Builder, x: Value, [heads, shared]: [usize; 2]) -> Built {
+    match b.shape(x)[1] {
+        size if size == heads && shared > 0 => b.regroup(x, 1..2, &[shared, heads / shared]),
+        _ => b.unsqueeze(x, 2),
+    }
+}
+
+/// The [`grouped`] scores, before and after `softcap`.
+pub(super) fn scores(
+    b: &mut Builder,
+    call: &Call,
+    [queries, keys]: [Value; 2],
+    scale: Option<f32>,
+) -> Built<[Value; 2]> {
+    let (counts, depth) = ([queries, keys].map(|x| b.shape(x)[1]), b.shape(queries)[3]);
+    let (rows, columns) = (grouped(b, queries, counts)?, grouped(b, keys, counts)?);
+    let columns = b.swap_axes(columns, 3, 4)?;
+    let products = b.matmul(rows, columns)?;
+    let scores = b.compute(products * scale.map_or((depth as f64).sqrt().recip(), f64::from))?;
+    Ok(match call.real("softcap", 0.0) {
+        cap if cap > 0.0 => [scores, b.compute(tanh(scores / cap) * cap)?],
+        _ => [scores; 2],
+    })
 }
 
 /// Attention's operands, each of rank 4, with the cache before the new keys and values.

@@ -8,6 +8,7 @@ mod arithmetic;
 mod attention;
 mod call;
 mod cast;
+mod contrib;
 mod convolution;
 mod create;
 mod einsum;
@@ -164,7 +165,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::LayerNormalization => return normalization::layer(b, call),
         Op::LpNormalization => normalization::lp(b, call),
         Op::MeanVarianceNormalization => normalization::mean_variance(b, call),
-        Op::RMSNormalization => normalization::root_mean_square(b, call),
+        Op::RMSNormalization => return normalization::root_mean_square(b, call),
 
         Op::Attention => return attention::attention(b, call),
         Op::Einsum => einsum::einsum(b, call),
@@ -242,6 +243,27 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::MultiConv => return graphcore::convolution::multi(b, call),
         Op::ScaledCast => graphcore::float8::scaled_cast(b, call),
         Op::ScaledMatMul => graphcore::float8::scaled_matmul(b, call),
+
+        Op::BiasGelu | Op::FastGelu | Op::MsGelu | Op::QuickGelu => contrib::fused::gelu(b, call),
+        Op::DynamicQuantizeLSTM => return recurrent::layer(b, call),
+        Op::DynamicQuantizeMatMul => contrib::quantized::dynamic_matmul(b, call),
+        Op::EmbedLayerNormalization => return contrib::normalization::embed(b, call),
+        Op::FusedConv => contrib::fused::conv(b, call),
+        Op::FusedGemm => contrib::fused::gemm(b, call),
+        Op::FusedMatMul => contrib::fused::matmul(b, call),
+        Op::GatherBlockQuantized => contrib::blocks::gather(b, call),
+        Op::GroupQueryAttention => return contrib::group_query::attention(b, call),
+        Op::MatMulIntegerToFloat => contrib::quantized::matmul_to_float(b, call),
+        Op::MatMulNBits => contrib::blocks::matmul(b, call),
+        Op::MsAttention => return contrib::attention::projecting(b, call),
+        Op::MsDequantizeLinear => contrib::quantized::linear(b, call, quantize::dequantize),
+        Op::MsQuantizeLinear => contrib::quantized::linear(b, call, quantize::quantize),
+        Op::MsRotaryEmbedding => contrib::rotary::embedding(b, call),
+        Op::MultiHeadAttention => return contrib::attention::multi_head(b, call),
+        Op::SimplifiedLayerNormalization => return normalization::root_mean_square(b, call),
+        Op::SkipLayerNormalization | Op::SkipSimplifiedLayerNormalization => {
+            return contrib::normalization::skip(b, call);
+        }
 
         Op::Constant | Op::If => Err(unsupported!("lowering it outside a session").into()),
         Op::Unknown => Err(unsupported!("op {}", call.op_name()).into()),

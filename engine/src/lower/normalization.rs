@@ -44,7 +44,8 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         let bias = spread(b, bias, x)?;
         y = b.compute(y + bias)?;
     }
-    let mut outputs = vec![call.finish(b, y)?];
+    // Before opset 17 the scale may have a type of its own, which the result takes.
+    let mut outputs = vec![b.narrow(y, b.dtype(call.input(1)))?];
     if call.wants_from(1) {
         let dtype = call.precision("stash_type")?.unwrap_or(DType::F32);
         let [mean, variance] = moments(b, x, &(axis..b.rank(x)).collect::<Dims>())?;
@@ -54,13 +55,20 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     Ok(outputs)
 }
 
-pub(super) fn root_mean_square(b: &mut Builder, call: &Call) -> Built {
+/// The result, and the inverse roots that SimplifiedLayerNormalization can show.
+pub(super) fn root_mean_square(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let (x, scale) = (stashed(b, call)?, call.input(1));
-    let dtype = b.dtype(scale);
-    let normal = b.normalize(x, call.axis(b, x, -1)?, false, epsilon(call))?;
+    let (dtype, axis) = (b.dtype(scale), call.axis(b, x, -1)?);
+    let normal = b.normalize(x, axis, false, epsilon(call))?;
     let normal = b.cast(normal, wide(dtype))?;
     let scale = spread(b, scale, normal)?;
-    b.compute(cast(normal * scale, dtype))
+    let mut outputs = vec![b.compute(cast(normal * scale, dtype))?];
+    if call.wants_from(1) {
+        let dtype = call.precision("stash_type")?.unwrap_or(DType::F32);
+        let power = b.mean(x * x, &(axis..b.rank(x)).collect::<Dims>())?;
+        outputs.push(b.compute(cast(1.0 / sqrt(power + epsilon(call)), dtype))?);
+    }
+    Ok(outputs)
 }
 
 /// GroupNormalization, and InstanceNormalization, whose every channel is a group.

@@ -58,7 +58,7 @@ fn graph(name: &str, graph: &Graph) -> proto::Graph {
 fn node(node: &Node) -> proto::Node {
     let (domain, op_type, overload) = match node.unknown_op() {
         Some(op) => (op.domain.clone(), op.name.clone(), op.overload.clone()),
-        None => (node.op.domain().to_string(), node.op.to_string(), String::new()),
+        None => (node.op.domain().to_string(), node.op.name().into(), String::new()),
     };
     proto::Node {
         name: node.name.clone(),

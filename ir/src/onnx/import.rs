@@ -16,8 +16,7 @@ use crate::{UnknownOp, UnknownValue, invalid, require};
 const UNSTATED_OPSET: i64 = 21;
 
 /// What onnxruntime has in ONNX's domain at opsets from before ONNX defined an op of that name.
-const FORERUNNERS: [Op; 3] =
-    [Op::LayerNormalization, Op::MeanVarianceNormalization, Op::ThresholdedRelu];
+const FORERUNNERS: [Op; 2] = [Op::MeanVarianceNormalization, Op::ThresholdedRelu];
 
 pub(super) fn model(mut proto: proto::Model) -> Result<Model> {
     let mut main = proto.graph.take().unwrap_or_default();
@@ -127,8 +126,7 @@ impl Importer<'_> {
     }
 
     fn op(&self, node: &proto::Node) -> Op {
-        let named =
-            node.op_type.parse().ok().filter(|op: &Op| node.domain.parse() == Ok(op.domain()));
+        let named = Op::named(&node.domain, &node.op_type);
         let Some(op) = named.filter(|_| OPSETS.contains(&self.opset)) else { return Op::Unknown };
         let Some(schema) = op.schema(self.opset) else {
             return if FORERUNNERS.contains(&op) { Op::Unknown } else { op };

@@ -16,10 +16,13 @@ use itertools::Itertools;
 
 use crate::{AttributeKind, DType, Domain, Node, Op, OpError, invalid, unsupported};
 
-const TABLES: [(Domain, &str); 3] = [
-    (Domain::Onnx, include_str!("onnx.txt")),
-    (Domain::Graphcore, include_str!("graphcore.txt")),
-    (Domain::Tensorproof, include_str!("tensorproof.txt")),
+/// Each table's domain, whether its ops are [onnxruntime's own](Schema::is_contrib), and its text.
+const TABLES: [(Domain, bool, &str); 5] = [
+    (Domain::Onnx, true, include_str!("forerunners.txt")),
+    (Domain::Onnx, false, include_str!("onnx.txt")),
+    (Domain::Graphcore, false, include_str!("graphcore.txt")),
+    (Domain::Microsoft, true, include_str!("microsoft.txt")),
+    (Domain::Tensorproof, false, include_str!("tensorproof.txt")),
 ];
 
 /// One version of an op.
@@ -27,6 +30,8 @@ const TABLES: [(Domain, &str); 3] = [
 pub struct Schema {
     /// Where the op lives.
     pub domain: Domain,
+    /// Whether onnxruntime defines it: in its own domain, or in ONNX's, whose checker refuses it.
+    pub is_contrib: bool,
     /// The opset that introduced this version.
     pub since: u32,
     /// Whether ONNX tells producers not to use this version. Existing models still do.
@@ -87,10 +92,13 @@ impl Op {
         static PARSED: [OnceLock<Vec<Schema>>; Op::ALL.len()] = [const { OnceLock::new() }; _];
         let Some(parsed) = PARSED.get(self as usize) else { return &[] };
         parsed.get_or_init(|| {
-            let versions = |(domain, table): (Domain, &'static str)| {
-                let rows =
-                    table.lines().filter_map(|l| l.strip_prefix(self.name())?.strip_prefix(' '));
-                rows.map(move |row| Schema::parse(domain, row).expect("the tables are well-formed"))
+            let versions = |(domain, is_contrib, table): (Domain, bool, &'static str)| {
+                let rows = table
+                    .lines()
+                    .filter_map(|l| l.strip_prefix(<&str>::from(self))?.strip_prefix(' '));
+                rows.map(move |row| {
+                    Schema::parse(domain, is_contrib, row).expect("the tables are well-formed")
+                })
             };
             TABLES.into_iter().flat_map(versions).collect()
         })
@@ -133,7 +141,7 @@ impl Schema {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 
-    fn parse(domain: Domain, row: &'static str) -> Option<Schema> {
+    fn parse(domain: Domain, is_contrib: bool, row: &'static str) -> Option<Schema> {
         let (head, inputs, outputs, attributes, variables) = row.split('|').collect_tuple()?;
         let parameter = |(name, presence, type_variable): (_, _, &'static str)| {
             let listed = entries(variables).find(|entry| entry.0 == type_variable);
@@ -147,6 +155,7 @@ impl Schema {
         };
         Some(Schema {
             domain,
+            is_contrib,
             since: head.split(' ').next()?.parse().ok()?,
             deprecated: head.ends_with("deprecated"),
             inputs: entries(inputs).map(parameter).collect(),

@@ -45,7 +45,7 @@ pub(super) fn attention(call: &Call) -> Result<Vec<Value>> {
     let bias = Bias::new(call, score_shape)?;
     let shown_stage = call.int("qk_matmul_output_mode", 0);
     require!((0..4).contains(&shown_stage), "'qk_matmul_output_mode' cannot be {shown_stage}");
-    let formula = Formula::new(call, size, v.dtype())?;
+    let formula = Formula::new(call, call.node.float("scale"), size, v.dtype())?;
     let (q_rows, k_rows, v_columns) = (rows(call, &q, 3), rows(call, &k, 3), rows(call, &v, 2));
     let (mut y, mut shown) = (Vec::new(), Vec::new());
     for_each_index(&score_shape[..3], |index| {
@@ -76,23 +76,28 @@ fn by_head(call: &Call, index: usize, count: &str) -> Result<Value> {
     let x = call.input(index)?;
     match (call.input(Q)?.rank(), x.shape()) {
         (4, [_, _, _, _]) => Ok(x.clone()),
-        (3, &[batch, length, hidden]) => {
-            let count = call.positive(count)?;
-            require!(hidden.is_multiple_of(count), "{hidden} features do not make {count} heads");
-            call.transpose(&x.reshape(&[batch, length, count, hidden / count])?, &[0, 2, 1, 3])
-        }
+        (3, [_, _, _]) => split_heads(call, x, call.positive(count)?),
         _ => Err(invalid!("Q, K and V must all have rank 3 or all have rank 4")),
     }
 }
 
-fn after_cache(call: &Call, past: Option<&Value>, present: Value) -> Result<Value> {
+/// `[batch, length, hidden]` as `[batch, heads, length, size]`.
+pub(super) fn split_heads(call: &Call, x: &Value, count: usize) -> Result<Value> {
+    let &[batch, length, hidden] = x.shape() else {
+        return Err(invalid!("{} is not a batch of sequences", x.ty()));
+    };
+    require!(hidden.is_multiple_of(count), "{hidden} features do not make {count} heads");
+    call.transpose(&x.reshape(&[batch, length, count, hidden / count])?, &[0, 2, 1, 3])
+}
+
+pub(super) fn after_cache(call: &Call, past: Option<&Value>, present: Value) -> Result<Value> {
     let Some(past) = past else { return Ok(present) };
     require!(past.rank() == 4, "a cache must have rank 4");
     concat(call, &[past, &present], 2)
 }
 
 /// `softmax(cap(q * K^T * scale) + bias) * V` for one query. Any step may be stored.
-struct Formula<'a> {
+pub(super) struct Formula<'a> {
     m: Math<'a>,
     softmax: Math<'a>,
     /// The narrower of the types of Q and V, in which the values are mixed.
@@ -103,13 +108,18 @@ struct Formula<'a> {
 }
 
 impl<'a> Formula<'a> {
-    fn new(call: &Call<'a>, head_size: usize, v_dtype: DType) -> Result<Self> {
+    pub(super) fn new(
+        call: &Call<'a>,
+        scale: Option<f32>,
+        head_size: usize,
+        v_dtype: DType,
+    ) -> Result<Self> {
         let m = call.math;
         let softmax = m.of(call.node.dtype("softmax_precision")?.unwrap_or(m.dtype));
         require!(softmax.is_float(), "'softmax_precision' cannot be {}", softmax.dtype);
         let mixing = if v_dtype.bits() < m.dtype.bits() { m.of(v_dtype) } else { m };
         // Q and K may each be scaled by a root that was taken in `f32` and rounded to their type.
-        let scale = call.node.float("scale").map_or((head_size as f64).sqrt().recip(), f64::from);
+        let scale = scale.map_or((head_size as f64).sqrt().recip(), f64::from);
         let root = m.store(m.of(DType::F32).blur(scale.abs().sqrt().into(), 2.0));
         let roots = [root, if scale < 0.0 { m.neg(root) } else { root }];
         let softcap = call.node.float("softcap").filter(|&cap| cap > 0.0);
@@ -130,24 +140,24 @@ impl<'a> Formula<'a> {
         [scaled, capped, biased, shares]
     }
 
-    fn score(&self, query: &Row, key: &Row) -> Scalar {
+    pub(super) fn score(&self, query: &Row, key: &Row) -> Scalar {
         let m = &self.m;
         self.roots.iter().fold(m.store(m.dot(query, key)), |x, &root| m.store(m.mul(x, root)))
     }
 
-    fn cap(&self, x: Scalar) -> Scalar {
+    pub(super) fn cap(&self, x: Scalar) -> Scalar {
         let (m, Some(cap)) = (&self.m, self.softcap) else { return x };
         let squashed = m.store(m.apply(Elementary::Tanh, m.store(m.div(x, cap))));
         m.store(m.mul(squashed, cap))
     }
 
     /// The score of a hidden key need not be computed, and so may hide a NaN.
-    fn add_bias(&self, x: Scalar, bias: Scalar) -> Scalar {
+    pub(super) fn add_bias(&self, x: Scalar, bias: Scalar) -> Scalar {
         let sum = self.m.store(self.m.add(x, bias));
         if is_hidden(bias) { self.m.either(sum, bias) } else { sum }
     }
 
-    fn mix(&self, shares: &[Scalar], columns: &[Row]) -> Vec<Scalar> {
+    pub(super) fn mix(&self, shares: &[Scalar], columns: &[Row]) -> Vec<Scalar> {
         let Formula { m, softmax, mixing, .. } = self;
         let weights: Row =
             shares.iter().map(|&x| mixing.store(m.store(softmax.store(x)))).collect();

@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod cast;
 mod col2im;
+mod contrib;
 mod convolution;
 mod creation;
 mod einsum;
@@ -145,7 +146,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::LayerNormalization => return normalization::layer(call),
         Op::LpNormalization => normalization::lp(call),
         Op::MeanVarianceNormalization => normalization::mean_variance(call),
-        Op::RMSNormalization => normalization::root_mean_square(call),
+        Op::RMSNormalization => return normalization::root_mean_square(call),
 
         Op::Attention => return attention::attention(call),
         Op::Einsum => einsum::einsum(call),
@@ -225,6 +226,27 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::MaskedOneHot => graphcore::masked_one_hot(call),
         Op::MultiConv => return graphcore::convolution::multi(call),
         Op::ScaledMatMul => graphcore::float8::scaled_mat_mul(call),
+
+        Op::BiasGelu | Op::FastGelu | Op::MsGelu | Op::QuickGelu => contrib::gelu::gelu(call),
+        Op::DynamicQuantizeLSTM => return contrib::quantized::lstm(call),
+        Op::DynamicQuantizeMatMul => contrib::quantized::dynamic_mat_mul(call),
+        Op::EmbedLayerNormalization => return contrib::normalization::embed(call),
+        Op::FusedConv => contrib::fused::conv(call),
+        Op::FusedGemm => contrib::fused::gemm(call),
+        Op::FusedMatMul => contrib::fused::mat_mul(call),
+        Op::GatherBlockQuantized => contrib::blocks::gather(call),
+        Op::GroupQueryAttention => return contrib::group_query::attention(call),
+        Op::MatMulIntegerToFloat => contrib::quantized::mat_mul_to_float(call),
+        Op::MatMulNBits => contrib::blocks::mat_mul(call),
+        Op::MsAttention => return contrib::attention::projecting(call),
+        Op::MsDequantizeLinear => contrib::quantized::linear(call, Op::DequantizeLinear),
+        Op::MsQuantizeLinear => contrib::quantized::linear(call, Op::QuantizeLinear),
+        Op::MsRotaryEmbedding => contrib::rotary::embedding(call),
+        Op::MultiHeadAttention => return contrib::attention::multi_head(call),
+        Op::SimplifiedLayerNormalization => return normalization::root_mean_square(call),
+        Op::SkipLayerNormalization | Op::SkipSimplifiedLayerNormalization => {
+            return contrib::normalization::skip(call);
+        }
 
         Op::If => Err(invalid!("a branch needs the values around it")),
         Op::Unknown => Err(unsupported!("op {}", call.node.op_name())),

@@ -87,6 +87,11 @@ pub(super) fn layer(call: &Call) -> Result<Vec<Value>> {
     let (normalized, means, factors) = normalize(call, &stash, &x, &axes)?;
     let statistic =
         |scalars| call.result(stash.dtype, &shape::reduced_shape(x.shape(), &axes, true), scalars);
+    // Before opset 17 the scale may have a type of its own, which the result takes.
+    let normalized = match call.input(1)?.dtype() {
+        dtype if dtype == normalized.dtype() => normalized,
+        dtype => call.result(dtype, x.shape(), normalized.iter().collect())?,
+    };
     Ok(vec![scale_and_shift(call, normalized, None)?, statistic(means)?, statistic(factors)?])
 }
 
@@ -110,16 +115,22 @@ pub(super) fn group(call: &Call) -> Result<Value> {
     scale_and_shift(call, normalized, Some(&[groups, parameters_per_group, 1]))?.reshape(x.shape())
 }
 
-pub(super) fn root_mean_square(call: &Call) -> Result<Value> {
+/// The result, and the inverse roots that SimplifiedLayerNormalization can show.
+pub(super) fn root_mean_square(call: &Call) -> Result<Vec<Value>> {
     let (m, x) = (stash(call)?, call.operand(0)?);
     let axes = (call.axis(-1)?..x.ndim()).collect_vec();
+    let mut factors = Vec::new();
     let scalars = Lanes::new(x.shape(), &axes).transform(&x, |lane| {
         let lane = lane.iter().map(|&x| m.store(x.settled())).collect_vec();
         let factor = inverse_deviation(call, &m, m.mean(lane.iter().map(|&x| m.square(x))));
+        factors.push(factor);
         // The function body passes the result through the type of the input.
         lane.iter().map(|&x| call.math.store(m.mul(x, factor))).collect()
     });
-    scale_and_shift(call, call.result(call.input(1)?.dtype(), x.shape(), scalars)?, None)
+    let y = scale_and_shift(call, call.result(call.input(1)?.dtype(), x.shape(), scalars)?, None)?;
+    let shape = shape::reduced_shape(x.shape(), &axes, true);
+    let factors = call.wants(1).then(|| call.result(m.dtype, &shape, factors)).transpose()?;
+    Ok([y].into_iter().chain(factors).collect())
 }
 
 pub(super) fn batch(call: &Call) -> Result<Vec<Value>> {

@@ -43,7 +43,12 @@ pub(super) fn mat_mul(call: &Call, a: &Value, b: &Value) -> Result<Value> {
     call.result(m.dtype, &shape, scalars)
 }
 
-fn reserve_products(call: &Call, shape: &[usize], a_length: usize, b_length: usize) -> Result<()> {
+pub(super) fn reserve_products(
+    call: &Call,
+    shape: &[usize],
+    a_length: usize,
+    b_length: usize,
+) -> Result<()> {
     require!(a_length == b_length, "rows of {a_length} do not match columns of {b_length}");
     call.budget.reserve(shape)?;
     call.budget.spend(shape, a_length)
@@ -83,7 +88,7 @@ pub(super) fn gemm(call: &Call) -> Result<Value> {
 }
 
 /// `factor * x`. As in BLAS, a zero factor may leave `x` unread.
-fn scaled(m: &Math, factor: f32, x: Scalar) -> Scalar {
+pub(super) fn scaled(m: &Math, factor: f32, x: Scalar) -> Scalar {
     match factor {
         1.0 => x,
         0.0 => m.either(m.zero(), m.mul(m.zero(), x)),

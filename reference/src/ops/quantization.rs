@@ -110,22 +110,45 @@ pub(super) fn dequantize_linear(call: &Call) -> Result<Value> {
     })
 }
 
-pub(super) fn dynamic_quantize_linear(call: &Call) -> Result<Vec<Value>> {
-    let (m, target, x) = (call.math.of(DType::F32), call.math.of(DType::U8), call.operand(0)?);
-    let [min, max] =
-        [Extreme::Min, Extreme::Max].map(|end| m.extreme(end, x.iter().copied().chain([m.zero()])));
-    let width = held(&m, m.sub(max, min));
-    let mut scale =
-        width.equals(m.zero()).select(|| m.one(), || held(&m, m.div(width, m.constant(255))));
-    if width.bounds().nan {
-        scale = m.either(scale, m.anything());
+/// The scale and zero point that spread some values over a byte.
+pub(super) struct ByteGrid<'a> {
+    m: Math<'a>,
+    scale: Scalar,
+    zero_point: Scalar,
+}
+
+impl<'a> ByteGrid<'a> {
+    pub(super) fn of(math: Math<'a>, x: impl Iterator<Item = Scalar> + Clone) -> Self {
+        let m = math.of(DType::F32);
+        let [min, max] =
+            [Extreme::Min, Extreme::Max].map(|end| m.extreme(end, x.clone().chain([m.zero()])));
+        let width = held(&m, m.sub(max, min));
+        let mut scale =
+            width.equals(m.zero()).select(|| m.one(), || held(&m, m.div(width, m.constant(255))));
+        if width.bounds().nan {
+            scale = m.either(scale, m.anything());
+        }
+        let unshifted = ByteGrid { m, scale, zero_point: Scalar::integer(0) };
+        ByteGrid { zero_point: unshifted.quantize(m.neg(min)), ..unshifted }
     }
-    let quantize =
-        |x, zero| saturate(&target, held(&m, m.div(x, scale)), zero, Conversion::default());
-    let zero_point = quantize(m.neg(min), None);
+
+    fn quantize(&self, x: Scalar) -> Scalar {
+        let (m, how) = (&self.m, Conversion::default());
+        saturate(&m.of(DType::U8), held(m, m.div(x, self.scale)), Some(self.zero_point), how)
+    }
+
+    /// `x`, quantised and dequantised.
+    pub(super) fn snap(&self, x: Scalar) -> Scalar {
+        let steps = self.m.of(DType::I32).sub(self.quantize(x), self.zero_point);
+        self.m.mul(steps.bounds().into(), self.scale.settled())
+    }
+}
+
+pub(super) fn dynamic_quantize_linear(call: &Call) -> Result<Vec<Value>> {
+    let grid = ByteGrid::of(call.math, call.operand(0)?.iter().copied());
     Ok(vec![
-        call.map(DType::U8, &|x| quantize(x, Some(zero_point)))?,
-        call.result(DType::F32, &[], vec![scale])?,
-        call.result(DType::U8, &[], vec![zero_point])?,
+        call.map(DType::U8, &|x| grid.quantize(x))?,
+        call.result(DType::F32, &[], vec![grid.scale])?,
+        call.result(DType::U8, &[], vec![grid.zero_point])?,
     ])
 }

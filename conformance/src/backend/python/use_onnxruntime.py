@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 VERSION = ort.__version__
+CONTRIB_OPS = True
 LEVELS = {
     "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,

@@ -135,7 +135,8 @@ if __name__ == "__main__":
         send({"error": "refused", "message": reason})
         sys.exit()
 
-    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {}), "files": True})
+    abilities = {"files": True, "contrib_ops": adapter.get("CONTRIB_OPS", False)}
+    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {}), **abilities})
     while line := requests.readline():
         request = json.loads(line)
         payload = requests.read(request["bytes"])

@@ -57,8 +57,8 @@ impl Remote {
         limit: &Limit,
     ) -> Result<Remote, Failure> {
         let (child, greeting) = greet(&command, cores, limit)?;
-        let Greeting { name, version, knobs, profile, files: takes_files } = greeting;
-        let target = Target::standard(*OPSETS.end());
+        let Greeting { name, version, knobs, profile, files: takes_files, contrib_ops } = greeting;
+        let target = Target { contrib_ops, ..Target::standard(*OPSETS.end()) };
         let description = Description { knobs, profile, ..Description::new(name, version, target) };
         Ok(Remote { description, command, cores, takes_files, child: Some(child), warm_up: None })
     }

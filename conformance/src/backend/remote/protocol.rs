@@ -33,6 +33,9 @@ pub(super) struct Greeting {
     /// Whether it can read a model from a path.
     #[serde(default)]
     pub(super) files: bool,
+    /// Whether it takes onnxruntime's own ops.
+    #[serde(default)]
+    pub(super) contrib_ops: bool,
 }
 
 #[derive(Serialize, Deserialize)]

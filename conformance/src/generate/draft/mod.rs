@@ -44,6 +44,7 @@ pub(crate) fn ensure(condition: bool) -> Option<()> {
 pub(crate) struct Setup {
     pub(crate) opset: u32,
     pub(crate) standard_only: bool,
+    pub(crate) contrib_ops: bool,
     pub(crate) turn: u64,
     pub(crate) scale: Scale,
 }
@@ -63,6 +64,8 @@ pub(crate) struct Draft {
     pub(crate) opset: u32,
     /// Whether the graph is for another runtime, and so must be standard ONNX.
     pub(crate) standard_only: bool,
+    /// Whether that runtime takes onnxruntime's own ops too.
+    contrib_ops: bool,
     pub(crate) constancy: Cell<Constancy>,
     variation: Variation,
     /// The resizable sizes so far, as they are in the first run.
@@ -138,7 +141,7 @@ impl Deref for Draft {
 
 impl Draft {
     pub(crate) fn new(source: Source, setup: Setup, variation: Variation) -> Self {
-        let Setup { opset, standard_only, turn, scale } = setup;
+        let Setup { opset, standard_only, contrib_ops, turn, scale } = setup;
         let constancy = source.weighted(&[
             (12, [2, 35, 60, 100]),
             (2, [2, 35, 60, 70]),
@@ -149,6 +152,7 @@ impl Draft {
         Draft {
             opset,
             standard_only,
+            contrib_ops,
             constancy: constancy.into(),
             variation,
             sizes: Default::default(),
@@ -171,7 +175,7 @@ impl Draft {
 
     /// The version of `op` at this opset, if it may be used.
     pub(crate) fn schema(&self, op: Op) -> Option<&'static Schema> {
-        usable_schema(op, self.opset, self.standard_only)
+        usable_schema(op, self.opset, self.standard_only, self.contrib_ops)
     }
 
     /// Whether the model holds no earlier sample.
@@ -222,7 +226,15 @@ impl Draft {
 }
 
 /// The version of `op` at `opset`, if there is one that the backend may be sent.
-pub(super) fn usable_schema(op: Op, opset: u32, standard_only: bool) -> Option<&'static Schema> {
+pub(super) fn usable_schema(
+    op: Op,
+    opset: u32,
+    standard_only: bool,
+    contrib_ops: bool,
+) -> Option<&'static Schema> {
     let is_standard = |schema: &&Schema| schema.domain == Domain::Onnx && !schema.deprecated;
-    op.schema(opset).filter(|schema| !standard_only || is_standard(schema))
+    op.schema(opset).filter(|schema| match schema.is_contrib {
+        true => contrib_ops,
+        false => !standard_only || is_standard(schema),
+    })
 }

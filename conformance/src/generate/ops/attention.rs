@@ -7,7 +7,7 @@ use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Generated, Role, Value, ensure};
 
 /// The batch, heads, length and head size of `x`, and whether its heads share its last axis.
-fn heads(x: Value) -> Option<([usize; 4], bool)> {
+pub(super) fn heads(x: Value) -> Option<([usize; 4], bool)> {
     let g = x.draft;
     let shape = x.shape_or(|| {
         let (batch, heads) = (g.resizable(g.size(1..=2)), g.pick(&[1, 2, 2, 3, 4, 6]));

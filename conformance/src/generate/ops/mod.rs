@@ -5,6 +5,7 @@
 
 mod attention;
 mod cast;
+mod contrib;
 mod control;
 mod create;
 mod data;
@@ -163,6 +164,23 @@ pub(crate) fn generator(op: Op) -> Generator {
         MaskedOneHot => ("graphcore", 2, graphcore::masked_one_hot),
         GeneralConv => ("graphcore", 14, general_conv::general),
         MultiConv => ("graphcore", 5, general_conv::multi),
+
+        MatMulNBits => ("contrib", 8, contrib::blocks::matmul),
+        GatherBlockQuantized => ("contrib", 3, contrib::blocks::gather),
+        GroupQueryAttention => ("contrib", 6, contrib::attention::group_query),
+        MultiHeadAttention => ("contrib", 4, contrib::attention::multi_head),
+        MsAttention => ("contrib", 3, contrib::attention::projecting),
+        MsRotaryEmbedding => ("contrib", 2, contrib::attention::rotary),
+        SimplifiedLayerNormalization => ("contrib", 2, normalize::layer),
+        SkipLayerNormalization | SkipSimplifiedLayerNormalization => ("contrib", 2, contrib::normalize::skip),
+        EmbedLayerNormalization => ("contrib", 2, contrib::normalize::embed),
+        BiasGelu | FastGelu | MsGelu | QuickGelu => ("contrib", 1, contrib::fused::gelu),
+        FusedConv => ("contrib", 2, contrib::fused::conv),
+        FusedGemm => ("contrib", 2, contrib::fused::gemm),
+        FusedMatMul => ("contrib", 2, contrib::fused::matmul),
+        DynamicQuantizeMatMul | MatMulIntegerToFloat => ("contrib", 2, contrib::quantize::matmul),
+        DynamicQuantizeLSTM => ("contrib", 2, recurrent::layer),
+        MsDequantizeLinear | MsQuantizeLinear => ("contrib", 1, contrib::quantize::linear),
 
         If => ("control", 4, control::branch),
         Unknown => unreachable!("it is not among `Op::ALL`"),

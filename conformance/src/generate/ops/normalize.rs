@@ -7,10 +7,10 @@ use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Generated, Role, Value, ensure, signed, volume};
 
 /// Data that shows a misplaced epsilon, a cancelling variance or a wrong count.
-const SPREAD: &[(usize, Fill)] =
+pub(super) const SPREAD: &[(usize, Fill)] =
     &[(8, Smooth), (4, Dyadic), (3, Small), (2, Offset), (1, Quarters)];
 
-fn epsilon(g: &Draft) -> f32 {
+pub(super) fn epsilon(g: &Draft) -> f32 {
     g.pick(&[1e-3, 1e-2, 0.1, 0.25, 1.0, 1e-6, 1e-12])
 }
 
@@ -72,6 +72,9 @@ pub(super) fn layer(op: Op, x: Value) -> Generated {
         return Some(node.output());
     }
     let wanted = [true, g.chance(20), g.chance(20)];
+    if op == Op::SimplifiedLayerNormalization {
+        return Some(node.giving(DType::F32).some_outputs(&wanted[..2])[0]);
+    }
     Some(node.input(g.sometimes(65, affine)).giving(DType::F32).some_outputs(&wanted)[0])
 }
 

@@ -7,9 +7,9 @@ use super::window::{Window, filters};
 use crate::generate::draft::Fill::{self, *};
 use crate::generate::draft::{Draft, Generated, Pending, Role, Value, ensure, signed};
 
-const BYTES: [DType; 2] = [DType::U8, DType::I8];
+pub(super) const BYTES: [DType; 2] = [DType::U8, DType::I8];
 /// Bytes at their extremes overflow the 16-bit sums that some instructions use.
-const OPERANDS: &[(usize, Fill)] = &[(5, Bits), (2, Dyadic), (1, Ties)];
+pub(super) const OPERANDS: &[(usize, Fill)] = &[(5, Bits), (2, Dyadic), (1, Ties)];
 
 /// One of `dtypes` to store quantised values in.
 pub(super) fn stored_dtype(g: &Draft, dtypes: &[DType]) -> DType {

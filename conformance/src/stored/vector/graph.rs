@@ -142,7 +142,9 @@ impl From<Value> for ir::ValueInfo {
 impl From<ir::Node> for Node {
     fn from(ir::Node { name, op, inputs, outputs, attributes, .. }: ir::Node) -> Node {
         let attributes = attributes.into_iter().map(|(name, value)| (name, value.into())).collect();
-        Node { op: Text(op), domain: op.domain().to_string(), name, inputs, outputs, attributes }
+        // The domain tells an op from the standard one whose name it shares.
+        let namesake = Text(op.name().parse().unwrap_or(op));
+        Node { op: namesake, domain: op.domain().to_string(), name, inputs, outputs, attributes }
     }
 }
 
@@ -154,9 +156,9 @@ impl TryFrom<Node> for ir::Node {
         if op == Op::Unknown {
             return Err("a vector cannot hold an unknown op".into());
         }
-        if domain.parse() != Ok(op.domain()) {
+        let Some(op) = Op::named(&domain, op.name()) else {
             return Err(format!("the domain of {op} is '{}', not '{domain}'", op.domain()));
-        }
+        };
         let attribute = |(name, value): (String, Attribute)| Ok((name, value.try_into()?));
         let attributes = attributes.into_iter().map(attribute).collect::<Result<_, String>>()?;
         Ok(ir::Node { name, attributes, ..ir::Node::new(op, inputs, outputs) })

@@ -8,6 +8,7 @@ use super::functions::Function;
 use crate::build::formula::{clamp, less, select};
 use crate::build::{Builder, Built, Formula, Yielded, spliced};
 use crate::lower::call::Call;
+use crate::lower::contrib::quantized::dynamic_product;
 use crate::program::{Operation, Value};
 
 /// One direction of a layer.
@@ -22,6 +23,8 @@ pub(super) struct Cell<'a> {
     /// The input's and the recurrence's biases side by side.
     biases: Option<Value>,
     peepholes: Option<Value>,
+    /// The scale and zero point of the input's weights and of the recurrence, if they are bytes.
+    quantization: Option<[[Value; 2]; 2]>,
 }
 
 impl<'a> Cell<'a> {
@@ -33,7 +36,8 @@ impl<'a> Cell<'a> {
         functions: &'a [Function],
     ) -> Built<Self> {
         let mut matrix = |position| {
-            let own = b.pick(call.input(position), 0, direction)?;
+            let all = super::weights(b, call, position)?;
+            let own = b.pick(all, 0, direction)?;
             b.swap_axes(own, 0, 1)
         };
         let (input_weights, recurrence) = (matrix(1)?, matrix(2)?);
@@ -43,7 +47,21 @@ impl<'a> Cell<'a> {
             b.widen(own).map(Some)
         };
         let (biases, peepholes) = (vector(3)?, vector(7)?);
-        Ok(Cell { call, hidden, functions, input_weights, recurrence, biases, peepholes })
+        let mut own = |position| b.pick(call.input(position), 0, direction);
+        let quantization = match call.op {
+            Op::DynamicQuantizeLSTM => Some([[own(8)?, own(9)?], [own(10)?, own(11)?]]),
+            _ => None,
+        };
+        Ok(Cell {
+            call,
+            hidden,
+            functions,
+            input_weights,
+            recurrence,
+            biases,
+            peepholes,
+            quantization,
+        })
     }
 
     /// The hidden state at every step, then each final state. A sequence that is over keeps its
@@ -62,7 +80,7 @@ impl<'a> Cell<'a> {
             sequences.push(b.iota(steps)?);
         }
         // The kernel writes both of an LSTM's states as one tensor.
-        let is_stacked = self.call.op == Op::LSTM && self.has_kernel(b, states[0]);
+        let is_stacked = states.len() == 2 && self.has_kernel(b, states[0]);
         if is_stacked {
             let layers = [b.unsqueeze(states[0], 0)?, b.unsqueeze(states[1], 0)?];
             states = vec![b.concat(&layers, 0)?];
@@ -90,7 +108,9 @@ impl<'a> Cell<'a> {
     /// Whether the gates are the usual ones, which one kernel computes.
     fn has_kernel(&self, b: &Builder, state: Value) -> bool {
         let is_usual = match self.call.op {
-            Op::LSTM => self.peepholes.is_none() && !self.call.is_set("input_forget"),
+            Op::LSTM | Op::DynamicQuantizeLSTM => {
+                self.peepholes.is_none() && !self.call.is_set("input_forget")
+            }
             Op::GRU => self.call.is_set("linear_before_reset"),
             _ => false,
         };
@@ -102,7 +122,10 @@ impl<'a> Cell<'a> {
 
     /// `x` times `weights`, plus the biases from position `first` on.
     fn affine(&self, b: &mut Builder, x: Value, weights: Value, first: usize) -> Built {
-        let product = b.matmul(x, weights)?;
+        let product = match self.quantization.map(|both| both[usize::from(first > 0)]) {
+            Some([scale, zero]) => dynamic_product(b, x, [weights, scale], Some(zero))?,
+            None => b.matmul(x, weights)?,
+        };
         let Some(biases) = self.biases else { return Ok(product) };
         let bias = b.slice(biases, 1, first..first + b.shape(weights)[1])?;
         b.compute(product + bias)
@@ -131,7 +154,7 @@ impl<'a> Cell<'a> {
 
     fn step(&self, b: &mut Builder, input: Value, states: &[Value]) -> Built<Vec<Value>> {
         match self.call.op {
-            Op::LSTM => self.lstm(b, input, states[0], states[1]),
+            Op::LSTM | Op::DynamicQuantizeLSTM => self.lstm(b, input, states[0], states[1]),
             Op::GRU => Ok(vec![self.gru(b, input, states[0])?]),
             _ => {
                 let recurred = self.recur(b, states[0], 0..1)?;

@@ -21,9 +21,23 @@ enum Direction {
     Bidirectional,
 }
 
+/// Input `position` as `[directions, gates * hidden, features]`.
+fn weights(b: &mut Builder, call: &Call, position: usize) -> Built {
+    let given = call.input(position);
+    if call.op != Op::DynamicQuantizeLSTM {
+        return Ok(given);
+    }
+    let [directions, _, width] = b.sizes(given, "a quantised weight")?;
+    for parameter in [6, 7].map(|first| call.input(first + 2 * position)) {
+        let shape = &[directions, width][..b.rank(parameter).clamp(1, 2)];
+        b.require_shape(parameter, "a weight's scale or zero point", shape)?;
+    }
+    b.swap_axes(given, 1, 2)
+}
+
 pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let (gates, states, defaults): (usize, usize, &[&str]) = match call.op {
-        Op::LSTM => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
+        Op::LSTM | Op::DynamicQuantizeLSTM => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
         Op::GRU => (3, 1, &["Sigmoid", "Tanh"]),
         _ => (1, 1, &["Tanh"]),
     };
@@ -37,7 +51,8 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     // Puts the batch second, as layout 0 has it, or back.
     let relaid = |b: &mut Builder, x: Value| b.swap_axes(x, 0, layout as usize);
 
-    let [x, input_weights, recurrence] = call.required();
+    let x = call.input(0);
+    let [input_weights, recurrence] = [weights(b, call, 1)?, weights(b, call, 2)?];
     b.sizes::<3>(x, "X")?;
     let x = relaid(b, x)?;
     let [steps, batch, features] = b.sizes(x, "X")?;

@@ -26,29 +26,29 @@ pub(super) struct Cell<'a> {
 
 impl Cell<'_> {
     /// Advances the hidden state `h`, and LSTM's cell state `c`, by the input `x`.
-    pub(super) fn step(&self, x: &Row, h: &mut [Scalar], c: &mut [Scalar]) {
-        let previous = h.iter().copied().collect();
+    /// `x` and `previous` have each form in which the input and `h` may enter their products.
+    pub(super) fn step(&self, x: &[Row], previous: &[Row], h: &mut [Scalar], c: &mut [Scalar]) {
         match self.call.node.op {
-            Op::GRU => self.gru(x, &previous, h),
-            Op::LSTM => self.lstm(x, &previous, h, c),
-            _ => self.rnn(x, &previous, h),
+            Op::GRU => self.gru(x, previous, h),
+            Op::LSTM | Op::DynamicQuantizeLSTM => self.lstm(x, previous, h, c),
+            _ => self.rnn(x, previous, h),
         }
     }
 
-    fn rnn(&self, x: &Row, previous: &Row, h: &mut [Scalar]) {
+    fn rnn(&self, x: &[Row], previous: &[Row], h: &mut [Scalar]) {
         for (unit, h) in h.iter_mut().enumerate() {
             *h = self.kept(self.activate(F, self.linear(x, previous, 0, unit)));
         }
     }
 
-    fn gru(&self, x: &Row, previous: &Row, h: &mut [Scalar]) {
+    fn gru(&self, x: &[Row], previous: &[Row], h: &mut [Scalar]) {
         const UPDATE: usize = 0;
         const RESET: usize = 1;
         const HIDDEN: usize = 2;
         let m = &self.call.math;
         let gate = |gate, unit| self.activate(F, self.linear(x, previous, gate, unit));
         let resets = (0..self.hidden).map(|unit| gate(RESET, unit)).collect_vec();
-        let reset_state = resets.iter().zip(&*h).map(|(&r, &h)| m.store(m.mul(r, h))).collect();
+        let reset_state = [resets.iter().zip(&*h).map(|(&r, &h)| m.store(m.mul(r, h))).collect()];
         for (unit, h) in h.iter_mut().enumerate() {
             let recurrent = match self.call.flag("linear_before_reset", false) {
                 true => m.mul(resets[unit], self.of_state(previous, HIDDEN, unit)),
@@ -60,7 +60,7 @@ impl Cell<'_> {
         }
     }
 
-    fn lstm(&self, x: &Row, previous: &Row, h: &mut [Scalar], c: &mut [Scalar]) {
+    fn lstm(&self, x: &[Row], previous: &[Row], h: &mut [Scalar], c: &mut [Scalar]) {
         const INPUT: usize = 0;
         const OUTPUT: usize = 1;
         const FORGET: usize = 2;
@@ -84,20 +84,26 @@ impl Cell<'_> {
     }
 
     /// `Xt * W^T + Ht-1 * R^T + Wb + Rb`, for one unit of one gate.
-    fn linear(&self, x: &Row, h: &Row, gate: usize, unit: usize) -> Scalar {
+    fn linear(&self, x: &[Row], h: &[Row], gate: usize, unit: usize) -> Scalar {
         self.call.math.add(self.of_input(x, gate, unit), self.of_state(h, gate, unit))
     }
 
     /// `Xt * W^T + Wb`.
-    fn of_input(&self, x: &Row, gate: usize, unit: usize) -> Scalar {
+    fn of_input(&self, x: &[Row], gate: usize, unit: usize) -> Scalar {
         let (m, row) = (&self.call.math, gate * self.hidden + unit);
-        m.store(m.add(m.dot(x, &self.input_weights[row]), self.input_biases[row]))
+        m.store(m.add(self.dot(x, &self.input_weights[row]), self.input_biases[row]))
     }
 
     /// `Ht-1 * R^T + Rb`.
-    fn of_state(&self, h: &Row, gate: usize, unit: usize) -> Scalar {
+    fn of_state(&self, h: &[Row], gate: usize, unit: usize) -> Scalar {
         let (m, row) = (&self.call.math, gate * self.hidden + unit);
-        m.store(m.add(m.dot(h, &self.state_weights[row]), self.state_biases[row]))
+        m.store(m.add(self.dot(h, &self.state_weights[row]), self.state_biases[row]))
+    }
+
+    fn dot(&self, forms: &[Row], weights: &Row) -> Scalar {
+        let m = &self.call.math;
+        let products = forms.iter().map(|form| m.dot(form, weights));
+        products.reduce(|usual, other| m.either(usual, other)).unwrap_or(m.anything())
     }
 
     fn activate(&self, function: usize, x: Scalar) -> Scalar {

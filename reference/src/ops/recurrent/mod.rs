@@ -1,6 +1,7 @@
 //! RNN, GRU and LSTM.
 
 mod cell;
+mod factors;
 mod nonlinearity;
 
 use itertools::Itertools;
@@ -82,7 +83,7 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
     let m = &call.math;
     let (gates, defaults): (usize, &[&str]) = match call.node.op {
         Op::GRU => (3, &["Sigmoid", "Tanh"]),
-        Op::LSTM => (4, &["Sigmoid", "Tanh", "Tanh"]),
+        Op::LSTM | Op::DynamicQuantizeLSTM => (4, &["Sigmoid", "Tanh", "Tanh"]),
         _ => (1, &["Tanh"]),
     };
     let options: [(&str, &[Direction]); 3] =
@@ -106,7 +107,8 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
         None => Ok(vec![m.zero(); volume(&state_shape)]),
     };
     let (mut h, mut c) = (initial(INITIAL_H)?, initial(INITIAL_C)?);
-    let x = rows(call, &swap_batch(call.input(X)?)?, 2);
+    let longest = lengths.iter().copied().max().unwrap_or(0);
+    let x = factors::inputs(call, &listed(&swap_batch(call.input(X)?)?), [steps, batch], longest);
     let (w, r) = (rows(call, call.input(W)?, 2), rows(call, call.input(R)?, 2));
     let biases = call.optional(B).map_or(vec![m.zero(); directions.len() * 2 * width], listed);
     let peepholes = call.optional(P).map(listed);
@@ -125,25 +127,28 @@ pub(super) fn recurrent(call: &Call) -> Result<Vec<Value>> {
             peepholes: peepholes.as_ref().map(|peepholes| &peepholes[d * 3 * hidden..]),
             activations: &activations[d * defaults.len()..],
         };
-        for (entry, &length) in lengths.iter().enumerate() {
-            let start = flatten([d, entry, 0], &state_shape);
-            let (h, c) = (&mut h[start..][..hidden], &mut c[start..][..hidden]);
-            for step in 0..length {
+        let own = d * batch * hidden..(d + 1) * batch * hidden;
+        let (h, c) = (&mut h[own.clone()], &mut c[own]);
+        for step in 0..longest {
+            let previous = factors::states(call, h, &lengths, step);
+            for (entry, &length) in lengths.iter().enumerate().filter(|entry| step < *entry.1) {
                 let t = match direction {
                     Forward => step,
                     Reverse => length - 1 - step,
                 };
-                cell.step(&x[t * batch + entry], h, c);
+                let (h, c) =
+                    (&mut h[entry * hidden..][..hidden], &mut c[entry * hidden..][..hidden]);
+                cell.step(&x[t * batch + entry], &previous[entry], h, c);
                 let at = flatten([t, d, entry, 0], &y_shape);
                 y[at..][..hidden].copy_from_slice(h);
                 if let Some(observed) = &observed {
                     h.iter_mut().zip(at..).for_each(|(h, at)| *h = m.read(observed.get(at)));
                 }
             }
-            if length == 0 {
-                // With no step taken, the last state is the initial one or zero.
-                h.iter_mut().chain(c).for_each(|state| *state = m.either(*state, m.zero()));
-            }
+        }
+        // With no step taken, the last state is the initial one or zero.
+        for unit in (0..batch * hidden).filter(|unit| lengths[unit / hidden] == 0) {
+            (h[unit], c[unit]) = (m.either(h[unit], m.zero()), m.either(c[unit], m.zero()));
         }
     }
 
