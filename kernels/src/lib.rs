@@ -38,12 +38,14 @@
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 
+mod append;
 mod attention;
 mod copy;
 mod dense;
 mod fold;
 mod index;
 mod lines;
+mod low_bit;
 mod map;
 pub mod operation;
 mod recurrent;

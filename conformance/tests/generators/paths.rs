@@ -19,6 +19,17 @@ const PATHS: &[(&str, &[&str])] = &[
     ("conv/pointwise", &["conv across pixels"]),
     ("conv/depthwise", &["depthwise across pixels", "depthwise across channels"]),
     ("conv/chain", &["depthwise across channels, in place", "max pool across channels"]),
+    (
+        "contrib/MatMulNBits",
+        &[
+            "2-bit by f32",
+            "4-bit by f32",
+            "8-bit by f32",
+            "2-bit by i8",
+            "4-bit by i8",
+            "8-bit by i8",
+        ],
+    ),
     ("recurrent/LSTM", &["lstm cell"]),
     ("recurrent/GRU", &["gru cell"]),
     ("arithmetic/Add", &["by rows", "copy (Add"]),

@@ -83,15 +83,11 @@ impl Builder<'_> {
         [before, after]: [Value; 2],
         capacity: usize,
     ) -> Built {
-        let (cached, rows) = (self.shape(past)[2], self.iota(capacity)?);
-        let rows = self.align(rows, 2, 4)?;
-        let (before, after) = (self.align(before, 0, 4)?, self.align(after, 0, 4)?);
-        let sources = select(less(rows, before), rows, rows - before + cached);
-        let sources =
-            self.compute(select(less(rows, after), sources, cached + self.shape(new)[2]))?;
-        let blank = self.full(self.dtype(new), &resized(self.shape(new), 2, 1), 0.0)?;
-        let all = self.concat(&[past, new, blank], 2)?;
-        self.take_along(all, 2, sources)
+        let shape = resized(self.shape(past), 2, capacity);
+        let new = if self.shape(new)[2] > 0 { new } else { self.pad_with(new, 2, [0, 1], 0.0)? };
+        let args = [before, after, new, past];
+        let args = &args[..if self.count(past) > 0 { 4 } else { 3 }];
+        self.push(Operation::Append, args, self.dtype(new), &shape)
     }
 
     /// `on` at each index and `off` elsewhere, in `depth` positions along `axis`, where `indices`

@@ -19,6 +19,24 @@ pub use self::view::{Move, View};
 /// Sizes, or a list of axes.
 pub type Dims = SmallVec<[usize; 6]>;
 
+/// How the weights of [`Operation::LowBitMatMul`] are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LowBit {
+    /// The bits of a code: 2, 4 or 8. A word has the next codes of one column, low bits first.
+    pub bits: usize,
+    /// The codes that share a scale: a multiple of 16 that divides K.
+    pub block: usize,
+    /// Whether each block of the left factor is quantised to `i8` first.
+    pub quantizes: bool,
+}
+
+impl LowBit {
+    /// The columns whose weights lie side by side.
+    pub const PANEL: usize = 32;
+    /// The longest block that may be quantised: its sum is exact in `f32`.
+    pub const LONGEST_QUANTIZED: usize = 512;
+}
+
 /// A way of computing a tensor from arguments. The result's type and shape are given beside it, in
 /// a [`Request`](crate::Request). The result is never empty, though the arguments may be.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +70,14 @@ pub enum Operation {
     /// integer of 32 or 64 bits. An operand has that type or one that widens to it exactly: any
     /// narrower float but E8M0 for `f32`; `u8`, `i8` or `i16` for `i32`.
     MatMul { epilogue: Vec<PostOp> },
+    /// `[M, K]` in `f32`, times weights that are `(code - zero) * scale`. The other arguments are
+    /// the codes, as `[panels, words, PANEL, 4]` in `u8`, and the scales and zeros, as
+    /// `[panels, blocks, PANEL]` in `f32`. One `[PANEL]` of zeros may serve all.
+    LowBitMatMul(LowBit),
+    /// A cache `[batch, heads, rows, size]`. The arguments are each batch entry's number of rows
+    /// before and after, as `i64`, the new rows, and the old cache unless it is empty. The rows
+    /// that remain are zeros.
+    Append,
     /// Correlates `[N, C, field..]` with `[M, C / groups, window..]`. Types are as for `MatMul`.
     Conv { convolution: Convolution, epilogue: Vec<PostOp> },
     /// Slides a window over each channel of an `f32` or `f64` tensor `[N, C, field..]`.

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use tensorproof_ir::{DType, OpError, TensorType, require};
 
-use super::{Convolution, Dims, Expression, Operation, Pooling, PostOp, Term, Window};
+use super::{Convolution, Dims, Expression, LowBit, Operation, Pooling, PostOp, Term, Window};
 use crate::schedule::{Operand, Request};
 
 /// Whether a product that sums in `to` reads `from` directly: the cast changes no value.
@@ -105,6 +105,26 @@ fn fits(operation: &Operation, args: &[&Operand], dtype: DType, shape: &[usize])
         (Top { axis, .. }, [x]) => dtype == I64 && differs_along(x, *axis),
         (Resample(axis), [x, sources, weights]) => {
             x.dtype == dtype && differs_along(x, *axis) && is(sources, I64, weights.shape())
+        }
+        (LowBitMatMul(form), &[x, codes, scales, zeros]) => {
+            let (LowBit { bits, block, quantizes }, width) = (*form, LowBit::PANEL);
+            let (&[rows, depth], &[_, columns]) = (x.shape(), shape) else { return false };
+            let panels = columns.div_ceil(width);
+            matches!(bits, 2 | 4 | 8)
+                && (depth > 0 && depth.is_multiple_of(block) && block.is_multiple_of(16))
+                && (!quantizes || block <= LowBit::LONGEST_QUANTIZED)
+                && (x.dtype, dtype, rows) == (F32, F32, shape[0])
+                && is(codes, DType::U8, &[panels, depth * bits / 32, width, 4])
+                && is(scales, F32, &[panels, depth / block, width])
+                && (is(zeros, F32, scales.shape()) || is(zeros, F32, &[width]))
+        }
+        (Append, [before, after, rows @ ..]) => {
+            let is_part =
+                |x: &&Operand| x.dtype == dtype && differs_along(x, 2) && x.shape()[2] > 0;
+            shape.len() == 4
+                && [before, after].iter().all(|lengths| is(lengths, I64, &[shape[0], 1]))
+                && (1..=2).contains(&rows.len())
+                && rows.iter().all(is_part)
         }
         (Rotate { .. }, [x, cos, sin]) => {
             dtype == F32 && is(x, F32, shape) && cos.dtype == F32 && is(sin, F32, cos.shape())

@@ -6,7 +6,9 @@ use super::{Layout, Operand, Request, Schedule, row_major_order};
 use crate::operation::{Operation, signature};
 use crate::recurrent::{self, Cell};
 use crate::rows::{self, RowFunction};
-use crate::{attention, copy, dense, index, lines, map, reduce, rotate, scale, storage};
+use crate::{
+    append, attention, copy, dense, index, lines, low_bit, map, reduce, rotate, scale, storage,
+};
 
 impl Schedule<'_> {
     /// Adds the steps that compute `operation`, and tells where its result will lie.
@@ -84,6 +86,8 @@ fn bind(
         Operation::Rotate { interleaved } => rotate::bind(schedule, *interleaved, args),
         Operation::Attention(form) => attention::bind(schedule, *form, args, request)?,
         Operation::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
+        Operation::LowBitMatMul(form) => low_bit::bind(schedule, *form, args, request),
+        Operation::Append => append::bind(schedule, args, request),
         Operation::LstmCell => recurrent::bind(schedule, Cell::Lstm, args, request),
         Operation::GruCell => recurrent::bind(schedule, Cell::Gru, args, request),
     })

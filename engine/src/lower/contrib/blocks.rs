@@ -6,7 +6,7 @@ use super::{add_bias, refuse_if};
 use crate::build::formula::{cast, less, less_or_equal, select};
 use crate::build::{Builder, Built, Formula, resized, spliced};
 use crate::lower::call::{Call, axis_of};
-use crate::program::{Operation, Value};
+use crate::program::{LowBit, Operation, Value};
 
 fn bits(call: &Call) -> Built<usize> {
     let bits = call.positive("bits", Some(4))?;
@@ -96,15 +96,41 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
             }
             None => b.scalar(DType::F32, f64::from(1 << (bits - 1)))?,
         };
-        let bytes = b.flatten(bytes, 1..3)?;
-        let codes = unpack(b, bytes, bits, blocks * block)?;
-        let weights = dequantize(b, codes, [scales, zeros], 1, block)?;
-        let weights = b.slice(weights, 1, 0..depth)?;
-        let weights = b.swap_axes(weights, 0, 1)?;
-        b.matmul(x, weights)?
+        let form =
+            LowBit { bits, block, quantizes: level == 4 && block <= LowBit::LONGEST_QUANTIZED };
+        let y = product(b, x, [bytes, scales, zeros], form)?;
+        b.reshape(y, &shape)?
     };
     let y = add_bias(b, y, call.optional(5))?;
     call.finish(b, y)
+}
+
+/// The rows of `x` times weights whose parts have a row for each column.
+fn product(b: &mut Builder, x: Value, [bytes, scales, zeros]: [Value; 3], form: LowBit) -> Built {
+    let ([columns, blocks, blob], last) = (b.sizes(bytes, "B")?, b.rank(x) - 1);
+    let x = b.widen(x)?;
+    let x = b.flatten(x, 0..last)?;
+    let x = b.pad_with(x, 1, [0, blocks * form.block - b.shape(x)[1]], 0.0)?;
+    let words = b.reshape(bytes, &[columns, blocks * blob / 4, 4])?;
+    let (scales, zeros) = (b.cast(scales, DType::F32)?, b.cast(zeros, DType::F32)?);
+    let zeros = if b.rank(zeros) == 0 {
+        let line = b.broadcast(zeros, &[LowBit::PANEL])?;
+        b.copy(line)?
+    } else {
+        in_panels(b, zeros)?
+    };
+    let args = [x, in_panels(b, words)?, in_panels(b, scales)?, zeros];
+    b.push(Operation::LowBitMatMul(form), &args, DType::F32, &[b.shape(x)[0], columns])
+}
+
+/// `[columns, each, ..]` as `[panels, each, PANEL, ..]`. For a constant that is folded, and so done once.
+fn in_panels(b: &mut Builder, x: Value) -> Built {
+    let columns = b.shape(x)[0];
+    let panels = columns.div_ceil(LowBit::PANEL);
+    let x = b.pad_with(x, 0, [0, panels * LowBit::PANEL - columns], 0.0)?;
+    let x = b.regroup(x, 0..1, &[panels, LowBit::PANEL])?;
+    let x = b.swap_axes(x, 1, 2)?;
+    b.copy(x)
 }
 
 /// Gathers the stored rows first, so that only they are unpacked.
