@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import race, report
 from bench.problem import Failure
 from bench.runtimes import RUNTIMES
-from bench.suites import drawn, families, headline, models
+from bench.suites import contrib, drawn, families, headline, models
 from bench.worker import Worker
 from bench.workload import Workload
 
@@ -23,6 +23,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], list[Workload]]] = {
     "headline": lambda args: headline.workloads(args.models),
     "random": lambda args: drawn.workloads(args.seed, args.count),
     "families": lambda _: families.workloads(),
+    "contrib": lambda _: contrib.workloads(),
     "models": lambda args: models.workloads(args.models),
     "cold": lambda args: models.headline_workloads(args.models),
 }

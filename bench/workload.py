@@ -85,6 +85,8 @@ class Net:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "workload", inputs, results, self.constants)
         model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+        for domain in sorted({node.domain for node in self.nodes} - {""}):
+            model.opset_import.append(helper.make_opsetid(domain, 1))
         model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         del model.graph.value_info[:]
         cast_to = None

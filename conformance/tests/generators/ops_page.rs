@@ -6,6 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 use tensorproof_conformance::Target;
 use tensorproof_ir::limits::OPSETS;
+use tensorproof_ir::schema::Schema;
 use tensorproof_ir::{DType, Domain, Op, Tensor};
 
 use crate::property_of;
@@ -55,7 +56,11 @@ fn page() -> String {
     let row = |&op: &Op| {
         let versions = match op.domain() {
             Domain::Onnx => {
-                op.schemas().iter().map(|schema| schema.since.max(oldest)).dedup().join(", ")
+                let version = |schema: &Schema| match schema.is_contrib {
+                    true => "onnxruntime's".into(),
+                    false => schema.since.max(oldest).to_string(),
+                };
+                op.schemas().iter().map(version).dedup().join(", ")
             }
             domain => format!("`{domain}`"),
         };
@@ -74,6 +79,7 @@ The engine and the reference run these {count} ops at opsets {oldest} to {newest
 generates cases for it. A model with any other op is refused with a list of what is missing.
 
 **Opsets** are those at which ONNX added or changed the op; an op from another domain shows that domain.
+[onnxruntime's own](contrib-ops.md) include two in ONNX's domain.
 **Types** are those of the main operand at any version. An older opset takes only the types that ONNX listed then.
 `tensorproof check --only PROPERTY` tests one op.
 

@@ -14,6 +14,7 @@ BACKEND = pkgutil.resolve_name("MODULE")
 PREPARE = BACKEND.prepare
 VERSION = str(getattr(BACKEND, "__version__", ""))
 PROFILE = getattr(BACKEND, "tensorproof_profile", {})
+CONTRIB_OPS = bool(getattr(BACKEND, "tensorproof_contrib_ops", False))
 
 
 def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str, Any]], list[Any]]:

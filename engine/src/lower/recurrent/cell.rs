@@ -75,6 +75,16 @@ impl<'a> Cell<'a> {
         reverses: bool,
     ) -> Built<Vec<Value>> {
         let steps = b.shape(x)[0];
+        if let Some(lengths) = lengths.filter(|_| reverses && self.quantization.is_some()) {
+            // The batch's states share a scale, so all sequences must take their first step together.
+            let times = b.iota(steps)?;
+            let times = b.align(times, 0, 3)?;
+            let mirror = b.compute(select(less(times, lengths), lengths - times - 1i64, times))?;
+            let x = b.take_along(x, 0, mirror)?;
+            let mut results = self.run(b, x, states, Some(lengths), false)?;
+            results[0] = b.take_along(results[0], 0, mirror)?;
+            return Ok(results);
+        }
         let mut sequences = vec![self.affine(b, x, self.input_weights, 0)?];
         if lengths.is_some() {
             sequences.push(b.iota(steps)?);
