@@ -145,7 +145,7 @@ multiply_adds! {
 }
 
 /// The `f32` lanes of a vector.
-pub(super) fn lanes(isa: Isa) -> usize {
+pub(crate) fn lanes(isa: Isa) -> usize {
     fn of<S: Lanes>(_: S) -> usize {
         S::LANES
     }

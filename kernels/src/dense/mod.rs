@@ -19,6 +19,7 @@ mod pool;
 mod stencil;
 mod window;
 
+pub(crate) use self::arithmetic::lanes;
 pub(crate) use self::col2im::col2im;
 pub(crate) use self::conv::conv;
 pub use self::conv::conv_estimate;

@@ -6,6 +6,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use tensorproof_ir::{DType, OpError};
 
+use crate::dense::lanes;
 use crate::operation::LowBit;
 use crate::runtime::Workers;
 use crate::schedule::{Kernel, Layout, Operand, Schedule};
@@ -27,7 +28,7 @@ pub(super) struct Tiling {
 
 impl Tiling {
     pub(super) fn new(isa: Isa, form: LowBit, rows: usize, depth: usize) -> Tiling {
-        let tallest = if isa == Isa::Avx512 && !form.quantizes { TALLEST } else { SHORT };
+        let tallest = if lanes(isa) == 16 && !form.quantizes { TALLEST } else { SHORT };
         Tiling { form, rows, depth, tallest }
     }
 

@@ -19,18 +19,18 @@ pub(super) struct Panel<'a> {
 }
 
 #[inline(always)]
-fn pair<S: Dense>(simd: S, line: &Line, left: usize) -> [S::f32s; 2] {
+fn pair<S: Dense>(simd: S, line: &Line, left: usize) -> [S::F32s; 2] {
     [simd.load(&line[left..]), simd.load(&line[left + S::LANES..])]
 }
 
 #[inline(always)]
-fn words<S: Dense>(simd: S, line: &Words, left: usize) -> [S::i32s; 2] {
+fn words<S: Dense>(simd: S, line: &Words, left: usize) -> [S::I32s; 2] {
     let (first, second) = line[4 * left..][..8 * S::LANES].split_at(4 * S::LANES);
-    [S::u8s::from_slice(simd, first).bitcast(), S::u8s::from_slice(simd, second).bitcast()]
+    [S::U8s::from_slice(simd, first).bitcast(), S::U8s::from_slice(simd, second).bitcast()]
 }
 
 #[inline(always)]
-fn store<S: Dense>(simd: S, totals: &[[S::f32s; 2]], left: usize, sums: &mut [Line]) {
+fn store<S: Dense>(simd: S, totals: &[[S::F32s; 2]], left: usize, sums: &mut [Line]) {
     for (row, [first, second]) in totals.iter().enumerate() {
         simd.store(*first, &mut sums[row][left..]);
         simd.store(*second, &mut sums[row][left + S::LANES..]);
@@ -44,7 +44,7 @@ fn store<S: Dense>(simd: S, totals: &[[S::f32s; 2]], left: usize, sums: &mut [Li
 impl Panel<'_> {
     /// The scales and zero points of a block, from column `left` on.
     #[inline(always)]
-    fn parameters<S: Dense>(&self, simd: S, block: usize, left: usize) -> [[S::f32s; 2]; 2] {
+    fn parameters<S: Dense>(&self, simd: S, block: usize, left: usize) -> [[S::F32s; 2]; 2] {
         [
             pair(simd, &self.scales[block], left),
             pair(simd, &self.zeros[block.min(self.zeros.len() - 1)], left),
@@ -75,7 +75,7 @@ impl Panel<'_> {
                         for code in 0..32 / BITS {
                             let mut weights = scales;
                             for half in 0..2 {
-                                let codes: S::f32s = (words[half] & ((1 << BITS) - 1)).to_float();
+                                let codes: S::F32s = (words[half] & ((1 << BITS) - 1)).to_float();
                                 weights[half] = codes.mul_add(scales[half], offsets[half]);
                                 words[half] >>= BITS as u32;
                             }
@@ -116,7 +116,7 @@ impl Panel<'_> {
                 .zip(self.codes.chunks_exact(groups * BITS / 2));
             for (block, (part, lines)) in blocks.enumerate() {
                 let (header, bytes) = part.split_at(2 * ROWS);
-                let mut dots = [[S::i32s::splat(simd, 0); 2]; ROWS];
+                let mut dots = [[S::I32s::splat(simd, 0); 2]; ROWS];
                 let bytes = bytes.as_chunks::<{ GROUP / 4 }>().0.as_chunks::<ROWS>().0;
                 for (x, lines) in bytes.iter().zip(lines.chunks_exact(BITS / 2)) {
                     for word in 0..BITS / 2 {
@@ -131,7 +131,7 @@ impl Panel<'_> {
                             let shift = (plane * BITS) as u32;
                             let codes = [(words[0] >> shift) & mask, (words[1] >> shift) & mask];
                             for row in 0..ROWS {
-                                let x: S::i32s =
+                                let x: S::I32s =
                                     simd.splat(x[row][word * 8 / BITS + plane]).bitcast();
                                 for half in 0..2 {
                                     dots[row][half] =
@@ -147,7 +147,7 @@ impl Panel<'_> {
                         (simd.splat(header[2 * row]), simd.splat(header[2 * row + 1]));
                     for half in 0..2 {
                         let centred =
-                            (-zeros[half]).mul_add(sum, dots[row][half].to_float::<S::f32s>());
+                            (-zeros[half]).mul_add(sum, dots[row][half].to_float::<S::F32s>());
                         totals[row][half] =
                             (centred * step).mul_add(scales[half], totals[row][half]);
                     }
@@ -160,7 +160,7 @@ impl Panel<'_> {
 
 /// AVX2 saturates the sum of two products, which codes of up to 128 cannot overflow.
 #[inline(always)]
-fn dot<S: Dense, const BITS: usize>(simd: S, sum: S::i32s, codes: S::i32s, x: S::i32s) -> S::i32s {
+fn dot<S: Dense, const BITS: usize>(simd: S, sum: S::I32s, codes: S::I32s, x: S::I32s) -> S::I32s {
     if BITS < 8 || S::LANES != 8 {
         return simd.dot_u8_i8(sum, codes, x);
     }
