@@ -3,14 +3,22 @@
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 
-def as_proto(value: object, name: str) -> onnx.TensorProto:
-    return value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(value), name)
+def serialise(value: Any, info: onnx.ValueInfoProto) -> bytes:
+    if isinstance(value, onnx.TensorProto):
+        return value.SerializeToString()
+    if info.type.HasField("sequence_type"):
+        return numpy_helper.from_list(value, info.name).SerializeToString()
+    if info.type.HasField("optional_type"):
+        return numpy_helper.from_optional(value, info.name).SerializeToString()
+    return numpy_helper.from_array(np.asarray(value), info.name).SerializeToString()
 
 
 def write(root: Path) -> None:
@@ -22,9 +30,7 @@ def write(root: Path) -> None:
             graph = case.model.graph
             for role, values, declared in [("input", inputs, graph.input), ("output", outputs, graph.output)]:
                 for position, (value, info) in enumerate(zip(values, declared, strict=False)):
-                    if info.type.HasField("tensor_type"):
-                        tensor = as_proto(value, info.name)
-                        (folder / f"{role}_{position}.pb").write_bytes(tensor.SerializeToString())
+                    (folder / f"{role}_{position}.pb").write_bytes(serialise(value, info))
         onnx.save(case.model, root / case.name / "model.onnx")
 
 

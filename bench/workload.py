@@ -100,6 +100,8 @@ def onnx_type(dtype: DTypeLike) -> int:
 
 
 Draw = Callable[[Net], str | list[str]]
+# Draws a workload of a given size.
+Family = Callable[[Net, int], str | list[str]]
 
 
 def graph_workload(name: str, draw: Draw, target: float | None = None, opset: int = 21) -> Workload:

@@ -9,9 +9,8 @@ from functools import partial
 import numpy as np
 from onnx import helper
 
-from bench.workload import E4M3FN, F32, Net, Workload, graph_workload, onnx_type
-
-Family = Callable[[Net, int], str | list[str]]
+from bench.suites import standard
+from bench.workload import E4M3FN, F32, Family, Net, Workload, graph_workload, onnx_type
 
 SIZES = {"small": 16, "large": 1024}
 TARGET = 0.5
@@ -221,6 +220,7 @@ FAMILIES: dict[str, Family] = {
     "index/Compress": lambda net, n: net.op("Compress", net.input(n, n), mask(net, n), axis=0),
     "index/Range": lambda net, n: net.op("Range", net.constant(0), net.feed(np.array(n * n)), net.constant(1)),
     "control/If": branch,
+    **standard.FAMILIES,
     "recurrent/LSTM": recurrent("LSTM", 4),
     "recurrent/GRU": recurrent("GRU", 3, linear_before_reset=1),
     "recurrent/RNN": recurrent("RNN", 1),

@@ -23,6 +23,7 @@ pub mod archive;
 mod build;
 pub mod formats;
 pub mod graphcore;
+mod interrupt;
 mod lower;
 mod options;
 mod passes;
@@ -30,6 +31,7 @@ mod plan;
 mod program;
 mod session;
 
+pub use interrupt::interruptible;
 pub use options::{Options, Pass, Passes};
 pub use session::{CacheCounts, Output, Session, StepTime, TensorMut};
 pub use tensorproof_kernels::{Buffer, Isa, Overflow};

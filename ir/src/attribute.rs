@@ -28,7 +28,7 @@ pub enum Attribute {
     Graph(Graph),
     /// A list of subgraphs. Only an unknown op has one.
     Graphs(Vec<Graph>),
-    /// Anything else. Only an unknown op has one.
+    /// Anything else. Of the known ops only `Optional` has one, which is a type.
     Unknown(UnknownValue),
 }
 

@@ -28,6 +28,7 @@ compile_error!("tensorproof needs a 64-bit, little-endian target");
 
 mod attribute;
 mod builder;
+mod datum;
 mod dtype;
 mod error;
 pub mod file;
@@ -46,6 +47,7 @@ mod value_info;
 
 pub use attribute::{Attribute, AttributeKind};
 pub use builder::{GraphBuilder, NodeBuilder};
+pub use datum::Datum;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, OpError, Result};
 pub use function::Function;
@@ -55,5 +57,5 @@ pub use node::Node;
 pub use op::{Domain, Op};
 pub use tensor::{Tensor, TensorView};
 pub use tensor_type::TensorType;
-pub use unknown::{UnknownOp, UnknownType, UnknownValue};
+pub use unknown::{Container, UnknownOp, UnknownType, UnknownValue};
 pub use value_info::{Dim, ValueInfo};

@@ -48,7 +48,7 @@ pub enum Op {
     BatchNormalization, GroupNormalization, InstanceNormalization, LRN, LayerNormalization,
     LpNormalization, MeanVarianceNormalization, RMSNormalization,
     // Products.
-    Attention, Einsum, Gemm, GroupedMatMul, MatMul, RotaryEmbedding,
+    Attention, Det, Einsum, Gemm, GroupedMatMul, LinearAttention, MatMul, RotaryEmbedding,
     // Recurrent layers.
     GRU, LSTM, RNN,
     // Convolution, pooling and resampling.
@@ -60,14 +60,26 @@ pub enum Op {
     Unsqueeze,
     // Indexing.
     Compress, Gather, GatherElements, GatherND, NonZero, OneHot, Scatter, ScatterElements,
-    ScatterND, TensorScatter,
+    ScatterND, TensorScatter, Unique,
     // New tensors.
     BlackmanWindow, Constant, ConstantOfShape, EyeLike, HammingWindow, HannWindow, Range,
     // Quantisation.
     ConvInteger, DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, QLinearConv,
     QLinearMatMul, QuantizeLinear,
+    // Packed codes.
+    DequantizePacked, Pack, Unpack,
+    // Spectra.
+    DFT, MelWeightMatrix, STFT,
+    // Object detection.
+    DeformConv, MaxRoiPool, NonMaxSuppression, RoiAlign,
+    // Random numbers.
+    Bernoulli, Multinomial, RandomNormal, RandomNormalLike, RandomUniform, RandomUniformLike,
+    // Sequences and optionals.
+    ConcatFromSequence, Optional, OptionalGetElement, OptionalHasElement, SequenceAt,
+    SequenceConstruct, SequenceEmpty, SequenceErase, SequenceInsert, SequenceLength,
+    SplitToSequence,
     // Control flow.
-    If,
+    If, Loop, Scan, SequenceMap,
     // PopART's ops.
     CastThenPow2Scale, L1, MultiConv, Pow2ScaleThenCast,
     // What PopLibs computes and no domain spells.
@@ -103,5 +115,39 @@ impl Op {
             .ok()
             .filter(is_it)
             .or_else(|| format!("{domain}.{name}").parse().ok().filter(is_it))
+    }
+
+    /// Whether equal operands may give another result at each run.
+    #[rustfmt::skip]
+    pub fn is_random(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Bernoulli | Multinomial | RandomNormal | RandomNormalLike | RandomUniform
+                | RandomUniformLike
+        )
+    }
+
+    /// Whether its result is always a sequence or an optional. Those of `Identity`, `If`, `Loop`
+    /// and `OptionalGetElement` may be, depending on their operands.
+    #[rustfmt::skip]
+    pub fn makes_container(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Optional | SequenceConstruct | SequenceEmpty | SequenceErase | SequenceInsert
+                | SequenceMap | SplitToSequence
+        )
+    }
+
+    /// Whether it is there to make or to read a sequence or an optional.
+    #[rustfmt::skip]
+    pub fn is_container_op(self) -> bool {
+        use Op::*;
+        self.makes_container() || matches!(
+            self,
+            ConcatFromSequence | OptionalGetElement | OptionalHasElement | SequenceAt
+                | SequenceLength
+        )
     }
 }

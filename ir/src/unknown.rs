@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::ValueInfo;
 use crate::onnx::proto;
 
 /// What a node of [`Op::Unknown`](crate::Op::Unknown) applies. Prints as `com.microsoft.Attention`,
-/// or as `Loop` in ONNX's own domain.
+/// or as `StringSplit` in ONNX's own domain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UnknownOp {
     /// The domain, which is empty for ONNX's own.
@@ -36,6 +37,18 @@ pub struct UnknownType {
     pub(crate) description: String,
     /// A serialised `TypeProto`.
     pub(crate) encoded: Bytes,
+    pub(crate) container: Option<Container>,
+}
+
+/// The declared type of a sequence of tensors, or of an optional tensor or sequence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    /// Whether it may be absent.
+    pub is_optional: bool,
+    /// Whether it holds a sequence, and not one tensor.
+    pub is_sequence: bool,
+    /// What each of its tensors must be, under the value's own name.
+    pub element: ValueInfo,
 }
 
 impl fmt::Display for UnknownType {

@@ -12,7 +12,7 @@ use crate::{invalid, require, unsupported};
 impl Model {
     /// [Checks the form](Model::validate_form), and refuses as unsupported a model that cannot be
     /// run here: for its opset, for its unknown ops, all of which are named, or for a value that is
-    /// not one of our tensors.
+    /// not one of our tensors, nor a sequence or an optional of them.
     pub fn validate(&self) -> Result<()> {
         if !OPSETS.contains(&self.opset) {
             let (opset, (oldest, newest)) = (self.opset, OPSETS.into_inner());
@@ -29,7 +29,7 @@ impl Model {
         }
         let graphs = [&self.graph].into_iter().chain(nodes.into_iter().flat_map(Node::subgraphs));
         for value in graphs.flat_map(|graph| graph.inputs.iter().chain(&graph.outputs)) {
-            if let Some(ty) = &value.unknown {
+            if let Some(ty) = value.unknown.as_ref().filter(|_| value.container().is_none()) {
                 return Err(Error::from(unsupported!("values of type {ty}")).in_tensor(&value.name));
             }
         }
@@ -91,14 +91,20 @@ fn check_signature(node: &Node, opset: u32) -> Result<(), OpError> {
         return Ok(());
     }
     let schema = node.schema(opset)?;
-    check_parameters("input", &node.inputs, &schema.inputs)?;
+    // These two may do without their repeated input.
+    let may_be_bare = matches!(node.op, Op::Loop | Op::SequenceMap);
+    let is_bare = may_be_bare && node.inputs.len() < schema.inputs.len();
+    let formal = &schema.inputs[..schema.inputs.len() - usize::from(is_bare)];
+    check_parameters("input", &node.inputs, formal)?;
     check_parameters("output", &node.outputs, &schema.outputs)?;
     for (name, value) in &node.attributes {
         let Some(expected) = schema.attribute(name) else {
             return Err(invalid!("there is no attribute '{name}' at opset {opset}"));
         };
         let (expected, actual) = (expected.kind, value.kind());
-        if let Attribute::Unknown(value) = value {
+        if let Attribute::Unknown(value) = value
+            && actual != expected
+        {
             return Err(invalid!("attribute '{name}' must be {expected}, not {value}"));
         }
         require!(actual == expected, "attribute '{name}' must be {expected}, not {actual}");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::{DType, Error, Result, TensorType, UnknownType};
+use crate::{Container, DType, Datum, Error, Result, TensorType, UnknownType, require};
 
 /// A value's name, with as much of its type as was declared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +76,27 @@ impl ValueInfo {
         }
         let (name, expected) = (self.name.clone(), self.describe_type());
         Err(Error::InputType { name, expected, actual: actual.clone() })
+    }
+
+    /// The declared type, if it is a sequence or an optional of our tensors.
+    pub fn container(&self) -> Option<&Container> {
+        self.unknown.as_ref()?.container.as_ref()
+    }
+
+    /// As [`ValueInfo::check`], for an input that may be a sequence or an optional.
+    pub fn check_datum(&self, actual: &Datum<TensorType>) -> Result<()> {
+        let container = self.container();
+        let is_sequence = container.is_some_and(|it| it.is_sequence);
+        let fits = match actual {
+            Datum::Tensor(_) => !is_sequence,
+            Datum::Sequence(all) => is_sequence && all.iter().map(TensorType::dtype).all_equal(),
+            Datum::Absent => container.is_some_and(|it| it.is_optional),
+        };
+        let (name, kind) = (&self.name, actual.kind());
+        let types = actual.tensors().iter().take(8).format(", ");
+        require!(fits, "input '{name}' must be {}, not {kind} ({types})", self.describe_type());
+        let element = container.map_or(self, |it| &it.element);
+        actual.tensors().iter().try_for_each(|ty| element.check(ty))
     }
 
     /// The declared type as text, such as `f32[batch,3]`.

@@ -48,6 +48,7 @@ mod lines;
 mod low_bit;
 mod map;
 pub mod operation;
+mod plain;
 mod recurrent;
 mod reduce;
 mod rotate;

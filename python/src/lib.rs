@@ -1,8 +1,10 @@
 //! The native half of the `tensorproof` Python package.
 
 mod arrays;
+mod containers;
 mod errors;
 mod session;
+mod signals;
 
 use std::ffi::OsString;
 

@@ -16,12 +16,14 @@ use tensorproof_ir::{DType, Dim, TensorView, invalid};
 
 use crate::arrays::{Input, to_array};
 use crate::errors::raise;
+use crate::{containers, signals};
 
 /// An ONNX model or a tensorproof archive, ready to run. Threads may share one.
 #[pyclass(frozen, subclass, weakref, module = "tensorproof")]
 pub(crate) struct Session {
     engine: tensorproof_engine::Session,
     input_names: Vec<Py<PyString>>,
+    has_containers: bool,
 }
 
 enum Source {
@@ -92,6 +94,7 @@ impl Session {
         let inputs = engine.graph().inputs.iter();
         Ok(Session {
             input_names: inputs.map(|input| PyString::intern(py, &input.name).unbind()).collect(),
+            has_containers: containers::may_appear(engine.graph()),
             engine,
         })
     }
@@ -108,14 +111,17 @@ impl Session {
         let graph = engine.graph();
         let wanted = output_names.iter().map(|name| graph.output_position(name));
         let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
-        let mut inputs = SmallVec::<[Input; 4]>::new();
-        for (value, declared) in values.into_iter().zip(&graph.inputs) {
-            inputs.push(Input::new(value, declared)?);
-        }
-        let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Input::view).collect();
-        let outputs = py.detach(|| engine.run_views(&views)).map_err(raise)?;
-        let arrays = outputs.into_iter().map(|output| to_array(py, output));
-        let arrays = arrays.collect::<PyResult<SmallVec<[_; 4]>>>()?;
+        let arrays: SmallVec<[_; 4]> = if self.has_containers {
+            containers::run(py, engine, values)?.into()
+        } else {
+            let mut inputs = SmallVec::<[Input; 4]>::new();
+            for (value, declared) in values.into_iter().zip(&graph.inputs) {
+                inputs.push(Input::new(value, declared)?);
+            }
+            let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Input::view).collect();
+            let outputs = signals::detach(py, || engine.run_views(&views))?;
+            outputs.into_iter().map(|output| to_array(py, output)).collect::<PyResult<_>>()?
+        };
         match wanted.is_empty() {
             true => PyList::new(py, arrays),
             false => PyList::new(py, wanted.into_iter().map(|position| &arrays[position])),

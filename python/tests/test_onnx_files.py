@@ -190,8 +190,8 @@ def test_private_attributes_are_ignored_but_binary_text_is_invalid():
     ("graph", "error", "cause"),
     [
         ("(x) => (y) { y = com.microsoft.MoE(x, x) }", tensorproof.UnsupportedError, r"com\.microsoft\.MoE"),
-        ("(x) => (y) { t = a.Relu(x) y = Det(t) }", tensorproof.UnsupportedError, r"Det \(node 'y'\), a\.Relu"),
-        ("(seq(float[n]) x) => (y) { y = Identity(x) }", tensorproof.UnsupportedError, r"sequence<f32\[n\]>"),
+        ("(x) => (y) { t = a.Relu(x) y = Adam(t) }", tensorproof.UnsupportedError, r"Adam \(node 'y'\), a\.Relu"),
+        ("(seq(string[n]) x) => (y) { y = Identity(x) }", tensorproof.UnsupportedError, r"sequence<string\[n\]>"),
         ("(x) => (y) { y = Gelu(x) }", tensorproof.InvalidError, "opset 16 has no such op"),
         ("(x) => (y) { t = a.Relu(x) y = Add(t) }", tensorproof.InvalidError, "input 'B' is missing"),
     ],

@@ -117,8 +117,8 @@ def test_a_bad_model_is_named(tmp_path):
     path.write_bytes(SCALE[:-9])
     with pytest.raises(tensorproof.InvalidError, match="cut.onnx"):
         tensorproof.Session(path)
-    with pytest.raises(tensorproof.UnsupportedError, match="Det.*RandomUniformLike"):
-        tensorproof.Session(model("g (float[2, 2] x) => (float y) { r = RandomUniformLike(x) y = Det(r) }"))
+    with pytest.raises(tensorproof.UnsupportedError, match="Momentum.*TfIdfVectorizer"):
+        tensorproof.Session(model("g (float[2, 2] x) => (float y) { r = TfIdfVectorizer(x) y = Momentum(r) }"))
 
 
 def test_a_single_node_runs():

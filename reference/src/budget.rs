@@ -33,6 +33,11 @@ impl Budget {
         self.given = self.given.saturating_add(elements as u64);
     }
 
+    /// Goes on from what a clone has spent, without what that was granted.
+    pub(crate) fn take_spending(&mut self, clone: &Budget) {
+        self.spent.set(clone.spent.get());
+    }
+
     /// Accounts for a tensor of `shape`, before it is allocated.
     pub(crate) fn reserve(&self, shape: &[usize]) -> Result<()> {
         Error::check_limit("a tensor's rank", shape.len() as u128, MAX_RANK as u64)?;

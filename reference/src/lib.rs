@@ -38,6 +38,6 @@ mod typing;
 mod value;
 
 pub use allowed::{Allowed, AllowedTensor, Coverage, Mismatch, Offender};
-pub use interpreter::{Interpreter, allowed, run};
+pub use interpreter::{Interpreter, allowed, allowed_data, run, run_data};
 pub use profile::Profile;
 use refusal::Result;

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use tensorproof_ir::{DType, Error, ErrorKind, Model, Tensor, onnx};
-use tensorproof_reference::{Mismatch, Profile, allowed, codec, run};
+use tensorproof_ir::{DType, Datum, Error, ErrorKind, Model, Tensor, ValueInfo, onnx};
+use tensorproof_reference::{Mismatch, Profile, allowed_data, codec, run_data};
 
 /// The tests that must pass, of the 2,228 in onnx 1.24.
-const AT_LEAST: usize = 1980;
+const AT_LEAST: usize = 2140;
 
 /// Graphs of several `f16` nodes whose expected results come from the fused op. Those results are
 /// allowed, but rounding after every node, as `run` does, ends further from them than the tolerance.
@@ -21,6 +21,8 @@ const NEED_WIDE_INTERMEDIATES: &[&str] = &[
     "logsoftmax_small_log_probability_float16_axis_1_expanded_ver18",
 ];
 
+/// Tests that store a rounding error above the tolerance where the true result is 0. It is allowed.
+const STORE_NOISE: &[&str] = &["dft_inverse", "dft_inverse_opset19"];
 /// Tests whose expected results are within the tolerance, but are not what their graphs compute.
 const ONLY_CLOSE: &[&str] = &[
     // Written down to four digits.
@@ -37,16 +39,21 @@ const ONLY_CLOSE: &[&str] = &[
     "softplus_expanded_ver29",
 ];
 
-fn tensors(folder: &Path, stem: &str) -> Result<Vec<Tensor>, Error> {
-    let files = (0..).map_while(|index| fs::read(folder.join(format!("{stem}_{index}.pb"))).ok());
-    files.map(|bytes| Ok(onnx::decode_tensor(bytes)?.1)).collect()
+fn read(folder: &Path, stem: &str, values: &[ValueInfo]) -> Result<Vec<Datum<Tensor>>, Error> {
+    let file = |index| fs::read(folder.join(format!("{stem}_{index}.pb")));
+    values
+        .iter()
+        .enumerate()
+        .map(|(index, value)| onnx::decode_datum(file(index)?, value))
+        .collect()
+}
+
+fn tensors<T>(data: Vec<Datum<T>>) -> Vec<T> {
+    data.into_iter().flat_map(Datum::into_tensors).collect()
 }
 
 /// The comparison that ONNX's test runner makes.
 fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
-    if actual.ty() != expected.ty() {
-        return Err(format!("{} instead of {}", actual.ty(), expected.ty()));
-    }
     let rtol = match expected.dtype() {
         DType::BF16 => 1.0 / 64.0,
         dtype if dtype.is_float() => 1e-3,
@@ -71,18 +78,25 @@ fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
 
 /// What is wrong with our answers to the test `name`.
 fn faults(name: &str, model: &Model, data: &Path) -> Result<Vec<String>, Error> {
-    let (inputs, expected) = (tensors(data, "input")?, tensors(data, "output")?);
-    let actual = run(model, &inputs)?;
-    assert_eq!(actual.len(), expected.len());
+    model.validate()?;
+    let inputs = read(data, "input", &model.graph.inputs)?;
+    let (actual, expected) =
+        (run_data(model, &inputs)?, read(data, "output", &model.graph.outputs)?);
+    let outline = |data: &[Datum<Tensor>]| {
+        data.iter().map(|it| it.map(|it| it.ty().clone())).collect::<Vec<_>>()
+    };
+    assert_eq!(outline(&actual), outline(&expected), "{name}");
+    let (actual, expected) = (tensors(actual), tensors(expected));
+    let is_random = model.graph.nodes.iter().any(|node| node.op.is_random());
     let is_listed =
         |names: &[&str]| names.iter().any(|listed| name.strip_prefix("test_") == Some(listed));
     let mut faults = Vec::new();
-    if !is_listed(NEED_WIDE_INTERMEDIATES) {
+    if !is_listed(NEED_WIDE_INTERMEDIATES) && !is_listed(STORE_NOISE) && !is_random {
         faults.extend(actual.iter().zip(&expected).filter_map(|(a, e)| compare(a, e).err()));
     }
-    let sets = match allowed(model, &inputs, &Profile::default()) {
+    let sets = match allowed_data(model, &inputs, &Profile::default()) {
         Err(error) if error.kind() == ErrorKind::Undecided => return Ok(faults),
-        sets => sets?,
+        sets => tensors(sets?),
     };
     let mut check = |whose: &str, tensors: &[Tensor]| {
         for (set, tensor) in sets.iter().zip(tensors) {

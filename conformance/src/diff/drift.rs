@@ -56,6 +56,7 @@ fn is_step(node: &Node, result: DType) -> bool {
         IsInf, Less, LessOrEqual, Mod, NonZero, QLinearConv, QLinearMatMul, QuantizeLinear, Round,
         Shrink, Sign, ThresholdedRelu, TopK,
         DynamicQuantizeLSTM, DynamicQuantizeMatMul, MsQuantizeLinear,
+        MaxRoiPool, MelWeightMatrix, NonMaxSuppression, Unique,
     ];
     match node.op {
         Cast | CastLike => noise_in(result).is_none(),

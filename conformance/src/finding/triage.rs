@@ -103,7 +103,15 @@ fn has_unknown_shapes(traced: &Traced) -> bool {
     };
     !have_fixed_shapes(&graph.inputs)
         || graph.nodes.iter().any(|node| {
-            matches!(node.op, Op::NonZero | Op::Compress | Op::Range | Op::If)
-                || node.inputs.iter().any(|name| may_steer(node, name))
+            matches!(
+                node.op,
+                Op::NonZero
+                    | Op::Compress
+                    | Op::Range
+                    | Op::If
+                    | Op::Loop
+                    | Op::NonMaxSuppression
+                    | Op::Unique
+            ) || node.inputs.iter().any(|name| may_steer(node, name))
         })
 }

@@ -1,8 +1,8 @@
 //! The engine, on trial under options that the fuzzer chooses.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
-use tensorproof_engine::{Options, Session};
+use tensorproof_engine::{Options, Session, interruptible};
 use tensorproof_ir::{Model, Result, TensorType, invalid};
 
 use crate::backend::{Kind, Settings};
@@ -47,5 +47,12 @@ pub(super) fn session(model: Model) -> Result<Session> {
 
 /// Plans what is too large to run. Any answer will do, if it comes without a panic.
 pub(super) fn plan(model: Model, inputs: &[TensorType]) {
-    let _ = session(model).and_then(|session| session.steps(inputs));
+    let _ = briefly(|| session(model)?.steps(inputs));
+}
+
+/// Does `work`, but stops a model's loops early, since they need not end.
+pub(super) fn briefly<T>(work: impl FnOnce() -> T) -> T {
+    const MOST_ITERATIONS: usize = 1 << 10;
+    let count = Cell::new(0);
+    interruptible(move || count.replace(count.get() + 1) >= MOST_ITERATIONS, work)
 }

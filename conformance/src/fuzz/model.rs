@@ -54,7 +54,7 @@ fn grows_large(model: &Model, inputs: &[Tensor]) -> bool {
     }
     let extent =
         |shape: &Tensor| shape.bits().fold(1u64, |extent, size| extent.saturating_mul(size.max(1)));
-    let shapes = engine::session(probe).and_then(|session| session.run(inputs));
+    let shapes = engine::briefly(|| engine::session(probe)?.run(inputs));
     shapes.is_ok_and(|shapes| shapes.iter().any(|shape| extent(shape) > MOST_ELEMENTS as u64))
 }
 

@@ -92,8 +92,10 @@ impl Replay {
     fn are_both_right(&self, case: &Case, results: [&Outputs; 2]) -> bool {
         let graph = &case.model.graph;
         case.allowed(&self.judge.profile_for(&self.settings)).is_ok_and(|allowed| {
-            // A lone op may be undefined in places. Over several, a loose set is only ignorance.
-            let is_telling = graph.nodes.len() == 1 || coverage(&allowed).vacuous == 0;
+            // A lone op may be undefined in places. Over several, a loose set is only ignorance,
+            // unless chance widened it.
+            let is_random = graph.all_nodes().iter().any(|node| node.op.is_random());
+            let is_telling = graph.nodes.len() == 1 || is_random || coverage(&allowed).vacuous == 0;
             is_telling && results.iter().all(|result| compare(graph, &allowed, result).is_ok())
         })
     }

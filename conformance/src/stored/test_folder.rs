@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tensorproof_ir::{Error, Result, Tensor, ValueInfo, file, invalid, onnx};
+use tensorproof_ir::{Error, Result, Tensor, ValueInfo, file, invalid, onnx, unsupported};
 use tensorproof_reference::{self as reference, AllowedTensor};
 
 use super::entries;
@@ -61,6 +61,11 @@ impl TestFolder {
         let model = onnx::read(&path)?;
         // An unknown op may be random, or take values that are stored as something else.
         model.validate().map_err(|error| error.in_file(path))?;
+        let mut values = model.graph.inputs.iter().chain(&model.graph.outputs);
+        if let Some(value) = values.find(|value| value.container().is_some()) {
+            let cause = unsupported!("a case that takes or gives {}", value.describe_type());
+            return Err(Error::from(cause).in_tensor(&value.name));
+        }
         let (mut runs, mut outputs) = (Vec::new(), Vec::new());
         for data in data_sets(folder)? {
             runs.push(read_tensors(&data, "input", &model.graph.inputs)?);

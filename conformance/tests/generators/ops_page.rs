@@ -28,7 +28,12 @@ const GROUPS: [(&str, &[DType]); 6] = {
 
 /// The types of the op's first operand or, where that is a condition or shape, of its result.
 fn dtypes(op: Op) -> BTreeSet<DType> {
-    let is_about_result = matches!(op, Op::Constant | Op::ConstantOfShape | Op::If | Op::Where);
+    use Op::*;
+    let op = if op.is_container_op() { SequenceConstruct } else { op };
+    let is_about_result = matches!(
+        op,
+        Constant | ConstantOfShape | If | Loop | RandomNormal | RandomUniform | Scan | Where
+    );
     let main =
         op.schemas().iter().map(|s| if is_about_result { &s.outputs[0] } else { &s.inputs[0] });
     main.flat_map(|parameter| parameter.dtypes.clone()).collect()
@@ -117,6 +122,11 @@ fn every_type_that_it_lists_is_generated() {
             let attributes = graph.nodes.iter().filter_map(|node| node.tensor("value"));
             let tensors = case.runs[0].iter().chain(graph.constants.values()).chain(attributes);
             tensors.map(Tensor::dtype).for_each(|dtype| _ = missing.remove(&dtype));
+            // These two take nothing, and only name their type.
+            if matches!(op, Op::RandomNormal | Op::RandomUniform) {
+                let named = graph.nodes.iter().filter_map(|node| node.dtype("dtype").unwrap());
+                named.for_each(|dtype| _ = missing.remove(&dtype));
+            }
             missing.is_empty()
         });
         assert!(is_complete, "{op} is never given {missing:?}");

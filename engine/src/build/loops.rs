@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tensorproof_ir::{DType, require};
 
@@ -17,6 +17,17 @@ pub(crate) struct Yielded {
     pub outputs: Vec<Value>,
 }
 
+/// A loop whose body is being built.
+pub(crate) struct OpenLoop {
+    iterations: usize,
+    reverses: bool,
+    states: Vec<Value>,
+    sequences: Vec<Value>,
+    parameters: Vec<Value>,
+    /// The number of the first value that was defined for it.
+    first: usize,
+}
+
 impl Builder<'_> {
     /// Runs `body` on the states and one entry of each sequence, for each of `iterations` entries.
     /// It is called once, may read any earlier value, and must not need the data of one that
@@ -25,9 +36,21 @@ impl Builder<'_> {
         &mut self,
         iterations: usize,
         reverses: bool,
-        [states, sequences]: [&[Value]; 2],
+        operands: [&[Value]; 2],
         body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Built<Yielded>,
     ) -> Built<Yielded> {
+        let (open, present, entries) = self.open_loop(iterations, reverses, operands)?;
+        let yielded = body(self, &present, &entries)?;
+        self.close_loop(open, yielded)
+    }
+
+    /// The first half of [`Builder::iterate`]. It also gives the body's states and entries.
+    pub(crate) fn open_loop(
+        &mut self,
+        iterations: usize,
+        reverses: bool,
+        [states, sequences]: [&[Value]; 2],
+    ) -> Built<(OpenLoop, Vec<Value>, Vec<Value>)> {
         for &sequence in sequences {
             let shape = self.shape(sequence);
             require!(shape.first() == Some(&iterations), "{shape:?} lacks {iterations} entries");
@@ -35,7 +58,19 @@ impl Builder<'_> {
         let first = self.program.len();
         let present = states.iter().map(|&state| self.parameter(state, 0)).collect_vec();
         let entries = sequences.iter().map(|&sequence| self.parameter(sequence, 1)).collect_vec();
-        let Yielded { states: next, outputs } = body(self, &present, &entries)?;
+        let (states, sequences) = (states.to_vec(), sequences.to_vec());
+        let parameters = [&present[..], &entries].concat();
+        Ok((
+            OpenLoop { iterations, reverses, states, sequences, parameters, first },
+            present,
+            entries,
+        ))
+    }
+
+    /// The second half, given what the body yields.
+    pub(crate) fn close_loop(&mut self, open: OpenLoop, yielded: Yielded) -> Built<Yielded> {
+        let OpenLoop { iterations, reverses, ref states, ref sequences, parameters, first } = open;
+        let Yielded { states: next, outputs } = yielded;
         let types =
             |values: &[Value]| values.iter().map(|&x| (self.dtype(x), self.dims(x))).collect_vec();
         let (before, after) = (types(states), types(&next));
@@ -44,11 +79,11 @@ impl Builder<'_> {
             .into_iter()
             .map(|(dtype, shape)| (dtype, spliced(&shape, 0..0, &[iterations])));
 
-        let (mut inputs, results) = ([present, entries].concat(), [next, outputs].concat());
+        let (mut inputs, results) = (parameters, [next, outputs].concat());
         let invariants = self.invariants(first, &inputs, &results);
         inputs.extend(&invariants);
         let (body, results) = self.program.extract(&inputs, &results);
-        let (args, count) = ([states, sequences, &invariants].concat(), states.len());
+        let (args, count) = ([&states[..], sequences, &invariants].concat(), states.len());
         let repeated =
             Loop { body, results, states: count, sequences: sequences.len(), iterations, reverses };
         let whole = self.push(Primitive::Loop(Arc::new(repeated)), &args, DType::U8, &[])?;
@@ -75,14 +110,22 @@ impl Builder<'_> {
     /// `results`. No value before number `first` depends on them.
     fn invariants(&self, first: usize, parameters: &[Value], results: &[Value]) -> Vec<Value> {
         let mut varying: FxHashSet<Value> = parameters.iter().copied().collect();
-        let mut read = Vec::new();
         for value in self.program.values().skip(first) {
-            let args = &self.program[value].args;
-            if args.iter().any(|arg| varying.contains(arg)) {
+            let Definition { primitive, args, .. } = &self.program[value];
+            if primitive.is_random() || args.iter().any(|arg| varying.contains(arg)) {
                 varying.insert(value);
-                read.extend(args);
             }
         }
-        chain!(read, results).copied().filter(|value| !varying.contains(value)).unique().collect()
+        // What the results do not need may be the remains of a loop within this one.
+        let (mut pending, mut seen, mut read) =
+            (results.to_vec(), FxHashSet::default(), Vec::new());
+        while let Some(value) = pending.pop() {
+            match (seen.insert(value), varying.contains(&value)) {
+                (false, _) => {}
+                (true, true) => pending.extend(&self.program[value].args),
+                (true, false) => read.push(value),
+            }
+        }
+        read
     }
 }

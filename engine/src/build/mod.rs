@@ -22,7 +22,9 @@ pub(crate) use self::maps::wide;
 pub(crate) use self::pad::Border;
 pub(crate) use self::views::{broadcast_shapes, resized, spliced};
 use crate::plan::{NodeError, Planner};
-use crate::program::{Constant, Definition, Operation, Primitive, Program, Value, fingerprint};
+use crate::program::{
+    Constant, Definition, Operation, Plain, Primitive, Program, Stream, Value, fingerprint,
+};
 
 /// Why building stopped.
 #[derive(Debug)]
@@ -51,6 +53,8 @@ pub(crate) type Built<T = Value> = Result<T, Halt>;
 
 pub(crate) struct Builder<'a> {
     pub planner: &'a Planner<'a>,
+    /// Where the node that is being lowered draws its random numbers.
+    pub stream: Stream,
     program: Program,
     /// Finds an earlier definition by its hash, so that nothing is computed twice.
     by_hash: FxHashMap<u64, Value>,
@@ -73,6 +77,7 @@ impl<'a> Builder<'a> {
             Default::default();
         Builder {
             planner,
+            stream: Stream::new(0),
             program,
             by_hash,
             folded,
@@ -125,6 +130,23 @@ impl<'a> Builder<'a> {
     ) -> Built {
         TensorType::check_size(shape)?;
         Ok(self.define(Definition::new(primitive, args, dtype, shape)))
+    }
+
+    /// [`Builder::push`], for a [`Plain`] operation.
+    pub(crate) fn plain(
+        &mut self,
+        plain: Plain,
+        args: &[Value],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Built {
+        self.push(Operation::Plain(plain), args, dtype, shape)
+    }
+
+    /// Numbers from `[0, 1)` that equal no others, and are drawn anew at each run and iteration.
+    pub(crate) fn random(&mut self, dtype: DType, shape: &[usize]) -> Built {
+        let (stream, site) = (self.stream.clone(), self.program.len());
+        self.plain(Plain::Random { stream, site }, &[], dtype, shape)
     }
 
     /// The plan's input at `position`.
@@ -190,7 +212,8 @@ impl<'a> Builder<'a> {
         {
             return known;
         }
-        let varies = matches!(definition.primitive, Primitive::Input(_) | Primitive::Parameter(_));
+        let varies = matches!(definition.primitive, Primitive::Input(_) | Primitive::Parameter(_))
+            || definition.primitive.is_random();
         let is_constant = !varies && definition.args.iter().all(|&arg| self.is_constant(arg));
         self.are_constant.push(is_constant);
         let value = self.program.push(definition, self.origin);

@@ -220,6 +220,17 @@ impl Builder<'_> {
         self.join_tiles(tiles, &resized(first, axis, corner[axis]))
     }
 
+    /// Joins `parts` along a new axis.
+    pub(crate) fn stack(&mut self, parts: &[Value], axis: usize) -> Built {
+        let shape = self.dims(parts[0]);
+        let layer = |&part: &Value| {
+            self.require_shape(part, "each tensor of a stack", &shape)?;
+            self.unsqueeze(part, axis)
+        };
+        let layers = parts.iter().map(layer).collect::<Built<Vec<_>>>()?;
+        self.concat(&layers, axis)
+    }
+
     /// Puts each tile at its corner. The caller sees to it that they cover `shape` once.
     pub(super) fn join_tiles(&mut self, tiles: Vec<(Value, Dims)>, shape: &[usize]) -> Built {
         let dtype = self.dtype(tiles[0].0);

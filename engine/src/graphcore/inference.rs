@@ -93,7 +93,10 @@ impl<'a> Inference<'a> {
         if node.op == Op::Constant {
             let tensor = node.attributes.values().exactly_one().ok().and_then(|x| x.to_tensor());
             tensor.into_iter().for_each(|tensor| self.add_constant(&node.outputs[0], tensor));
-        } else if node.op != Op::If && node.uses().all(|name| self.values.contains_key(name)) {
+        } else if node.subgraphs().next().is_none()
+            && !node.op.is_container_op()
+            && node.uses().all(|name| self.values.contains_key(name))
+        {
             let inputs: Vec<_> =
                 node.inputs.iter().map(|name| self.values.get(&**name).copied()).collect();
             let outputs = lower::node(&mut self.builder, node, self.model.opset, &inputs)?;

@@ -186,7 +186,7 @@ pub(super) fn bounded(name: &str, count: i64, least: i64) -> Built<usize> {
     Ok(count as usize)
 }
 
-pub(super) fn axis_of(axis: i64, rank: usize) -> Built<usize> {
+pub(crate) fn axis_of(axis: i64, rank: usize) -> Built<usize> {
     let position = position_of(axis, rank);
     Ok(position.ok_or_else(|| invalid!("axis {axis} is out of range for rank {rank}"))?)
 }

@@ -8,19 +8,26 @@ mod arithmetic;
 mod attention;
 mod call;
 mod cast;
+pub(crate) mod containers;
 mod contrib;
 mod convolution;
 mod create;
+mod deform;
+mod detection;
 mod einsum;
+mod fourier;
 mod gather;
 mod graphcore;
+mod linear_attention;
 mod loss;
 mod movement;
 mod normalization;
+mod packing;
 mod pooling;
 mod precision;
 mod product;
 mod quantize;
+mod random;
 mod ranking;
 mod recurrent;
 mod reduction;
@@ -29,11 +36,14 @@ mod sampling;
 mod scatter;
 mod shape;
 mod signature;
+mod spectrum;
+mod unique;
 mod window;
 
 use tensorproof_ir::{Node, Op, unsupported};
 
 use self::call::Call;
+pub(crate) use self::call::axis_of;
 pub(crate) use self::graphcore::conv_params;
 pub(crate) use self::graphcore::convolution::params_of_conv;
 use crate::build::{Builder, Built};
@@ -168,9 +178,11 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::RMSNormalization => return normalization::root_mean_square(b, call),
 
         Op::Attention => return attention::attention(b, call),
+        Op::Det => product::determinant(b, call),
         Op::Einsum => einsum::einsum(b, call),
         Op::Gemm => product::gemm(b, call),
         Op::GroupedMatMul => product::grouped(b, call),
+        Op::LinearAttention => return linear_attention::linear_attention(b, call),
         Op::MatMul => product::matmul(b, call),
         Op::RotaryEmbedding => attention::rotary_embedding(b, call),
 
@@ -221,6 +233,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::Scatter | Op::ScatterElements => scatter::elements(b, call),
         Op::ScatterND => scatter::tuples(b, call),
         Op::TensorScatter => scatter::cache(b, call),
+        Op::Unique => return unique::unique(b, call),
 
         Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => create::cosine_window(b, call),
         Op::ConstantOfShape => create::constant_of_shape(b, call),
@@ -234,6 +247,23 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::QLinearConv => quantize::products::linear_conv(b, call),
         Op::QLinearMatMul => quantize::products::linear_matmul(b, call),
         Op::QuantizeLinear => quantize::quantize(b, call),
+
+        Op::DequantizePacked => quantize::gguf::dequantize(b, call),
+        Op::Pack | Op::Unpack => packing::repack(b, call),
+
+        Op::DFT => spectrum::dft(b, call),
+        Op::MelWeightMatrix => spectrum::mel_weights(b, call),
+        Op::STFT => spectrum::stft(b, call),
+
+        Op::DeformConv => deform::convolution(b, call),
+        Op::MaxRoiPool => detection::max_roi_pool(b, call),
+        Op::NonMaxSuppression => detection::non_max_suppression(b, call),
+        Op::RoiAlign => detection::roi_align(b, call),
+
+        Op::Bernoulli => random::bernoulli(b, call),
+        Op::Multinomial => random::multinomial(b, call),
+        Op::RandomNormal | Op::RandomNormalLike => random::normal(b, call),
+        Op::RandomUniform | Op::RandomUniformLike => random::uniform(b, call),
 
         Op::CastThenPow2Scale | Op::Pow2ScaleThenCast => graphcore::float8::popart_cast(b, call),
         Op::Elementwise => graphcore::elementwise::apply(b, call),
@@ -265,7 +295,22 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
             return contrib::normalization::skip(b, call);
         }
 
-        Op::Constant | Op::If => Err(unsupported!("lowering it outside a session").into()),
+        Op::Constant
+        | Op::If
+        | Op::Loop
+        | Op::Scan
+        | Op::SequenceMap
+        | Op::ConcatFromSequence
+        | Op::Optional
+        | Op::OptionalGetElement
+        | Op::OptionalHasElement
+        | Op::SequenceAt
+        | Op::SequenceConstruct
+        | Op::SequenceEmpty
+        | Op::SequenceErase
+        | Op::SequenceInsert
+        | Op::SequenceLength
+        | Op::SplitToSequence => Err(unsupported!("lowering it outside a session").into()),
         Op::Unknown => Err(unsupported!("op {}", call.op_name()).into()),
     };
     Ok(vec![only?])

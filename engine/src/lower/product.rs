@@ -5,6 +5,7 @@ use tensorproof_ir::{DType, require};
 use super::call::Call;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
+use crate::program::Plain;
 use crate::program::Value;
 
 pub(super) fn matmul(b: &mut Builder, call: &Call) -> Built {
@@ -76,5 +77,19 @@ pub(super) fn grouped(b: &mut Builder, call: &Call) -> Built {
         let bias = b.take(biases, 0, chosen)?;
         y = b.compute(y + cast(bias, b.dtype(y)))?;
     }
+    call.finish(b, y)
+}
+
+pub(super) fn determinant(b: &mut Builder, call: &Call) -> Built {
+    let (x, shape) = (b.widen(call.input(0))?, b.dims(call.input(0)));
+    let is_square = matches!(shape[..], [.., rows, columns] if rows == columns);
+    require!(is_square, "the input must hold square matrices, not have shape {shape:?}");
+    let batch = &shape[..shape.len() - 2];
+    if shape.contains(&0) {
+        return b.full(b.dtype(call.input(0)), batch, 1.0);
+    }
+    let matrices = b.flatten(x, 0..batch.len())?;
+    let y = b.plain(Plain::Determinant, &[matrices], b.dtype(x), &[b.shape(matrices)[0]])?;
+    let y = b.reshape(y, batch)?;
     call.finish(b, y)
 }

@@ -89,14 +89,41 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
         mode,
         padding: call.choice("padding_mode")?.unwrap_or_default(),
         is_aligned: call.is_set("align_corners"),
-        index: if i32::try_from(b.shape(lines)[1]).is_ok() { DType::I32 } else { DType::I64 },
+        index: index_type(b.shape(lines)[1]),
     };
     let taps = sampler.taps(b, grid, &shape[2..])?;
 
-    let samples = sampler.sample(b, lines, &taps)?;
+    let samples = sampler.sample(b, lines, 1, &taps)?;
     let samples = call.finish(b, samples)?;
     let y = b.regroup(samples, 1..2, &points[..=rank])?;
     b.swap_axes(y, 0, 1)
+}
+
+/// Interpolates linearly between `pixels`, a row for each position in each image of the shape
+/// `field`, with zeros around. A sample is in one of `images`, at `coordinates` that count pixels,
+/// and is multiplied by `scale`. The result has a row for each, with their axes in `order`.
+pub(super) fn interpolate_rows(
+    b: &mut Builder,
+    pixels: Value,
+    [images, scale]: [Value; 2],
+    coordinates: &[Value],
+    field: &[usize],
+    order: &[usize],
+) -> Built {
+    let index = index_type(b.shape(pixels)[0]);
+    let sampler = Sampler { mode: Mode::Linear, padding: Padding::Zeros, is_aligned: true, index };
+    let mut taps = vec![Tap { position: b.cast(images, index)?, weight: scale }];
+    for (&x, &size) in coordinates.iter().zip(field) {
+        taps = sampler.extend(b, &taps, x, size)?;
+    }
+    for Tap { position, weight } in &mut taps {
+        (*position, *weight) = (b.transpose(*position, order)?, b.transpose(*weight, order)?);
+    }
+    sampler.sample(b, pixels, 0, &taps)
+}
+
+fn index_type(positions: usize) -> DType {
+    if i32::try_from(positions).is_ok() { DType::I32 } else { DType::I64 }
 }
 
 struct Sampler {
@@ -116,24 +143,36 @@ impl Sampler {
             vec![Tap { position: b.unsqueeze(images, 1)?, weight: b.scalar(b.dtype(grid), 1.0)? }];
         for (axis, &size) in field.iter().enumerate() {
             let normalized = b.pick(grid, 2, field.len() - 1 - axis)?;
-            let along = self.taps_along(b, normalized, size)?;
-            let count = taps.len() * along.len();
-            Error::check_limit("the taps of a sample", count as u128, MAX_TAPS)?;
-            let join = |(outer, inner): (&Tap, &Tap)| {
-                let position = b.compute(outer.position * size + inner.position)?;
-                Ok(Tap { position, weight: b.compute(outer.weight * inner.weight)? })
-            };
-            taps = taps.iter().cartesian_product(&along).map(join).collect::<Built<_>>()?;
+            let last = size as f64 - 1.0;
+            let x = b.compute(normalized * (last / 2.0 + self.rim()) + last / 2.0)?;
+            taps = self.extend(b, &taps, x, size)?;
         }
         Ok(taps)
     }
 
+    /// `taps` with a further axis of `size`, at the coordinates `x`.
+    fn extend(&self, b: &mut Builder, taps: &[Tap], x: Value, size: usize) -> Built<Vec<Tap>> {
+        let along = self.taps_along(b, x, size)?;
+        let count = taps.len() * along.len();
+        Error::check_limit("the taps of a sample", count as u128, MAX_TAPS)?;
+        let join = |(outer, inner): (&Tap, &Tap)| {
+            let position = b.compute(outer.position * size + inner.position)?;
+            Ok(Tap { position, weight: b.compute(outer.weight * inner.weight)? })
+        };
+        taps.iter().cartesian_product(&along).map(join).collect()
+    }
+
+    /// How far the image reaches beyond the centres of its outermost elements.
+    fn rim(&self) -> f64 {
+        if self.is_aligned { 0.0 } else { 0.5 }
+    }
+
     /// Each line's value at each point of each image.
-    fn sample(&self, b: &mut Builder, mut lines: Value, taps: &[Tap]) -> Built {
-        let end = b.shape(lines)[1];
+    fn sample(&self, b: &mut Builder, mut lines: Value, axis: usize, taps: &[Tap]) -> Built {
+        let end = b.shape(lines)[axis];
         // Taps outside read a zero after the line, for their weight would not clear an infinity.
         if self.padding == Padding::Zeros {
-            lines = b.pad_with(lines, 1, [0, 1], 0.0)?;
+            lines = b.pad_with(lines, axis, [0, 1], 0.0)?;
         }
         let (mut positions, mut weights) = (Vec::new(), Vec::new());
         for &Tap { mut position, weight } in taps {
@@ -148,18 +187,15 @@ impl Sampler {
         }
         if self.mode == Mode::Nearest {
             let nearest = b.squeeze(positions[0], &[1])?;
-            return b.take(lines, 1, nearest);
+            return b.take(lines, axis, nearest);
         }
         let (lines, positions) = (b.widen(lines)?, b.concat(&positions, 1)?);
         let weights = b.concat(&weights, 1)?;
-        b.resample(lines, 1, positions, weights)
+        b.resample(lines, axis, positions, weights)
     }
 
-    fn taps_along(&self, b: &mut Builder, normalized: Value, size: usize) -> Built<Vec<Tap>> {
-        let last = size as f64 - 1.0;
-        // The image reaches this far beyond the centres of its outermost elements.
-        let rim = if self.is_aligned { 0.0 } else { 0.5 };
-        let mut x = b.compute(normalized * (last / 2.0 + rim) + last / 2.0)?;
+    fn taps_along(&self, b: &mut Builder, mut x: Value, size: usize) -> Built<Vec<Tap>> {
+        let (last, rim) = (size as f64 - 1.0, self.rim());
         if self.padding == Padding::Border {
             let is_off = less(x, -rim) | less(last + rim, x);
             x = b.compute(match self.mode {

@@ -15,10 +15,12 @@ use super::place::Placer;
 use super::step::{Action, Step};
 use super::{NodeError, Plan};
 use crate::build::spliced;
+use crate::interrupt;
 use crate::program::Loop;
 
 pub(super) struct BoundLoop {
     body: Plan,
+    origin: usize,
     iterations: usize,
     reverses: bool,
     /// The first value of each state, and the first entry of each sequence.
@@ -83,6 +85,7 @@ impl Placer<'_, '_> {
             invariants: invariants.iter().map(|arg| arg.buffer()).collect(),
             entries: plan.output_bytes().skip(states).collect(),
             body: plan,
+            origin: self.origin,
         };
         self.steps.push(Step { action: Action::Loop(Box::new(bound)), origin: self.origin });
         Ok(Operand::in_buffer(buffer, 0, DType::U8, &[0]))
@@ -134,6 +137,7 @@ impl BoundLoop {
         let invariants = self.invariants.iter().map(|buffer| buffer.map_or(&[][..], read));
         let (sequences, invariants) = (sequences.collect_vec(), invariants.collect_vec());
         for turn in 0..self.iterations {
+            interrupt::check().map_err(|cause| NodeError { origin: self.origin, cause })?;
             let at = if self.reverses { self.iterations - 1 - turn } else { turn };
             {
                 let mut inputs = SmallVec::<[&[u8]; 16]>::new();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Constant, Map, Operation, Program, Value, View};
+use super::{Constant, Map, Operation, Plain, Program, Value, View};
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
 /// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. Nothing
@@ -28,6 +28,21 @@ pub(crate) enum Primitive {
     Loop(Arc<Loop>),
     /// One of a loop's last states or, counting on from those, of its stacked outputs.
     LoopResult(usize),
+}
+
+impl Primitive {
+    /// Whether equal arguments may give another result each time.
+    pub(crate) fn is_random(&self) -> bool {
+        match self {
+            Primitive::Kernel(operation) => {
+                matches!(operation, Operation::Plain(Plain::Random { .. }))
+            }
+            Primitive::Loop(repeated) => {
+                repeated.body.values().any(|value| repeated.body[value].primitive.is_random())
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<Operation> for Primitive {

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
-use tensorproof_ir::{Result, TensorType, TensorView};
+use tensorproof_ir::{Datum, Result, TensorType, TensorView};
 use tensorproof_kernels::{ForkGuard, ForkSafeMutex};
 
 use super::stage::Stage;
@@ -28,12 +28,15 @@ pub struct CacheCounts {
 #[derive(Clone, Copy)]
 pub(super) enum Query<'a> {
     Inputs(&'a [TensorView<'a>]),
+    Data(&'a [Datum<TensorType>]),
     Answer { after: &'a Arc<Stage>, answer: &'a [u8] },
 }
 
 /// What decides a stage.
 pub(super) enum Key {
     Inputs(Vec<TensorType>),
+    /// Inputs that are not all tensors.
+    Data(Vec<Datum<TensorType>>),
     /// The weak pointer keeps the earlier stage's address from being reused.
     Answer {
         after: Weak<Stage>,
@@ -45,6 +48,7 @@ impl Key {
     fn matches(&self, query: Query) -> bool {
         match (self, query) {
             (Key::Inputs(types), Query::Inputs(inputs)) => describe(types, inputs),
+            (Key::Data(known), Query::Data(types)) => known == types,
             (Key::Answer { after: stage, answer: bytes }, Query::Answer { after, answer }) => {
                 stage.as_ptr() == Arc::as_ptr(after) && bytes == answer
             }

@@ -3,6 +3,7 @@
 mod aligned;
 mod cache;
 mod defaults;
+mod execute;
 mod listing;
 mod routine;
 mod stage;
@@ -14,7 +15,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use tensorproof_ir::{Error, Graph, Model, Result, Tensor, TensorType, TensorView, ValueInfo};
+use tensorproof_ir::{
+    Datum, Error, Graph, Model, Result, Tensor, TensorType, TensorView, ValueInfo,
+};
 use tensorproof_ir::{require, unsupported};
 use tensorproof_kernels::{Buffer, BufferPool, ConstantCache, ForkGuard, Workers};
 
@@ -22,10 +25,11 @@ use self::aligned::Aligned;
 pub use self::cache::CacheCounts;
 pub(crate) use self::cache::PlanCache;
 use self::cache::{Key, Query, StageCache};
+use self::execute::Execution;
 use self::listing::Listing;
 pub use self::routine::TensorMut;
 pub(crate) use self::routine::{Routine, Routines};
-use self::stage::{Continuation, Stage, Start};
+use self::stage::{Stage, Start};
 use crate::plan::{Observer, Planner, Step};
 use crate::{Options, Pass, formats};
 
@@ -88,7 +92,7 @@ impl Session {
             return Err(unsupported!("this CPU lacks {}", options.isa).into());
         }
         model.validate()?;
-        let (listing, options) = (Listing::new(&model.graph)?, options.clone());
+        let (listing, options) = (Listing::new(&model)?, options.clone());
         let nothing = Tensor::vector::<u8>([]);
         model.graph.constants.values_mut().for_each(|tensor| *tensor = nothing.clone());
         let (skeleton, (model, stages, cache, memory, variants)) = (model, Default::default());
@@ -151,6 +155,25 @@ impl Session {
         self.execute(inputs, None)
     }
 
+    /// As [`Session::run_views`], for a model that takes or gives sequences or optionals.
+    pub fn run_data(&self, inputs: &[Datum<TensorView>]) -> Result<Vec<Datum<Output>>> {
+        let types = inputs.iter().map(|input| input.try_map(TensorView::ty));
+        let types = types.collect::<Result<Vec<_>>>()?;
+        let views: Vec<TensorView> = inputs.iter().flat_map(Datum::tensors).copied().collect();
+        let workers = Workers::new(self.options.threads);
+        let first = match self.stages.find(Query::Data(&types)) {
+            Some(stage) => stage,
+            None => self.checked_stage(Key::Data(types.clone()), &types, &workers)?,
+        };
+        let fed = Aligned::new(&views)?;
+        let mut execution = Execution { session: self, workers: &workers, observer: None };
+        let (last, results) = execution.finish(first, &fed.bytes().collect::<Vec<_>>())?;
+        let mut results = results.into_iter();
+        let mut output =
+            |ty: &TensorType| Output { ty: ty.clone(), data: results.next().unwrap_or_default() };
+        Ok(last.outputs().iter().map(|types| types.map(&mut output)).collect())
+    }
+
     /// Runs once, and times each step.
     pub fn profile(&self, inputs: &[Tensor]) -> Result<Vec<StepTime>> {
         let mut times = Vec::new();
@@ -176,45 +199,42 @@ impl Session {
     fn execute(
         &self,
         inputs: &[TensorView],
-        mut observer: Option<&mut Observer>,
+        observer: Option<&mut Observer>,
     ) -> Result<Vec<Output>> {
         let fed = Aligned::new(inputs)?;
         let workers = Workers::new(self.options.threads);
-        let mut stage = match self.stages.find(Query::Inputs(inputs)) {
+        let first = match self.stages.find(Query::Inputs(inputs)) {
             Some(stage) => stage,
             None => self
                 .first_stage(inputs.iter().map(TensorView::ty).collect::<Result<_>>()?, &workers)?,
         };
-        let mut carried: Vec<Buffer> = Vec::new();
-        loop {
-            let sources: SmallVec<[&[u8]; 8]> =
-                fed.bytes().chain(carried.iter().map(Buffer::as_ref)).collect();
-            let results = stage.plan.run(&workers, &self.memory, &sources, observer.as_deref_mut());
-            let mut results = results.map_err(|error| self.listing.blame(error))?;
-            drop(sources);
-            let (question, kept, next) = match &stage.continuation {
-                Continuation::End(types) => {
-                    let typed = types.iter().cloned().zip(results);
-                    return Ok(typed.map(|(ty, data)| Output { ty, data }).collect());
-                }
-                Continuation::Resume { question, kept, next } => (question, kept, next),
-            };
-            let answer = results.pop().expect("the answer is the last result");
-            let kept = kept.iter().map(|&position| std::mem::take(&mut carried[position]));
-            carried = kept.chain(results).collect();
-            stage = match self.stages.find(Query::Answer { after: &stage, answer: &answer }) {
-                Some(known) => known,
-                None => {
-                    let key =
-                        Key::Answer { after: Arc::downgrade(&stage), answer: answer.to_vec() };
-                    let answer = Output { ty: question.clone(), data: answer };
-                    self.plan(key, &next.answered(answer.into(), &stage), &workers)?
-                }
-            };
-        }
+        let fed: SmallVec<[&[u8]; 8]> = fed.bytes().collect();
+        let (last, results) =
+            Execution { session: self, workers: &workers, observer }.finish(first, &fed)?;
+        let mut results = results.into_iter();
+        let output = |(ty, declared): (&Datum<TensorType>, &ValueInfo)| match ty {
+            Datum::Tensor(ty) => {
+                Ok(Output { ty: ty.clone(), data: results.next().unwrap_or_default() })
+            }
+            other => {
+                let cause = unsupported!("{} where only tensors can be given", other.kind());
+                Err(Error::from(cause).in_tensor(&declared.name))
+            }
+        };
+        last.outputs().iter().zip(&self.skeleton.graph.outputs).map(output).collect()
     }
 
     fn first_stage(&self, types: Vec<TensorType>, workers: &Workers) -> Result<Arc<Stage>> {
+        let data: Vec<_> = types.iter().cloned().map(Datum::Tensor).collect();
+        self.checked_stage(Key::Inputs(types), &data, workers)
+    }
+
+    fn checked_stage(
+        &self,
+        key: Key,
+        types: &[Datum<TensorType>],
+        workers: &Workers,
+    ) -> Result<Arc<Stage>> {
         let declared = &self.skeleton.graph.inputs;
         if let Some(missing) = declared.get(types.len()) {
             return Err(Error::MissingInput { name: missing.name.clone() });
@@ -225,8 +245,8 @@ impl Session {
             declared.len(),
             types.len()
         );
-        declared.iter().zip(&types).try_for_each(|(input, ty)| input.check(ty))?;
-        self.plan(Key::Inputs(types.clone()), &Start::of_model(types), workers)
+        declared.iter().zip(types).try_for_each(|(input, ty)| input.check_datum(ty))?;
+        self.plan(key, &Start::of_model(types), workers)
     }
 
     fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {

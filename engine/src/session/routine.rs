@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
-use tensorproof_ir::{DType, Element, Model, Result, Tensor, TensorType, TensorView, require};
+use tensorproof_ir::{
+    DType, Datum, Element, Model, Result, Tensor, TensorType, TensorView, require,
+};
 use tensorproof_kernels::{BufferPool, Workers};
 
 use super::aligned::{Aligned, is_aligned};
 use super::cache::{CacheCounts, PlanCache, describe};
-use super::stage::{Continuation, Stage};
+use super::stage::Stage;
 use super::{Output, Session};
 use crate::plan::{Observer, Step};
 use crate::{Options, Pass};
@@ -65,10 +67,10 @@ impl<K: Clone + PartialEq> Routines<K> {
             let mut session = Session::new(model(&types)?, &self.options)?;
             session.memory = self.memory.clone();
             let stage = session.stages.newest().expect("fixed shapes are planned at once");
-            let Continuation::End(outputs) = &stage.continuation else {
+            let [Datum::Tensor(output)] = stage.outputs() else {
                 unreachable!("a shape depends on data")
             };
-            Ok(((key.clone(), types), Routine { output: outputs[0].clone(), session, stage }))
+            Ok(((key.clone(), types), Routine { output: output.clone(), session, stage }))
         };
         self.cache.find_or_make(|(known, types)| known == key && describe(types, inputs), make)
     }

@@ -32,7 +32,7 @@ use prost::Message;
 pub use self::document::Document;
 pub use self::weights::Weights;
 use crate::file::{self, Sources};
-use crate::{Error, Model, Result, Tensor};
+use crate::{Datum, Error, Model, Result, Tensor, ValueInfo};
 
 /// Reads a model, with any external data that it keeps in its own folder.
 pub fn read(path: impl AsRef<Path>) -> Result<Model> {
@@ -80,6 +80,23 @@ pub fn decode_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor)> {
     let name = proto.name.clone();
     let tensor = tensor::import(proto).map_err(|error| error.in_tensor(&name))?;
     Ok((name, tensor))
+}
+
+/// Reads a `.pb` file of a test folder as the `TensorProto`, `SequenceProto` or `OptionalProto`
+/// that `declared` calls for.
+pub fn decode_datum(bytes: impl Into<Bytes>, declared: &ValueInfo) -> Result<Datum<Tensor>> {
+    let sequence = |sequence: proto::SequenceValue| {
+        sequence.tensors.into_iter().map(tensor::import).collect::<Result<_>>().map(Datum::Sequence)
+    };
+    match declared.container() {
+        None => Ok(Datum::Tensor(decode_tensor(bytes)?.1)),
+        Some(container) if !container.is_optional => sequence(parse(bytes.into())?),
+        Some(_) => match parse(bytes.into())? {
+            proto::OptionalValue { tensor: Some(it), .. } => tensor::import(it).map(Datum::Tensor),
+            proto::OptionalValue { sequence: Some(it), .. } => sequence(it),
+            _ => Ok(Datum::Absent),
+        },
+    }
 }
 
 /// Serialises a named `TensorProto`.

@@ -322,3 +322,19 @@ pub(crate) struct Dimension {
     #[prost(string, optional, tag = "2")]
     pub param: Option<String>,
 }
+
+/// `SequenceProto`, as far as it holds tensors.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SequenceValue {
+    #[prost(message, repeated, tag = "3")]
+    pub tensors: Vec<Tensor>,
+}
+
+/// `OptionalProto`, as far as it holds tensors.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct OptionalValue {
+    #[prost(message, optional, tag = "3")]
+    pub tensor: Option<Tensor>,
+    #[prost(message, optional, tag = "5")]
+    pub sequence: Option<SequenceValue>,
+}

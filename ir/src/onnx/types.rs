@@ -7,7 +7,7 @@ use itertools::Itertools;
 use prost::Message;
 
 use super::{parse, proto};
-use crate::{DType, Dim, Result, UnknownType, ValueInfo, require};
+use crate::{Container, DType, Dim, Result, UnknownType, ValueInfo, require};
 
 pub(super) fn import(proto: &proto::ValueInfo) -> Result<ValueInfo> {
     let untyped = ValueInfo::untyped(&proto.name);
@@ -31,8 +31,25 @@ fn declare(untyped: ValueInfo, encoded: &Bytes) -> Result<ValueInfo> {
     }
     // A slice would keep the whole file in memory.
     let encoded = Bytes::copy_from_slice(encoded);
-    let unknown = UnknownType { description: describe(&ty), encoded };
+    let container = container(&untyped, &ty);
+    let unknown = UnknownType { description: describe(&ty), encoded, container };
     Ok(ValueInfo { unknown: Some(Arc::new(unknown)), ..untyped })
+}
+
+fn container(untyped: &ValueInfo, mut ty: &proto::Type) -> Option<Container> {
+    use proto::TypeValue::*;
+    let (mut is_optional, mut is_sequence) = (false, false);
+    if let Some(Optional(optional)) = &ty.value {
+        (is_optional, ty) = (true, optional.element.as_deref()?);
+    }
+    if let Some(Sequence(sequence)) = &ty.value {
+        (is_sequence, ty) = (true, sequence.element.as_deref()?);
+    }
+    let Some(Tensor(tensor)) = &ty.value else { return None };
+    let dtype = DType::from_onnx(tensor.elem_type.into());
+    let element = ValueInfo { dtype, shape: shape(tensor), ..untyped.clone() };
+    let is_known = dtype.is_some() || tensor.elem_type == 0;
+    is_known.then_some(Container { is_optional, is_sequence, element })
 }
 
 fn shape(tensor: &proto::TensorType) -> Option<Vec<Dim>> {

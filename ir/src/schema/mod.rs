@@ -151,6 +151,7 @@ impl Schema {
         };
         // A sparse tensor has no `AttributeKind`; the importer makes it dense.
         let attribute = |(name, presence, kind): (_, _, &str)| {
+            let kind = if kind == "type_proto" { "unknown" } else { kind };
             Some(AttributeSchema { name, presence, kind: kind.parse().ok()? })
         };
         Some(Schema {

@@ -4,6 +4,7 @@
 
 mod elementwise;
 mod indexing;
+mod plain;
 mod scale;
 pub(crate) mod signature;
 mod view;
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 
 pub use self::elementwise::{Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary};
 pub use self::indexing::{Rank, Scan, out_of_range, position_of};
+pub use self::plain::{Digits, Plain, RegionPooling, Stream};
 pub use self::scale::Log2Scale;
 pub use self::signature::widens_exactly;
 pub use self::view::{Move, View};
@@ -115,6 +117,8 @@ pub enum Operation {
     /// `softmax(queries * keys + bias) * values` in `f32`. The first three
     /// arguments are as for `MatMul`, and not empty. The bias may be left out.
     Attention(Attention),
+    /// An operation whose kernel reads its arguments as plain slices.
+    Plain(Plain),
     /// One step of an LSTM with the usual activations, in `f32`. From the gates' sums
     /// `[batch, 4 * hidden]`, in ONNX's order, and the cell state `[batch, hidden]`, it gives the
     /// new hidden and cell states as `[2, batch, hidden]`.

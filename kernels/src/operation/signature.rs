@@ -140,6 +140,7 @@ fn fits(operation: &Operation, args: &[&Operand], dtype: DType, shape: &[usize])
                 && bias.len() <= 1
                 && bias.iter().all(|bias| bias.shape() == &scores[..])
         }
+        (Plain(plain), args) => plain.fits(args, dtype, shape),
         (LstmCell, [sums, cell]) => {
             let &[2, batch, hidden] = shape else { return false };
             dtype == F32 && is(sums, F32, &[batch, 4 * hidden]) && is(cell, F32, &[batch, hidden])

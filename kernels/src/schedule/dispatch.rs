@@ -7,7 +7,8 @@ use crate::operation::{Operation, signature};
 use crate::recurrent::{self, Cell};
 use crate::rows::{self, RowFunction};
 use crate::{
-    append, attention, copy, dense, index, lines, low_bit, map, reduce, rotate, scale, storage,
+    append, attention, copy, dense, index, lines, low_bit, map, plain, reduce, rotate, scale,
+    storage,
 };
 
 impl Schedule<'_> {
@@ -88,6 +89,7 @@ fn bind(
         Operation::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
         Operation::LowBitMatMul(form) => low_bit::bind(schedule, *form, args, request),
         Operation::Append => append::bind(schedule, args, request),
+        Operation::Plain(plain) => plain::bind(schedule, plain, args, request),
         Operation::LstmCell => recurrent::bind(schedule, Cell::Lstm, args, request),
         Operation::GruCell => recurrent::bind(schedule, Cell::Gru, args, request),
     })

@@ -4,32 +4,43 @@ mod activation;
 mod attention;
 mod cast;
 mod col2im;
+pub(crate) mod containers;
 mod contrib;
 mod convolution;
 mod creation;
+mod deform;
+mod detection;
+mod determinant;
 mod einsum;
 mod elementwise;
+mod gguf;
 mod graphcore;
 mod indexing;
 mod interpolation;
 mod layout;
+mod linear_attention;
 mod loss;
 mod movement;
 mod normalization;
+mod packing;
 mod padding;
 mod pooling;
 mod product;
 mod quantization;
 mod quantized_product;
+mod random;
 mod ranking;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod rotary;
 mod sampling;
 mod scatter;
 mod softmax;
+mod spectrum;
 mod taper;
+mod unique;
 mod window;
 
 use tensorproof_ir::{Op, invalid, unsupported};
@@ -41,7 +52,7 @@ use crate::call::Call;
 use crate::number::{Elementary, Extreme, Scalar};
 use crate::value::Value;
 
-/// The outputs of any node but `If`, which needs the interpreter.
+/// The outputs of a node that has no subgraph, and works on tensors alone.
 pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
     let m = &call.math;
     let output = match call.node.op {
@@ -149,9 +160,11 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::RMSNormalization => return normalization::root_mean_square(call),
 
         Op::Attention => return attention::attention(call),
+        Op::Det => determinant::det(call),
         Op::Einsum => einsum::einsum(call),
         Op::Gemm => product::gemm(call),
         Op::GroupedMatMul => product::grouped_mat_mul(call),
+        Op::LinearAttention => return linear_attention::linear_attention(call),
         Op::MatMul => product::mat_mul(call, call.input(0)?, call.input(1)?),
         Op::RotaryEmbedding => rotary::rotary_embedding(call),
 
@@ -202,6 +215,7 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::Scatter | Op::ScatterElements => scatter::scatter_elements(call),
         Op::ScatterND => scatter::scatter_nd(call),
         Op::TensorScatter => scatter::tensor_scatter(call),
+        Op::Unique => return unique::unique(call),
 
         Op::BlackmanWindow | Op::HammingWindow | Op::HannWindow => taper::cosine_sum(call),
         Op::Constant => creation::constant(call),
@@ -216,6 +230,24 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
         Op::QLinearConv => quantized_product::q_linear_conv(call),
         Op::QLinearMatMul => quantized_product::q_linear_mat_mul(call),
         Op::QuantizeLinear => quantization::quantize_linear(call),
+
+        Op::DequantizePacked => gguf::dequantize_packed(call),
+        Op::Pack | Op::Unpack => packing::repack(call),
+
+        Op::DFT => spectrum::dft(call),
+        Op::MelWeightMatrix => spectrum::mel_weight_matrix(call),
+        Op::STFT => spectrum::stft(call),
+
+        Op::DeformConv => deform::deform_conv(call),
+        Op::MaxRoiPool => regions::max_roi_pool(call),
+        Op::NonMaxSuppression => detection::non_max_suppression(call),
+        Op::RoiAlign => regions::roi_align(call),
+
+        Op::Bernoulli => random::bernoulli(call),
+        Op::Multinomial => random::multinomial(call),
+        Op::RandomNormal | Op::RandomNormalLike | Op::RandomUniform | Op::RandomUniformLike => {
+            random::real(call)
+        }
 
         Op::CastThenPow2Scale | Op::Pow2ScaleThenCast | Op::ScaledCast => {
             graphcore::float8::cast(call)
@@ -248,7 +280,21 @@ pub(crate) fn eval(call: &Call) -> Result<Vec<Value>> {
             return contrib::normalization::skip(call);
         }
 
-        Op::If => Err(invalid!("a branch needs the values around it")),
+        Op::If
+        | Op::Loop
+        | Op::Scan
+        | Op::SequenceMap
+        | Op::ConcatFromSequence
+        | Op::Optional
+        | Op::OptionalGetElement
+        | Op::OptionalHasElement
+        | Op::SequenceAt
+        | Op::SequenceConstruct
+        | Op::SequenceEmpty
+        | Op::SequenceErase
+        | Op::SequenceInsert
+        | Op::SequenceLength
+        | Op::SplitToSequence => Err(invalid!("it needs the interpreter")),
         Op::Unknown => Err(unsupported!("op {}", call.node.op_name())),
     };
     Ok(vec![output?])

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 
 use super::operands::tensor_type;
-use super::{Draft, Fill, Home, Origin, Step, Value, ensure};
+use super::{Draft, Fill, Home, Origin, Step, Subgraph, Value, ensure};
 
 /// Ops whose results have the rank of their first operand, unless `keepdims` is cleared.
 #[rustfmt::skip]
@@ -46,8 +46,12 @@ impl Value<'_> {
         g.gather(self.id, &mut needed);
         let scope =
             |id: usize| g.slots.borrow()[id].step().map(|step| g.steps.borrow()[step].scope);
-        let inner =
-            needed.into_iter().filter(|&id| id != self.id && scope(id) == Some(0)).collect_vec();
+        let inner = needed
+            .into_iter()
+            .filter(|&id| {
+                id != self.id && scope(id) == Some(0) && !g.slots.borrow()[id].is_container
+            })
+            .collect_vec();
         if !inner.is_empty() {
             let tapped = Value { draft: g, id: g.pick(&inner) };
             let user = g.sometimes(45, || g.attempt(|| Some(tapped.then(Op::Neg))));
@@ -85,7 +89,7 @@ impl Draft {
                     _ = graph.constants.insert(self.name(id), self.data(id, 0))
                 }
                 Some(Home::ConstantNode) => graph.nodes.insert(0, self.constant_node(id)),
-                None => {}
+                Some(Home::Parameter { .. }) | None => {}
             }
         }
         Some(Finished { model: Model { graph, opset: self.opset }, inputs })
@@ -148,7 +152,7 @@ impl Draft {
     /// Has the reference compute a value, and first all that it needs.
     fn evaluate(&self, id: usize) -> Option<()> {
         let name = self.name(id);
-        if self.interpreter.borrow().ty(&name).is_some() {
+        if self.interpreter.borrow().defines(&name) {
             return Some(());
         }
         let Some(step) = self.slots.borrow()[id].step() else {
@@ -168,7 +172,7 @@ impl Draft {
         {
             let Step { inputs, outputs, branches, .. } = &self.steps.borrow()[step];
             needed.extend(outputs.iter().flatten());
-            let results = branches.iter().map(|(.., result)| result);
+            let results = branches.iter().flat_map(|subgraph| &subgraph.results);
             inputs.iter().flatten().chain(results).for_each(|&id| self.gather(id, needed));
         }
     }
@@ -190,15 +194,27 @@ impl Draft {
             ids.iter().map(|id| id.map(|id| self.name(id)).unwrap_or_default()).collect()
         };
         let mut attributes = step.attributes.clone();
-        for &(name, scope, result) in &step.branches {
+        for Subgraph { name, scope, parameters, results } in &step.branches {
             let mut needed = BTreeSet::new();
-            self.gather(result, &mut needed);
-            let mut graph = self.graph(scope, &needed, &[result]);
-            graph.outputs[0].dtype = Some(self.slots.borrow()[result].dtype);
-            attributes.insert(name.into(), graph.into());
+            results.iter().for_each(|&result| self.gather(result, &mut needed));
+            let declare =
+                |ids: &[usize]| ids.iter().map(|&id| self.inner_declaration(id)).collect();
+            let (inputs, outputs) = (declare(parameters), declare(results));
+            let graph = Graph { inputs, outputs, ..self.graph(*scope, &needed, &[]) };
+            attributes.insert(name.to_string(), graph.into());
         }
         let (inputs, outputs) = (names(&step.inputs), names(&step.outputs));
         Node { attributes, ..Node::new(step.op, inputs, outputs) }
+    }
+
+    /// What a subgraph declares of an input or output.
+    fn inner_declaration(&self, id: usize) -> ValueInfo {
+        let slot = &self.slots.borrow()[id];
+        let has_rank =
+            slot.home() == Some(Home::Parameter { has_rank: true }) && !slot.is_container;
+        let shape = slot.shape.as_ref().filter(|_| has_rank).map(|it| vec![Dim::Unknown; it.len()]);
+        let dtype = (!slot.is_container).then_some(slot.dtype);
+        ValueInfo { dtype, shape, ..ValueInfo::untyped(self.name(id)) }
     }
 
     fn constant_node(&self, id: usize) -> Node {

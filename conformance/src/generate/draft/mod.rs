@@ -30,7 +30,7 @@ pub(crate) use self::operands::{ALL_CONSTANT, ALL_FED, EXPORTED, FOLDABLE, Role}
 pub(crate) use self::scale::{ROTA, Scale};
 pub(crate) use self::sizes::{signed, volume};
 pub(crate) use self::step::Pending;
-use self::step::Step;
+use self::step::{Step, Subgraph};
 pub(crate) use self::value::{Generated, Value};
 use crate::Source;
 
@@ -104,6 +104,8 @@ struct Slot {
     origin: Origin,
     /// Whether it is an output of the graph, should anything need it.
     exposed: bool,
+    /// Whether it is a sequence or an optional of `dtype`, which no case can give.
+    is_container: bool,
 }
 
 /// Where a value comes from: data, which is generated unless it is `literal`, or a node.
@@ -119,6 +121,10 @@ enum Home {
     Input,
     Initializer,
     ConstantNode,
+    /// An input of a subgraph, whose rank may be declared.
+    Parameter {
+        has_rank: bool,
+    },
 }
 
 impl Slot {

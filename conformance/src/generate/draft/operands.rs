@@ -68,6 +68,14 @@ impl Draft {
         self.operand(true, DType::I64, Some(shape.into()), None, Some(tensor))
     }
 
+    /// An input for a [subgraph](super::Pending::subgraph).
+    pub(crate) fn parameter(&self, dtype: DType, shape: &[usize]) -> Value<'_> {
+        let origin =
+            Origin::Leaf { home: Home::Parameter { has_rank: true }, seed: 0, literal: None };
+        let shape = Some(shape.into());
+        self.add(Slot { dtype, shape, fill: None, origin, exposed: false, is_container: false })
+    }
+
     /// A tensor for an attribute.
     pub(crate) fn tensor(&self, dtype: DType, shape: &[usize], fill: Fill) -> Tensor {
         fill.tensor(tensor_type(dtype, shape), self.bits(), self.palette)
@@ -94,7 +102,7 @@ impl Draft {
         };
         let exposed = self.chance(1) && literal.is_none();
         let origin = Origin::Leaf { home, seed: self.bits(), literal };
-        self.add(Slot { dtype, shape, fill, origin, exposed })
+        self.add(Slot { dtype, shape, fill, origin, exposed, is_container: false })
     }
 }
 

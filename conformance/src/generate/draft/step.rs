@@ -15,10 +15,18 @@ pub(super) struct Step {
     pub(super) inputs: Vec<Option<usize>>,
     pub(super) outputs: Vec<Option<usize>>,
     pub(super) attributes: BTreeMap<String, Attribute>,
-    /// The attribute, scope and result of each subgraph.
-    pub(super) branches: Vec<(&'static str, usize, usize)>,
+    pub(super) branches: Vec<Subgraph>,
     /// The graph that the node is in. The main one is 0.
     pub(super) scope: usize,
+}
+
+/// The nodes of one scope, as an attribute.
+#[derive(Clone)]
+pub(super) struct Subgraph {
+    pub(super) name: &'static str,
+    pub(super) scope: usize,
+    pub(super) parameters: Vec<usize>,
+    pub(super) results: Vec<usize>,
 }
 
 /// A node that joins its draft once its outputs are asked for.
@@ -49,6 +57,11 @@ impl Draft {
             schema.attribute(name).is_some() || position(schema, name).is_some()
         })
     }
+}
+
+/// A parameter that lists no type takes a sequence or an optional.
+fn takes(formal: &Parameter, dtype: DType) -> bool {
+    formal.dtypes.is_empty() || formal.dtypes.contains(&dtype)
 }
 
 fn position(schema: &Schema, input: &str) -> Option<usize> {
@@ -150,19 +163,35 @@ impl<'g> Pending<'g> {
         }
     }
 
-    /// Sets a subgraph: the nodes that `build` adds, which may use any earlier value.
+    /// Sets a [subgraph](Self::subgraph) that takes nothing, and gives the node's one result.
     pub(crate) fn branch(
-        mut self,
+        self,
         name: &'static str,
         build: impl FnOnce() -> Option<Value<'g>>,
+    ) -> Option<Self> {
+        self.subgraph(name, &[], || Some(vec![build()?]))
+    }
+
+    /// Sets a subgraph: the nodes that `build` adds, which may use any earlier value.
+    pub(crate) fn subgraph(
+        mut self,
+        name: &'static str,
+        parameters: &[Value<'g>],
+        build: impl FnOnce() -> Option<Vec<Value<'g>>>,
     ) -> Option<Self> {
         let g = self.draft;
         g.scopes.update(|scopes| scopes + 1);
         let (scope, outer) = (g.scopes.get(), g.scope.replace(g.scopes.get()));
-        let result = build();
+        let results = build();
         g.scope.set(outer);
-        self.step.branches.push((name, scope, result?.id));
-        Some(self.giving(result?.dtype()))
+        let (results, ids) = (results?, |values: &[Value]| values.iter().map(|it| it.id).collect());
+        self.step.branches.push(Subgraph {
+            name,
+            scope,
+            parameters: ids(parameters),
+            results: ids(&results),
+        });
+        Some(self.giving(results[0].dtype()))
     }
 
     /// States the type of results that no operand settles.
@@ -209,10 +238,12 @@ impl<'g> Pending<'g> {
         let result = |(at, &is_wanted): (usize, &bool)| {
             let dtype = self.result_dtype(at);
             let formal = g.schema(self.step.op).and_then(|schema| schema.output(at));
-            let is_listed = formal.is_some_and(|formal| formal.dtypes.contains(&dtype));
+            let is_listed = formal.is_some_and(|formal| takes(formal, dtype));
             g.fits.update(|so_far| so_far && is_listed);
             let exposed = wanted.len() > 1 && g.chance(90) && self.step.scope == 0;
-            let slot = Slot { dtype, shape: None, fill, origin: origin.clone(), exposed };
+            let is_container = self.step.op.makes_container();
+            let slot =
+                Slot { dtype, shape: None, fill, origin: origin.clone(), exposed, is_container };
             is_wanted.then(|| g.add(slot).id)
         };
         let outputs: Vec<_> = wanted.iter().enumerate().map(result).collect();
@@ -240,7 +271,7 @@ impl<'g> Pending<'g> {
             self.step.attributes.keys().all(|name| schema.attribute(name).is_some())
         });
         for (formal, operand) in self.operands() {
-            fits &= formal.is_some_and(|formal| formal.dtypes.contains(&operand.dtype()));
+            fits &= formal.is_some_and(|formal| takes(formal, operand.dtype()));
             fits &= !operand.is_blank() || operand.shape().is_some();
         }
         fits

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, RangeInclusive, Sub};
 
 use tensorproof_ir::{DType, Op};
 
-use super::{Draft, Fill, Role, ensure, volume};
+use super::{Draft, Fill, Home, Origin, Role, ensure, volume};
 
 /// The most elements that a generator will build on.
 const MAX_ELEMENTS: usize = 300_000;
@@ -71,6 +71,21 @@ impl<'g> Value<'g> {
     /// States the shape of a result, so that it need not be computed.
     pub(crate) fn known_to_be(self, shape: &[usize]) -> Self {
         self.draft.slots.borrow_mut()[self.id].shape = Some(shape.into());
+        self
+    }
+
+    /// States that this is a sequence or an optional, where its op does not say so.
+    pub(crate) fn container(self) -> Self {
+        let slot = &mut self.draft.slots.borrow_mut()[self.id];
+        (slot.is_container, slot.exposed) = (true, false);
+        self
+    }
+
+    /// Leaves the rank of a subgraph's input undeclared.
+    pub(crate) fn unshaped(self) -> Self {
+        if let Origin::Leaf { home, .. } = &mut self.draft.slots.borrow_mut()[self.id].origin {
+            *home = Home::Parameter { has_rank: false };
+        }
         self
     }
 

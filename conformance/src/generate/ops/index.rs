@@ -142,3 +142,11 @@ pub(super) fn tensor_scatter(op: Op, x: Value) -> Generated {
     let node = node.or_default("mode", if is_circular { "circular" } else { "linear" }, "linear");
     Some(node.output())
 }
+
+pub(super) fn unique(op: Op, x: Value) -> Generated {
+    let g = x.draft;
+    let shape = x.prefer(&[(4, Ties), (3, Dyadic), (2, Close), (1, Smooth)]).ranked(1..=4)?;
+    let axis = g.sometimes(55, || g.spell_axis(g.busy_axis(&shape), shape.len()));
+    let wanted = [true, g.chance(70), g.chance(70), g.chance(70)];
+    Some(g.node(op, [x]).given("axis", axis).flag("sorted").some_outputs(&wanted)[0])
+}

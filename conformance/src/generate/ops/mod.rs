@@ -5,22 +5,27 @@
 
 mod attention;
 mod cast;
+mod containers;
 mod contrib;
 mod control;
 mod create;
 mod data;
+mod detection;
 mod elementwise;
 mod general_conv;
 mod graphcore;
 mod index;
 mod movement;
 mod normalize;
+mod packing;
 mod product;
 mod quantize;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
 mod sampling;
+mod spectrum;
 mod window;
 
 use tensorproof_ir::Op;
@@ -183,6 +188,26 @@ pub(crate) fn generator(op: Op) -> Generator {
         MsDequantizeLinear | MsQuantizeLinear => ("contrib", 1, contrib::quantize::linear),
 
         If => ("control", 4, control::branch),
+        Loop => ("control", 6, control::repeat),
+        Scan => ("control", 3, control::scan),
+        ConcatFromSequence | SequenceAt | SequenceConstruct | SequenceEmpty | SequenceErase | SequenceInsert | SequenceLength | SequenceMap => ("sequence", 1, containers::sequence),
+        SplitToSequence => ("sequence", 2, containers::sequence),
+        Optional | OptionalGetElement | OptionalHasElement => ("sequence", 1, containers::optional),
+        DFT => ("spectrum", 3, spectrum::dft),
+        STFT => ("spectrum", 2, spectrum::stft),
+        MelWeightMatrix => ("spectrum", 1, spectrum::mel),
+        NonMaxSuppression => ("detection", 4, detection::suppression),
+        RoiAlign => ("detection", 3, detection::regions),
+        MaxRoiPool => ("detection", 1, detection::regions),
+        DeformConv => ("detection", 2, detection::deform),
+        RandomNormal | RandomNormalLike | RandomUniform | RandomUniformLike => ("random", 1, random::real),
+        Bernoulli => ("random", 1, random::bernoulli),
+        Multinomial => ("random", 1, random::multinomial),
+        Pack | Unpack => ("quantize", 1, packing::repack),
+        DequantizePacked => ("quantize", 2, packing::dequantize),
+        Det => ("matmul", 2, product::determinant),
+        LinearAttention => ("attention", 2, recurrent::linear_attention),
+        Unique => ("index", 3, index::unique),
         Unknown => unreachable!("it is not among `Op::ALL`"),
     };
     Generator { family, weight, build }
@@ -195,6 +220,8 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Generated<'_> {
         Op::Constant | Op::ConstantOfShape | Op::If | Op::OneHot | Op::Where => {
             &schema.outputs[0].dtypes
         }
+        Op::Loop | Op::Scan | Op::RandomNormal | Op::RandomUniform => &schema.outputs[0].dtypes,
+        _ if op.is_container_op() => &g.schema(Op::SequenceConstruct)?.inputs[0].dtypes,
         _ => &schema.inputs[0].dtypes,
     };
     // The usual weights would favour int32 and float8 over bytes.

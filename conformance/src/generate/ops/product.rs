@@ -110,3 +110,22 @@ pub(super) fn einsum(op: Op, x: Value) -> Generated {
     }
     Some(g.node(op, operands).with("equation", equation).output())
 }
+
+pub(super) fn determinant(op: Op, x: Value) -> Generated {
+    let g = x.draft;
+    let batch: Vec<usize> = (0..g.size(0..=2)).map(|_| g.size(1..=3)).collect();
+    if g.chance(70) || x.dtype().bits() < 32 {
+        let n = g.size(1..=if x.dtype().bits() < 32 { 2 } else { 5 });
+        let fills = [(5, Smooth), (4, Dyadic), (1, Sparse)];
+        let shape = x.prefer(&fills).shape_or(|| [&batch[..], &[n, n]].concat())?;
+        return matches!(shape[..], [.., rows, columns] if rows == columns).then(|| x.then(op));
+    }
+    // The bound on a large determinant is sharp only if the rows are nearly at right angles.
+    let n = g.pick(&[8, 9, 16, 17, 27]);
+    let peaks = g.shuffled(0..n);
+    let entry = |at: usize| match peaks[at / n] == at % n {
+        true => g.pick(&[1.0, -1.0, 1.5]),
+        false => g.int(-8..=8) as f64 / 64.0,
+    };
+    Some(g.numbers(x.dtype(), &[n, n], &(0..n * n).map(entry).collect::<Vec<_>>()).then(op))
+}

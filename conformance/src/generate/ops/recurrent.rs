@@ -63,3 +63,40 @@ pub(super) fn layer(op: Op, x: Value) -> Generated {
     let wanted = [g.chance(85), true, is_lstm && g.chance(80)];
     Some(node.some_outputs(&wanted[..g.schema(op)?.outputs.len()])[0])
 }
+
+pub(super) fn linear_attention(op: Op, x: Value) -> Generated {
+    let g = x.draft;
+    let (batch, steps) = (g.resizable(g.size(1..=2)), g.resizable(g.pick(&[0, 1, 1, 2, 3, 4, 5])));
+    let (keys, ratio, rows) = (g.size(1..=2), g.size(1..=3), g.pick(&[1, 2, 3, 4, 9]));
+    let columns = g.pick(&[1, 2, 3, 8, 11, 41]);
+    let has_more_values = g.chance(35) && g.has(op, "v_num_heads");
+    let (queries, heads) =
+        if has_more_values { (keys, keys * ratio) } else { (keys * ratio, keys) };
+    let tokens = |size: usize, low, high| {
+        g.leaf(Role::Peer, x.dtype(), &[batch, steps, size], Within(low, high))
+    };
+    let (rule, is_gated, is_delta) = g.pick(&[
+        ("linear", false, false),
+        ("gated", true, false),
+        ("delta", false, true),
+        ("gated_delta", true, true),
+    ]);
+    let kept = g.pick(&[x.dtype(), DType::F32]);
+    let past = g.sometimes(60, || g.leaf(Role::Peer, kept, &[batch, heads, rows, columns], Smooth));
+    let node = g
+        .node(
+            op,
+            [queries * rows, keys * rows, heads * columns].map(|size| tokens(size, -1.0, 1.0)),
+        )
+        .input(past)
+        .input(is_gated.then(|| tokens(heads * g.pick(&[1, rows]), -2.0, 0.0)))
+        .input(is_delta.then(|| tokens(g.pick(&[1, heads]), 0.0, 1.0)))
+        .with("q_num_heads", queries as i64)
+        .with("kv_num_heads", keys as i64)
+        .given("v_num_heads", has_more_values.then_some(heads as i64))
+        .or_default("update_rule", rule, "gated_delta")
+        .maybe("scale", g.coefficient())
+        .maybe("chunk_size", g.int(1..=64));
+    let count = g.size(2..=g.schema(op)?.outputs.len());
+    Some(node.giving(x.dtype()).outputs(count)[0])
+}

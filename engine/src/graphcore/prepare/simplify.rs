@@ -67,7 +67,7 @@ fn foldable(inference: &Inference, anchored: &FxHashSet<&str>, options: &Options
     for node in &graph.nodes {
         let is_constant = match node.op {
             Op::Constant => true,
-            _ if !options.uses(Pass::Fold) => false,
+            op if op.is_random() || !options.uses(Pass::Fold) => false,
             Op::Shape | Op::Size => true,
             _ => node.uses().all(|name| constants.contains(name)),
         };

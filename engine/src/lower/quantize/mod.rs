@@ -1,5 +1,6 @@
 //! Quantising tensors, and undoing that.
 
+pub(super) mod gguf;
 pub(super) mod products;
 
 use tensorproof_ir::{DType, invalid, require};

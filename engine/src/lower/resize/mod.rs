@@ -14,8 +14,9 @@ use crate::build::formula::{cast, round_even, select};
 use crate::build::{Builder, Built};
 use crate::program::{Dims, Value};
 
-/// The entries of one axis's table of sources, which is made while planning.
-const LARGEST_TABLE: u64 = 1 << 23;
+/// The entries of one axis's table of sources, which is made while planning. Ten minutes of
+/// audio at 48 kHz take 2^25.8 if they are interpolated linearly.
+const LARGEST_TABLE: u64 = 1 << 26;
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString)]
 #[strum(serialize_all = "lowercase")]

@@ -1,10 +1,14 @@
 //! Running graphs, whole or a node at a time.
 
+mod control;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use tensorproof_ir::{DType, Error, Graph, Model, Node, Op, OpError, Result, Tensor, TensorType};
-use tensorproof_ir::{invalid, require};
+use tensorproof_ir::{
+    DType, Datum, Error, Graph, Model, Node, Op, OpError, Result, Tensor, TensorType,
+};
+use tensorproof_ir::{ValueInfo, invalid, require, unsupported};
 
 use crate::budget::Budget;
 use crate::call::Call;
@@ -14,15 +18,41 @@ use crate::{AllowedTensor, Profile, ops, typing};
 
 /// The results that a backend with this `profile` may give for each of the model's outputs.
 pub fn allowed(model: &Model, inputs: &[Tensor], profile: &Profile) -> Result<Vec<AllowedTensor>> {
-    let mut interpreter = Interpreter::new(model.opset, profile);
-    let outputs = interpreter.run_model(model, inputs)?;
-    Ok(outputs.iter().map(|value| value.allowed(&interpreter.rules)).collect())
+    let inputs = inputs.iter().cloned().map(Datum::Tensor).collect_vec();
+    only_tensors(model, allowed_data(model, &inputs, profile)?)
 }
 
 /// One result for each of the model's outputs: every node is computed in `f64` and then rounded.
 pub fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    only_tensors(model, run_data(model, &inputs.iter().cloned().map(Datum::Tensor).collect_vec())?)
+}
+
+/// As [`allowed`], for a model that takes or gives sequences or optionals.
+pub fn allowed_data(
+    model: &Model,
+    inputs: &[Datum<Tensor>],
+    profile: &Profile,
+) -> Result<Vec<Datum<AllowedTensor>>> {
+    let mut interpreter = Interpreter::new(model.opset, profile);
+    let outputs = interpreter.run_model(model, inputs)?;
+    Ok(outputs.iter().map(|datum| datum.map(|value| value.allowed(&interpreter.rules))).collect())
+}
+
+/// As [`run`], for a model that takes or gives sequences or optionals.
+pub fn run_data(model: &Model, inputs: &[Datum<Tensor>]) -> Result<Vec<Datum<Tensor>>> {
     let outputs = Interpreter::concrete(model.opset).run_model(model, inputs)?;
-    Ok(outputs.iter().map(Value::member).collect())
+    Ok(outputs.iter().map(|datum| datum.map(Value::member)).collect())
+}
+
+fn only_tensors<T>(model: &Model, outputs: Vec<Datum<T>>) -> Result<Vec<T>> {
+    let tensor = |(output, declared): (Datum<T>, &ValueInfo)| match output {
+        Datum::Tensor(tensor) => Ok(tensor),
+        other => {
+            let cause = unsupported!("{} where only tensors can be given", other.kind());
+            Err(Error::from(cause).in_tensor(&declared.name))
+        }
+    };
+    outputs.into_iter().zip(&model.graph.outputs).map(tensor).collect()
 }
 
 /// Named values, to which nodes add one at a time. Clones share their elements.
@@ -30,7 +60,7 @@ pub fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 pub struct Interpreter {
     opset: u32,
     rules: Rules,
-    values: FxHashMap<String, Value>,
+    values: FxHashMap<String, Datum<Value>>,
     /// What a backend gave for results that are yet to be defined.
     observed: FxHashMap<String, Tensor>,
     budget: Budget,
@@ -54,14 +84,14 @@ impl Interpreter {
     /// Defines or replaces the value `name`.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
         self.budget.grant(tensor.count());
-        self.values.insert(name.into(), tensor.into());
+        self.values.insert(name.into(), Datum::Tensor(tensor.into()));
     }
 
     /// Defines `name` as any value that rounds to `tensor`. A runtime that shows an inner value
     /// may go on from the wider one that it had.
     pub fn insert_unrounded(&mut self, name: impl Into<String>, tensor: Tensor) {
         self.budget.grant(tensor.count());
-        self.values.insert(name.into(), Value::from(tensor).unrounded(&self.rules));
+        self.values.insert(name.into(), Datum::Tensor(Value::from(tensor).unrounded(&self.rules)));
     }
 
     /// Says what a backend gave for the result `name`. A recurrent layer then takes each step from
@@ -75,24 +105,29 @@ impl Interpreter {
         self.values.remove(name);
     }
 
+    /// Whether there is a value `name`, be it a tensor, a sequence or an optional.
+    pub fn defines(&self, name: &str) -> bool {
+        self.values.contains_key(name)
+    }
+
     /// The element type and shape of the value `name`.
     pub fn ty(&self, name: &str) -> Option<&TensorType> {
-        self.values.get(name).map(Value::ty)
+        self.value(name).map(Value::ty)
     }
 
     /// What a backend may give for the value `name`.
     pub fn allowed(&self, name: &str) -> Option<AllowedTensor> {
-        Some(self.values.get(name)?.allowed(&self.rules))
+        Some(self.value(name)?.allowed(&self.rules))
     }
 
     /// The value `name`, if it is given data or a rearrangement of some.
     pub fn bits(&self, name: &str) -> Option<&Tensor> {
-        self.values.get(name)?.bits()
+        self.value(name)?.bits()
     }
 
     /// One tensor that is allowed for the value `name`.
     pub fn tensor(&self, name: &str) -> Option<Tensor> {
-        self.values.get(name).map(Value::member)
+        self.value(name).map(Value::member)
     }
 
     /// Defines the node's outputs. On an error no value changes.
@@ -104,29 +139,29 @@ impl Interpreter {
             node.error(node.inputs.iter().filter_map(|name| self.ty(name)).cloned(), cause)
         })?;
         for (name, value) in node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {
-            let value = if self.rules.concrete { value.member().into() } else { value };
+            let value =
+                if self.rules.concrete { value.map(|it| it.member().into()) } else { value };
             self.values.insert(name.clone(), value);
         }
         Ok(())
     }
 
-    fn outputs_of(&mut self, node: &Node) -> Result<Vec<Value>, OpError> {
-        let opset = self.opset;
-        let schema = node.schema(opset)?;
-        let named = |name: &String| (!name.is_empty()).then(|| self.value(name)).transpose();
-        let inputs: Vec<Option<&Value>> = node.inputs.iter().map(named).try_collect()?;
-        let dtypes = inputs.iter().map(|input| input.map(Value::dtype)).collect_vec();
-        typing::check(node.op, schema, &dtypes)?;
-        inputs.iter().flatten().try_for_each(|input| self.budget.reserve(input.shape()))?;
-        let math = Math::new(&self.rules, dtypes.first().copied().flatten().unwrap_or(DType::F32));
-        let observed = node.outputs.first().and_then(|name| self.observed.get(name));
-        let call = Call { node, opset, inputs, observed, math, budget: &self.budget };
+    fn outputs_of(&mut self, node: &Node) -> Result<Vec<Datum<Value>>, OpError> {
+        node.schema(self.opset)?;
+        let data = || -> Result<Vec<_>, OpError> {
+            let named = |name: &String| (!name.is_empty()).then(|| self.datum(name).cloned());
+            node.inputs.iter().map(|name| named(name).transpose()).collect()
+        };
+        let is_container = |name: &String| self.defines(name) && self.value(name).is_none();
         let outputs = match node.op {
-            Op::If => {
-                let name = if call.integer(0)? != 0 { "then_branch" } else { "else_branch" };
-                self.run_branch(node.graph(name).ok_or_else(|| invalid!("'{name}' is missing"))?)?
+            Op::If | Op::Loop | Op::Scan | Op::SequenceMap => self.control(node, &data()?)?,
+            Op::Identity if node.inputs.iter().any(is_container) => {
+                data()?.into_iter().flatten().collect()
             }
-            _ => ops::eval(&call)?,
+            op if op.is_container_op() => {
+                vec![ops::containers::eval(&self.bare_call(node), &data()?)?]
+            }
+            _ => self.tensors_of(node)?.into_iter().map(Datum::Tensor).collect(),
         };
         let count = outputs.len();
         let wants_more = node.outputs.iter().skip(count).any(|name| !name.is_empty());
@@ -134,22 +169,35 @@ impl Interpreter {
         Ok(outputs)
     }
 
-    fn value(&self, name: &str) -> Result<&Value, OpError> {
+    fn tensors_of(&self, node: &Node) -> Result<Vec<Value>, OpError> {
+        let opset = self.opset;
+        let schema = node.schema(opset)?;
+        let tensor = |name: &str| ops::containers::tensor(self.datum(name)?);
+        let named = |name: &String| (!name.is_empty()).then(|| tensor(name)).transpose();
+        let inputs: Vec<Option<&Value>> = node.inputs.iter().map(named).try_collect()?;
+        let dtypes = inputs.iter().map(|input| input.map(Value::dtype)).collect_vec();
+        typing::check(node.op, schema, &dtypes)?;
+        inputs.iter().flatten().try_for_each(|input| self.budget.reserve(input.shape()))?;
+        let math = Math::new(&self.rules, dtypes.first().copied().flatten().unwrap_or(DType::F32));
+        let observed = node.outputs.first().and_then(|name| self.observed.get(name));
+        ops::eval(&Call { node, opset, inputs, observed, math, budget: &self.budget })
+    }
+
+    /// A call without inputs, for a node whose operands need not be tensors.
+    fn bare_call<'a>(&'a self, node: &'a Node) -> Call<'a> {
+        let (math, budget) = (Math::new(&self.rules, DType::F32), &self.budget);
+        Call { node, opset: self.opset, inputs: Vec::new(), observed: None, math, budget }
+    }
+
+    fn datum(&self, name: &str) -> Result<&Datum<Value>, OpError> {
         self.values.get(name).ok_or_else(|| invalid!("'{name}' is not defined"))
     }
 
-    fn run_branch(&mut self, branch: &Graph) -> Result<Vec<Value>> {
-        require!(branch.inputs.is_empty(), "a branch takes no inputs");
-        let capture = |name: &str| self.value(name).map(|value| (name.to_owned(), value.clone()));
-        let values = branch.captures().into_iter().map(capture).try_collect()?;
-        let (observed, budget) = (FxHashMap::default(), self.budget.clone());
-        let mut inner = Interpreter { values, observed, budget, ..*self };
-        let outputs = inner.run_graph(branch);
-        self.budget = inner.budget;
-        outputs
+    fn value(&self, name: &str) -> Option<&Value> {
+        if let Datum::Tensor(value) = self.values.get(name)? { Some(value) } else { None }
     }
 
-    fn run_model(&mut self, model: &Model, inputs: &[Tensor]) -> Result<Vec<Value>> {
+    fn run_model(&mut self, model: &Model, inputs: &[Datum<Tensor>]) -> Result<Vec<Datum<Value>>> {
         model.validate()?;
         let declared = &model.graph.inputs;
         if let Some(missing) = declared.get(inputs.len()) {
@@ -157,14 +205,15 @@ impl Interpreter {
         }
         let (expected, actual) = (declared.len(), inputs.len());
         require!(actual == expected, "the model takes {expected} inputs, not {actual}");
-        for (input, tensor) in declared.iter().zip(inputs) {
-            input.check(tensor.ty())?;
-            self.insert(&input.name, tensor.clone());
+        for (input, datum) in declared.iter().zip(inputs) {
+            input.check_datum(&datum.map(|tensor| tensor.ty().clone()))?;
+            datum.tensors().iter().for_each(|tensor| self.budget.grant(tensor.count()));
+            self.values.insert(input.name.clone(), datum.map(|tensor| tensor.clone().into()));
         }
         self.run_graph(&model.graph)
     }
 
-    fn run_graph(&mut self, graph: &Graph) -> Result<Vec<Value>> {
+    fn run_graph(&mut self, graph: &Graph) -> Result<Vec<Datum<Value>>> {
         for (name, tensor) in &graph.constants {
             self.insert(name, tensor.clone());
         }
@@ -177,6 +226,6 @@ impl Interpreter {
             self.eval(node)?;
             node.uses().filter(|name| last_use[name] == step).for_each(|name| self.remove(name));
         }
-        graph.outputs.iter().map(|output| Ok(self.value(&output.name)?.clone())).collect()
+        graph.outputs.iter().map(|output| Ok(self.datum(&output.name)?.clone())).collect()
     }
 }

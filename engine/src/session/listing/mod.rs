@@ -4,16 +4,19 @@
 //! equal literals become one value, and nodes that differ only in their operands share a form. A
 //! new shape then reads a few hot nodes, where the model's own would each miss the cache.
 
+mod loops;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tensorproof_ir::{
-    Error, Graph, Node, Op, OpError, Result, Tensor, invalid, require, unsupported,
+    Error, Graph, Model, Node, Op, OpError, Result, Tensor, invalid, require, unsupported,
 };
 
+pub(super) use self::loops::{Direction, Repetition};
 use crate::plan::NodeError;
-use crate::program::{Constant, fingerprint};
+use crate::program::{Constant, Stream, fingerprint};
 
 /// The number of a value, unique across subgraphs.
 pub(super) type Id = usize;
@@ -34,9 +37,20 @@ pub(super) enum Action {
         outputs: Ids,
     },
     /// Goes on if the condition holds, and else jumps.
-    Branch { condition: Id, otherwise: usize },
+    Branch {
+        condition: Id,
+        otherwise: usize,
+    },
     /// Ends a branch: gives each `(from, to)` its outer name, and jumps.
-    Yield { results: Vec<(Id, Id)>, end: usize },
+    Yield {
+        results: Vec<(Id, Id)>,
+        end: usize,
+    },
+    /// The four parts of the loop with this number in [`Listing::loops`].
+    Repeat(usize),
+    Enter(usize),
+    Return(usize),
+    Leave(usize),
 }
 
 /// The model's inputs are the first values.
@@ -44,12 +58,18 @@ pub(super) enum Action {
 pub(super) struct Listing {
     pub instructions: Vec<Instruction>,
     pub forms: Vec<Arc<Node>>,
+    pub loops: Vec<Repetition>,
+    /// The stream of each random instruction, which all of its plans share.
+    pub streams: FxHashMap<usize, Stream>,
+    opset: u32,
     pub constants: FxHashMap<Id, Constant>,
     /// The constants of the main graph, in the order of their names.
     pub initializers: Vec<Constant>,
     pub outputs: Vec<Id>,
     /// For each value, the position after the last instruction that reads it.
     pub read_until: Vec<usize>,
+    /// And how often it is read.
+    readers: Vec<usize>,
     /// The first literal with each identity, and the latest form with each fingerprint.
     literals: FxHashMap<u64, Id>,
     forms_by_text: FxHashMap<u64, usize>,
@@ -59,10 +79,11 @@ pub(super) struct Listing {
 type Scopes<'a> = Vec<FxHashMap<&'a str, Id>>;
 
 impl Listing {
-    /// The graph must have been validated.
-    pub(super) fn new(graph: &Graph) -> Result<Listing> {
-        let mut listing = Listing::default();
-        listing.outputs = listing.add_graph(graph, &mut Scopes::new())?;
+    /// The model must have been validated.
+    pub(super) fn new(Model { graph, opset }: &Model) -> Result<Listing> {
+        let mut listing = Listing { opset: *opset, ..Listing::default() };
+        let inputs = graph.inputs.iter().map(|_| listing.new_id()).collect();
+        listing.outputs = listing.add_graph(graph, inputs, &mut Scopes::new())?;
         for &output in &listing.outputs {
             listing.read_until[output] = usize::MAX;
         }
@@ -78,10 +99,15 @@ impl Listing {
     }
 
     /// Returns the graph's outputs.
-    fn add_graph<'a>(&mut self, graph: &'a Graph, scopes: &mut Scopes<'a>) -> Result<Vec<Id>> {
+    fn add_graph<'a>(
+        &mut self,
+        graph: &'a Graph,
+        inputs: Vec<Id>,
+        scopes: &mut Scopes<'a>,
+    ) -> Result<Vec<Id>> {
         scopes.push(FxHashMap::default());
-        for input in &graph.inputs {
-            self.define(&input.name, scopes);
+        for (input, id) in graph.inputs.iter().zip(inputs) {
+            bring_into_scope(&input.name, id, scopes);
         }
         for (name, tensor) in &graph.constants {
             let id = self.define_constant(name, tensor.clone(), scopes);
@@ -94,7 +120,14 @@ impl Listing {
                     self.define_constant(&node.outputs[0], constant(node).map_err(refuse)?, scopes);
                 }
                 Op::If => self.add_if(node, scopes)?,
+                Op::Loop | Op::Scan | Op::SequenceMap => self.add_loop(node, scopes)?,
                 _ => {
+                    if node.op.is_random() {
+                        let position = self.instructions.len();
+                        let seed = node.float("seed").map(f32::to_bits);
+                        let seed = seed.map_or(!(position as u64), u64::from);
+                        self.streams.insert(position, Stream::new(seed));
+                    }
                     let inputs = node.inputs.iter().map(|name| self.read(name, scopes)).collect();
                     let outputs = node
                         .outputs
@@ -132,7 +165,7 @@ impl Listing {
                     ),
                 ));
             }
-            let results = self.add_graph(branch, scopes)?;
+            let results = self.add_graph(branch, Vec::new(), scopes)?;
             yields.push((self.instructions.len(), results));
             self.instructions.push(Instruction {
                 node: label.clone(),
@@ -163,8 +196,13 @@ impl Listing {
     }
 
     fn define<'a>(&mut self, name: &'a str, scopes: &mut Scopes<'a>) -> Id {
+        bring_into_scope(name, self.new_id(), scopes)
+    }
+
+    fn new_id(&mut self) -> Id {
         self.read_until.push(0);
-        bring_into_scope(name, self.read_until.len() - 1, scopes)
+        self.readers.push(0);
+        self.read_until.len() - 1
     }
 
     fn define_constant<'a>(
@@ -189,8 +227,13 @@ impl Listing {
     /// Notes that the next instruction reads `name`.
     fn read(&mut self, name: &str, scopes: &Scopes) -> Option<Id> {
         let id = *scopes.iter().rev().find_map(|scope| scope.get(name))?;
-        self.read_until[id] = self.instructions.len() + 1;
+        self.note_read(id);
         Some(id)
+    }
+
+    fn note_read(&mut self, id: Id) {
+        self.read_until[id] = self.instructions.len() + 1;
+        self.readers[id] += 1;
     }
 }
 
