@@ -2,6 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
+use super::contrib::dares;
 use super::quantize::BYTES;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Generated, Role, Value, ensure};
@@ -52,7 +53,11 @@ pub(super) fn layer(op: Op, x: Value) -> Generated {
     }
     for stored in [stored; 2].into_iter().flatten() {
         let shape = &[ways, gates * hidden][..g.size(1..=2)];
-        let zero = if stored == DType::U8 { g.pick(&[128, 120]) } else { g.pick(&[0, 0, 3]) };
+        let zero = if stored == DType::U8 {
+            g.pick(&[128, 120])
+        } else {
+            3 * i64::from(g.chance(30) && dares(g))
+        };
         node = node.input(x.filled(shape, Within(0.001, 0.005)));
         node = node.input(g.leaf(Role::Parameter, stored, shape, Whole(zero, zero)));
     }

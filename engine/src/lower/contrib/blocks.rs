@@ -25,10 +25,10 @@ fn block_size(call: &Call) -> Built<usize> {
 
 /// The first `count` codes of `bits` bits in each row of `bytes`.
 fn unpack(b: &mut Builder, bytes: Value, bits: usize, count: usize) -> Built {
-    if bits == 8 {
-        return Ok(bytes);
-    }
     let last = b.rank(bytes) - 1;
+    if bits == 8 {
+        return b.slice(bytes, last, 0..count);
+    }
     let shape = resized(b.shape(bytes), last, b.shape(bytes)[last] * 8 / bits);
     let flat = b.reshape(bytes, &[b.count(bytes)])?;
     let codes =
@@ -58,7 +58,6 @@ fn dequantize(
 
 pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
     refuse_if(call.is_set("weight_prepacked"), "'weight_prepacked'")?;
-    refuse_if(call.optional(4).is_some(), "g_idx")?;
     let [x, bytes, scales] = call.required();
     let (depth, columns) = (call.positive("K", None)?, call.positive("N", None)?);
     let (bits, block, level) =
@@ -98,7 +97,10 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
         };
         let form =
             LowBit { bits, block, quantizes: level == 4 && block <= LowBit::LONGEST_QUANTIZED };
-        let y = product(b, x, [bytes, scales, zeros], form)?;
+        let y = match call.optional(4) {
+            Some(groups) => regrouped_product(b, x, [bytes, scales, zeros], groups, form)?,
+            None => product(b, x, [bytes, scales, zeros], form)?,
+        };
         b.reshape(y, &shape)?
     };
     let y = add_bias(b, y, call.optional(5))?;
@@ -121,6 +123,29 @@ fn product(b: &mut Builder, x: Value, [bytes, scales, zeros]: [Value; 3], form: 
     };
     let args = [x, in_panels(b, words)?, in_panels(b, scales)?, zeros];
     b.push(Operation::LowBitMatMul(form), &args, DType::F32, &[b.shape(x)[0], columns])
+}
+
+/// As [`product`], where `groups` names each row's block. The weights cannot then stay packed.
+fn regrouped_product(
+    b: &mut Builder,
+    x: Value,
+    [bytes, scales, zeros]: [Value; 3],
+    groups: Value,
+    form: LowBit,
+) -> Built {
+    let ([_, blocks, _], depth) = (b.sizes(bytes, "B")?, b.shape(x)[b.rank(x) - 1]);
+    if b.shape(groups) != [blocks * form.block] {
+        b.require_shape(groups, "g_idx", &[depth])?;
+    }
+    let groups = b.slice(groups, 0, 0..depth)?;
+    let (groups, zeros) =
+        (b.checked_indices(groups, blocks)?, b.broadcast(zeros, &b.dims(scales))?);
+    let (parameters, bytes) =
+        ([b.take(scales, 1, groups)?, b.take(zeros, 1, groups)?], b.flatten(bytes, 1..3)?);
+    let codes = unpack(b, bytes, form.bits, depth)?;
+    let weights = dequantize(b, codes, parameters, 1, 1)?;
+    let weights = b.swap_axes(weights, 0, 1)?;
+    b.matmul(x, weights)
 }
 
 /// `[columns, each, ..]` as `[panels, each, PANEL, ..]`. For a constant that is folded, and so done once.
@@ -179,7 +204,7 @@ pub(in crate::lower) fn gather(b: &mut Builder, call: &Call) -> Built {
         if axis == blocked { (b.compute(rows / block)?, 1) } else { (rows, block) };
     let mut codes = |x: Value, rows: Value, count: usize| {
         let taken = b.take(x, axis, rows)?;
-        unpack(b, taken, bits, count)
+        if bits == 8 { Ok(taken) } else { unpack(b, taken, bits, count) }
     };
     let zeros = zeros.map(|zeros| codes(zeros, scale_rows, blocks[last])).transpose()?;
     let codes = codes(data, rows, shape[last])?;

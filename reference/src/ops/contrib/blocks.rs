@@ -46,10 +46,7 @@ const GROUPS: usize = 4;
 const BIAS: usize = 5;
 
 pub(in crate::ops) fn mat_mul(call: &Call) -> Result<Value> {
-    refuse(&[
-        (call.int("weight_prepacked", 0) != 0, "'weight_prepacked'"),
-        (call.optional(GROUPS).is_some(), "g_idx"),
-    ])?;
+    refuse(&[(call.int("weight_prepacked", 0) != 0, "'weight_prepacked'")])?;
     let (m, a, b, scales) = (&call.math, call.input(0)?, call.input(B)?, call.input(SCALES)?);
     let (depth, width, bits, block) =
         (call.positive("K")?, call.positive("N")?, bits(call)?, block_size(call)?);
@@ -85,6 +82,7 @@ pub(in crate::ops) fn mat_mul(call: &Call) -> Result<Value> {
     expect_rows(SCALES, blocks)?;
     expect_rows(ZERO_POINTS, if is_packed { packed } else { blocks })?;
     call.budget.spend(&[width, depth], STEPS_PER_ELEMENT)?;
+    let groups = groups(call, depth, block)?;
 
     let a = a.iter().map(|x| m.read(x)).collect_vec();
     let row =
@@ -98,8 +96,8 @@ pub(in crate::ops) fn mat_mul(call: &Call) -> Result<Value> {
             None => f64::from(1 << (bits - 1)).into(),
         };
         let weight = |k: usize| {
-            let scale = scales.get(n * blocks + k / block);
-            dequantize(m, code(b, n * blocks * blob, k, bits), zero_point(k / block), scale)
+            let scale = scales.get(n * blocks + groups[k]);
+            dequantize(m, code(b, n * blocks * blob, k, bits), zero_point(groups[k]), scale)
         };
         let column: Row = (0..depth).map(weight).collect();
         for (at, row) in rows.iter().enumerate() {
@@ -107,6 +105,21 @@ pub(in crate::ops) fn mat_mul(call: &Call) -> Result<Value> {
         }
     }
     biased(call, &call.result(m.dtype, &shape, y)?, call.optional(BIAS))
+}
+
+/// For each row of the weights, the block whose scale and zero point it has.
+fn groups(call: &Call, depth: usize, block: usize) -> Result<Vec<usize>> {
+    let Some(given) = call.list("g_idx", GROUPS)? else {
+        return Ok((0..depth).map(|k| k / block).collect());
+    };
+    let (blocks, count) = (depth.div_ceil(block), given.len());
+    require!(
+        [depth, blocks * block].contains(&count),
+        "g_idx has {count} entries, but 'K' is {depth}"
+    );
+    let groups = shape::sizes("an entry of g_idx", &given[..depth])?;
+    require!(groups.iter().all(|&group| group < blocks), "g_idx names a block past the {blocks}");
+    Ok(groups)
 }
 
 /// One block of A as `accuracy_level` lets it be read: as it is, in the type that the level names,

@@ -2,6 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
+use super::dares;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Draft, Generated, Pending, Role, Value, ensure, signed};
 use crate::generate::ops::attention::heads;
@@ -65,19 +66,21 @@ pub(in crate::generate::ops) fn projecting(op: Op, x: Value) -> Generated {
     let node = node
         .input(padding(g, op, scores))
         .input(past.map(|past| x.peer(&[2, batch, heads, past, size])));
-    let node =
-        node.input(bias(x, scores)).given("qkv_hidden_sizes", value_size.map(|_| signed(&widths)));
+    let node = node
+        .input(bias(x, scores).filter(|_| past.is_none() || dares(g)))
+        .given("qkv_hidden_sizes", value_size.map(|_| signed(&widths)));
     Some(describe(g, node, heads, g.chance(35)).some_outputs(&[true, past.is_some()])[0])
 }
 
 pub(in crate::generate::ops) fn multi_head(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let (heads, size, form) = (g.size(1..=3), g.pick(&[1, 2, 4, 8, 16]), g.below(20));
-    if form == 0 && x.is_blank() {
+    if form == 0 && x.is_blank() && dares(g) {
         x.prefer(&[(1, Within(-1.5, 1.5))])
             .shape_or(|| vec![g.size(1..=2), g.size(1..=5), heads, 3, size])?;
         return Some(describe(g, g.node(op, [x]), heads, g.chance(35)).output());
     }
+    ensure(form > 1 || dares(g))?;
     let [batch, length] = sequences(x, heads * size)?;
     let (is_causal, is_plain) = (g.chance(35), form > 3);
     let keys = if is_causal || g.chance(30) {
@@ -86,7 +89,8 @@ pub(in crate::generate::ops) fn multi_head(op: Op, x: Value) -> Generated {
         g.extent(16 * batch * heads * length * size)
     };
     let value_size = if form == 1 { size } else { g.pick(&[size, size, 3]) };
-    let past = g.sometimes(35, || g.size(1..=4)).filter(|_| is_plain);
+    let past =
+        g.sometimes(35, || g.size(1..=4)).filter(|_| is_plain && (value_size == size || dares(g)));
     let scores = [batch, heads, length, keys + past.unwrap_or(0)];
     let node = match form {
         1 => g.node(op, [x, x.peer(&[batch, keys, heads, 2, size])]).input(None),

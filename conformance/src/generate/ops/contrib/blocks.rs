@@ -2,6 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
+use super::dares;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Generated, Role, Value, ensure, volume};
 use crate::generate::ops::data::SUMMABLE;
@@ -32,10 +33,14 @@ pub(in crate::generate::ops) fn matmul(op: Op, x: Value) -> Generated {
         if x.fill().is_exact() { PowersOfTwo } else { Within(-0.1, 0.1) },
     );
     let zeros = g.sometimes(55, || match g.below(4) {
-        0 => x.filled(&by_column(blocks), g.pick(&[Whole(0, 3), Within(0.0, 3.0)])),
+        0 if bits < 8 || dares(g) => {
+            x.filled(&by_column(blocks), g.pick(&[Whole(0, 3), Within(0.0, 3.0)]))
+        }
         _ => g.leaf(Role::Weight, DType::U8, &by_column((blocks * bits).div_ceil(8)), Bits),
     });
-    let node = g.node(op, [x, codes, scales]).input(zeros).input(None);
+    let groups = (g.chance(8) && (bits == 4 || dares(g)))
+        .then(|| g.leaf(Role::Weight, DType::I32, &[depth], Whole(0, blocks as i64 - 1)));
+    let node = g.node(op, [x, codes, scales]).input(zeros).input(groups);
     let node = node.input(g.sometimes(35, || x.weights(&[columns])));
     let node =
         node.with("K", depth as i64).with("N", columns as i64).with("block_size", block as i64);
@@ -59,7 +64,7 @@ pub(in crate::generate::ops) fn gather(op: Op, x: Value) -> Generated {
     shape[rank - 1] *= 8 / bits;
     let (axis, blocked) =
         if is_bytes { (0, rank - 1) } else { (g.below(rank), g.busy_axis(&shape)) };
-    ensure(axis != blocked || bits == 8)?;
+    ensure((axis != blocked || bits == 8) && (rank > 1 || dares(g)))?;
     let mut blocks =
         if stored.is_float() && g.chance(30) { g.with_ones(&shape) } else { shape.clone() };
     blocks[blocked] = shape[blocked].div_ceil(block);

@@ -51,5 +51,6 @@ pub(in crate::generate::ops) fn embed(op: Op, x: Value) -> Generated {
     let node = node.input(vector()).input(vector()).input(mask);
     let node = node.input(g.sometimes(35, || ids(&[g.pick(&[1, shape[0]]), shape[1]], positions)));
     let wanted = [true, mask.is_some(), g.chance(30) && mask.is_some()];
+    let node = node.or_default("mask_index_type", mask.is_some(), true);
     Some(node.maybe("epsilon", epsilon(g)).some_outputs(&wanted)[0])
 }

@@ -2,6 +2,7 @@
 
 use tensorproof_ir::{DType, Op};
 
+use super::dares;
 use crate::generate::draft::Fill::*;
 use crate::generate::draft::{Generated, Role, Value, volume};
 use crate::generate::ops::quantize::{BYTES, OPERANDS, stored_dtype};
@@ -38,8 +39,10 @@ pub(in crate::generate::ops) fn matmul(op: Op, x: Value) -> Generated {
     let weights = [&batch[..], &[shape[shape.len() - 1], columns]].concat();
     let weights = g.leaf(Role::Weight, stored, &weights, g.weighted(OPERANDS));
     let real = if is_dynamic { DType::F32 } else { g.dtype(&[DType::F32, DType::F16]) };
-    let (each, fill) =
-        (Vec::from_iter(g.sometimes(45, || columns)), g.pick(&[PowersOfTwo, Within(0.01, 0.1)]));
+    let (each, fill) = (
+        Vec::from_iter(g.sometimes(45, || columns).filter(|_| batch.is_empty() || dares(g))),
+        g.pick(&[PowersOfTwo, Within(0.01, 0.1)]),
+    );
     let scale = |shape: &[usize]| g.leaf(Role::Parameter, real, shape, fill);
     let zero = |dtype, shape: &[usize]| {
         g.sometimes(65, || g.leaf(Role::Parameter, dtype, shape, g.pick(&[Bits, Dyadic])))
