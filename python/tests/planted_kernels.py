@@ -91,6 +91,16 @@ FAULTS = {
     "last-bias": ("Gemm", 1, (10, 256), lambda it: it.lose(2, AT[-1])),
     "block-scale": (*BLOCKS, lambda it: it.scale(1, AT[7, 100], 0.5)),
     "integer-weight": (*INTEGER, lambda it: it.change(1, "Max", it.pattern(1, AT[255, -1], 127, -128))),
+    "corner-of-a-depthwise-window": ("Conv", 1, (32, 1, 5, 5), lambda it: it.lose(1, AT[-1, 0, 4, 4])),
+    "last-column-of-an-image": (*CONV, lambda it: it.lose(0, AT[0, 63, :, -1])),
+    "tap-of-a-transposed-window": ("ConvTranspose", 1, (32, 8, 4, 4), lambda it: it.lose(1, AT[31, 5, 0, 3])),
+    "pixel-of-a-pool": ("GlobalAveragePool", 0, (1, 32, 16, 24), lambda it: it.lose(0, AT[..., 15, 23])),
+    "instance-epsilon": ("InstanceNormalization", 0, (1, 32, 16, 24), lambda it: it.set("epsilon", 1e-3)),
+    "root-mean-square-scale": ("RMSNormalization", 0, (1, 48, 256), lambda it: it.finish("Mul", 0.99)),
+    "row-of-a-sum": ("ReduceSum", 0, (1, 48, 256), lambda it: it.lose(0, AT[:, 47, 240:])),
+    "value-of-one-key": (*ATTENTION, lambda it: it.lose(2, AT[:, 3, 40])),
+    "recurrent-weight": ("LSTM", 2, (1, 64, 16), lambda it: it.lose(2, AT[:, :, -1])),
+    "narrowed-gemm": ("Gemm", 1, (10, 256), lambda it: it.narrow(0)),
 }
 
 

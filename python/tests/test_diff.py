@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from planted_kernels import BLOCKS, FAULTS, INTEGER
@@ -152,7 +153,49 @@ def test_a_changed_kernel_is_named_and_no_other(tmp_path, fault, form):
     assert (status, wrong - {"MatMul"} if FAULTS[fault][:3] == BLOCKS else wrong) == (1, {FAULTS[fault][0]})
 
 
+def test_a_race_shows_with_the_usual_threads_and_not_with_one(tmp_path):
+    x, updates, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ["x", "updates", "y"])
+    indices = numpy_helper.from_array(np.zeros((20_000, 1), np.int64), "indices")
+    node = helper.make_node("ScatterND", ["x", "indices", "updates"], ["y"], reduction="add")
+    graph = helper.make_graph([node], "g", [x, updates], [y], [indices])
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), tmp_path / "model.onnx"
+    )
+    np.savez(tmp_path / "inputs.npz", x=np.zeros((1, 16), "f"), updates=np.ones((20_000, 16), "f"))
+    assert diff(tmp_path, "--backend", "onnxruntime", "--set", "threads=1")[0] == 0
+    assert diff(tmp_path, "--backend", "onnxruntime")[0] == 1
+
+
+def test_a_provider_that_is_missing_is_not_replaced_by_another(tmp_path):
+    Network("f32").save(tmp_path)
+    status, error = diff(tmp_path, "--backend", "onnxruntime", "--set", "provider=Abacus")
+    assert status == 2 and "Abacus" in error
+
+
+def test_a_backend_that_calls_the_checker_is_given_types(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> g (float[4] x) => (float[4] y) { a = Neg(x) y = Relu(a) }'
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", x=np.arange(-2, 2, dtype="f"))
+    status, report = diff(tmp_path, "--backend", "python:onnxruntime.backend")
+    assert (status, report["exact"] + report["bounded"]) == (0, 2)
+
+
+def test_an_unknown_op_is_left_by_name_and_can_be_accepted(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> g (float[4] x) => (float[4] y)'
+        "{ a = Neg(x) b = ai.onnx.ml.Binarizer(a) y = Exp(b) }"
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", x=np.arange(-2, 2, dtype="f"))
+    status, report = diff(tmp_path, "--backend", "onnxruntime", "--write-expect", "known.txt")
+    assert (status, [node["standing"] for node in report["model"]["nodes"]]) == (3, ["proved", "left", "proved"])
+    assert [part["name"] for part in report["unchecked"]] == ["unknown-ai-onnx-ml-binarizer"]
+    assert diff(tmp_path, "--backend", "onnxruntime", "--expect", "known.txt")[0] == 0
+
+
 def test_lost_bits_are_measured_and_so_is_their_effect(tmp_path):
-    _, report = diff_planted(tmp_path, "f32", "narrowed-weights")
+    _, report = diff_planted(tmp_path, "f32", "narrowed-activations")
     assert report["model"]["measurements"][0].startswith("f32 products keep 10 bits of their operands, at 1 of")
     assert 1e-6 < report["findings"][0]["effect"] < 1e-2

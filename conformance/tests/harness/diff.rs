@@ -24,8 +24,11 @@ fn network() -> Model {
 }
 
 fn diff(fault: Fault) -> tensorproof_ir::Result<Report> {
-    let model = network();
-    let inputs = sample_inputs(&model.graph, &[("batch".into(), 3)])?;
+    diff_of(network(), fault)
+}
+
+fn diff_of(model: Model, fault: Fault) -> tensorproof_ir::Result<Report> {
+    let inputs = sample_inputs(&model.graph, &[])?;
     tensorproof_conformance::diff(&mut Judge::new(planted(fault)), &Settings::new(), model, inputs)
 }
 
@@ -87,4 +90,118 @@ fn a_crash_is_traced_to_its_node_and_a_gap_is_an_error() {
     assert_eq!(names(&report), ["crashed-tanh"]);
     let error = diff(|model, _| fail(model, Kind::Unsupported)).unwrap_err();
     assert!(error.to_string().contains(AWKWARD), "{error}");
+}
+
+/// `network`, with the position of each row's greatest element as a second output.
+fn classifier() -> Model {
+    let Model { graph, opset } = network();
+    let scores = graph.outputs[0].name.clone();
+    let mut graph = GraphBuilder::extending(graph);
+    let best = graph.node(Op::ArgMax, [scores]).with("axis", 1).output();
+    graph.output(&best);
+    graph.finish(opset).unwrap()
+}
+
+/// Spoils the last layer, but only of a long graph that exposes nothing else.
+fn spoil_when_whole(model: &mut Model, op: Op) -> Result<(), Failure> {
+    if model.graph.nodes.len() > 20 && model.graph.outputs.len() <= 2 {
+        let last = model.graph.nodes.iter_mut().find(|node| node.name == "tanh11");
+        last.into_iter().for_each(|node| node.op = op);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_step_that_does_not_lie_before_a_drift_is_no_excuse_for_it() {
+    let faults: [Fault; 2] =
+        [|model, _| spoil_when_whole(model, Op::Log), |model, _| spoil_when_whole(model, Op::Atan)];
+    for fault in faults {
+        let report = diff_of(classifier(), fault).unwrap();
+        let [finding] = &report.findings[..] else { panic!("{:#?}", report.findings) };
+        assert!(finding.properties.iter().all(|nodes| nodes.ends_with("tanh11")));
+        assert!(finding.effect > Some(1e-3), "{finding}");
+    }
+}
+
+#[test]
+fn findings_are_sorted_by_their_effect_on_the_outputs() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [64]);
+    let (faint, plain) = (graph.op(Op::Asin, [&x]), graph.op(Op::Sin, [&x]));
+    let weight = graph.constant(Tensor::scalar(1e-4f32));
+    let faint = graph.op(Op::Mul, [faint, weight]);
+    let y = graph.op(Op::Add, [faint, plain]);
+    graph.output(&y);
+    let report = diff_of(graph.finish(21).unwrap(), |model, _| {
+        for op in [Op::Asin, Op::Sin] {
+            nodes_of(model, op).for_each(|node| node.op = Op::Atan);
+        }
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(names(&report), ["wrong-sin", "wrong-asin"]);
+    assert!(report.findings[0].effect > Some(0.01) && report.findings[1].effect < Some(1e-3));
+}
+
+#[test]
+fn a_fusion_of_nodes_that_lie_far_apart_in_the_file_is_found() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [16]);
+    let early = graph.op(Op::Abs, [&x]);
+    let long = (0..200).fold(x, |x, _| graph.op(Op::Neg, [x]));
+    let late = graph.op(Op::Sqrt, [early]);
+    [long, late].iter().for_each(|output| graph.output(output));
+    let report = diff_of(graph.finish(21).unwrap(), |model, _| {
+        let fused = position_after(model, Op::Abs, Op::Sqrt).filter(|&at| {
+            let operand = &model.graph.nodes[at].inputs[0];
+            model.graph.outputs.iter().all(|output| output.name != *operand)
+        });
+        fused.into_iter().for_each(|at| model.graph.nodes[at].op = Op::Identity);
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(names(&report), ["wrong-abs-sqrt"]);
+}
+
+/// A convolution that is large enough to be judged in tiles, with windows that span their edges.
+fn long_convolution() -> Model {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [1, 1, 800_003]);
+    let weights = graph.constant(Tensor::new([1, 1, 3], vec![0.3f32, -0.7, 0.9]).unwrap());
+    let node = graph.node(Op::Conv, [x, weights]).with("pads", [5, 2]);
+    let y = node.with("strides", [2]).with("dilations", [3]).output();
+    graph.output(&y);
+    graph.finish(21).unwrap()
+}
+
+#[test]
+fn tiles_pass_a_right_result_and_do_not_hide_a_short_one() {
+    let sound = diff_of(long_convolution(), |_, _| Ok(())).unwrap();
+    assert_eq!((names(&sound), sound.total.passed()), (vec![], 1));
+    let short = diff_of(long_convolution(), |model, _| {
+        let is_long = model.graph.inputs[0].describe_type().contains("800003");
+        for node in nodes_of(model, Op::Conv).filter(|_| is_long) {
+            node.attributes.insert("pads".into(), [5, 0].into());
+        }
+        Ok(())
+    })
+    .unwrap();
+    assert!(short.findings[0].message.contains("must be f32[1,1,400002]"), "{}", short.findings[0]);
+}
+
+#[test]
+fn the_first_node_to_overflow_is_mentioned_though_it_is_right() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [8]);
+    let huge = graph.constant(Tensor::scalar(1e30f32));
+    let large = graph.op(Op::Mul, [x, huge]);
+    let square = graph.node(Op::Mul, [&large, &large]).named("square").output();
+    let y = graph.op(Op::Sqrt, [square]);
+    graph.output(&y);
+    let report = diff_of(graph.finish(21).unwrap(), |_, _| Ok(())).unwrap();
+    assert!(report.findings.is_empty() && report.unchecked.is_empty());
+    assert_eq!(
+        report.model.unwrap().notes,
+        ["The first result to turn infinite is that of square (Mul)."]
+    );
 }
