@@ -187,7 +187,7 @@ fn bad_input_is_exit_status_2_with_the_cause() {
         ("check --only nothing/*", "no property matches"),
         ("check --backend onnxrunner", "no backend is 'onnxrunner'"),
         ("check --backend exec:./absent", "cannot start"),
-        ("check --set threads=many", "'threads' is one of"),
+        ("check --set threads=many", "'threads' is a whole number"),
         ("check --profile fast=true", "a profile has no 'fast'"),
         ("check --time NaN", "--time"),
         ("check --time 1 --cases 1", "cannot be used with"),

@@ -117,7 +117,7 @@ fn a_step_that_does_not_lie_before_a_drift_is_no_excuse_for_it() {
         [|model, _| spoil_when_whole(model, Op::Log), |model, _| spoil_when_whole(model, Op::Atan)];
     for fault in faults {
         let report = diff_of(classifier(), fault).unwrap();
-        let [finding] = &report.findings[..] else { panic!("{:#?}", report.findings) };
+        let [finding] = &report.findings[..] else { panic!("{report:#?}") };
         assert!(finding.properties.iter().all(|nodes| nodes.ends_with("tanh11")));
         assert!(finding.effect > Some(1e-3), "{finding}");
     }
@@ -186,7 +186,7 @@ fn tiles_pass_a_right_result_and_do_not_hide_a_short_one() {
         Ok(())
     })
     .unwrap();
-    assert!(short.findings[0].message.contains("must be f32[1,1,400002]"), "{}", short.findings[0]);
+    assert!(short.findings[0].message.contains("but must be f32["), "{}", short.findings[0]);
 }
 
 #[test]

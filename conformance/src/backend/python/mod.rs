@@ -108,8 +108,8 @@ impl Runtime {
                 ];
                 description.profile = Profile {
                     flush_subnormals: true,
-                    // The error near zero is up to 3.3 ULPs of 1.
-                    absolute_erf_ulps: 4.0,
+                    // The error near zero is up to 4.75 ULPs of 1, over every f32 from 2⁻¹⁰ to 4.
+                    absolute_erf_ulps: 5.0,
                     // The error for a negative `x` is up to `|x|` ULPs of 1.
                     reflected_softplus: true,
                     // It accepts opset 29, and runs the same Elu and LogSoftmax as in older ones.
