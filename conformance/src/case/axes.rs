@@ -26,11 +26,17 @@ const ELEMENTWISE: &[Op] = {
         LeakyRelu, Less, LessOrEqual, Log, Log1p, Max, Mean, Min, Mish, Mod, Mul, Neg, Not, Or,
         PRelu, Pow, Reciprocal, Relu, Round, Selu, Shrink, Sigmoid, Sign, Sin, Sinh, Softplus,
         Softsign, Sqrt, Sub, Sum, Swish, Tan, Tanh, ThresholdedRelu, Where, Xor,
+        BiasGelu, FastGelu, MsGelu, QuickGelu,
     ]
 };
 
 pub(crate) fn is_elementwise(op: Op) -> bool {
     ELEMENTWISE.contains(&op)
+}
+
+/// Whether `op` turns whole numbers and their scales into floats.
+pub(crate) fn is_dequantize(op: Op) -> bool {
+    matches!(op, Op::DequantizeLinear | Op::MsDequantizeLinear)
 }
 
 /// One axis of one of a node's operands, as their positions.
@@ -96,7 +102,10 @@ impl<'a> Site<'a> {
                 (self.axis_attribute(1)?..rank).collect()
             }
             Softmax | LogSoftmax | Hardmax | LpNormalization => vec![self.axis_attribute(-1)?],
-            LayerNormalization | RMSNormalization => (self.axis_attribute(-1)?..rank).collect(),
+            SkipLayerNormalization | SkipSimplifiedLayerNormalization => vec![self.axis(-1)?],
+            LayerNormalization | RMSNormalization | SimplifiedLayerNormalization => {
+                (self.axis_attribute(-1)?..rank).collect()
+            }
             GroupNormalization => (1..rank).collect(),
             MeanVarianceNormalization if self.node.ints("axes").is_none() => vec![0, 2, 3],
             MeanVarianceNormalization => self.listed_axes().filter(|axes| !axes.is_empty())?,
@@ -139,7 +148,7 @@ impl<'a> Site<'a> {
                 Some(order) => vec![(0, self.axis(*order.get(axis)?)?)],
                 None => vec![(0, shape.len() - 1 - axis)],
             },
-            QuantizeLinear | DequantizeLinear => {
+            QuantizeLinear | DequantizeLinear | MsQuantizeLinear | MsDequantizeLinear => {
                 let is_blocked = self.node.int("block_size").is_some_and(|size| size > 0);
                 match (is_blocked, self.axis_attribute(1) == Some(axis)) {
                     (true, true) => return None,
@@ -167,11 +176,17 @@ impl<'a> Site<'a> {
                     }
                 }
             }
-            Gemm if self.rank(0)? == 2 => {
+            MatMulNBits if axis + 1 < shape.len() => vec![(0, axis)],
+            MatMulNBits => self.operands().skip(1).map(|(operand, _)| (operand, 0)).collect(),
+            DynamicQuantizeMatMul | MatMulIntegerToFloat if axis + 1 == shape.len() => {
+                vectors(2).chain([(1, self.rank(1)?.checked_sub(2)? + 1)]).collect()
+            }
+            Gemm | FusedGemm if self.rank(0)? == 2 => {
                 let factor = [(0, flag("transA").into()), (1, (!flag("transB")).into())];
                 self.operands().skip(2).filter_map(broadcast).chain([*factor.get(axis)?]).collect()
             }
-            Conv | ConvInteger | QLinearConv | ConvTranspose => match axis {
+            FusedConv if self.shape(3).is_some() => return None,
+            Conv | FusedConv | ConvInteger | QLinearConv | ConvTranspose => match axis {
                 0 => vec![(0, 0)],
                 1 if self.node.int("group").unwrap_or(1) == 1 => {
                     vectors(2).chain([(second, (self.node.op == ConvTranspose).into())]).collect()
@@ -194,7 +209,14 @@ impl<'a> Site<'a> {
                     true => others.find(|&other| other == axis)?,
                     false => others.nth(axis)?,
                 };
-                let broadcasts = matches!(op, LayerNormalization | RMSNormalization);
+                let broadcasts = matches!(
+                    op,
+                    LayerNormalization
+                        | RMSNormalization
+                        | SimplifiedLayerNormalization
+                        | SkipLayerNormalization
+                        | SkipSimplifiedLayerNormalization
+                );
                 let parameters = self.operands().skip(1).filter(|_| broadcasts);
                 parameters.filter_map(broadcast).chain([(0, own)]).collect()
             }
@@ -220,7 +242,8 @@ impl<'a> Site<'a> {
             Op::ConvTranspose => {
                 (pads[spatial] + start, pads[count + spatial] + whole - end, 0..length)
             }
-            Op::Conv | Op::ConvInteger | Op::QLinearConv => {
+            Op::FusedConv if self.shape(3).is_some() => return None,
+            Op::Conv | Op::FusedConv | Op::ConvInteger | Op::QLinearConv => {
                 let step = |name| node.ints(name).map_or(Some(1), |it| it.get(spatial).copied());
                 let kernel = *self.shape(self.second_factor())?.get(axis)? as i64;
                 let span = (kernel - 1).checked_mul(step("dilations")?)? + 1;
@@ -246,11 +269,15 @@ impl<'a> Site<'a> {
         let (shape, is_first) = (self.shape(operand)?, operand == 0);
         let last = shape.len().checked_sub(1)?;
         let is_flipped = self.node.flag(if is_first { "transA" } else { "transB" }) == Some(true);
+        let is_batch_flipped =
+            self.node.flag(if is_first { "transBatchA" } else { "transBatchB" }) == Some(true);
         let axes = match self.node.op {
-            MatMul | Gemm | GroupedMatMul => {
+            MatMulNBits | DynamicQuantizeMatMul if is_first => vec![last],
+            FusedMatMul if is_first == is_flipped && is_batch_flipped => vec![0],
+            MatMul | FusedMatMul | Gemm | FusedGemm | GroupedMatMul => {
                 vec![if is_first == is_flipped { last.saturating_sub(1) } else { last }]
             }
-            Conv | CausalConvWithState if is_first => {
+            Conv | FusedConv | CausalConvWithState if is_first => {
                 return Some((vec![1], self.shape(1)?.iter().skip(1).product()));
             }
             ConvTranspose if is_first => {

@@ -10,6 +10,7 @@ use tensorproof_reference::codec::{self, Format};
 use super::Study;
 use super::probing::signature;
 use super::subject::Piece;
+use crate::case::axes::is_dequantize;
 use crate::judge::Allowance;
 use crate::probe::{self, Gauge};
 
@@ -63,8 +64,9 @@ impl Measurements {
     fn note(&mut self, piece: &Piece, gauge: Gauge, reading: Option<u32>) {
         let graph = &piece.case.model.graph;
         let decoders = &graph.nodes[..graph.nodes.len() - 1];
-        let is_product = decoders.iter().all(|it| matches!(it.op, Op::DequantizeLinear | Op::Cast));
-        let is_quantised = decoders.iter().any(|node| node.op == Op::DequantizeLinear);
+        let is_product = decoders.iter().all(|it| is_dequantize(it.op) || it.op == Op::Cast);
+        let is_quantised =
+            graph.nodes.iter().any(|it| is_dequantize(it.op) || it.op == Op::MatMulNBits);
         if let Some(dtype) =
             graph.outputs[0].dtype.filter(|_| is_product).as_ref().map(DType::to_string)
         {

@@ -6,7 +6,7 @@ use tensorproof_ir::{Graph, Node, Op, Tensor, ValueInfo};
 
 use super::flow::{Flow, Span};
 use crate::backend::{self, Failure, Outputs, Settings};
-use crate::case::axes::Types;
+use crate::case::axes::{Types, is_dequantize};
 use crate::case::cut::{self, Values};
 use crate::judge::Assessor;
 use crate::{Case, Judge, Trial};
@@ -112,7 +112,7 @@ impl<'a> Subject<'a> {
     /// as part of their user, and a piece without them would reach another kernel.
     pub(super) fn with_decoders(&self, span: &Span) -> Span {
         let is_decoder = |&at: &usize| match self.node(at).op {
-            Op::DequantizeLinear => self.can_feed(at),
+            op if is_dequantize(op) => self.can_feed(at),
             Op::Cast => self.flow.model.graph.constants.contains_key(&self.node(at).inputs[0]),
             _ => false,
         };
@@ -131,7 +131,7 @@ impl<'a> Subject<'a> {
         let is_inner = |user: &usize| span.contains(user);
         let is_copied = |position: &usize| {
             let node = self.node(*position);
-            node.op == Op::DequantizeLinear
+            is_dequantize(node.op)
                 && node
                     .results()
                     .all(|it| !self.flow.is_output(it) && self.flow.users(it).iter().any(is_inner))

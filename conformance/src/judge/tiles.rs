@@ -72,6 +72,8 @@ impl<'a> Tiling<'a> {
             let made = node.results().exactly_one().ok()?;
             let tied = match cuts.remove(made).flatten() {
                 None => Vec::new(),
+                // Its width is an attribute, which only the last node has rewritten.
+                Some(_) if node.op == Op::MatMulNBits && made != result => return None,
                 Some(own) => match self.site(node).tied_to(self.types.get(made)?.shape(), own) {
                     Some(tied) => tied,
                     None => {
@@ -89,10 +91,24 @@ impl<'a> Tiling<'a> {
             cuts.into_iter().filter_map(|(name, axis)| Some((name.into(), axis?))).collect();
         // Tiles are cut to fit the result, and so would hide that it has the wrong size.
         let size = self.claim.results[0].1.shape().get(axis);
+        let stated = self.stated_width(axis).map(|width| width as usize);
         let fits = |(name, &own): (&String, &usize)| {
-            self.claim.operands.get(name).is_some_and(|it| it.shape().get(own) == size)
+            let own = self.claim.operands.get(name).and_then(|it| it.shape().get(own));
+            match stated {
+                Some(width) => {
+                    size == Some(&width) && own.is_some_and(|it| it.is_multiple_of(width))
+                }
+                None => own == size,
+            }
         };
         tied.iter().all(fits).then_some(Tie::Along(tied))
+    }
+
+    /// The size of `axis`, if it is the last of a MatMulNBits. Its operands may be flat, with several
+    /// elements for each column.
+    fn stated_width(&self, axis: usize) -> Option<i64> {
+        let last = self.claim.nodes.last().filter(|node| node.op == Op::MatMulNBits)?;
+        last.int("N").filter(|_| axis + 1 == self.claim.results[0].1.shape().len())
     }
 
     fn has_window(&self, axis: usize) -> bool {
@@ -165,7 +181,16 @@ impl<'a> Tiling<'a> {
                 parts.get_mut(name).expect("only operands are tied")[axis] = part;
             };
             match &self.ties[axis] {
-                Some(Tie::Along(axes)) => axes.iter().for_each(|it| cut(it.0, *it.1, part.clone())),
+                Some(Tie::Along(axes)) => {
+                    for (name, &own) in axes {
+                        let each =
+                            self.claim.operands[name].shape()[own] / result.shape()[axis].max(1);
+                        cut(name, own, part.start * each..part.end * each);
+                    }
+                    if self.stated_width(axis).is_some() {
+                        last.attributes.insert("N".into(), (part.len() as i64).into());
+                    }
+                }
                 Some(Tie::Window) => {
                     let crop = site.crop(result.shape(), (axis, part), last.ints("pads"));
                     let (pads, input) = crop.expect("the axis has a window");

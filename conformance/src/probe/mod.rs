@@ -38,16 +38,29 @@ enum Family {
     Exponentials,
     Normalization,
     Attention,
+    /// Attention whose operands may be packed together, projected or rotated.
+    FusedAttention,
 }
 
 impl Family {
     fn of(op: Op) -> Option<Family> {
         use Op::*;
         Some(match op {
-            MatMul | Gemm | GroupedMatMul | Einsum | Conv | ConvTranspose | CausalConvWithState => {
-                Family::Product
+            MatMul
+            | Gemm
+            | GroupedMatMul
+            | Einsum
+            | Conv
+            | ConvTranspose
+            | CausalConvWithState
+            | FusedMatMul
+            | FusedGemm
+            | FusedConv
+            | MatMulNBits
+            | DynamicQuantizeMatMul => Family::Product,
+            MatMulInteger | ConvInteger | QLinearMatMul | QLinearConv | MatMulIntegerToFloat => {
+                Family::IntegerProduct
             }
-            MatMulInteger | ConvInteger | QLinearMatMul | QLinearConv => Family::IntegerProduct,
             ReduceSum | ReduceMean | ReduceL1 | ReduceL2 | ReduceSumSquare | ReduceLogSum
             | CumSum | GlobalAveragePool | GlobalLpPool => Family::Sum,
             Softmax | LogSoftmax | ReduceLogSumExp => Family::Exponentials,
@@ -56,8 +69,12 @@ impl Family {
             | InstanceNormalization
             | GroupNormalization
             | LpNormalization
-            | MeanVarianceNormalization => Family::Normalization,
+            | MeanVarianceNormalization
+            | SimplifiedLayerNormalization
+            | SkipLayerNormalization
+            | SkipSimplifiedLayerNormalization => Family::Normalization,
             Attention => Family::Attention,
+            GroupQueryAttention | MultiHeadAttention | MsAttention => Family::FusedAttention,
             _ => return None,
         })
     }
@@ -96,6 +113,7 @@ pub(crate) fn of_sums(
             Family::Exponentials => prober.exponentials(),
             Family::Normalization => prober.normalization(),
             Family::Attention => prober.attention(),
+            Family::FusedAttention => prober.fused_attention(),
         }
     })
 }

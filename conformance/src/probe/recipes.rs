@@ -29,13 +29,21 @@ fn precision(ty: &TensorType) -> Option<i32> {
 
 impl Prober<'_> {
     fn dense(&self, operand: usize, draw: Draw) -> Option<(usize, Tensor)> {
-        let ty = self.leaf(operand).filter(|ty| ty.byte_len() <= LARGEST_COPY)?;
+        let ty = self
+            .leaf(operand)
+            .filter(|ty| ty.dtype().is_float() && ty.byte_len() <= LARGEST_COPY)?;
         Some((operand, data::dense(ty, self.source, draw)))
     }
 
     /// The same for an operand that is not a constant.
     fn fed_dense(&self, operand: usize, draw: Draw) -> Option<(usize, Tensor)> {
         self.fed(operand).and_then(|_| self.dense(operand, draw))
+    }
+
+    /// Whether the node asks for its first operand to be narrowed.
+    fn quantises(&self) -> bool {
+        let node = self.site.node;
+        node.op == Op::DynamicQuantizeMatMul || node.int("accuracy_level") > Some(1)
     }
 
     /// The runs that `elements` pay for.
@@ -49,7 +57,8 @@ impl Prober<'_> {
     /// A sweep for sums of so many `terms`. It has as few live ones as can be afforded, and never
     /// so many that their roundings could hide the loss of one.
     fn sparse<'a>(&self, ty: &'a TensorType, axes: &'a [usize], terms: usize) -> Sweep<'a> {
-        let most = FEW.max(1 << ((precision(ty).unwrap_or(24) - 3) / 2).max(0));
+        let bits = if self.quantises() { 8 } else { precision(ty).unwrap_or(24) };
+        let most = FEW.max(1 << ((bits - 3) / 2).max(0));
         let lanes = Sweep { ty, axes, period: 1 }.lanes() * self.affordable(self.effort);
         let live = terms.div_ceil(lanes).clamp(FEW, most);
         Sweep { ty, axes, period: terms.div_ceil(live).max(1) }
@@ -73,7 +82,12 @@ impl Prober<'_> {
     }
 
     fn bias(&self) -> usize {
-        if self.site.node.op == Op::GroupedMatMul { 3 } else { 2 }
+        match self.site.node.op {
+            Op::GroupedMatMul | Op::SkipSimplifiedLayerNormalization => 3,
+            Op::DynamicQuantizeMatMul | Op::SkipLayerNormalization => 4,
+            Op::MatMulNBits => 5,
+            _ => 2,
+        }
     }
 
     pub(super) fn passing_through(&self) -> Option<[Probe; 2]> {
@@ -100,7 +114,7 @@ impl Prober<'_> {
         let one_term = Sweep { ty, axes: &axes, period: terms };
         let one_term = vec![(swept, one_term.tensor(0, self.source, &signed_mantissa, 0.0))];
         let mut probes = vec![Probe {
-            gauge: Some(Gauge::Operands),
+            gauge: (!self.quantises()).then_some(Gauge::Operands),
             ..self.probe(unbiased.clone(), [one_term])
         }];
         let few_terms = self.sparse(ty, &axes, terms);
@@ -112,7 +126,7 @@ impl Prober<'_> {
                 self.probe(whole, self.runs(swept, &self.exact(ty, &axes, terms), &sign, 0.0)),
             );
         }
-        if bits < 24 && terms >= 16 * FEW {
+        if bits < 24 && !self.quantises() && terms >= 16 * FEW {
             let small = self.dense(swept, &|source| signed_mantissa(source) / 16.0);
             let probe = self.probe(unbiased, [small.into_iter().collect()]);
             probes.push(Probe { gauge: Some(Gauge::Accumulator), ..probe });
@@ -160,7 +174,13 @@ impl Prober<'_> {
         for scale in [1.0 / 256.0, epsilon.abs().sqrt()] {
             runs.extend(self.dense(0, &|it| scale * signed_mantissa(it)).map(|it| vec![it]));
         }
-        Some(vec![self.probe(Vec::new(), runs)])
+        // What is added beforehand would swamp that data.
+        let adds = matches!(
+            self.site.node.op,
+            Op::SkipLayerNormalization | Op::SkipSimplifiedLayerNormalization
+        );
+        let addends = [1, self.bias()].into_iter().filter(|_| adds);
+        Some(vec![self.probe(addends.filter_map(|it| self.dense(it, &|_| 0.0)).collect(), runs)])
     }
 
     /// Each query has one live feature, in which all keys but a few score too low to count. Values
@@ -193,6 +213,21 @@ impl Prober<'_> {
         let mild = [0, 1, 2, 4, 5].map(|it| self.fed_dense(it, &|it| signed_mantissa(it) / 2.0));
         let mild = mild.into_iter().flatten().collect();
         Some(vec![self.probe(Vec::new(), (0..runs).map(run).chain([mild]))])
+    }
+
+    /// With a few live features in each token, projections and scores are tight, and the shares are
+    /// all about equal, so that every key counts.
+    pub(super) fn fused_attention(&self) -> Option<Vec<Probe>> {
+        let heads = self.site.node.int("num_heads")?.max(1) as usize;
+        let sparse = |operand| {
+            let ty = self.fed(operand).filter(|ty| ty.dtype().is_float())?;
+            let (last, features) = ty.shape().iter().enumerate().next_back()?;
+            let sweep = Sweep { ty, axes: &[last], period: features.div_ceil(heads * FEW) };
+            Some((operand, sweep.tensor(0, self.source, &|it| signed_mantissa(it) / 2.0, 0.0)))
+        };
+        let mild = |operand| self.fed_dense(operand, &|it| signed_mantissa(it) / 4.0);
+        let runs = [(0..3).filter_map(sparse).collect_vec(), (0..3).filter_map(mild).collect_vec()];
+        (!runs[0].is_empty()).then(|| vec![self.probe(Vec::new(), runs)])
     }
 }
 

@@ -114,7 +114,7 @@ fn spoil_when_whole(model: &mut Model, op: Op) -> Result<(), Failure> {
 #[test]
 fn a_step_that_does_not_lie_before_a_drift_is_no_excuse_for_it() {
     let faults: [Fault; 2] =
-        [|model, _| spoil_when_whole(model, Op::Log), |model, _| spoil_when_whole(model, Op::Atan)];
+        [|model, _| spoil_when_whole(model, Op::Log), |model, _| spoil_when_whole(model, Op::Neg)];
     for fault in faults {
         let report = diff_of(classifier(), fault).unwrap();
         let [finding] = &report.findings[..] else { panic!("{report:#?}") };
