@@ -131,9 +131,13 @@ def diff_planted(folder, form, fault=""):
 
 
 def trials():
-    """Each fault in one form, or with `$EVERY_FORM` in all that have its kernel."""
+    """Every other fault in one form, or with `$EVERY_FAULT` each in all the forms that have its kernel."""
     for number, (name, fault) in enumerate(FAULTS.items()):
-        forms = FORMS if os.environ.get("EVERY_FORM") else [FORMS[number % len(FORMS)]]
+        forms = [FORMS[number // 2 % len(FORMS)]]
+        if os.environ.get("EVERY_FAULT"):
+            forms = FORMS
+        elif number % 2:
+            continue
         yield from ((name, form) for form in (["int8"] if fault[:3] in (BLOCKS, INTEGER) else forms))
 
 

@@ -40,6 +40,7 @@ enum Family {
     Attention,
     /// Attention whose operands may be packed together, projected or rotated.
     FusedAttention,
+    Recurrent,
 }
 
 impl Family {
@@ -73,6 +74,7 @@ impl Family {
             | SimplifiedLayerNormalization
             | SkipLayerNormalization
             | SkipSimplifiedLayerNormalization => Family::Normalization,
+            GRU | LSTM | RNN => Family::Recurrent,
             Attention => Family::Attention,
             GroupQueryAttention | MultiHeadAttention | MsAttention => Family::FusedAttention,
             _ => return None,
@@ -114,6 +116,7 @@ pub(crate) fn of_sums(
             Family::Normalization => prober.normalization(),
             Family::Attention => prober.attention(),
             Family::FusedAttention => prober.fused_attention(),
+            Family::Recurrent => prober.recurrent(),
         }
     })
 }

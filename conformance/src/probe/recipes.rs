@@ -1,5 +1,7 @@
 //! The data that pins down each family of ops.
 
+use std::iter::zip;
+
 use itertools::Itertools;
 use tensorproof_ir::{Node, Op, Tensor, TensorType, ValueInfo};
 use tensorproof_reference::codec::{self, Format};
@@ -218,16 +220,27 @@ impl Prober<'_> {
     /// With a few live features in each token, projections and scores are tight, and the shares are
     /// all about equal, so that every key counts.
     pub(super) fn fused_attention(&self) -> Option<Vec<Probe>> {
-        let heads = self.site.node.int("num_heads")?.max(1) as usize;
-        let sparse = |operand| {
+        let node = self.site.node;
+        // A projection mixes the features of all heads.
+        let heads = if node.op == Op::MsAttention { 1 } else { node.int("num_heads")?.max(1) };
+        let sweep = |operand| {
             let ty = self.fed(operand).filter(|ty| ty.dtype().is_float())?;
             let (last, features) = ty.shape().iter().enumerate().next_back()?;
-            let sweep = Sweep { ty, axes: &[last], period: features.div_ceil(heads * FEW) };
-            Some((operand, sweep.tensor(0, self.source, &|it| signed_mantissa(it) / 2.0, 0.0)))
+            let sweep =
+                Sweep { ty, axes: &[last], period: features.div_ceil(heads as usize * FEW) };
+            Some(self.runs(operand, &sweep, &|it| signed_mantissa(it) / 2.0, 0.0))
         };
-        let mild = |operand| self.fed_dense(operand, &|it| signed_mantissa(it) / 4.0);
-        let runs = [(0..3).filter_map(sparse).collect_vec(), (0..3).filter_map(mild).collect_vec()];
-        (!runs[0].is_empty()).then(|| vec![self.probe(Vec::new(), runs)])
+        let together = |a: Vec<Changes>, b| zip(a, b).map(|(a, b)| [a, b].concat()).collect();
+        let sparse = (0..3).filter_map(sweep).reduce(together)?;
+        let mild = (0..3).filter_map(|it| self.fed_dense(it, &|it| signed_mantissa(it) / 4.0));
+        Some(vec![self.probe(Vec::new(), sparse), self.probe(Vec::new(), [mild.collect()])])
+    }
+
+    /// The state is taken from the backend at each step, which leaves the input's sum to shorten.
+    pub(super) fn recurrent(&self) -> Option<Vec<Probe>> {
+        let ty = self.fed(0)?;
+        let sweep = self.sparse(ty, &[2], *ty.shape().get(2)?);
+        Some(vec![self.probe(Vec::new(), self.runs(0, &sweep, &signed_mantissa, 0.0))])
     }
 }
 
