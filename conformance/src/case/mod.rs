@@ -2,6 +2,7 @@
 
 pub(crate) mod axes;
 pub(crate) mod cut;
+pub(crate) mod region;
 pub mod text;
 mod traced;
 

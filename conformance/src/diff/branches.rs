@@ -4,7 +4,7 @@ use tensorproof_ir::{Graph, Node, Op, Tensor, ValueInfo};
 
 use super::Study;
 use super::flow::Span;
-use super::subject::{Piece, if_node};
+use super::piece::if_node;
 use crate::backend::Kind;
 use crate::report::{Outcome, Reason, Standing};
 use crate::{Case, Verdict};
@@ -24,9 +24,7 @@ impl Study<'_> {
         self.unreached += other.all_nodes().len();
         self.judge_choice(position, condition);
         self.subject.flow.enter(position, taken);
-        for (name, constant) in self.subject.flow.model.graph.constants.clone() {
-            self.subject.learn(&name, &constant);
-        }
+        self.subject.learn_constants();
         true
     }
 
@@ -58,7 +56,7 @@ impl Study<'_> {
             }
             Verdict::Failed(failure) if failure.kind == Kind::Wrong => {
                 let span = Span::from([position]);
-                let fault = self.accuse(&span, Piece { case, is_branch: false }, failure);
+                let fault = self.accuse(&span, case.into(), failure);
                 let outcome = self.charge(fault, &span);
                 self.enter(position, Standing::Wrong, outcome);
             }

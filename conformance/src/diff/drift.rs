@@ -18,6 +18,9 @@ pub(super) type Drifts = BTreeMap<String, f64>;
 /// The drift of a value whose type or shape has changed. Only a new infinity or NaN is further.
 pub(super) const RESHAPED: f64 = 1e30;
 
+/// How many times the drift that a disturbance causes another legal run may show.
+pub(super) const LUCK: f64 = 16.0;
+
 /// A score at or below this is a mask, and says nothing of the size of the others.
 const MASK: f64 = -9_000.0;
 
@@ -117,7 +120,7 @@ impl Subject<'_> {
 
     /// How far the model's outputs move when the engine computes the `faulty` nodes instead.
     pub(super) fn effect(&mut self, faulty: &Span) -> Option<Drifts> {
-        let span = (*faulty.first()?..self.flow.nodes().len()).collect();
+        let span = self.flow.originals(self.flow.nodes().len()).split_off(faulty.first()?);
         let mut is_corrected = true;
         let drifts = self.twice(&span, faulty, &mut |this, names, values| {
             let makers = names.iter().filter_map(|name| this.flow.maker(name));

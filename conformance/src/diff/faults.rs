@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Study;
 use super::drift::{Drifts, RESHAPED};
 use super::flow::Span;
-use super::subject::Piece;
+use super::piece::{Nest, Piece};
 use crate::Verdict;
 use crate::backend::{Failure, Kind, Symptom};
 use crate::finding::{self, Counterexample, Finding, Origin, Suspect};
@@ -35,6 +35,11 @@ struct Fault {
 }
 
 impl Faults {
+    /// The number of a fault in any of the nodes of `span`.
+    pub(super) fn among(&self, span: &Span) -> Option<usize> {
+        self.all.iter().position(|it| it.nodes.union(&it.fused).any(|at| span.contains(at)))
+    }
+
     /// The nodes whose results cannot be relied on.
     pub(super) fn positions(&self) -> impl Iterator<Item = usize> {
         self.all.iter().flat_map(|fault| fault.nodes.union(&fault.fused)).copied()
@@ -75,8 +80,8 @@ impl Study<'_> {
         let started = Instant::now();
         let forms = [piece.case.clone(), piece.as_sent()].map(|case| self.subject.trial(case));
         let judge = &mut *self.subject.judge;
-        let example =
-            forms.into_iter().take(1 + usize::from(piece.is_branch)).find_map(|trial| {
+        let example = forms.into_iter().take(1 + usize::from(piece.nest != Nest::Main)).find_map(
+            |trial| {
                 let failure = match failure.kind {
                     Kind::Wrong => (0..3).find_map(|_| match judge.verdict(&trial) {
                         Verdict::Failed(again) if again.kind == Kind::Wrong => Some(again),
@@ -86,7 +91,8 @@ impl Study<'_> {
                     _ => return None,
                 };
                 Some(Counterexample::new(judge, trial, failure))
-            })?;
+            },
+        )?;
         let allowance = SHRINKING.min(ALL_SHRINKING.saturating_sub(self.faults.shrinking));
         let finding = finding::reduce(judge, Suspect::new(origin.clone(), example), allowance);
         self.faults.shrinking += started.elapsed();
@@ -112,7 +118,9 @@ impl Study<'_> {
             let drifts = match nodes.is_empty() {
                 _ if finding.kind != Kind::Wrong || self.has_stopped() => None,
                 true => Some(fused.clone()),
-                false => self.subject.effect(&nodes),
+                false => self
+                    .subject
+                    .effect(&nodes.iter().map(|&at| self.subject.flow.original(at)).collect()),
             };
             let furthest = drifts.into_iter().flatten().max_by(|a, b| a.1.total_cmp(&b.1));
             let unknown = "How far it moves the model's outputs could not be measured.";

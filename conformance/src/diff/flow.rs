@@ -6,21 +6,34 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorproof_ir::{Attribute, Graph, Model, Node, Op};
 
+use super::piece::Nest;
+
 /// The positions of some nodes.
 pub(super) type Span = BTreeSet<usize>;
 
 pub(super) struct Flow {
     /// Each If that has been reached has given way to the nodes of the branch that it took.
     pub(super) model: Model,
-    /// For each node, the branch that it came from. The main graph is 0.
-    scopes: Vec<usize>,
+    scopes: Vec<Scope>,
     makers: FxHashMap<String, usize>,
     users: FxHashMap<String, Vec<usize>>,
     /// The values that follow from constants and shapes alone, which an optimiser knows.
     foldable: FxHashSet<String>,
     /// How many graphs of the model, nested ones included, define each name.
     definitions: FxHashMap<String, usize>,
-    branches: usize,
+    /// The outputs of unrolled iterations, which are needed though no node may use them.
+    handed_on: FxHashSet<String>,
+    /// How many subgraphs have been entered.
+    entered: usize,
+}
+
+/// The graph that a node came from.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Scope {
+    number: usize,
+    pub(super) nest: Nest,
+    /// Whether the node lies in an unrolled iteration, and so is no part of the model's dataflow.
+    is_copy: bool,
 }
 
 impl Flow {
@@ -28,10 +41,11 @@ impl Flow {
         let nested = model.graph.all_nodes().into_iter().flat_map(Node::subgraphs);
         let names = nested.chain([&model.graph]).flat_map(Graph::definitions);
         let definitions = names.map(String::from).counts().into_iter().collect();
-        let (scopes, (makers, users, foldable)) = (Vec::new(), Default::default());
+        let (scopes, (makers, users, foldable, handed_on)) = (Vec::new(), Default::default());
         let nodes = depth_first(std::mem::take(&mut model.graph.nodes));
-        let mut flow = Flow { model, scopes, makers, users, foldable, definitions, branches: 0 };
-        flow.splice(0..0, nodes);
+        let mut flow =
+            Flow { model, scopes, makers, users, foldable, definitions, handed_on, entered: 0 };
+        flow.splice(0..0, nodes, Scope::default());
         flow
     }
 
@@ -52,8 +66,10 @@ impl Flow {
         self.nodes()[position].uses().filter_map(|name| self.maker(name))
     }
 
+    /// Whether a value is wanted for more than the nodes that use it.
     pub(super) fn is_output(&self, name: &str) -> bool {
-        self.model.graph.outputs.iter().any(|output| output.name == name)
+        self.handed_on.contains(name)
+            || self.model.graph.outputs.iter().any(|output| output.name == name)
     }
 
     pub(super) fn is_foldable(&self, name: &str) -> bool {
@@ -65,8 +81,22 @@ impl Flow {
         !self.nodes()[position].results().all(|name| self.is_foldable(name))
     }
 
-    pub(super) fn scope(&self, position: usize) -> usize {
+    pub(super) fn scope(&self, position: usize) -> Scope {
         self.scopes[position]
+    }
+
+    /// The node at `position`, or the loop of whose body it is a copy.
+    pub(super) fn original(&self, position: usize) -> usize {
+        position + self.scopes[position..].iter().take_while(|scope| scope.is_copy).count()
+    }
+
+    /// The nodes before `end` that are no copies.
+    pub(super) fn originals(&self, end: usize) -> Span {
+        self.scopes[..end].iter().positions(|scope| !scope.is_copy).collect()
+    }
+
+    pub(super) fn copies(&self) -> usize {
+        self.scopes.iter().filter(|scope| scope.is_copy).count()
     }
 
     /// The nodes of `span` that the value `name` depends on through them.
@@ -82,10 +112,11 @@ impl Flow {
 
     /// Puts the nodes of `branch` in the place of the If at `position`.
     pub(super) fn enter(&mut self, position: usize, mut branch: Graph) {
-        self.branches += 1;
+        self.entered += 1;
+        let scope = Scope { number: self.entered, nest: Nest::Branch, ..self.scopes[position] };
         let results = self.nodes()[position].outputs.clone();
-        let is_shared = |name: &&str| self.definitions.get(*name) > Some(&1);
-        let fresh = |name: &str| (name.to_owned(), format!("{name}#{}", self.branches));
+        let is_shared = |name: &&str| scope.is_copy || self.definitions.get(*name) > Some(&1);
+        let fresh = |name: &str| (name.to_owned(), format!("{name}#{}", self.entered));
         let mut names: FxHashMap<_, _> =
             branch.definitions().filter(is_shared).map(fresh).collect();
         let mut copies = Vec::new();
@@ -102,10 +133,31 @@ impl Flow {
         };
         self.model.graph.constants.extend(branch.constants);
         let nodes = depth_first(branch.nodes).into_iter().chain(copies.into_iter().map(copy));
-        self.splice(position..position + 1, nodes.collect());
+        self.splice(position..position + 1, nodes.collect(), scope);
     }
 
-    fn splice(&mut self, place: std::ops::Range<usize>, mut nodes: Vec<Node>) {
+    /// Puts a copy of `body` before the loop at `position`, with these values for its `inputs`.
+    /// Gives the names of its outputs.
+    pub(super) fn unroll(
+        &mut self,
+        position: usize,
+        mut body: Graph,
+        inputs: Vec<String>,
+    ) -> Vec<String> {
+        self.entered += 1;
+        let fresh = |name: &str| (name.to_owned(), format!("{name}#{}", self.entered));
+        let bound = body.inputs.iter().map(|input| input.name.clone()).zip(inputs);
+        let names = body.definitions().map(fresh).chain(bound).collect();
+        rename(&mut body, &names);
+        let outputs = body.outputs.into_iter().map(|output| output.name).collect_vec();
+        self.handed_on.extend(outputs.clone());
+        self.model.graph.constants.extend(body.constants);
+        let scope = Scope { number: self.entered, nest: Nest::Body, is_copy: true };
+        self.splice(position..position, depth_first(body.nodes), scope);
+        outputs
+    }
+
+    fn splice(&mut self, place: std::ops::Range<usize>, mut nodes: Vec<Node>, scope: Scope) {
         // A recurrent layer is judged from the states that it shows.
         for node in nodes
             .iter_mut()
@@ -116,7 +168,7 @@ impl Flow {
                 node.outputs[0] = format!("{}#states", node.results().join("#"));
             }
         }
-        self.scopes.splice(place.clone(), vec![self.branches; nodes.len()]);
+        self.scopes.splice(place.clone(), vec![scope; nodes.len()]);
         let graph = &mut self.model.graph;
         graph.nodes.splice(place, nodes);
         (self.makers, self.users) = Default::default();
@@ -126,14 +178,21 @@ impl Flow {
                 self.users.entry(name.into()).or_default().push(position);
             }
             self.makers.extend(node.results().map(|name| (name.into(), position)));
-            // An unknown op may be random.
             if matches!(node.op, Op::Shape | Op::Size)
-                || node.op != Op::Unknown && node.uses().all(|name| self.foldable.contains(name))
+                || !may_be_random(node) && node.uses().all(|name| self.foldable.contains(name))
             {
                 self.foldable.extend(node.results().map(String::from));
             }
         }
     }
+}
+
+/// Whether a node is entitled to another result when it runs again.
+pub(super) fn may_be_random(node: &Node) -> bool {
+    node.op.is_random()
+        || node.op == Op::Unknown
+        || node.op == Op::Dropout && node.inputs.len() > 2
+        || node.subgraphs().flat_map(|graph| &graph.nodes).any(may_be_random)
 }
 
 /// `nodes` with each as late as can be: straight before the first that needs it.

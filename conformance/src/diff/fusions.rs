@@ -10,11 +10,12 @@ use itertools::Itertools;
 use tensorproof_ir::Op;
 
 use super::Study;
-use super::drift::{Drifts, RESHAPED};
+use super::drift::{Drifts, LUCK, RESHAPED};
 use super::faults::share;
-use super::flow::Span;
+use super::flow::{Span, may_be_random};
+use super::piece::Piece;
 use super::probing::Probed;
-use super::subject::{Piece, Shown, Subject};
+use super::subject::{Shown, Subject};
 use crate::backend::{Failure, Kind, Outputs, Symptom};
 use crate::case::{cut, has_non_finite_value};
 use crate::judge::{Allowance, Assessment, is_vacuous};
@@ -30,9 +31,6 @@ const BOUNDED: usize = 48;
 
 /// The most nodes for which bounds that hold are the last word.
 const TIGHT: usize = 8;
-
-/// How many times the drift that a disturbance causes another legal run may show.
-const LUCK: f64 = 16.0;
 
 /// How many causes of an output's drift are looked into.
 const CAUSES: usize = 8;
@@ -57,7 +55,8 @@ impl Study<'_> {
         let may_join = |&position: &usize| {
             subject.flow.is_live(position)
                 && subject.flow.scope(position) == scope
-                && subject.node(position).op != Op::Unknown
+                && !may_be_random(subject.node(position))
+                && subject.node(position).subgraphs().next().is_none()
                 && subject.can_feed(position)
                 && !subject.random.contains(&position)
                 && !self.settled.contains(&position)
@@ -168,9 +167,9 @@ impl Study<'_> {
 
     /// Catches what no window holds, in the `outputs` of the untouched model. Gives their drifts.
     pub(super) fn judge_whole(&mut self, whole: Case, outputs: &Outputs) -> Drifts {
-        let whole = Piece { case: whole, is_branch: false };
+        let whole = Piece::from(whole);
         let fused = self.subject.drifts_of_runs(&whole, outputs);
-        let (mut drifts, mut span) = (fused.clone(), Span::from_iter(0..self.judged));
+        let (mut drifts, mut span) = (fused.clone(), self.subject.flow.originals(self.judged));
         let faulty: Span = self.faults.positions().collect();
         if !faulty.is_empty() || !self.subject.random.is_empty() {
             // Those nodes' exposed results are fed in, and the rest is run as it stands.

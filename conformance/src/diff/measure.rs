@@ -8,8 +8,8 @@ use tensorproof_ir::{DType, Op, Tensor};
 use tensorproof_reference::codec::{self, Format};
 
 use super::Study;
+use super::piece::Piece;
 use super::probing::signature;
-use super::subject::Piece;
 use crate::case::axes::is_dequantize;
 use crate::judge::Allowance;
 use crate::probe::{self, Gauge};

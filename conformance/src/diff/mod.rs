@@ -4,19 +4,23 @@
 //! put in the order of their edges (`flow`), and the backend runs a slice of them at a time with
 //! every value exposed (`observe`). Each of the `nodes` is judged on the operands that the backend
 //! itself had, and by `probing` where that says little. Exposing values prevents `fusions`, which
-//! are then tried apart, and told from rounding by their `drift`.
+//! are then tried apart, and told from rounding by their `drift`. The nodes of `branches` and of
+//! `loops` join the flow as they are reached.
 
 mod branches;
 mod drift;
 mod faults;
 mod flow;
 mod fusions;
+mod loops;
 mod measure;
 mod nodes;
 mod observe;
+mod piece;
 mod probing;
 mod subject;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use itertools::Itertools;
@@ -25,9 +29,11 @@ use tensorproof_ir::{Model, Result, Tensor, require, unsupported};
 use self::drift::Drifts;
 use self::faults::Faults;
 use self::flow::Span;
+use self::loops::Unrolling;
 use self::measure::Measurements;
+use self::piece::Piece;
 use self::probing::Probing;
-use self::subject::{Piece, Shown, Subject};
+use self::subject::{Shown, Subject};
 use crate::backend::{self, Failure, Kind, Settings};
 use crate::finding::{self, Triage};
 use crate::report::{ModelReport, Reason, Report, Unchecked};
@@ -88,6 +94,12 @@ struct Study<'a> {
     settled: Span,
     /// The steps and overflows that a drift has been put down to.
     excuses: Span,
+    /// The loops that are being unrolled, by their first results.
+    loops: BTreeMap<String, Unrolling>,
+    /// The loops that go on past so many iterations, at the shapes that those came to.
+    steady_loops: BTreeMap<usize, usize>,
+    /// The nodes whose results the backend would not give, and why. A user's verdict is theirs too.
+    unseen: BTreeMap<usize, String>,
     /// How many nodes lie in branches that were not taken.
     unreached: usize,
 }
@@ -95,7 +107,7 @@ struct Study<'a> {
 impl<'a> Study<'a> {
     fn new(subject: Subject<'a>, report: Report) -> Self {
         let (model, faults, probing, measurements, settled, excuses) = Default::default();
-        let (judged, unreached) = (0, 0);
+        let (loops, steady_loops, unseen, judged, unreached) = Default::default();
         Study {
             subject,
             report,
@@ -105,6 +117,9 @@ impl<'a> Study<'a> {
             measurements,
             settled,
             excuses,
+            loops,
+            steady_loops,
+            unseen,
             judged,
             unreached,
         }
@@ -117,7 +132,7 @@ impl<'a> Study<'a> {
     /// Judges everything, and gives how far the outputs of the untouched model drift.
     fn run(&mut self, whole: Case, progress: &dyn Fn(usize, usize)) -> Result<Drifts> {
         progress(0, whole.model.graph.nodes.len());
-        let untouched = Piece { case: whole.clone(), is_branch: false }.repeated(REPEATS);
+        let untouched = Piece::from(whole.clone()).repeated(REPEATS);
         let outputs = match whole.model.graph.outputs.is_empty() {
             true => Ok(Vec::new()),
             false => self.subject.run(&untouched),
@@ -125,7 +140,7 @@ impl<'a> Study<'a> {
         let fatal = outputs.as_ref().err().filter(|failure| failure.kind != Kind::Skipped);
         let is_fatal = |failure: &Failure| fatal.is_some_and(|fatal| is_alike(fatal, failure));
         while self.judged < self.subject.flow.nodes().len() && !self.has_stopped() {
-            if self.enter_branch(self.judged) {
+            if self.enter_branch(self.judged) || self.enter_iteration(self.judged) {
                 continue;
             }
             let slice = self.subject.slice_from(self.judged);
@@ -135,7 +150,9 @@ impl<'a> Study<'a> {
                     .locate(&Span::from([*position]), failure.clone())
                     .map(|()| Drifts::new());
             }
-            self.judge_nodes(slice.clone(), seen);
+            if !self.settle_loop(slice.start) {
+                self.judge_nodes(slice.clone(), seen);
+            }
             self.judged = slice.end;
             self.judge_windows(slice.clone());
             self.subject.forget_before(slice.start);
@@ -172,7 +189,7 @@ impl<'a> Study<'a> {
     }
 
     fn locate_in_whole(&mut self, whole: Piece, failure: Failure) -> Result<()> {
-        let found = self.isolate(&(0..self.judged).collect(), &failure);
+        let found = self.isolate(&self.subject.flow.originals(self.judged), &failure);
         let (span, piece, failure) = found.unwrap_or((Span::new(), whole, failure));
         self.triage(&span, piece, failure)
     }
@@ -201,6 +218,9 @@ impl<'a> Study<'a> {
     }
 
     fn conclude(mut self, fused: &Drifts) -> Report {
+        for (position, message) in std::mem::take(&mut self.unseen) {
+            self.leave(position, Reason::Skipped, message);
+        }
         for position in self.judged..self.subject.flow.nodes().len() {
             self.leave(position, Reason::Skipped, "the backend fails before this node's turn");
         }

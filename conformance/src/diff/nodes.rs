@@ -7,10 +7,11 @@ use tensorproof_ir::{Op, Tensor};
 use tensorproof_reference::codec;
 
 use super::Study;
-use super::flow::Span;
+use super::flow::{Span, may_be_random};
 use super::observe::Observation;
+use super::piece::Piece;
 use super::probing::Probed;
-use super::subject::{Piece, Shown, Subject};
+use super::subject::{Shown, Subject};
 use crate::backend::{Failure, Kind, Symptom};
 use crate::case::axes::is_elementwise;
 use crate::case::cut::Values;
@@ -37,7 +38,7 @@ impl Study<'_> {
             let differs =
                 |run: &&Values| node.results().any(|it| run.get(it) != subject.values.get(it));
             let others = reruns.iter().filter(differs).collect_vec();
-            let is_random = !others.is_empty() && matches!(node.op, Op::Unknown | Op::Dropout);
+            let is_random = !others.is_empty() && may_be_random(node);
             for (run, values) in [&subject.values].into_iter().chain(others).enumerate() {
                 let claim = subject.claim(&span, values);
                 places
@@ -56,13 +57,24 @@ impl Study<'_> {
             match (gravest, failures.iter().find(|it| it.0 == position)) {
                 (Some(((_, rerun), assessment)), _) => self.settle(position, rerun, assessment),
                 (None, Some((_, failure))) => self.settle_unseen(position, failure),
-                (None, None) => self.leave(position, Reason::Skipped, "it was not reached"),
+                (None, None) => {
+                    _ = self.unseen.insert(position, "no node reads its results".into())
+                }
             }
         }
     }
 
     fn settle(&mut self, position: usize, rerun: Option<Values>, assessment: Assessment) {
+        let is_steady_loop = self.steady_loops.contains_key(&position);
         match assessment.verdict {
+            Verdict::Passed(evidence) if is_steady_loop && is_vacuous(evidence.coverage) => {
+                self.enter_by_iterations(position);
+            }
+            Verdict::Undecided(_) if is_steady_loop => self.enter_by_iterations(position),
+            // Its type, its shape and its range are all that there is to check.
+            Verdict::Passed(_) if self.subject.node(position).op.is_random() => {
+                self.enter(position, Standing::Proved, Outcome::BOUNDED);
+            }
             Verdict::Passed(evidence) => self.settle_pass(position, evidence, assessment.allowance),
             Verdict::Undecided(error) => self.leave(position, Reason::Skipped, error),
             Verdict::Failed(failure) if failure.kind == Kind::Skipped => {
@@ -176,7 +188,7 @@ impl Study<'_> {
             }
             None => {
                 let message = format!("the backend did not give its results: {}", failure.message);
-                self.leave(position, Reason::Skipped, message);
+                self.unseen.insert(position, message);
             }
         }
     }
@@ -206,7 +218,7 @@ impl Study<'_> {
         self.subject.overflows.insert(position);
     }
 
-    fn blame(&mut self, position: usize, fault: usize) {
+    pub(super) fn blame(&mut self, position: usize, fault: usize) {
         let outcome = self.charge(fault, &Span::from([position]));
         self.enter(position, Standing::Wrong, outcome);
     }
@@ -231,6 +243,13 @@ impl Study<'_> {
     }
 
     pub(super) fn enter(&mut self, position: usize, standing: Standing, outcome: Outcome) {
+        if standing != Standing::Left {
+            for maker in self.subject.closure(&Span::from([position]), &self.subject.values) {
+                if self.unseen.remove(&maker).is_some() {
+                    self.enter(maker, standing, outcome);
+                }
+            }
+        }
         let node = self.subject.node(position);
         let ty = node.results().next().and_then(|name| self.subject.types.get(name));
         let place = ty.filter(|_| node.op != Op::Unknown).map(|ty| (node.op, ty.dtype()));

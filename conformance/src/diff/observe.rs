@@ -8,7 +8,8 @@ use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Dim, Op};
 
 use super::flow::Span;
-use super::subject::{Piece, Shown, Subject};
+use super::piece::Piece;
+use super::subject::{Shown, Subject};
 use crate::backend::{Failure, Kind, Outputs, Symptom};
 use crate::case::cut::Values;
 
@@ -34,7 +35,7 @@ pub(super) struct Observation {
 }
 
 impl Subject<'_> {
-    /// The nodes from `start` on that are run together. They are of one graph, and an If is alone.
+    /// The nodes from `start` on that are run together. They are of one graph, and a node with subgraphs is alone.
     pub(super) fn slice_from(&self, start: usize) -> Range<usize> {
         // Types are yet to be learnt, so a result is taken to be as large as its largest operand.
         let (mut guesses, mut total) = (FxHashMap::<&str, usize>::default(), 0);
@@ -46,7 +47,7 @@ impl Subject<'_> {
             let is_size = matches!(node.op, Op::Shape | Op::Size);
             guesses.extend(node.results().map(|name| (name, if is_size { 0 } else { guess })));
             total += guess;
-            node.op != Op::If
+            node.subgraphs().next().is_none()
                 && self.flow.scope(position) == self.flow.scope(start)
                 && total <= SLICE_BYTES
         };
@@ -88,7 +89,7 @@ impl Subject<'_> {
     fn expose(&mut self, span: &Span) -> Result<Vec<Values>, Failure> {
         let is_near = self.closure(span, &self.values).len() <= span.len() + DETOUR;
         let Some(piece) = self.piece(span, Shown::All).filter(|_| is_near) else {
-            return Err(Failure::new(Kind::Skipped, "its operands could not be had"));
+            return Err(Failure::new(Kind::Skipped, "it cannot be run alone"));
         };
         let piece = piece.repeated(REPEATS);
         let outputs = self.run_untyped(&piece)?;

@@ -8,7 +8,8 @@ use tensorproof_ir::DType;
 
 use super::Study;
 use super::flow::Span;
-use super::subject::{Piece, Shown};
+use super::piece::Piece;
+use super::subject::Shown;
 use crate::Verdict;
 use crate::backend::{BadOutput, Kind};
 use crate::judge::{Allowance, Assessment, Evidence, is_vacuous};
@@ -116,8 +117,8 @@ impl Study<'_> {
 }
 
 /// All that a runtime may choose a kernel by.
-pub(super) fn signature(Piece { case, is_branch }: &Piece) -> String {
-    let (graph, mut text) = (&case.model.graph, is_branch.to_string());
+pub(super) fn signature(Piece { case, nest }: &Piece) -> String {
+    let (graph, mut text) = (&case.model.graph, format!("{nest:?}"));
     let has_weights = graph.nodes.iter().any(|node| probe::has_long_sums(node.op));
     for node in &graph.nodes {
         write!(text, " {} {:?} {}", node.op, node.attributes, node.outputs.len())

@@ -1,10 +1,10 @@
 //! A model under study: the values that the backend has given, and pieces to send it.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
 use tensorproof_ir::{Graph, Node, Op, Tensor, ValueInfo};
 
 use super::flow::{Flow, Span};
+use super::piece::Piece;
 use crate::backend::{self, Failure, Outputs, Settings};
 use crate::case::axes::{Types, is_dequantize};
 use crate::case::cut::{self, Values};
@@ -32,14 +32,6 @@ pub(super) struct Subject<'a> {
     pub(super) overflows: Span,
     /// Whether the backend refuses a model whose outputs have no declared type.
     pub(super) needs_types: bool,
-}
-
-/// Some nodes of the model, as a case of their own.
-#[derive(Clone)]
-pub(super) struct Piece {
-    pub(super) case: Case,
-    /// Whether the nodes came from a branch, in which a runtime may treat them otherwise.
-    pub(super) is_branch: bool,
 }
 
 /// Which results of a piece's nodes are its outputs.
@@ -71,6 +63,15 @@ impl<'a> Subject<'a> {
     pub(super) fn learn(&mut self, name: &str, tensor: &Tensor) {
         self.types.insert(name.into(), tensor.ty().clone());
         self.values.insert(name.into(), tensor.clone());
+    }
+
+    /// Learns the constants of subgraphs that have joined the flow.
+    pub(super) fn learn_constants(&mut self) {
+        let constants = self.flow.model.graph.constants.iter();
+        let new = constants.filter(|(name, _)| !self.values.contains_key(*name));
+        for (name, constant) in new.map(|(name, it)| (name.clone(), it.clone())).collect_vec() {
+            self.learn(&name, &constant);
+        }
     }
 
     /// Makes room, if that is needed, by dropping the values that no node from `position` on uses.
@@ -113,7 +114,9 @@ impl<'a> Subject<'a> {
     pub(super) fn with_decoders(&self, span: &Span) -> Span {
         let is_decoder = |&at: &usize| match self.node(at).op {
             op if is_dequantize(op) => self.can_feed(at),
-            Op::Cast => self.flow.model.graph.constants.contains_key(&self.node(at).inputs[0]),
+            Op::Cast => {
+                self.node(at).uses().all(|it| self.flow.model.graph.constants.contains_key(it))
+            }
             _ => false,
         };
         let makers = span.iter().flat_map(|&position| self.flow.makers(position));
@@ -150,7 +153,7 @@ impl<'a> Subject<'a> {
     ) -> Option<Piece> {
         let (flow, all) = (&self.flow, self.closure(span, &runs[0]));
         let is_shown = |position: usize, name: &str| match shown {
-            Shown::All => true,
+            Shown::All => !self.node(position).op.makes_container(),
             Shown::Needed(further) => {
                 let is_inner = |user: &usize| all.contains(user);
                 let is_needed = flow.is_output(name) || !flow.users(name).iter().all(is_inner);
@@ -167,7 +170,7 @@ impl<'a> Subject<'a> {
         for output in case.model.graph.outputs.iter_mut().filter(|it| it.dtype.is_none()) {
             output.dtype = self.types.get(&output.name).map(|ty| ty.dtype());
         }
-        Some(Piece { case, is_branch: core.iter().any(|&position| flow.scope(position) > 0) })
+        Some(Piece { case, nest: core.iter().map(|&position| flow.scope(position).nest).max()? })
     }
 
     pub(super) fn trial(&self, case: Case) -> Trial {
@@ -212,51 +215,4 @@ impl<'a> Subject<'a> {
             (only, _) => only.unwrap_or("the model").into(),
         }
     }
-}
-
-impl Piece {
-    /// The piece with its inputs fed so many times.
-    pub(super) fn repeated(mut self, times: usize) -> Piece {
-        self.case.runs = vec![self.case.runs[0].clone(); times];
-        self
-    }
-
-    /// Each output's name, with its tensor among `outputs`.
-    pub(super) fn named<'a>(
-        &'a self,
-        outputs: &'a [Tensor],
-    ) -> impl Iterator<Item = (&'a String, &'a Tensor)> {
-        self.case.model.graph.outputs.iter().map(|output| &output.name).zip(outputs)
-    }
-
-    /// The case that the backend gets. Nodes from a branch are put back in one.
-    pub(super) fn as_sent(&self) -> Case {
-        let mut case = self.case.clone();
-        if self.is_branch {
-            let graph = &mut case.model.graph;
-            let taken: FxHashSet<String> = graph.definitions().map(String::from).collect();
-            let unused = |stem: &str| {
-                (1..).map(|n| format!("{stem}#{n}")).find(|it| !taken.contains(it)).expect("one is")
-            };
-            let (nodes, outputs) = (std::mem::take(&mut graph.nodes), graph.outputs.clone());
-            let branch = Graph { nodes, outputs, ..Graph::default() };
-            graph.outputs.iter_mut().for_each(|output| output.name = unused(&output.name));
-            let results = graph.outputs.iter().map(|output| output.name.clone()).collect();
-            let (condition, yes) = (unused("condition"), Tensor::scalar(true));
-            graph.nodes.push(if_node(&condition, [branch.clone(), branch], results));
-            graph.inputs.push(ValueInfo::typed(condition, yes.ty()));
-            case.runs.iter_mut().for_each(|run| run.push(yes.clone()));
-        }
-        case
-    }
-}
-
-pub(super) fn if_node(
-    condition: &str,
-    [then, otherwise]: [Graph; 2],
-    results: Vec<String>,
-) -> Node {
-    let attributes =
-        [("then_branch".into(), then.into()), ("else_branch".into(), otherwise.into())];
-    Node { attributes: attributes.into(), ..Node::new(Op::If, vec![condition.into()], results) }
 }

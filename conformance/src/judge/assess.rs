@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 use tensorproof_ir::{Graph, Tensor, ValueInfo, unsupported};
 use tensorproof_reference::{Coverage, Interpreter, Mismatch, Profile};
 
-use super::tiles::{self, Claim, Region, Tiling};
+use super::tiles::{Claim, Tiling};
 use super::{Evidence, Verdict, compare};
 use crate::Case;
 use crate::backend::{self, BadOutput, Failure, Symptom};
 use crate::case::axes::Types;
+use crate::case::region::{self, Region};
 use crate::threads::{catch_panic, cores, in_parallel};
 
 /// What had to be granted for a result to pass, the least first.
@@ -234,7 +235,7 @@ impl BadOutput {
         let Mismatch::Values { first, .. } = &mut self.mismatch else { return None };
         let indices = first.iter_mut().map(|offender| &mut offender.index);
         for index in indices.chain(self.element.as_mut().map(|it| &mut it.0)) {
-            *index = tiles::position(region, whole.shape(), *index);
+            *index = region::position(region, whole.shape(), *index);
         }
         Some(BadOutput { actual: whole.clone(), ..self })
     }

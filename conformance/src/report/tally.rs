@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
+use tensorproof_reference::Coverage;
 
 use crate::backend::{Failure, Kind};
 use crate::judge::{Evidence, is_vacuous};
@@ -18,6 +19,12 @@ pub(crate) enum Outcome {
 
 impl Outcome {
     pub(crate) const SKIPPED: Outcome = Outcome::Failed(Kind::Skipped, None);
+
+    /// A pass that is not exact, with no figures to go with it.
+    pub(crate) const BOUNDED: Outcome = Outcome::Passed(Evidence {
+        coverage: Coverage { exact: 0, bounded: 1, vacuous: 0 },
+        error: None,
+    });
 
     pub(crate) fn of(failure: &Failure) -> Outcome {
         Outcome::Failed(failure.kind, failure.excess())
