@@ -103,6 +103,11 @@ FAULTS = {
     "narrowed-gemm": ("Gemm", 1, (10, 256), lambda it: it.narrow(0)),
 }
 
+CONTRIB_FAULTS = {
+    "scale-of-4-bit-block": ("MatMulNBits", 1, (256, 16, 16), lambda it: it.scale(2, AT[200, 15], 0.5)),
+    "scale-of-scores": ("GroupQueryAttention", 5, (1,), lambda it: it.set("scale", 0.15)),
+}
+
 
 def graphs(graph):
     yield graph
@@ -131,7 +136,7 @@ def plant(model, op, position, shape, change):
 class prepare:
     def __init__(self, model):
         if fault := os.environ.get("PLANTED_FAULT"):
-            plant(model, *FAULTS[fault])
+            plant(model, *(FAULTS | CONTRIB_FAULTS)[fault])
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4

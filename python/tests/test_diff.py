@@ -11,9 +11,9 @@ import onnx
 import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from planted_kernels import BLOCKS, FAULTS, INTEGER
+from planted_kernels import BLOCKS, CONTRIB_FAULTS, FAULTS, INTEGER
 
-FORMS = ["f16", "f32", "int8", "if"]
+FORMS = ["f16", "f32", "int8", "if", "loop"]
 
 
 class Network:
@@ -106,6 +106,11 @@ class Network:
                 )
             ]
             result, constants = "y", ()
+        if self.form == "loop":
+            feeds["trips"] = np.array(2)
+            body = onnx.parser.parse_graph("b (int64 step, bool before) => (bool after) { after = Identity(before) }")
+            body.MergeFrom(graph(nodes, result, (), constants))
+            nodes, result, constants = [helper.make_node("Loop", ["trips", ""], ["y"], body=body)], "y", ()
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in feeds.items()
@@ -145,16 +150,54 @@ def trials():
 def test_a_sound_runtime_has_every_node_proved_or_probed(tmp_path, form):
     status, report = diff_planted(tmp_path, form)
     assert (status, report["findings"], report["unchecked"]) == (0, [], [])
-    assert len(report["model"]["nodes"]) == len(Network(form).nodes) + (form == "if")
+    count = len(Network(form).nodes)
+    assert len(report["model"]["nodes"]) == {"if": count + 1, "loop": 2 * (count + 1) + 1}.get(form, count)
     assert ("f16 sums are kept in f32" in report["model"]["measurements"]) == (form == "f16")
 
 
 @pytest.mark.parametrize(("fault", "form"), list(trials()))
 def test_a_changed_kernel_is_named_and_no_other(tmp_path, fault, form):
     status, report = diff_planted(tmp_path, form, fault)
-    wrong = {node["op"] for node in report["model"]["nodes"] if node["standing"] == "wrong"}
+    wrong = {node["op"] for node in report["model"]["nodes"] if node["standing"] == "wrong"} - {"Loop"}
     # A probe of quantised weights holds both the node that decodes them and their product.
     assert (status, wrong - {"MatMul"} if FAULTS[fault][:3] == BLOCKS else wrong) == (1, {FAULTS[fault][0]})
+
+
+def save(folder, text, **feeds):
+    imports = '"": 21, "ai.onnx.ml": 3, "com.microsoft": 1'
+    onnx.save(onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {text}"), folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **feeds)
+
+
+def test_a_scan_a_long_loop_and_a_sequence_are_judged_whole(tmp_path):
+    text = """(float[3] x, float[3, 5] steps, int64 trips) => (float[5, 3] seen, float[3] z) {
+        y, seen = Scan(x, steps) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            scan_output_directions = [1], body = b (float[3] h, float[3] s) => (float[3] sum, float[3] shown) {
+                sum = Add(h, s) shown = Tanh(sum) }>
+        last = Loop(trips, , y) <body = c (int64 i, bool on, float[3] v) => (bool again, float[3] w) {
+            again = Identity(on) twice = Add(v, v) w = Sin(twice) }>
+        both = SequenceConstruct(x, last)
+        one = Constant<value = int64 {1}>()
+        z = SequenceAt(both, one) }"""
+    save(tmp_path, text, x=np.ones(3, "f"), steps=np.arange(15, dtype="f").reshape(3, 5) / 7, trips=np.array(500))
+    status, report = diff(tmp_path, "--backend", "onnxruntime")
+    assert (status, report["unchecked"]) == (0, [])
+    ops = [node["op"] for node in report["model"]["nodes"]]
+    assert (ops.count("Tanh"), ops.count("Sin"), ops.count("SequenceConstruct")) == (5, 32, 1)
+
+
+@pytest.mark.parametrize("fault", CONTRIB_FAULTS)
+def test_a_changed_kernel_of_onnxruntimes_own_is_named(tmp_path, fault):
+    text = """(float16[1, 8, 512] x, uint8[256, 16, 16] w, float16[256, 16] scales) => (float16[1, 8, 128] y)
+        <int32[1] last = {7}, int32 total = {8}> {
+        packed = com.microsoft.MatMulNBits<K = 512, N = 256, bits = 4, block_size = 32>(x, w, scales)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(packed, , , , , last, total) }"""
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((1, 8, 512)).astype("e"), random.integers(0, 256, (256, 16, 16), np.uint8)
+    save(tmp_path, text, x=x, w=w, scales=random.uniform(0.005, 0.01, (256, 16)).astype("e"))
+    status, report = diff(tmp_path, "--backend", "python:planted_kernels", fault=fault)
+    wrong = [node["op"] for node in report["model"]["nodes"] if node["standing"] == "wrong"]
+    assert (status, wrong) == (1, [CONTRIB_FAULTS[fault][0]])
 
 
 def test_a_race_shows_with_the_usual_threads_and_not_with_one(tmp_path):
@@ -177,22 +220,14 @@ def test_a_provider_that_is_missing_is_not_replaced_by_another(tmp_path):
 
 
 def test_a_backend_that_calls_the_checker_is_given_types(tmp_path):
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 21]> g (float[4] x) => (float[4] y) { a = Neg(x) y = Relu(a) }'
-    )
-    onnx.save(model, tmp_path / "model.onnx")
-    np.savez(tmp_path / "inputs.npz", x=np.arange(-2, 2, dtype="f"))
+    save(tmp_path, "(float[4] x) => (float[4] y) { a = Neg(x) y = Relu(a) }", x=np.arange(-2, 2, dtype="f"))
     status, report = diff(tmp_path, "--backend", "python:onnxruntime.backend")
     assert (status, report["exact"] + report["bounded"]) == (0, 2)
 
 
 def test_an_unknown_op_is_left_by_name_and_can_be_accepted(tmp_path):
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> g (float[4] x) => (float[4] y)'
-        "{ a = Neg(x) b = ai.onnx.ml.Binarizer(a) y = Exp(b) }"
-    )
-    onnx.save(model, tmp_path / "model.onnx")
-    np.savez(tmp_path / "inputs.npz", x=np.arange(-2, 2, dtype="f"))
+    text = "(float[4] x) => (float[4] y) { a = Neg(x) b = ai.onnx.ml.Binarizer(a) y = Exp(b) }"
+    save(tmp_path, text, x=np.arange(-2, 2, dtype="f"))
     status, report = diff(tmp_path, "--backend", "onnxruntime", "--write-expect", "known.txt")
     assert (status, [node["standing"] for node in report["model"]["nodes"]]) == (3, ["proved", "left", "proved"])
     assert [part["name"] for part in report["unchecked"]] == ["unknown-ai-onnx-ml-binarizer"]

@@ -159,6 +159,9 @@ impl<'a> Worker<'a> {
             let candidate =
                 self.generate(turn.property, sibling_seed(turn.seed, attempt as u64))?;
             if !happens(self.tracker().appeal(&candidate.case)) {
+                // Even if all its cases meet known faults, a property has its first turn.
+                let is_first = !self.report.properties.contains_key(&turn.property.name);
+                unlikely.extend(is_first.then_some((-1.0, candidate)));
                 continue;
             }
             match guide.support(&candidate.features) {

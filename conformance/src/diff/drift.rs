@@ -124,7 +124,7 @@ impl Subject<'_> {
         let mut is_corrected = true;
         let drifts = self.twice(&span, faulty, &mut |this, names, values| {
             let makers = names.iter().filter_map(|name| this.flow.maker(name));
-            let Some(at) = makers.filter(|at| faulty.contains(at)).last() else { return };
+            let Some(at) = makers.rev().find(|at| faulty.contains(at)) else { return };
             let mut correct = || {
                 let (span, runs) = (Span::from([at]), std::slice::from_ref(&*values));
                 let piece = this.piece_on(&span, &span, Shown::All, runs)?;
