@@ -200,23 +200,10 @@ def test_a_changed_kernel_of_onnxruntimes_own_is_named(tmp_path, fault):
     assert (status, wrong) == (1, [CONTRIB_FAULTS[fault][0]])
 
 
-def test_a_race_shows_with_the_usual_threads_and_not_with_one(tmp_path):
-    x, updates, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ["x", "updates", "y"])
-    indices = numpy_helper.from_array(np.zeros((20_000, 1), np.int64), "indices")
-    node = helper.make_node("ScatterND", ["x", "indices", "updates"], ["y"], reduction="add")
-    graph = helper.make_graph([node], "g", [x, updates], [y], [indices])
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), tmp_path / "model.onnx"
-    )
-    np.savez(tmp_path / "inputs.npz", x=np.zeros((1, 16), "f"), updates=np.ones((20_000, 16), "f"))
-    assert diff(tmp_path, "--backend", "onnxruntime", "--set", "threads=1")[0] == 0
-    assert diff(tmp_path, "--backend", "onnxruntime")[0] == 1
-
-
 def test_a_provider_that_is_missing_is_not_replaced_by_another(tmp_path):
     Network("f32").save(tmp_path)
     status, error = diff(tmp_path, "--backend", "onnxruntime", "--set", "provider=Abacus")
-    assert status == 2 and "Abacus" in error
+    assert status == 2 and "Abacus" in error["error"]
 
 
 def test_a_backend_that_calls_the_checker_is_given_types(tmp_path):

@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import onnx
+import onnx.parser
 import pytest
 from onnx import TensorProto, helper
 
@@ -200,6 +201,15 @@ def diff_a_model_with_awkward_names():
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), "model.onnx")
     (finding,) = tensorproof("diff", "model.onnx", *mischievous("outputs[-1] *= 1.001"))[1]["findings"]
     return finding
+
+
+def test_diff_finds_a_fault_that_spares_the_first_run():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> g (float[4] x) => (float[4] y) { y = Neg(x) }'
+    )
+    onnx.save(model, "model.onnx")
+    status, report = tensorproof("diff", "model.onnx", *mischievous("outputs[0] += len(self.earlier)"))
+    assert (status, [node["standing"] for node in report["model"]["nodes"]]) == (1, ["wrong"])
 
 
 def test_names_stay_text_in_the_script():

@@ -139,7 +139,9 @@ impl Cause {
         }
         let wording = (symptom == Symptom::Reported).then(|| wording(&failure.message)).flatten();
         let lost_width = failure.output.as_deref().and_then(lost_width).map(String::from);
-        Cause { kind, symptom, deviation: failure.deviation(), conditions, wording, lost_width }
+        let is_slight = failure.output.as_ref().is_some_and(|bad| is_cancelled(&trial.case, bad));
+        let deviation = if is_slight { Deviation::Imprecise } else { failure.deviation() };
+        Cause { kind, symptom, deviation, conditions, wording, lost_width }
     }
 
     /// Marks a failure that would not repeat. It cannot be shrunk, so it keeps its op only if it
@@ -212,6 +214,18 @@ fn wording(message: &str) -> Option<String> {
     let words =
         words.filter(|it| it.len() > 1 && it.chars().all(char::is_alphabetic)).collect_vec();
     (words.len() > 3).then(|| words.join(" "))
+}
+
+/// Whether an integer is wrong by no more than `f64` loses of the operands. If those cancel, that
+/// may be all of the result.
+fn is_cancelled(case: &Case, BadOutput { actual, element, .. }: &BadOutput) -> bool {
+    let (dtype, Some((index, Allowed::Exactly(due)))) = (actual.dtype(), *element) else {
+        return false;
+    };
+    let error = (codec::decode(dtype, actual.bits_at(index)) - codec::decode(dtype, due)).abs();
+    let operands = case.all_leaves().filter(|(_, leaf)| leaf.dtype() == dtype);
+    let mut sizes = operands.flat_map(|(_, leaf)| codec::values(leaf));
+    dtype.is_integer() && sizes.any(|size| error.max(1.0) <= size.abs() * f64::EPSILON)
 }
 
 /// Recognises work done in too narrow a type, which a runtime does for many ops at once.
