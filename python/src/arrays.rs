@@ -6,6 +6,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp}
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyMapping;
 use smallvec::SmallVec;
 use tensorproof_engine::{Buffer, Output};
 use tensorproof_ir::{DType, Error, Tensor, TensorType, TensorView, ValueInfo, unsupported};
@@ -21,7 +22,24 @@ fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>
             .or_else(|_| py.import("ml_dtypes").and_then(|_| PyArrayDescr::new(py, name)));
         descriptor.map(Bound::unbind)
     };
-    Ok(BY_CODE[dtype.to_onnx() as usize].get_or_try_init(py, make)?.bind(py))
+    // `get_or_try_init` would let another thread fork while the cell is being filled, and the child
+    // would wait for ever.
+    let cell = &BY_CODE[dtype.to_onnx() as usize];
+    if cell.get(py).is_none() {
+        _ = cell.set(py, make()?);
+    }
+    Ok(cell.get(py).expect("it has been set").bind(py))
+}
+
+/// Fills the tables that PyO3 and `numpy` would otherwise fill during a first run. They release the
+/// interpreter meanwhile, and a child that was forked just then would wait for them for ever.
+pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
+    let scalar = Tensor::scalar(0.0f32);
+    let array = copied(py, scalar.ty(), scalar.bytes())?;
+    let dtype = array.cast::<PyUntypedArray>()?.dtype();
+    _ = (dtype.is_equiv_to(&dtype), dtype.itemsize(), array.cast::<PyMapping>());
+    py.get_type::<Memory>();
+    Ok(())
 }
 
 fn data_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {

@@ -71,6 +71,7 @@ impl Session {
         #[pyo3(from_py_with = names)] enable: Vec<String>,
         #[pyo3(from_py_with = names)] disable: Vec<String>,
     ) -> PyResult<Self> {
+        crate::arrays::prepare(py)?;
         let mut options = Options::default();
         // As in onnxruntime, 0 asks for the default.
         options.threads = threads.filter(|&threads| threads > 0).unwrap_or(options.threads);
