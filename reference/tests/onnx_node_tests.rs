@@ -28,6 +28,8 @@ const ONLY_CLOSE: &[&str] = &[
     // Written down to four digits.
     "averagepool_2d_ceil_last_window_starts_on_pad",
     "gridsample_bicubic",
+    "roialign_aligned_false",
+    "roialign_aligned_true",
     // The graph negates a zero, and the expected result has +0.
     "nllloss_NCd1d2d3_none_no_weight_negative_ii_expanded",
     // The graphs compute in `f64` and round once, and the expected results were computed in `f32`.
