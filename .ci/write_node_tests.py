@@ -11,14 +11,14 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 
-def serialise(value: Any, info: onnx.ValueInfoProto) -> bytes:
+def message(value: Any, info: onnx.ValueInfoProto) -> Any:
     if isinstance(value, onnx.TensorProto):
-        return value.SerializeToString()
+        return value
     if info.type.HasField("sequence_type"):
-        return numpy_helper.from_list(value, info.name).SerializeToString()
+        return numpy_helper.from_list(value, info.name)
     if info.type.HasField("optional_type"):
-        return numpy_helper.from_optional(value, info.name).SerializeToString()
-    return numpy_helper.from_array(np.asarray(value), info.name).SerializeToString()
+        return numpy_helper.from_optional(value, info.name)
+    return numpy_helper.from_array(np.asarray(value), info.name)
 
 
 def write(root: Path) -> None:
@@ -30,7 +30,7 @@ def write(root: Path) -> None:
             graph = case.model.graph
             for role, values, declared in [("input", inputs, graph.input), ("output", outputs, graph.output)]:
                 for position, (value, info) in enumerate(zip(values, declared, strict=False)):
-                    (folder / f"{role}_{position}.pb").write_bytes(serialise(value, info))
+                    (folder / f"{role}_{position}.pb").write_bytes(message(value, info).SerializeToString())
         onnx.save(case.model, root / case.name / "model.onnx")
 
 

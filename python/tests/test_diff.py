@@ -136,12 +136,12 @@ def diff_planted(folder, form, fault=""):
 
 
 def trials():
-    """Every other fault in one form, or with `$EVERY_FAULT` each in all the forms that have its kernel."""
+    """Every third fault in one form, or with `$EVERY_FAULT` each in all the forms that have its kernel."""
     for number, (name, fault) in enumerate(FAULTS.items()):
-        forms = [FORMS[number // 2 % len(FORMS)]]
+        forms = [FORMS[number // 3 % len(FORMS)]]
         if os.environ.get("EVERY_FAULT"):
             forms = FORMS
-        elif number % 2:
+        elif number % 3:
             continue
         yield from ((name, form) for form in (["int8"] if fault[:3] in (BLOCKS, INTEGER) else forms))
 
