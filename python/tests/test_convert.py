@@ -52,7 +52,7 @@ def annotated():
         <float k = {2}, float[4] w = {1, 2, 3, 4}, string[1] names = {"cat"}, float[4] t> {
             t = local.Scale(x, k)
             u = Sum(t, w, sparse)
-            y = com.microsoft.BiasSplitGelu(u)
+            y, places, counts = com.microsoft.Unique(u)
             label = Identity(names)
         }
         <domain: "local", opset_import: ["" : 21], doc_string: "scales"> Scale (a, b) => (c) { c = Mul(a, b) }
@@ -103,12 +103,12 @@ def test_properties_pass_through_safetensors(command):
 def test_inspect_names_what_cannot_be_run(command):
     onnx.save(annotated(), "a.onnx")
     facts = command("inspect a.onnx --nodes")
-    assert facts["unknown_ops"] == ["Constant", "com.microsoft.BiasSplitGelu"]
+    assert facts["unknown_ops"] == ["Constant", "com.microsoft.Unique"]
     assert facts["optional_inputs"] == [{"name": "k", "type": "f32[]"}]
     assert facts["outputs"][1] == {"name": "label", "type": "string[1]"}
-    assert "y = com.microsoft.BiasSplitGelu(u)" in facts["graph"]
+    assert "y, places, counts = com.microsoft.Unique(u)" in facts["graph"]
     refusal = command("run a.onnx --random", status=2)
-    assert "unsupported ops: Constant of string[1] (node 'names'), com.microsoft.BiasSplitGelu (node 'y')" in refusal
+    assert "unsupported ops: Constant of string[1] (node 'names'), com.microsoft.Unique (node 'y')" in refusal
 
 
 def test_a_test_folder_that_we_cannot_run_is_unsupported(command, tmp_path):
