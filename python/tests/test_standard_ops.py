@@ -42,6 +42,8 @@ def test_data_decides_how_long_a_loop_runs():
 
 def test_a_loop_that_never_ends_can_be_interrupted():
     collatz = session(COLLATZ)
+    # Other tests run the command in this process, and it puts in a handler of its own.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         collatz.run(None, {"start": np.array(0)})
