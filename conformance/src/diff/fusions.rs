@@ -26,6 +26,9 @@ use crate::{Case, Verdict};
 const ROOTS: usize = 16;
 const ANCESTORS: usize = 32;
 
+/// The bytes of those ancestors' weights at which no more are added.
+const ANCESTOR_BYTES: usize = 1 << 26;
+
 /// The most nodes that the oracle is asked about at once.
 const BOUNDED: usize = 48;
 
@@ -63,8 +66,13 @@ impl Study<'_> {
         };
         let mut nodes = roots.iter().copied().filter(may_join).collect_vec();
         let (mut window, most) = (Span::from_iter(nodes.clone()), nodes.len() + ANCESTORS);
-        let mut next = 0;
-        while next < nodes.len() && nodes.len() < most {
+        let constants = &subject.flow.model.graph.constants;
+        let weight = |nodes: &[usize]| -> usize {
+            let used = nodes.iter().flat_map(|&position| subject.node(position).uses());
+            used.filter_map(|name| constants.get(name)).map(|it| it.bytes().len()).sum()
+        };
+        let (mut next, own) = (0, nodes.len());
+        while next < nodes.len() && nodes.len() < most && weight(&nodes[own..]) < ANCESTOR_BYTES {
             nodes.extend(
                 subject.flow.makers(nodes[next]).filter(may_join).filter(|&at| window.insert(at)),
             );
