@@ -35,6 +35,16 @@ pub(crate) fn nodes() -> ProgressBar {
     ticking(ProgressBar::new(0).with_style(style.expect("it is well formed")))
 }
 
+/// For work whose length is not known.
+pub(crate) fn spinner(activity: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{elapsed:>3} {spinner} {msg}");
+    ticking(
+        ProgressBar::no_length()
+            .with_style(style.expect("it is well formed"))
+            .with_message(activity),
+    )
+}
+
 fn ticking(bar: ProgressBar) -> ProgressBar {
     bar.enable_steady_tick(Duration::from_millis(100));
     bar.with_finish(ProgressFinish::AndClear)

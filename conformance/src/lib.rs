@@ -6,7 +6,8 @@
 //!
 //! A [`Property`] generates [`Case`]s. A [`Judge`] puts each to a [`backend`] and sets the results
 //! against what the reference allows. A [`campaign`] does so on every core, shrinks each failure
-//! to a [`finding`], and ends in a [`report`]. [`diff()`] does the same for a user's own model.
+//! to a [`finding`], and ends in a [`report`]. [`diff()`] does the same for a user's own model,
+//! and [`conversion`] sets a converted model against its original.
 //! [`export`] and [`replay`] keep cases as files, and [`fuzz`] lets a fuzzer choose them.
 //!
 //! ```
@@ -23,6 +24,7 @@
 pub mod backend;
 pub mod campaign;
 mod case;
+pub mod conversion;
 mod diff;
 pub mod finding;
 pub mod fuzz;

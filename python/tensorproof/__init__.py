@@ -4,11 +4,12 @@ import importlib
 from types import ModuleType
 
 from tensorproof._check import check
+from tensorproof._compare import compare
 from tensorproof._native import VERSION as __version__
 from tensorproof._native import Session, ValueInfo
 from tensorproof.errors import Error, InvalidError, UnsupportedError
 
-__all__ = ["Error", "InvalidError", "Session", "UnsupportedError", "ValueInfo", "__version__", "check"]
+__all__ = ["Error", "InvalidError", "Session", "UnsupportedError", "ValueInfo", "__version__", "check", "compare"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,12 +1,10 @@
 """`tensorproof check` as a function, for test suites."""
 
 import json
-import os
-import subprocess
-import sys
 from types import ModuleType
 from typing import Any
 
+from tensorproof._command import run
 from tensorproof.errors import Error
 
 
@@ -20,15 +18,7 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
     command, such as `time=10`, `only=["conv", "pool"]`, `strict=True` or `profile={"flush_subnormals": True}`.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    name = backend if isinstance(backend, str) else f"python:{backend.__name__}"
-    command = [sys.executable, "-m", "tensorproof", "check", "--json", f"--backend={name}", *_flags(options)]
-    # The backend runs in processes of its own, which must find what this one does.
-    environment = {"TENSORPROOF_PYTHON": sys.executable, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        command, check=False, capture_output=True, encoding="utf-8", errors="replace", env=environment
-    )
-    if done.returncode not in (0, 1, 3) or not done.stdout:
-        raise Error(done.stderr.strip() or f"the campaign ended with status {done.returncode}")
+    done = run("check", {"backend": backend, **options})
     report: dict[str, Any] = json.loads(done.stdout)
     if done.returncode == 1:
         findings = (finding for finding in report["findings"] if finding["known"] is None)
@@ -38,15 +28,3 @@ def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any
         left = [f"not checked: {part['message']} {part['properties'][:5] or ''}".strip() for part in parts]
         raise Error("\n".join(left) or done.stderr.strip())
     return report
-
-
-def _flags(options: dict[str, Any]) -> list[str]:
-    flags = []
-    for name, given in options.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(given, dict):
-            given = [f"{key}={json.dumps(value) if isinstance(value, bool) else value}" for key, value in given.items()]
-        for value in given if isinstance(given, list | tuple) else [given]:
-            if value is not None and value is not False:
-                flags.append(flag if value is True else f"{flag}={value}")
-    return flags

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod compare;
 mod completions;
 mod convert;
 mod diff;
@@ -31,6 +32,7 @@ Examples:
   tensorproof check                                    test the built-in engine
   tensorproof check --backend onnxruntime --time 60    look for faults in another runtime
   tensorproof diff model.onnx --backend openvino       find the node that it gets wrong
+  tensorproof compare model.onnx model-f16.onnx        find where a conversion damaged it
   tensorproof run model.onnx --input inputs.npz        run a model on the engine
 
 Exit status: 0 if all is well, 1 on a finding, 2 on bad usage, bad input, a backend that
@@ -43,6 +45,7 @@ pub(crate) enum Command {
     Export(export::Args),
     Replay(replay::Args),
     Diff(diff::Args),
+    Compare(compare::Args),
     Run(run::Args),
     Bench(bench::Args),
     Inspect(inspect::Args),
@@ -59,6 +62,7 @@ impl Command {
             Command::Export(args) => export::run(args, style),
             Command::Replay(args) => replay::run(args, style),
             Command::Diff(args) => diff::run(args, style),
+            Command::Compare(args) => compare::run(args, style),
             Command::Run(args) => run::run(args, style),
             Command::Bench(args) => bench::run(args, style),
             Command::Inspect(args) => inspect::run(args, style),

@@ -28,6 +28,10 @@ impl InputArgs {
         !self.input.is_empty() || !self.dim.is_empty()
     }
 
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        &self.input
+    }
+
     /// The inputs in the files, or else made-up ones. An optional input that the files hold
     /// becomes one of `graph`'s inputs.
     pub(crate) fn read(&self, graph: &mut Graph) -> Result<Vec<Tensor>> {

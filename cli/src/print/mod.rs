@@ -1,5 +1,6 @@
 //! What the command prints.
 
+mod comparison;
 mod report;
 mod text;
 
@@ -7,6 +8,7 @@ use std::io::{Write, stdout};
 
 use serde::Serialize;
 
+pub(crate) use self::comparison::comparison;
 pub(crate) use self::report::report;
 pub(crate) use self::text::{error, finish, line, note_outcome, remark, table, warning};
 

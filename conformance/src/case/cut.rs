@@ -92,7 +92,7 @@ pub(crate) fn prune(Case { model: Model { graph, .. }, runs }: &mut Case) {
 
 /// Declares the inputs and outputs of an edited case to fit its `values`. An input's symbolic
 /// dimensions stay symbolic, and the outputs get sizes only if those of the `original` had them.
-pub(super) fn declare(case: &mut Case, values: &[Values], original: &Graph) {
+pub(crate) fn declare(case: &mut Case, values: &[Values], original: &Graph) {
     let graph = &mut case.model.graph;
     graph.value_info.clear();
     let mut symbols = Symbols::default();

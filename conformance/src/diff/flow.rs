@@ -11,9 +11,9 @@ use super::piece::Nest;
 /// The positions of some nodes.
 pub(super) type Span = BTreeSet<usize>;
 
-pub(super) struct Flow {
+pub(crate) struct Flow {
     /// Each If that has been reached has given way to the nodes of the branch that it took.
-    pub(super) model: Model,
+    pub(crate) model: Model,
     scopes: Vec<Scope>,
     makers: FxHashMap<String, usize>,
     users: FxHashMap<String, Vec<usize>>,
@@ -37,7 +37,7 @@ pub(super) struct Scope {
 }
 
 impl Flow {
-    pub(super) fn new(mut model: Model) -> Flow {
+    pub(crate) fn new(mut model: Model) -> Flow {
         let nested = model.graph.all_nodes().into_iter().flat_map(Node::subgraphs);
         let names = nested.chain([&model.graph]).flat_map(Graph::definitions);
         let definitions = names.map(String::from).counts().into_iter().collect();
@@ -49,7 +49,7 @@ impl Flow {
         flow
     }
 
-    pub(super) fn nodes(&self) -> &[Node] {
+    pub(crate) fn nodes(&self) -> &[Node] {
         &self.model.graph.nodes
     }
 
@@ -111,7 +111,7 @@ impl Flow {
     }
 
     /// Puts the nodes of `branch` in the place of the If at `position`.
-    pub(super) fn enter(&mut self, position: usize, mut branch: Graph) {
+    pub(crate) fn enter(&mut self, position: usize, mut branch: Graph) {
         self.entered += 1;
         let scope = Scope { number: self.entered, nest: Nest::Branch, ..self.scopes[position] };
         let results = self.nodes()[position].outputs.clone();
@@ -224,7 +224,7 @@ fn depth_first(nodes: Vec<Node>) -> Vec<Node> {
 }
 
 /// Gives values new `names` wherever `graph` or a graph within it mentions them.
-fn rename(graph: &mut Graph, names: &FxHashMap<String, String>) {
+pub(crate) fn rename(graph: &mut Graph, names: &FxHashMap<String, String>) {
     let renamed = |name: &String| names.get(name).unwrap_or(name).clone();
     let constants = std::mem::take(&mut graph.constants).into_iter();
     graph.constants = constants.map(|(name, tensor)| (renamed(&name), tensor)).collect();

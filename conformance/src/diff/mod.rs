@@ -10,7 +10,7 @@
 mod branches;
 mod drift;
 mod faults;
-mod flow;
+pub(crate) mod flow;
 mod fusions;
 mod loops;
 mod measure;

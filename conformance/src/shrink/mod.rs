@@ -32,6 +32,8 @@ pub(crate) enum Stage {
     Isolate,
     /// Shrinks everything.
     Finish,
+    /// Shrinks the sizes and elements of inputs and constants, and leaves the nodes.
+    Operands,
 }
 
 /// Offers ever simpler cases to `still_fails`, and goes on from each one that it says yes to.
@@ -58,6 +60,7 @@ pub(crate) fn shrink(
     let mut shrinker = Shrinker { best: start, still_fails, limit, tried };
     match stage {
         Stage::Isolate => shrinker.settle(&[nodes::runs, nodes::cuts, attributes::omissions]),
+        Stage::Operands => shrinker.settle(&[shapes::crops, values::data]),
         Stage::Finish => {
             // Data takes the most steps, and fewer once the tensors are small.
             shrinker.settle(&ALL[..ALL.len() - 1]);
