@@ -1,4 +1,4 @@
-//! Stopping a loop that may never end.
+//! Stopping a long run, or a loop that may never end.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ type Test = Rc<dyn Fn() -> bool>;
 
 thread_local!(static SHOULD_STOP: RefCell<Option<Test>> = const { RefCell::new(None) });
 
-/// Does `work`, in which each loop of a model asks `should_stop` before every iteration. Once that
+/// Does `work`, in which a run asks `should_stop` between large steps and in every loop. Once that
 /// says yes, the run fails with [`ErrorKind::Io`], as an interrupted system call does, and its
 /// session stays usable. Only the calling thread asks.
 ///

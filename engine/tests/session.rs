@@ -19,7 +19,7 @@ fn each_shape_is_planned_once() {
     let x = graph.dynamic_input("x", DType::I32, ["n".into()]);
     let y = graph.op(Op::Neg, [&x]);
     let session = session(graph, &y);
-    for len in [1, 2, 1, 2, 3] {
+    for len in [1, 3, 1, 3, 5] {
         assert_eq!(
             session.run(&[Tensor::vector(vec![7; len])]).unwrap(),
             [Tensor::vector(vec![-7; len])]
@@ -184,4 +184,19 @@ fn a_weight_that_was_packed_can_still_be_read() {
     assert_eq!(outputs[1], wave(&[70]));
     assert_eq!(*session.model(), model);
     assert!(session.graph().constants.values().all(|tensor| tensor.count() == 0));
+}
+
+#[test]
+fn a_size_that_grows_by_one_is_planned_for_ahead() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.dynamic_input("x", DType::F32, ["length".into()]);
+    let y = graph.op(Op::Neg, [&x]);
+    graph.output(&y);
+    let options = Options { threads: 2, ..Options::default() };
+    let session = Session::new(graph.finish(21).unwrap(), &options).unwrap();
+    for length in [3, 4, 5, 6, 7, 2] {
+        let outputs = session.run(&[Tensor::vector(vec![1f32; length])]).unwrap();
+        assert_eq!(outputs, [Tensor::vector(vec![-1f32; length])]);
+    }
+    assert_eq!(session.plan_counts().hits, 3);
 }

@@ -43,7 +43,11 @@ impl Archive {
 
     /// The model of an archive that holds exactly one graph.
     pub fn model(&self) -> Result<Model> {
-        self.model_of(self.only_graph()?)
+        self.document()?.into_model()
+    }
+
+    pub(crate) fn document(&self) -> Result<Document> {
+        self.document_of(self.only_graph()?)
     }
 
     pub(crate) fn only_graph(&self) -> Result<&Blob> {

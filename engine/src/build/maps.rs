@@ -89,12 +89,19 @@ impl Builder<'_> {
         self.cast_with(x, dtype, Rounding { is_implicit, ..Rounding::default() })
     }
 
+    /// The operation and the first operand of `x`, if it is element-wise.
+    pub(crate) fn mapped(&self, x: Value) -> Option<(Map, Value)> {
+        let Definition { primitive: Primitive::Map(map), args, .. } = self.definition(x) else {
+            return None;
+        };
+        Some((*map, args[0]))
+    }
+
     /// The `f32` result that [`Builder::narrow`] made `x` from. Arithmetic reads that instead,
     /// which is both faster and more accurate.
     pub(crate) fn unrounded(&self, x: Value) -> Option<Value> {
-        let Definition { primitive, args, .. } = self.definition(x);
-        let is_implicit = matches!(primitive, Primitive::Map(Map::Cast(cast)) if cast.is_implicit);
-        is_implicit.then(|| args[0])
+        let (map, source) = self.mapped(x)?;
+        matches!(map, Map::Cast(cast) if cast.is_implicit).then_some(source)
     }
 
     /// `x`, such that every reader sees it rounded.
@@ -166,12 +173,20 @@ impl Builder<'_> {
 
     /// [`Builder::known`], cast to `f64`.
     pub(crate) fn known_reals(&mut self, x: Value) -> Built<Vec<f64>> {
-        // The usual type needs no plan for its cast.
-        if self.dtype(x) == DType::F32 {
-            return Ok(self.known_elements::<f32>(x)?.into_iter().map(f64::from).collect());
+        fn widened<T: Pod + Into<f64>>(b: &mut Builder, x: Value) -> Built<Vec<f64>> {
+            Ok(b.known_elements::<T>(x)?.into_iter().map(T::into).collect())
         }
-        let x = self.cast(x, DType::F64)?;
-        self.known_elements(x)
+        // The usual types need no plan for their cast.
+        match self.dtype(x) {
+            DType::F32 => widened::<f32>(self, x),
+            DType::I32 => widened::<i32>(self, x),
+            DType::U8 => widened::<u8>(self, x),
+            DType::I8 => widened::<i8>(self, x),
+            _ => {
+                let x = self.cast(x, DType::F64)?;
+                self.known_elements(x)
+            }
+        }
     }
 
     /// [`Builder::known`], cast to `i64`.

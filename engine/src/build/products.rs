@@ -5,10 +5,7 @@ use tensorproof_ir::{DType, require};
 use super::formula::cast;
 use super::{Builder, Built, broadcast_shapes, spliced, wide};
 use crate::Pass;
-use crate::program::{
-    Convolution, Definition, Dims, Map, Operation, Pooling, Primitive, Value, Window,
-    widens_exactly,
-};
+use crate::program::{Convolution, Dims, Map, Operation, Pooling, Value, Window, widens_exactly};
 
 impl Builder<'_> {
     /// NumPy's `matmul`.
@@ -117,25 +114,11 @@ impl Builder<'_> {
 
     /// The same numbers as `x` in a narrower type, if `x` rearranges the result of an exact cast.
     fn before_widening(&mut self, x: Value) -> Built<Option<Value>> {
-        /// Bounds the work for each product in a graph with a long chain of views.
-        const DEEPEST: usize = 12;
-        let mut chain = vec![x];
-        let mut source = loop {
-            let Definition { primitive, args, dtype, .. } = self.definition(chain[chain.len() - 1]);
-            match primitive {
-                Primitive::Map(Map::Cast(_)) if widens_exactly(self.dtype(args[0]), *dtype) => {
-                    break args[0];
-                }
-                Primitive::View(_) | Primitive::Reshape if chain.len() < DEEPEST => {
-                    chain.push(args[0]);
-                }
-                _ => return Ok(None),
-            }
-        };
-        for &step in chain.iter().rev().skip(1) {
-            let Definition { primitive, shape, .. } = self.definition(step).clone();
-            source = self.push(primitive, &[source], self.dtype(source), &shape)?;
-        }
-        Ok(Some(source))
+        self.replay_views(x, |b, source| {
+            Ok(b.mapped(source).and_then(|(map, narrow)| {
+                let is_exact = widens_exactly(b.dtype(narrow), b.dtype(source));
+                (matches!(map, Map::Cast(_)) && is_exact).then_some(narrow)
+            }))
+        })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 use tensorproof_ir::{OpError, TensorType, require};
 
 use super::{Builder, Built};
-use crate::program::{Dims, Move, Operation, Primitive, Value, View};
+use crate::program::{Definition, Dims, Move, Operation, Primitive, Value, View};
 
 /// The shape that NumPy broadcasts all of `shapes` to.
 pub(crate) fn broadcast_shapes<'a>(
@@ -64,10 +64,12 @@ impl Builder<'_> {
         TensorType::check_size(shape)?;
         let fits = shape.iter().product::<usize>() == self.count(x);
         require!(fits, "cannot reshape {:?} to {shape:?}", self.shape(x));
-        if self.shape(x) != shape && matches!(self.definition(x).primitive, Primitive::Reshape) {
+        // Comparing slices calls `memcmp`, which on an empty one's address can take 200 cycles.
+        let has_shape = |x: Value| self.shape(x).iter().eq(shape);
+        if !has_shape(x) && matches!(self.definition(x).primitive, Primitive::Reshape) {
             x = self.definition(x).args[0];
         }
-        if self.shape(x) == shape {
+        if has_shape(x) {
             return Ok(x);
         }
         // One element that is repeated stays so, for folding would spread out its reshape.
@@ -240,6 +242,30 @@ impl Builder<'_> {
             [only] => Ok(only),
             _ => self.push(Operation::Concat(corners), &parts, dtype, shape),
         }
+    }
+
+    /// `x` only rearranges some source, which may be itself. If that has a `substitute` of its shape,
+    /// this is the substitute rearranged in the same way.
+    pub(crate) fn replay_views(
+        &mut self,
+        x: Value,
+        substitute: impl FnOnce(&mut Self, Value) -> Built<Option<Value>>,
+    ) -> Built<Option<Value>> {
+        /// Bounds the work for each node in a graph with a long chain of views.
+        const DEEPEST: usize = 12;
+        let (mut views, mut source) = (SmallVec::<[Value; DEEPEST]>::new(), x);
+        while matches!(self.definition(source).primitive, Primitive::View(_) | Primitive::Reshape)
+            && views.len() < DEEPEST
+        {
+            views.push(source);
+            source = self.definition(source).args[0];
+        }
+        let Some(mut source) = substitute(self, source)? else { return Ok(None) };
+        for &view in views.iter().rev() {
+            let Definition { primitive, shape, .. } = self.definition(view).clone();
+            source = self.push(primitive, &[source], self.dtype(source), &shape)?;
+        }
+        Ok(Some(source))
     }
 
     /// `x` in memory of its own.

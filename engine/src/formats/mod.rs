@@ -56,44 +56,45 @@ impl Format {
 /// Reads the model in an archive or an ONNX file, which need not be named as one. Each weight
 /// has memory of its own, so that a session can free it.
 pub fn read_model(path: impl AsRef<Path>) -> Result<Model> {
-    read_model_on(path.as_ref(), &Workers::new(1))
+    let model = read_document(path.as_ref(), &Workers::new(1)).and_then(Document::into_model);
+    model.map_err(|error| error.in_file(path))
 }
 
-pub(crate) fn read_model_on(path: &Path, workers: &Workers) -> Result<Model> {
-    let read = || {
-        let file = File::open(path)?;
-        let (metadata, mut file) = (file.metadata()?, BufReader::new(file));
-        let mut start = Vec::new();
-        file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
-        let mut stream = (&start[..]).chain(file);
-        match Format::of(path) {
-            _ if start == MAGIC => Archive::from_stream(stream)?.model(),
-            Ok(Format::Tpa) => Archive::from_stream(stream)?.model(),
-            Ok(format @ (Format::Safetensors | Format::Npz | Format::Npy)) => {
-                Err(invalid!("a .{format} file holds tensors, not a model").into())
-            }
-            _ if metadata.is_file() => {
-                let load = |source: &mut dyn Read, len| load::part(source, len, workers);
-                Document::read_from(stream, metadata.len(), path, load)?.into_model()
-            }
-            // A pipe does not tell its length.
-            _ => {
-                let mut bytes = Vec::new();
-                stream.read_to_end(&mut bytes)?;
-                onnx::decode_beside(bytes, path)
-            }
+pub(crate) fn read_document(path: &Path, workers: &Workers) -> Result<Document> {
+    let file = File::open(path)?;
+    let (metadata, mut file) = (file.metadata()?, BufReader::new(file));
+    let mut start = Vec::new();
+    file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    let mut stream = (&start[..]).chain(file);
+    match Format::of(path) {
+        _ if start == MAGIC => Archive::from_stream(stream)?.document(),
+        Ok(Format::Tpa) => Archive::from_stream(stream)?.document(),
+        Ok(format @ (Format::Safetensors | Format::Npz | Format::Npy)) => {
+            Err(invalid!("a .{format} file holds tensors, not a model").into())
         }
-    };
-    read().map_err(|error: Error| error.in_file(path))
+        _ if metadata.is_file() => {
+            let load = |source: &mut dyn Read, len| load::part(source, len, workers);
+            Document::read_from(stream, metadata.len(), path, load)
+        }
+        // A pipe does not tell its length.
+        _ => {
+            let mut bytes = Vec::new();
+            stream.read_to_end(&mut bytes)?;
+            Document::decode(bytes, Some(path))
+        }
+    }
 }
 
 /// Reads the model in the bytes of an archive or an ONNX file.
 pub fn decode_model(bytes: impl Into<Bytes>) -> Result<Model> {
-    let bytes = bytes.into();
+    decode_document(bytes.into())?.into_model()
+}
+
+pub(crate) fn decode_document(bytes: Bytes) -> Result<Document> {
     if bytes.starts_with(&MAGIC) {
-        Archive::from_bytes(bytes)?.model()
+        Archive::from_bytes(bytes)?.document()
     } else {
-        onnx::decode(bytes)
+        Document::decode(bytes, None)
     }
 }
 

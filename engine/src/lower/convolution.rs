@@ -6,13 +6,17 @@ use tensorproof_ir::{Error, require};
 
 use super::activation::{Coefficients, swish};
 use super::call::{Call, bounded};
+use super::quantize::dequantized;
 use super::window::{self, Sliding};
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::program::{Convolution, Dims, Value, Window};
 
 pub(super) fn conv(b: &mut Builder, call: &Call) -> Built {
-    let sums = correlate(b, call, call.input(0), call.input(1))?;
+    let sums = match dequantized::correlate(b, call)? {
+        Some(sums) => sums,
+        None => correlate(b, call, call.input(0), call.input(1))?,
+    };
     let y = add_bias(b, sums, call.optional(2))?;
     call.finish(b, y)
 }

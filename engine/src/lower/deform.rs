@@ -1,12 +1,12 @@
 //! Deformable convolution: the samples of every window, and then one product for each group.
 
-use tensorproof_ir::require;
+use tensorproof_ir::{Error, require};
 
 use super::call::Call;
-use super::sampling::interpolate_rows;
 use super::window::Sliding;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built, spliced};
+use crate::program::Plain;
 
 pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
     let [x, weights, offsets] = call.required();
@@ -27,10 +27,11 @@ pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
         |count: usize| spliced(&field, 0..0, &[batch, (sets * count).saturating_mul(taps)]);
     b.require_shape(offsets, "the offsets", &planes(rank))?;
 
-    // Coordinates are `[batch, sets, taps, points]`, and samples `[batch, points, taps, channels]`.
-    let offsets = b.widen(offsets)?;
-    let offsets = b.reshape(offsets, &[batch, sets, taps, rank, points])?;
-    let mut coordinates = Vec::new();
+    let most = Plain::MOST_INTERPOLATED_AXES as u64;
+    Error::check_limit("the axes that are interpolated", rank as u128, most)?;
+
+    // Coordinates are `[batch, points, taps, sets, axes]`, and samples `[batch, points, taps, channels]`.
+    let mut usual = Vec::new();
     for (number, axis) in axes.iter().enumerate() {
         let mut along = |sizes: &[usize]| {
             let steps = b.iota(sizes[number])?;
@@ -39,25 +40,26 @@ pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
             b.flatten(steps, 0..rank)
         };
         let (point, tap) = (along(&field)?, along(&kernel[2..])?);
-        let (tap, offset) = (b.unsqueeze(tap, 1)?, b.pick(offsets, 3, number)?);
-        let usual = point * axis.stride + tap * axis.dilation - axis.pads[0];
-        coordinates.push(b.compute(cast(usual, b.dtype(offset)) + offset)?);
+        let (point, tap) = (b.align(point, 0, 3)?, b.align(tap, 1, 3)?);
+        usual.push(b.compute(point * axis.stride + tap * axis.dilation - axis.pads[0])?);
     }
-    let scale = match call.optional(4) {
-        Some(mask) => {
-            b.require_shape(mask, "the mask", &planes(1))?;
-            let mask = b.widen(mask)?;
-            b.reshape(mask, &[batch, sets, taps, points])?
-        }
-        None => b.scalar(b.dtype(offsets), 1.0)?,
+    let by_point = |b: &mut Builder, planes, each: usize| {
+        let planes = b.widen(planes)?;
+        let planes = b.reshape(planes, &[batch, sets, taps, each, points])?;
+        b.transpose(planes, &[0, 4, 2, 1, 3])
     };
-    let images = b.iota(batch * sets)?;
-    let images = b.reshape(images, &[batch, sets, 1, 1])?;
-    let pixels = b.reshape(x, &[batch * sets, channels / sets, input[2..].iter().product()])?;
-    let pixels = b.swap_axes(pixels, 1, 2)?;
-    let pixels = b.flatten(pixels, 0..2)?;
-    let samples =
-        interpolate_rows(b, pixels, [images, scale], &coordinates, &input[2..], &[0, 3, 2, 1])?;
+    let (usual, offsets) = (b.stack(&usual, 3)?, by_point(b, offsets, rank)?);
+    let coordinates = b.compute(cast(usual, b.dtype(offsets)) + offsets)?;
+    let pixels = b.widen(x)?;
+    let pixels = b.reshape(pixels, &[batch, sets, channels / sets, input[2..].iter().product()])?;
+    let mut args = vec![b.swap_axes(pixels, 2, 3)?, b.flatten(coordinates, 1..3)?];
+    let shape = [batch, points * taps, sets, channels / sets];
+    if let Some(mask) = call.optional(4) {
+        b.require_shape(mask, "the mask", &planes(1))?;
+        let mask = by_point(b, mask, 1)?;
+        args.push(b.reshape(mask, &shape[..3])?);
+    }
+    let samples = b.plain(Plain::Interpolate(input[2..].into()), &args, b.dtype(pixels), &shape)?;
 
     let samples = b.reshape(samples, &[batch * points, taps, groups, kernel[1]])?;
     let samples = b.transpose(samples, &[2, 0, 1, 3])?;

@@ -3,18 +3,28 @@
 use tensorproof_ir::{DType, require};
 
 use super::call::Call;
+use super::quantize::dequantized;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::program::Plain;
 use crate::program::Value;
 
 pub(super) fn matmul(b: &mut Builder, call: &Call) -> Built {
-    let product = b.matmul(call.input(0), call.input(1))?;
+    let product = multiply(b, call.required(), false)?;
     call.finish(b, product)
 }
 
+/// `left` times `right`, or times its transpose.
+fn multiply(b: &mut Builder, [left, right]: [Value; 2], transposes: bool) -> Built {
+    if let Some(product) = dequantized::matmul(b, [left, right], transposes)? {
+        return Ok(product);
+    }
+    let right = if transposes { b.swap_axes(right, 0, 1)? } else { right };
+    b.matmul(left, right)
+}
+
 pub(super) fn gemm(b: &mut Builder, call: &Call) -> Built {
-    let [mut left, mut right] = call.required();
+    let [mut left, right] = call.required();
     b.sizes::<2>(right, "B")?;
     if call.opset < 29 {
         b.sizes::<2>(left, "A")?;
@@ -22,10 +32,7 @@ pub(super) fn gemm(b: &mut Builder, call: &Call) -> Built {
     if let (true, rank @ 2..) = (call.is_set("transA"), b.rank(left)) {
         left = b.swap_axes(left, rank - 2, rank - 1)?;
     }
-    if call.is_set("transB") {
-        right = b.swap_axes(right, 0, 1)?;
-    }
-    let product = b.matmul(left, right)?;
+    let product = multiply(b, [left, right], call.is_set("transB"))?;
     let (alpha, beta) = (call.real("alpha", 1.0), call.real("beta", 1.0));
     // Integers stay exact if both factors are whole.
     let is_whole = |factor: f64| f64::from(factor as i32) == factor;

@@ -93,33 +93,10 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
     };
     let taps = sampler.taps(b, grid, &shape[2..])?;
 
-    let samples = sampler.sample(b, lines, 1, &taps)?;
+    let samples = sampler.sample(b, lines, &taps)?;
     let samples = call.finish(b, samples)?;
     let y = b.regroup(samples, 1..2, &points[..=rank])?;
     b.swap_axes(y, 0, 1)
-}
-
-/// Interpolates linearly between `pixels`, a row for each position in each image of the shape
-/// `field`, with zeros around. A sample is in one of `images`, at `coordinates` that count pixels,
-/// and is multiplied by `scale`. The result has a row for each, with their axes in `order`.
-pub(super) fn interpolate_rows(
-    b: &mut Builder,
-    pixels: Value,
-    [images, scale]: [Value; 2],
-    coordinates: &[Value],
-    field: &[usize],
-    order: &[usize],
-) -> Built {
-    let index = index_type(b.shape(pixels)[0]);
-    let sampler = Sampler { mode: Mode::Linear, padding: Padding::Zeros, is_aligned: true, index };
-    let mut taps = vec![Tap { position: b.cast(images, index)?, weight: scale }];
-    for (&x, &size) in coordinates.iter().zip(field) {
-        taps = sampler.extend(b, &taps, x, size)?;
-    }
-    for Tap { position, weight } in &mut taps {
-        (*position, *weight) = (b.transpose(*position, order)?, b.transpose(*weight, order)?);
-    }
-    sampler.sample(b, pixels, 0, &taps)
 }
 
 fn index_type(positions: usize) -> DType {
@@ -168,11 +145,11 @@ impl Sampler {
     }
 
     /// Each line's value at each point of each image.
-    fn sample(&self, b: &mut Builder, mut lines: Value, axis: usize, taps: &[Tap]) -> Built {
-        let end = b.shape(lines)[axis];
+    fn sample(&self, b: &mut Builder, mut lines: Value, taps: &[Tap]) -> Built {
+        let end = b.shape(lines)[1];
         // Taps outside read a zero after the line, for their weight would not clear an infinity.
         if self.padding == Padding::Zeros {
-            lines = b.pad_with(lines, axis, [0, 1], 0.0)?;
+            lines = b.pad_with(lines, 1, [0, 1], 0.0)?;
         }
         let (mut positions, mut weights) = (Vec::new(), Vec::new());
         for &Tap { mut position, weight } in taps {
@@ -187,11 +164,11 @@ impl Sampler {
         }
         if self.mode == Mode::Nearest {
             let nearest = b.squeeze(positions[0], &[1])?;
-            return b.take(lines, axis, nearest);
+            return b.take(lines, 1, nearest);
         }
         let (lines, positions) = (b.widen(lines)?, b.concat(&positions, 1)?);
         let weights = b.concat(&weights, 1)?;
-        b.resample(lines, axis, positions, weights)
+        b.resample(lines, 1, positions, weights)
     }
 
     fn taps_along(&self, b: &mut Builder, mut x: Value, size: usize) -> Built<Vec<Tap>> {

@@ -6,8 +6,6 @@ use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
 use crate::program::{Attention, Binary, Map, Operation, Primitive, Program, Unary, Value};
 
-/// The kernel has a lane for each of 16 queries, and loses to plain products if most are idle.
-const FEWEST_QUERIES: usize = 8;
 /// Keeps a chunk of keys and values within the second-level cache.
 const WIDEST_HEAD: usize = 256;
 
@@ -57,9 +55,11 @@ fn recognise(
     let [(queries, query_scale), (keys, key_scale)] =
         factors.map(|factor| times_number(factor).unwrap_or((factor, 1.0)));
 
-    let suits = softmax.shape[last - 1] >= FEWEST_QUERIES
+    let (rows, sizes) =
+        (softmax.shape[last - 1], [queries, values].map(|x| program[x].shape[last]));
+    let suits = (rows >= Attention::FEWEST_QUERIES || Attention::goes_by_query(rows, sizes))
         && softmax.shape[last] > 0
-        && [queries, values].iter().all(|&x| (1..=WIDEST_HEAD).contains(&program[x].shape[last]));
+        && sizes.iter().all(|size| (1..=WIDEST_HEAD).contains(size));
     let scales = [query_scale, key_scale, scale].map(f32::to_bits);
     let attention = Attention { scales, divides, clears_nan: cleared.is_some() };
     suits.then(|| (attention, [queries, keys, values].into_iter().chain(bias).collect()))

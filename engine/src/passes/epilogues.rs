@@ -3,14 +3,19 @@
 use tensorproof_ir::DType;
 
 use super::Readers;
-use super::matcher::uniform_f32;
-use crate::program::{Binary, Map, Operation, PostOp, Primitive, Program, SHORT_ROW};
+use super::matcher::{Matcher, uniform_f32};
+use crate::program::{
+    Binary, Definition, Map, Operation, PostOp, Primitive, Program, SHORT_ROW, Value,
+};
 
 /// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
 const LONGEST: usize = 7;
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
     for &value in &readers.needed {
+        if let Some(fused) = converting(program, readers, value) {
+            program.redefine(value, fused.primitive, &fused.args);
+        }
         let definition = &program[value];
         let (Primitive::Map(Map::Binary(op)), DType::F32, &[a, b]) =
             (&definition.primitive, definition.dtype, &definition.args[..])
@@ -38,7 +43,9 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
                     |axis: usize| fused.shape[axis..].iter().product::<usize>() > SHORT_ROW;
                 let Primitive::Kernel(operation) = &mut fused.primitive else { return None };
                 let epilogue = match operation {
-                    Operation::MatMul { epilogue } | Operation::Conv { epilogue, .. } => epilogue,
+                    Operation::MatMul { epilogue }
+                    | Operation::Conv { epilogue, .. }
+                    | Operation::LowBitMatMul { epilogue, .. } => epilogue,
                     Operation::Normalize { axis, epilogue, .. } if is_long(*axis) => epilogue,
                     _ => return None,
                 };
@@ -51,4 +58,35 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
             program.redefine(value, fused.primitive, &fused.args);
         }
     }
+}
+
+/// The integer product that `value` casts to `f32`, once its zero points' shares are subtracted.
+fn converting(program: &Program, readers: &Readers, value: Value) -> Option<Definition> {
+    let Definition { primitive: Primitive::Map(Map::Cast(_)), args, dtype: DType::F32, .. } =
+        &program[value]
+    else {
+        return None;
+    };
+    let is_private = |sums: &Value| readers.of(*sums) == 1 && program[*sums].dtype == DType::I32;
+    let (mut sums, mut centres) = (Some(args[0]).filter(is_private)?, Vec::new());
+    while let Some([minuend, centre]) = Matcher(program).binary(Binary::Sub, sums)
+        && centres.len() < 2
+    {
+        sums = Some(minuend).filter(is_private)?;
+        centres.push(centre);
+    }
+    let mut fused = program[sums].clone();
+    let epilogue = match &mut fused.primitive {
+        Primitive::Kernel(Operation::MatMul { epilogue }) => epilogue,
+        // The depthwise kernel has no such epilogue.
+        Primitive::Kernel(Operation::Conv { epilogue, .. })
+            if program[fused.args[1]].shape[1] > 1 =>
+        {
+            epilogue
+        }
+        _ => return None,
+    };
+    epilogue.resize(centres.len(), PostOp::Centre);
+    fused.args.extend(centres);
+    Some(fused)
 }

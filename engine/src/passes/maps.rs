@@ -77,7 +77,7 @@ fn group(program: &Program, readers: &Readers, root: Value) -> Vec<Value> {
 fn shared_widenings(program: &Program, members: &[Value]) -> Vec<Value> {
     let widens = |&value: &Value| {
         let Definition { primitive, args, dtype, .. } = &program[value];
-        matches!(primitive, Primitive::Map(Map::Cast(_)))
+        matches!(primitive, Primitive::Map(Map::Cast(_) | Map::Dequantize(_)))
             && program[args[0]].dtype.bits() < dtype.bits()
     };
     members.iter().flat_map(|&member| &program[member].args).copied().filter(widens).collect()

@@ -92,6 +92,9 @@ impl Placer<'_, '_> {
     }
 }
 
+/// Asking whether to stop can cost a fifth of a small cell's turn. Large steps ask for themselves.
+const TURNS_BETWEEN_CHECKS: usize = 64;
+
 impl BoundLoop {
     pub(super) fn name(&self) -> String {
         format!("loop of [{}]", self.body.steps().iter().map(Step::name).format("; "))
@@ -137,7 +140,9 @@ impl BoundLoop {
         let invariants = self.invariants.iter().map(|buffer| buffer.map_or(&[][..], read));
         let (sequences, invariants) = (sequences.collect_vec(), invariants.collect_vec());
         for turn in 0..self.iterations {
-            interrupt::check().map_err(|cause| NodeError { origin: self.origin, cause })?;
+            if turn.is_multiple_of(TURNS_BETWEEN_CHECKS) {
+                interrupt::check().map_err(|cause| NodeError { origin: self.origin, cause })?;
+            }
             let at = if self.reverses { self.iterations - 1 - turn } else { turn };
             {
                 let mut inputs = SmallVec::<[&[u8]; 16]>::new();

@@ -11,7 +11,10 @@ use tensorproof_kernels::{Buffer, BufferId, BufferPool, Constant, Workers};
 use super::NodeError;
 use super::memory::{Target, targets};
 use super::step::{Action, Step};
-use crate::Options;
+use crate::{Options, interrupt};
+
+/// A step that writes this much takes so long that asking first whether to stop costs nothing.
+const LARGE_STEP: usize = 4096;
 
 /// Steps in order, and the memory that each writes.
 pub(crate) struct Plan {
@@ -96,6 +99,9 @@ impl Plan {
         mut observer: Option<&mut Observer>,
     ) -> Result<(), NodeError> {
         for (position, step) in self.steps.iter().enumerate() {
+            if position > 0 && step.output_bytes() >= LARGE_STEP {
+                interrupt::check().map_err(|cause| NodeError { origin: step.origin, cause })?;
+            }
             let started = observer.is_some().then(Instant::now);
             self.run_step(position, workers, inputs, arena, outputs)?;
             if let Some((observer, started)) = observer.as_mut().zip(started) {

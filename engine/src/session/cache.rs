@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use tensorproof_ir::{Datum, Result, TensorType, TensorView};
 use tensorproof_kernels::{ForkGuard, ForkSafeMutex};
 
+use super::forecast::Forecast;
 use super::stage::Stage;
 
 /// The plans that are kept, beside room for the later stages of two runs. Finding one is a search.
@@ -87,6 +88,15 @@ impl StageCache {
         self.0.with(|stages| stages.recent.find(|key| key.matches(query)))
     }
 
+    pub(super) fn has_inputs(&self, types: &[TensorType]) -> bool {
+        self.0.with(|stages| stages.inputs().any(|known| known == types))
+    }
+
+    /// What is likely to follow inputs of these types, given those of the run before.
+    pub(super) fn forecast(&self, types: &[TensorType]) -> Option<Forecast> {
+        self.0.with(|stages| Forecast::after(stages.inputs().next()?, types))
+    }
+
     pub(super) fn newest(&self) -> Option<Arc<Stage>> {
         self.0.with(|stages| stages.recent.find(|_| true))
     }
@@ -112,6 +122,14 @@ impl StageCache {
 }
 
 impl Stages {
+    /// The types that first stages were planned for, the latest first.
+    fn inputs(&self) -> impl Iterator<Item = &[TensorType]> {
+        self.recent.entries.iter().filter_map(|(key, _)| match key {
+            Key::Inputs(types) => Some(&types[..]),
+            _ => None,
+        })
+    }
+
     fn add(&mut self, stage: &Stage) {
         self.bytes += stage.own_bytes;
         for constant in stage.large_constants() {

@@ -4,6 +4,7 @@ mod aligned;
 mod cache;
 mod defaults;
 mod execute;
+mod forecast;
 mod listing;
 mod routine;
 mod stage;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
+use tensorproof_ir::onnx::{Document, Metadata};
 use tensorproof_ir::{
     Datum, Error, Graph, Model, Result, Tensor, TensorType, TensorView, ValueInfo,
 };
@@ -26,6 +28,7 @@ pub use self::cache::CacheCounts;
 pub(crate) use self::cache::PlanCache;
 use self::cache::{Key, Query, StageCache};
 use self::execute::Execution;
+use self::forecast::Forecast;
 use self::listing::Listing;
 pub use self::routine::TensorMut;
 pub(crate) use self::routine::{Routine, Routines};
@@ -39,6 +42,7 @@ pub struct Session {
     /// The model without its initializers' data, which the listing has and may free.
     skeleton: Model,
     model: OnceLock<Model>,
+    metadata: Metadata,
     options: Options,
     listing: Listing,
     stages: StageCache,
@@ -95,9 +99,19 @@ impl Session {
         let (listing, options) = (Listing::new(&model)?, options.clone());
         let nothing = Tensor::vector::<u8>([]);
         model.graph.constants.values_mut().for_each(|tensor| *tensor = nothing.clone());
-        let (skeleton, (model, stages, cache, memory, variants)) = (model, Default::default());
-        let session =
-            Session { skeleton, model, options, listing, stages, cache, memory, variants };
+        let skeleton = model;
+        let (model, metadata, stages, cache, memory, variants) = Default::default();
+        let session = Session {
+            skeleton,
+            model,
+            metadata,
+            options,
+            listing,
+            stages,
+            cache,
+            memory,
+            variants,
+        };
         let fixed = session.skeleton.graph.inputs.iter().map(ValueInfo::fixed_type);
         if let Some(types) = fixed.collect::<Option<Result<Vec<_>>>>() {
             session.first_stage(types?, &workers)?;
@@ -108,10 +122,26 @@ impl Session {
     /// Reads an ONNX model or an archive, and goes on as [`Session::new`].
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Session> {
         let workers = Workers::new(options.threads.min(Options::MAX_THREADS));
-        let model = formats::read_model_on(path.as_ref(), &workers)?;
+        let document = formats::read_document(path.as_ref(), &workers);
         // Planning then borrows the same threads.
         drop(workers);
-        Session::new(model, options).map_err(|error| error.in_file(path))
+        let session = document.and_then(|document| Session::of_document(document, options));
+        session.map_err(|error| error.in_file(path))
+    }
+
+    /// As [`Session::open`], for a file's bytes.
+    pub fn decode(bytes: impl Into<Bytes>, options: &Options) -> Result<Session> {
+        Session::of_document(formats::decode_document(bytes.into())?, options)
+    }
+
+    fn of_document(document: Document, options: &Options) -> Result<Session> {
+        let metadata = document.metadata();
+        Ok(Session { metadata, ..Session::new(document.into_model()?, options)? })
+    }
+
+    /// What the file says about itself. It is empty for a session that was made from a [`Model`].
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 
     /// The model's graph, with an empty tensor in place of each initializer.
@@ -209,8 +239,16 @@ impl Session {
                 .first_stage(inputs.iter().map(TensorView::ty).collect::<Result<_>>()?, &workers)?,
         };
         let fed: SmallVec<[&[u8]; 8]> = fed.bytes().collect();
-        let (last, results) =
-            Execution { session: self, workers: &workers, observer }.finish(first, &fed)?;
+        let next = first.forecast.as_ref().and_then(Forecast::take);
+        let next = next.filter(|next| !self.stages.has_inputs(next)).map(<[_]>::to_vec);
+        let run = || Execution { session: self, workers: &workers, observer }.finish(first, &fed);
+        let (last, results) = match next {
+            // If that fails, the run that needs the plan will say why.
+            Some(next) => {
+                workers.beside(|| _ = self.first_stage(next.clone(), &Workers::new(1)), run)
+            }
+            None => run(),
+        }?;
         let mut results = results.into_iter();
         let output = |(ty, declared): (&Datum<TensorType>, &ValueInfo)| match ty {
             Datum::Tensor(ty) => {
@@ -252,7 +290,11 @@ impl Session {
     fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {
         let _no_fork = ForkGuard::new();
         let planner = Planner { options: &self.options, cache: &self.cache, workers };
-        let stage = Arc::new(stage::plan(&planner, &self.listing, self.skeleton.opset, start)?);
+        let mut stage = stage::plan(&planner, &self.listing, self.skeleton.opset, start)?;
+        if let (Key::Inputs(types), 2..) = (&key, self.options.threads) {
+            stage.forecast = self.stages.forecast(types);
+        }
+        let stage = Arc::new(stage);
         if self.options.uses(Pass::CachePlans) {
             self.stages.insert(key, stage.clone());
         }

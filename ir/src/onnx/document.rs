@@ -19,6 +19,25 @@ const PROTOBUF_LIMIT: usize = i32::MAX as usize;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document(pub(super) proto::Model);
 
+/// What a file says about itself. None of it bears on results.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Metadata {
+    /// The tool that wrote the file.
+    pub producer_name: String,
+    /// The model's namespace, such as `com.example`.
+    pub domain: String,
+    /// The model's own version.
+    pub version: i64,
+    /// The model's doc string.
+    pub description: String,
+    /// The main graph's name.
+    pub graph_name: String,
+    /// The main graph's doc string.
+    pub graph_description: String,
+    /// See [`Document::properties`].
+    pub properties: BTreeMap<String, String>,
+}
+
 impl From<&Model> for Document {
     fn from(model: &Model) -> Document {
         Document(export::model(model))
@@ -92,6 +111,21 @@ impl Document {
     /// The model's `metadata_props`, as far as they are text.
     pub fn properties(&self) -> BTreeMap<String, String> {
         self.0.metadata_props.iter().filter_map(property).collect()
+    }
+
+    /// The fields that describe the model.
+    pub fn metadata(&self) -> Metadata {
+        let (model, graph) = (&self.0, self.0.graph.as_ref());
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        Metadata {
+            producer_name: text(&model.producer_name),
+            domain: text(&model.domain),
+            version: model.model_version,
+            description: text(&model.doc_string),
+            graph_name: graph.map(|graph| graph.name.clone()).unwrap_or_default(),
+            graph_description: graph.map(|graph| text(&graph.doc_string)).unwrap_or_default(),
+            properties: self.properties(),
+        }
     }
 
     /// Makes `properties` the model's. Those that it had already keep their order.

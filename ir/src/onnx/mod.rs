@@ -29,7 +29,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, Bytes};
 use prost::Message;
 
-pub use self::document::Document;
+pub use self::document::{Document, Metadata};
 pub use self::weights::Weights;
 use crate::file::{self, Sources};
 use crate::{Datum, Error, Model, Result, Tensor, ValueInfo};

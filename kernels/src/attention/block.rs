@@ -146,6 +146,10 @@ impl Softmax {
     /// Whether a query's softmax is NaN: a score was NaN or infinite, or all were negative
     /// infinity.
     pub(super) fn is_nan(&self, lane: usize) -> bool {
-        self.total[lane].is_nan() || self.total[lane] == 0.0
+        Softmax::is_nan_total(self.total[lane])
+    }
+
+    pub(super) fn is_nan_total(total: f32) -> bool {
+        total.is_nan() || total == 0.0
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Head<'a> {
     pub queries: Matrix<'a>,
     pub keys: Matrix<'a>,
     pub values: Matrix<'a>,
-    /// A row for each key.
+    /// A row for each key, but for each query in [`Head::attend_one`].
     pub bias: Option<Matrix<'a>>,
 }
 
@@ -105,12 +105,17 @@ impl Head<'_> {
     /// Scales the products of a block of queries with one key, and adds their bias.
     #[inline(always)]
     fn score<S: Lanes>(&self, simd: S, product: Vector<S>, key: usize, query: usize) -> Vector<S> {
-        let scale = f32::from_bits(self.attention.scales[2]);
-        let scaled = if self.attention.divides { product / scale } else { product * scale };
+        let scaled = self.scaled(product);
         match &self.bias {
             Some(bias) => scaled + bias.lanes(simd, key, query),
             None => scaled,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn scaled<S: Lanes>(&self, product: Vector<S>) -> Vector<S> {
+        let scale = f32::from_bits(self.attention.scales[2]);
+        if self.attention.divides { product / scale } else { product * scale }
     }
 
     /// The keys but for those at either end whose bias leaves them a share of exactly zero, as a

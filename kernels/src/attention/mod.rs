@@ -8,6 +8,7 @@
 
 mod block;
 mod head;
+mod query;
 mod rows;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -32,9 +33,13 @@ pub(crate) fn bind(
     request: Request,
 ) -> Result<Operand, OpError> {
     let last = request.shape.len() - 1;
+    let by_query = Attention::goes_by_query(
+        request.shape[last - 1],
+        [args[0], args[2]].map(|x| x.shape()[last]),
+    );
     let mut operands = Vec::new();
-    // The keys and the bias are read transposed: each has a row for each key.
-    for (&arg, is_transposed) in args.iter().zip([false, true, false, true]) {
+    // The keys are read transposed, and so is the bias if lanes are queries.
+    for (&arg, is_transposed) in args.iter().zip([false, true, false, !by_query]) {
         let matrices = if is_transposed { arg.swapped(last - 1, last) } else { arg.clone() };
         let may_repeat = operands.len() == 3;
         operands.push(in_rows(schedule, &matrices, may_repeat)?);
@@ -45,6 +50,7 @@ pub(crate) fn bind(
     let [queries, keys, values] = [0, 1, 2].map(|at| Matrices::new(&operands[at].layout));
     let (heads, blocks) = (queries.count(), queries.rows.div_ceil(BLOCK));
     let cost = keys.rows * (keys.columns + values.columns + 32);
+    let cost = if by_query { cost * queries.rows / 8 } else { cost };
     let blocks_per_task = schedule.items_per_task(heads * blocks, cost);
     let parts = blocks.div_ceil(blocks_per_task.min(MOST_BLOCKS));
     let kernel = Attend {
@@ -55,6 +61,7 @@ pub(crate) fn bind(
         values,
         bias: operands.get(3).map(|bias| Matrices::new(&bias.layout)),
         output: Matrices::new(&layout),
+        by_query,
         parts,
         tasks: (heads * blocks).div_ceil(blocks_per_task).min(heads * parts),
     };
@@ -88,6 +95,7 @@ struct Attend {
     values: Matrices,
     bias: Option<Matrices>,
     output: Matrices,
+    by_query: bool,
     /// The parts that each head's queries are cut into.
     parts: usize,
     tasks: usize,
@@ -95,7 +103,7 @@ struct Attend {
 
 impl Kernel for Attend {
     fn name(&self) -> String {
-        "attention".into()
+        if self.by_query { "attention by query" } else { "attention" }.into()
     }
 
     unsafe fn run(
@@ -124,6 +132,14 @@ impl Kernel for Attend {
                     // SAFETY: the output is dense, and each of its rows belongs to one unit.
                     unsafe { output.part(start..start + row.len()) }.copy_from_slice(row);
                 };
+                if self.by_query {
+                    with_scratch(head.query_scratch_len(), |scratch| {
+                        dispatch!(self.isa, simd => for query in 0..self.queries.rows {
+                            store(query, head.attend_one(simd, query, scratch));
+                        });
+                    });
+                    continue;
+                }
                 with_scratch(head.scratch_len(blocks.len()), |scratch| {
                     dispatch!(self.isa, simd => head.attend(simd, blocks, scratch, &mut store));
                 });

@@ -53,7 +53,7 @@ pub(super) struct Matrix<'a> {
 impl Matrix<'_> {
     /// The data from the start of a row on.
     #[inline(always)]
-    fn onwards(&self, row: usize) -> &[f32] {
+    pub(super) fn onwards(&self, row: usize) -> &[f32] {
         &self.data[self.start.wrapping_add_signed(row as isize * self.pitch)..]
     }
 

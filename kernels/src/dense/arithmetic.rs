@@ -85,8 +85,8 @@ impl Arithmetic {
 
 /// An [`Arithmetic`] as code.
 pub(super) trait MultiplyAdd {
-    /// Whether an epilogue may follow.
-    const SUMS_F32: bool = false;
+    /// The type of the sums. An epilogue may follow those of 32 bits.
+    const SUMS: DType;
 
     /// # Safety
     /// `from` must point at one group of an operand.
@@ -102,11 +102,13 @@ pub(super) trait MultiplyAdd {
 }
 
 macro_rules! multiply_adds {
-    ($($name:ident: $sums:ident, $operands:ident, |$simd:tt, $sum:ident, $a:ident, $b:ident| $new:expr
+    ($($name:ident: $dtype:ident, $sums:ident, $operands:ident, |$simd:tt, $sum:ident, $a:ident, $b:ident| $new:expr
         $(, { $($extra:item)* })?;)*) => {$(
         pub(super) struct $name;
 
         impl MultiplyAdd for $name {
+            const SUMS: DType = DType::$dtype;
+
             $($($extra)*)?
 
             #[inline(always)]
@@ -135,13 +137,13 @@ macro_rules! splat_two_words {
 }
 
 multiply_adds! {
-    F32: F32s, F32s, |_, sum, a, b| a.mul_add(b, sum), { const SUMS_F32: bool = true; };
-    F64: F64s, F64s, |_, sum, a, b| a.mul_add(b, sum), { splat_two_words!(); };
-    I32: I32s, I32s, |_, sum, a, b| a * b + sum;
-    I64: I64s, I64s, |_, sum, a, b| a * b + sum, { splat_two_words!(); };
-    I16Pairs: I32s, I32s, |simd, sum, a, b| simd.dot_i16(sum, a, b);
-    ByteQuads: I32s, I32s, |simd, sum, a, b| simd.dot_u8_i8(sum, a, b);
-    Bf16Pairs: F32s, U32s, |simd, sum, a, b| simd.dot_bf16(sum, a, b), { const SUMS_F32: bool = true; };
+    F32: F32, F32s, F32s, |_, sum, a, b| a.mul_add(b, sum);
+    F64: F64, F64s, F64s, |_, sum, a, b| a.mul_add(b, sum), { splat_two_words!(); };
+    I32: I32, I32s, I32s, |_, sum, a, b| a * b + sum;
+    I64: I64, I64s, I64s, |_, sum, a, b| a * b + sum, { splat_two_words!(); };
+    I16Pairs: I32, I32s, I32s, |simd, sum, a, b| simd.dot_i16(sum, a, b);
+    ByteQuads: I32, I32s, I32s, |simd, sum, a, b| simd.dot_u8_i8(sum, a, b);
+    Bf16Pairs: F32, F32s, U32s, |simd, sum, a, b| simd.dot_bf16(sum, a, b);
 }
 
 /// The `f32` lanes of a vector.

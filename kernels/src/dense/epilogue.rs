@@ -3,7 +3,7 @@
 use tensorproof_ir::{DType, OpError};
 
 use super::arrange;
-use crate::operation::PostOp;
+use crate::operation::{PostOp, sum_type};
 use crate::schedule::{Buffers, Extent, Layout, Operand, Schedule};
 use crate::simd::dense::Dense;
 use crate::simd::*;
@@ -25,12 +25,24 @@ macro_rules! each {
 pub(super) struct Destination {
     pub layout: Layout,
     pub epilogue: Vec<(PostOp, Operand)>,
+    /// Whether the sums are integers that become `f32`s.
+    pub converts: bool,
 }
 
 impl Destination {
     pub(super) fn new(layout: Layout, epilogue: &[PostOp], operands: &[&Operand]) -> Destination {
         let epilogue = epilogue.iter().copied().zip(operands.iter().copied().cloned()).collect();
-        Destination { layout, epilogue }
+        Destination { layout, epilogue, converts: false }
+    }
+
+    /// For a product that gives `dtype`, whose `args` start with its two factors.
+    pub(super) fn of_product(
+        (dtype, layout): (DType, Layout),
+        epilogue: &[PostOp],
+        args: &[&Operand],
+    ) -> Destination {
+        let converts = sum_type(args[0].dtype, dtype) != dtype;
+        Destination { converts, ..Destination::new(layout, epilogue, &args[2..]) }
     }
 
     /// The result's layout, and then each operand's.
@@ -50,6 +62,7 @@ impl Destination {
         Destination {
             layout: view(&self.layout),
             epilogue: self.epilogue.iter().map(step).collect(),
+            converts: self.converts,
         }
     }
 
@@ -60,7 +73,7 @@ impl Destination {
         order.push(axis);
         for (_, operand) in &mut self.epilogue {
             if operand.shape()[axis] > 1 && !matches!(operand.layout.strides[axis], 0 | 1) {
-                *operand = arrange::in_order(schedule, operand, DType::F32, &order, &order)?;
+                *operand = arrange::in_order(schedule, operand, operand.dtype, &order, &order)?;
             }
         }
         Ok(())
@@ -78,12 +91,13 @@ impl Destination {
         let [ceiling, floor] =
             [PostOp::AtMost, PostOp::AtLeast].map(|post| steps.pop_if(|step| step.0 == post));
         inputs.extend(self.operands().cloned());
-        BiasClamp([bias, floor, ceiling].map(|step| {
+        let places = [bias, floor, ceiling].map(|step| {
             let (_, operand) = step?;
             let place = (inputs.len(), operand.layout.offset);
             inputs.push(operand);
             Some(place)
-        }))
+        });
+        BiasClamp { places, converts: self.converts }
     }
 
     /// The epilogue for vectors that run along the last axis, which must be aligned.
@@ -99,7 +113,10 @@ impl Destination {
 
 /// The bias, floor and ceiling at the ends of most epilogues, each as an input and an offset in it.
 /// They are the same for every row, and so cost a tile less than a [`Term`] would.
-pub(super) struct BiasClamp([Option<(usize, usize)>; 3]);
+pub(super) struct BiasClamp {
+    places: [Option<(usize, usize)>; 3],
+    converts: bool,
+}
 
 impl BiasClamp {
     /// What is read of each of their inputs, which are in this order, for rows of `columns`.
@@ -107,17 +124,18 @@ impl BiasClamp {
         let extent = |(place, len): (&Option<(usize, usize)>, usize)| {
             place.map(|(_, offset)| Extent::run(4 * len).shifted(offset as isize, 4))
         };
-        self.0.iter().zip([columns, 1, 1]).filter_map(extent)
+        self.places.iter().zip([columns, 1, 1]).filter_map(extent)
     }
 
     /// # Safety
     /// `buffers` must hold the inputs that were planned.
     pub(super) unsafe fn bind(&self, buffers: &Buffers, first_column: usize) -> BiasClampData {
         let start = |(input, offset)| buffers.input::<f32>(input).wrapping_add(offset);
-        let [bias, floor, ceiling] = self.0.map(|place| place.map(start));
+        let [bias, floor, ceiling] = self.places.map(|place| place.map(start));
         // SAFETY: each bound is an element of its input.
         let [floor, ceiling] = [floor, ceiling].map(|at| Some(unsafe { at?.read_unaligned() }));
-        BiasClampData { bias: bias.map(|bias| bias.wrapping_add(first_column)), floor, ceiling }
+        let bias = bias.map(|bias| bias.wrapping_add(first_column));
+        BiasClampData { bias, floor, ceiling, converts: self.converts }
     }
 }
 
@@ -127,6 +145,8 @@ pub(super) struct BiasClampData {
     bias: Option<*const f32>,
     floor: Option<f32>,
     ceiling: Option<f32>,
+    /// See [`Destination::converts`].
+    pub converts: bool,
 }
 
 impl BiasClampData {
@@ -213,6 +233,8 @@ impl Term {
                 (PostOp::Mul, false) => {
                     each!(sums, |sum, r, v| sum * simd.read_splat(locate(r, v).row))
                 }
+                // See `to_floats`.
+                (PostOp::Centre, _) => {}
                 (PostOp::AtLeast, _) => {
                     let floor = simd.read_splat(locate(0, 0).row);
                     each!(sums, |sum, _, _| sum.at_least(floor));
@@ -224,6 +246,29 @@ impl Term {
             }
         }
     }
+}
+
+/// Converts sums in `i32`, less the operands of the first few `terms`, which centre them.
+///
+/// # Safety
+/// As for [`Term::apply`] of those terms, given their numbers.
+#[inline(always)]
+pub(super) unsafe fn to_floats<S: Dense, const R: usize, const V: usize>(
+    simd: S,
+    sums: &mut [[S::F32s; V]; R],
+    terms: &[Term],
+    locate: impl Fn(usize, usize, usize) -> VectorRef,
+) {
+    let centres = terms.iter().take_while(|term| term.post == PostOp::Centre);
+    for (index, &Term { varies, .. }) in centres.enumerate() {
+        each!(sums, |sum, r, v| {
+            let at = locate(index, r, v);
+            // SAFETY: the caller vouches for each vector.
+            let centre = unsafe { if varies { at.read(simd) } else { simd.read_splat(at.row) } };
+            (sum.bitcast::<S::I32s>() - centre.bitcast::<S::I32s>()).bitcast()
+        });
+    }
+    each!(sums, |sum, _, _| sum.bitcast::<S::I32s>().to_float());
 }
 
 /// Writes a tile, whose vectors are all whole if the last of its first row is.

@@ -7,7 +7,7 @@ use super::epilogue::Destination;
 use super::gemm::{Left, Product, Right, Walk};
 use super::part::{self, Fallback, Part};
 use super::{arrange, dot};
-use crate::operation::{Dims, PostOp};
+use crate::operation::{Dims, PostOp, sum_type};
 use crate::runtime::{CACHE_LINE, Workers};
 use crate::schedule::{Extent, Extents, Kernel, Layout, Operand, Request, Schedule};
 use crate::simd::MAX_LANES;
@@ -33,17 +33,18 @@ pub(crate) fn matmul(
     let layout =
         order.map_or_else(|| Layout::row_major(shape), |order| Layout::dense(shape, order));
 
-    let destination = Destination::new(layout.clone(), epilogue, &args[2..]);
+    let destination = Destination::of_product((dtype, layout.clone()), epilogue, args);
     let mut problem = Problem { left: args[0].clone(), right: args[1].clone(), destination };
     if shape[m] > 1 && layout.strides[m] == 1 {
         problem = problem.transposed();
     }
 
     let (isa, Problem { left, right, destination }) = (schedule.config.isa, &problem);
-    let part = match dot::plan(schedule, dtype, left, right, destination)? {
+    let sum = sum_type(left.dtype, dtype);
+    let part = match dot::plan(schedule, sum, left, right, destination)? {
         Some(part) => part,
         None if isa.has_bf16_dot() && problem.suits_bf16() => problem.plan_in_bf16(schedule)?,
-        None => problem.plan(schedule, Arithmetic::fastest(isa, dtype, left, right)?)?,
+        None => problem.plan(schedule, Arithmetic::fastest(isa, sum, left, right)?)?,
     };
     Ok(part::emit(schedule, vec![part], dtype, layout))
 }

@@ -7,6 +7,7 @@
 mod blocks;
 mod call;
 mod casts;
+mod compiled;
 mod functions;
 mod operands;
 mod reader;
@@ -14,9 +15,11 @@ mod run;
 mod select;
 mod stages;
 
+use smallvec::SmallVec;
 use tensorproof_ir::OpError;
 
 use self::blocks::{BLOCK, BLOCK_COST, Blocks, ROW_COST};
+pub(crate) use self::compiled::Compiled;
 use self::operands::{choose_order, untransposed, with_long_rows};
 use self::reader::Reader;
 use self::run::MapKernel;
@@ -32,12 +35,8 @@ pub(crate) fn bind(
 ) -> Result<Operand, OpError> {
     let order = choose_order(args, request);
     let args: Vec<Operand> = args.iter().map(|arg| untransposed(schedule, arg, &order)).collect();
-    let uniform: Vec<Option<&[u8]>> = args.iter().map(uniform_constant).collect();
-    let isa = schedule.config.isa;
-    let operations = select::operations(isa, expression, &uniform)?;
-    let cost = operations.len().div_ceil(2)
-        + 2 * operations.iter().filter(|o| matches!(o.work, select::Work::Loop(_))).count();
-    let stages = Stages::new(isa, operations);
+    let uniform: SmallVec<[Option<&[u8]>; 8]> = args.iter().map(uniform_constant).collect();
+    let stages = schedule.cache.expressions.get(schedule.config.isa, expression, &uniform)?;
 
     let layout = Layout::dense(request.shape, &order);
     let layouts = args.iter().map(|arg| &arg.layout).chain([&layout]);
@@ -51,7 +50,8 @@ pub(crate) fn bind(
         terms: expression.terms.len() - args.len(),
         has_chain: stages.has_chain(),
         streams: stages.streams() && readers.iter().all(Reader::streams),
-        tasks: count.div_ceil(schedule.items_per_task(count, layout.count() / count * cost / 2)),
+        tasks: count
+            .div_ceil(schedule.items_per_task(count, layout.count() / count * stages.cost / 2)),
         width: width(request.dtype),
         stages,
         readers,

@@ -1,5 +1,7 @@
 //! Runs a bound map, block by block.
 
+use std::sync::Arc;
+
 use bytemuck::{bytes_of, cast_slice_mut};
 use smallvec::{SmallVec, smallvec};
 use tensorproof_ir::OpError;
@@ -12,7 +14,7 @@ use crate::schedule::{InPlace, Kernel, share, step_index, unravel};
 use crate::simd::chain::{CHUNK, Register};
 
 pub(super) struct MapKernel {
-    pub stages: Stages,
+    pub stages: Arc<Stages>,
     pub readers: Vec<Reader>,
     pub blocks: Blocks,
     pub terms: usize,
@@ -78,7 +80,7 @@ impl MapKernel {
         scratch: &mut [u8],
         area: usize,
     ) {
-        let (Stages { inputs: sources, temporaries, .. }, blocks) = (&self.stages, &self.blocks);
+        let (Stages { inputs: sources, temporaries, .. }, blocks) = (&*self.stages, &self.blocks);
         for (source, staging) in sources.iter().zip(scratch.chunks_exact_mut(area)) {
             if let (Content::Literal(value), true) = (&source.content, source.read_by_loop) {
                 cast_slice_mut(staging)[..blocks.len()].fill(*value);

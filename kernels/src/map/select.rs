@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, OpError, bf16, f16, unsupported};
 use super::call::{self, Call};
 use super::casts::{self, Hop};
 use super::functions;
-use crate::operation::{Binary, Expression, Map, Rounding, Term, Unary};
+use crate::operation::{Affine, Binary, Expression, Map, Rounding, Term, Unary};
 use crate::schedule::width;
 use crate::simd::Isa;
 use crate::simd::chain::Opcode;
@@ -56,10 +56,12 @@ pub(super) fn operations(
 struct Forms {
     /// As its type is kept in memory.
     stored: Option<Id>,
-    /// As the machine holds it: a mask for a bool, and `f32` for a narrower float.
+    /// As the machine holds it: a mask for a bool, and `f32` for a narrower float or a byte.
     lanes: Option<Id>,
     /// An `f32` that has yet to be rounded to the term's type.
     unrounded: Option<(Id, Rounding)>,
+    /// The lanes of a quantised byte less some zero point, and that.
+    centred: Option<(Id, i16)>,
 }
 
 struct Selector<'a> {
@@ -85,6 +87,20 @@ impl Selector<'_> {
         self.push(Work::Machine(opcode), operands, 4)
     }
 
+    fn number(&mut self, number: f32) -> Id {
+        let is_it = |known: &Operation| matches!(known.work, Work::Literal(known) if known.to_bits() == number.to_bits());
+        let known = self.operations.iter().position(is_it);
+        known.unwrap_or_else(|| self.push(Work::Literal(number), &[], 4))
+    }
+
+    fn shifted(&mut self, codes: Id, shift: i16) -> Id {
+        if shift == 0 {
+            return codes;
+        }
+        let shift = self.number(shift.into());
+        self.machine(Opcode::Add, &[codes, shift])
+    }
+
     fn follow(&mut self, start: Id, hops: Vec<Hop>) -> Id {
         hops.into_iter().fold(start, |id, (call, to)| self.push(Work::Loop(call), &[id], width(to)))
     }
@@ -98,7 +114,8 @@ impl Selector<'_> {
         if let Some(stored) = forms.stored {
             return Ok(stored);
         }
-        let exact = forms.lanes.map(|lanes| {
+        let lanes = if forms.centred.is_some() { Some(self.lanes(term)?) } else { forms.lanes };
+        let exact = lanes.map(|lanes| {
             (lanes, Rounding { overflow: Overflow::NonFinite, ..Rounding::default() })
         });
         let (source, rounding) = forms.unrounded.or(exact).expect("a computed term has some form");
@@ -106,6 +123,7 @@ impl Selector<'_> {
         let work = match dtype {
             DType::F32 => return Ok(source),
             DType::Bool => Work::Machine(Opcode::StoreBool),
+            DType::U8 | DType::I8 => Work::Machine(Opcode::StoreByte),
             DType::F16 => Work::Machine(Opcode::StoreF16),
             DType::BF16 => Work::Machine(Opcode::StoreBF16),
             _ => Work::Loop(casts::narrow(self.isa, dtype, rounding)),
@@ -116,9 +134,10 @@ impl Selector<'_> {
 
     fn lanes(&mut self, term: usize) -> Result<Id, OpError> {
         let (forms, dtype) = (self.computed(term)?, self.dtype(term));
-        let lanes = match (forms.lanes, forms.unrounded, self.literal(term), dtype) {
+        let known = forms.lanes.or_else(|| forms.centred.map(|(id, zero)| self.shifted(id, zero)));
+        let lanes = match (known, forms.unrounded, self.literal(term), dtype) {
             (Some(lanes), ..) => lanes,
-            (_, _, Some(literal), _) => self.push(Work::Literal(literal), &[], 4),
+            (_, _, Some(literal), _) => self.number(literal),
             (_, Some((unrounded, _)), _, DType::F16) => {
                 self.machine(Opcode::RoundF16, &[unrounded])
             }
@@ -127,6 +146,8 @@ impl Selector<'_> {
                 match dtype {
                     DType::F32 => stored,
                     DType::Bool => self.machine(Opcode::LoadBool, &[stored]),
+                    DType::U8 => self.machine(Opcode::LoadU8, &[stored]),
+                    DType::I8 => self.machine(Opcode::LoadI8, &[stored]),
                     DType::F16 => self.machine(Opcode::LoadF16, &[stored]),
                     DType::BF16 => self.machine(Opcode::LoadBF16, &[stored]),
                     _ => self.push(Work::Loop(casts::widen(self.isa, dtype)), &[stored], 4),
@@ -149,7 +170,9 @@ impl Selector<'_> {
 
     /// Makes sure that `term` exists in some form.
     fn computed(&mut self, term: usize) -> Result<Forms, OpError> {
-        if let Forms { stored: None, lanes: None, unrounded: None } = self.forms[term] {
+        if let Forms { stored: None, lanes: None, unrounded: None, centred: None } =
+            self.forms[term]
+        {
             let (terms, dtype) = (self.terms, self.dtype(term));
             self.forms[term] = match &terms[term].0 {
                 Term::Argument(position) => {
@@ -158,6 +181,12 @@ impl Selector<'_> {
                 Term::Apply(Map::Reinterpret, operands) => self.reinterpret(operands[0], dtype)?,
                 Term::Apply(Map::Cast(rounding), operands) => {
                     self.cast(operands[0], dtype, *rounding)?
+                }
+                Term::Apply(Map::Quantize(affine), operands) => {
+                    self.quantize(operands[0], dtype, *affine)?
+                }
+                Term::Apply(Map::Dequantize(affine), operands) => {
+                    self.dequantize(operands[0], *affine)?
                 }
                 Term::Apply(map, operands) => self.apply(*map, operands, dtype)?,
             };
@@ -178,14 +207,37 @@ impl Selector<'_> {
     fn cast(&mut self, operand: usize, to: DType, rounding: Rounding) -> Result<Forms, OpError> {
         let (source, from) = match self.dtype(operand) {
             from if is_single(from) => (self.lanes(operand)?, DType::F32),
+            DType::U8 | DType::I8 if is_single(to) => (self.lanes(operand)?, DType::F32),
             from => (self.stored(operand)?, from),
         };
-        Ok(if is_single(to) && to != DType::F32 {
+        Ok(if let (DType::F32, DType::U8 | DType::I8) = (from, to) {
+            let saturate = if to == DType::U8 { Opcode::SaturateU8 } else { Opcode::SaturateI8 };
+            Forms { lanes: Some(self.machine(saturate, &[source])), ..Forms::default() }
+        } else if is_single(to) && to != DType::F32 {
             let wide = self.follow(source, casts::toward_narrow(self.isa, from, to));
             Forms { unrounded: Some((wide, rounding)), ..Forms::default() }
         } else {
             stored(self.follow(source, casts::direct(self.isa, from, to)))
         })
+    }
+
+    fn quantize(&mut self, operand: usize, to: DType, affine: Affine) -> Result<Forms, OpError> {
+        let lowest = if to == DType::I8 { -128.0 } else { 0.0 } - f32::from(affine.zero);
+        let [scale, lowest, highest] =
+            [f32::from_bits(affine.scale), lowest, lowest + 255.0].map(|it| self.number(it));
+        let x = self.lanes(operand)?;
+        let centred = self.machine(Opcode::Quantize, &[x, scale, lowest, highest]);
+        Ok(Forms { centred: Some((centred, affine.zero)), ..Forms::default() })
+    }
+
+    fn dequantize(&mut self, operand: usize, affine: Affine) -> Result<Forms, OpError> {
+        let (codes, taken) = match self.computed(operand)?.centred {
+            Some(centred) => centred,
+            None => (self.lanes(operand)?, 0),
+        };
+        let codes = self.shifted(codes, taken.wrapping_sub(affine.zero));
+        let scale = self.number(f32::from_bits(affine.scale));
+        Ok(stored(self.machine(Opcode::Mul, &[codes, scale])))
     }
 
     fn apply(&mut self, map: Map, operands: &[usize], result: DType) -> Result<Forms, OpError> {

@@ -16,6 +16,8 @@ pub(super) struct Stages {
     pub temporaries: Vec<bool>,
     /// The bytes in the widest element of any register.
     pub widest: usize,
+    /// Of one element, in halves of a simple operation.
+    pub cost: usize,
 }
 
 pub(super) struct Input {
@@ -39,7 +41,10 @@ impl Stages {
         let uses = Uses::new(&operations);
         let result = operations.len() - 1;
         let widest = operations.iter().map(|operation| operation.width).max().unwrap_or(1);
-        let mut this = Stages { isa, stages: vec![], inputs: vec![], temporaries: vec![], widest };
+        let loops = operations.iter().filter(|it| matches!(it.work, Work::Loop(_))).count();
+        let cost = operations.len().div_ceil(2) + 2 * loops;
+        let (stages, inputs, temporaries) = Default::default();
+        let mut this = Stages { isa, stages, inputs, temporaries, widest, cost };
         let mut registers = vec![usize::MAX; operations.len()];
         for (id, operation) in operations.iter().enumerate() {
             let content = match operation.work {

@@ -19,6 +19,18 @@ pub enum Map {
     Cast(Rounding),
     /// Reads the same bits as another type of that width.
     Reinterpret,
+    /// From `f32` to `u8` or `i8`, rounding to even and saturating. NaN gives the lowest code.
+    Quantize(Affine),
+    /// From `u8` or `i8` to `f32`.
+    Dequantize(Affine),
+}
+
+/// What the codes of a quantised tensor stand for: `(code - zero) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Affine {
+    /// The bits of an `f32`.
+    pub scale: u32,
+    pub zero: i16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

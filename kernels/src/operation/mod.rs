@@ -11,11 +11,13 @@ mod view;
 
 use smallvec::SmallVec;
 
-pub use self::elementwise::{Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary};
+pub use self::elementwise::{
+    Affine, Binary, ExponentRounding, Expression, Map, Rounding, Term, Unary,
+};
 pub use self::indexing::{Rank, Scan, out_of_range, position_of};
 pub use self::plain::{Digits, Plain, RegionPooling, Stream};
 pub use self::scale::Log2Scale;
-pub use self::signature::widens_exactly;
+pub use self::signature::{sum_type, widens_exactly};
 pub use self::view::{Move, View};
 
 /// Sizes, or a list of axes.
@@ -24,17 +26,15 @@ pub type Dims = SmallVec<[usize; 6]>;
 /// How the weights of [`Operation::LowBitMatMul`] are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LowBit {
-    /// The bits of a code: 2, 4 or 8. A word has the next codes of one column, low bits first.
+    /// The bits of a code: 2, 4 or 8. The first code in a byte has its low bits.
     pub bits: usize,
-    /// The codes that share a scale: a multiple of 16 that divides K.
+    /// The codes that share a scale: a power of two from 16 up, which divides K.
     pub block: usize,
     /// Whether each block of the left factor is quantised to `i8` first.
     pub quantizes: bool,
 }
 
 impl LowBit {
-    /// The columns whose weights lie side by side.
-    pub const PANEL: usize = 32;
     /// The longest block that may be quantised: its sum is exact in `f32`.
     pub const LONGEST_QUANTIZED: usize = 512;
 }
@@ -70,12 +70,15 @@ pub enum Operation {
 
     /// `[batch.., M, K]` times `[batch.., K, N]`, summed in the result's type: `f32`, `f64` or an
     /// integer of 32 or 64 bits. An operand has that type or one that widens to it exactly: any
-    /// narrower float but E8M0 for `f32`; `u8`, `i8` or `i16` for `i32`.
+    /// narrower float but E8M0 for `f32`; `u8`, `i8` or `i16` for `i32`. Those three may also
+    /// give `f32`: they are then summed in `i32`, and converted before the epilogue.
     MatMul { epilogue: Vec<PostOp> },
-    /// `[M, K]` in `f32`, times weights that are `(code - zero) * scale`. The other arguments are
-    /// the codes, as `[panels, words, PANEL, 4]` in `u8`, and the scales and zeros, as
-    /// `[panels, blocks, PANEL]` in `f32`. One `[PANEL]` of zeros may serve all.
-    LowBitMatMul(LowBit),
+    /// `[rows.., K]` in `f32`, times weights that are `(code - zero) * scale`. The other arguments are
+    /// the codes, as `[N, bytes]` in `u8`, the scales, as `[N, blocks]` in a float that widens to
+    /// `f32`, and perhaps the zeros, as `[N, blocks]` in `f32`. Without those, zero is the middle code.
+    LowBitMatMul { form: LowBit, epilogue: Vec<PostOp> },
+    /// The scale and the zero point, as two `f32`s, with which `u8` spans 0 and an `f32` tensor.
+    ByteRange,
     /// A cache `[batch, heads, rows, size]`. The arguments are each batch entry's number of rows
     /// before and after, as `i64`, the new rows, and the old cache unless it is empty. The rows
     /// that remain are zeros.
@@ -139,6 +142,16 @@ pub struct Attention {
     pub clears_nan: bool,
 }
 
+impl Attention {
+    /// With fewer, most lanes would be idle if each worked for one query.
+    pub const FEWEST_QUERIES: usize = 8;
+
+    /// Whether queries are taken one by one, given the sizes of a key and of a value.
+    pub fn goes_by_query(queries: usize, sizes: [usize; 2]) -> bool {
+        queries < Self::FEWEST_QUERIES && sizes.iter().all(|size| size.is_multiple_of(16))
+    }
+}
+
 /// Up to this length a row costs more to fold across its lanes than to transpose twice. The
 /// normalisation of such rows has no epilogue.
 pub const SHORT_ROW: usize = 24;
@@ -193,9 +206,11 @@ pub enum Pooling {
 
 /// A step that an `f32` operation applies to its results before storing them. It rounds just
 /// as the separate operation would. Each step takes the next argument after the operation's own: an
-/// `f32` tensor of the result's shape, often a broadcast one.
+/// tensor of the result's shape, often a broadcast one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PostOp {
+    /// Subtracts `i32`s from integer sums, before they are converted. No other step may come before.
+    Centre,
     Add,
     Mul,
     /// Raises to a constant that is the same everywhere, and not NaN. A NaN result stays.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tensorproof_ir::DType::{self, F32, F64, I64, U8, U32};
 
+use super::Dims;
 use crate::schedule::Operand;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +21,10 @@ pub enum Plain {
     SortRows,
     /// The determinant of each of `[count, n, n]`, for `f32` or `f64`.
     Determinant,
+    /// Samples `[batch, sets, pixels, C]` images of this shape linearly, with zeros around, in `f32`
+    /// or `f64`. From `[batch, points, sets, axes]` coordinates that count pixels, and perhaps
+    /// `[batch, points, sets]` factors, it gives `[batch, points, sets, C]`.
+    Interpolate(Dims),
     /// Non-maximum suppression in `f32`. From `[batch, boxes, 4]` opposite corners, `[batch,
     /// classes, boxes]` scores, the greatest overlap and perhaps the score to beat, it gives
     /// `[batch, classes, most]` positions of boxes as `i64`, and -1 after the last.
@@ -99,6 +104,9 @@ impl Hash for Stream {
 }
 
 impl Plain {
+    /// Each doubles the pixels that a sample reads.
+    pub const MOST_INTERPOLATED_AXES: usize = 8;
+
     pub(super) fn fits(&self, args: &[&Operand], dtype: DType, shape: &[usize]) -> bool {
         let is = |x: &Operand, dtype, shape: &[usize]| x.dtype == dtype && x.shape() == shape;
         let last = |x: &Operand| x.shape().last().copied().unwrap_or(0);
@@ -111,6 +119,18 @@ impl Plain {
             (Plain::SortRows, [x], &[rows]) => dtype == I64 && is(x, I64, &[rows, last(x).max(1)]),
             (Plain::Determinant, [x], &[count]) => {
                 is_real && is(x, dtype, &[count, last(x), last(x).max(1)])
+            }
+            (
+                Plain::Interpolate(field),
+                [x, coordinates, scales @ ..],
+                &[batch, points, sets, channels],
+            ) => {
+                let area = field.iter().fold(1, |area: usize, &size| area.saturating_mul(size));
+                is_real
+                    && (area > 0 && field.len() <= Self::MOST_INTERPOLATED_AXES)
+                    && is(x, dtype, &[batch, sets, area, channels])
+                    && is(coordinates, dtype, &[batch, points, sets, field.len()])
+                    && scales.iter().all(|scales| is(scales, dtype, &shape[..3]))
             }
             (Plain::Suppress, [boxes, scores, limits @ ..], &[batch, classes, _]) => {
                 dtype == I64

@@ -16,6 +16,11 @@ pub fn widens_exactly(from: DType, to: DType) -> bool {
     }
 }
 
+/// The type in which a product that gives `result` sums factors of type `factor`.
+pub fn sum_type(factor: DType, result: DType) -> DType {
+    if result == DType::F32 && factor.is_integer() { DType::I32 } else { result }
+}
+
 pub(crate) fn check(
     operation: &Operation,
     args: &[&Operand],
@@ -40,9 +45,21 @@ fn fits(operation: &Operation, args: &[&Operand], dtype: DType, shape: &[usize])
     use DType::{Bool, F32, F64, I32, I64};
     use Operation::*;
     let is = |x: &Operand, dtype: DType, shape: &[usize]| x.dtype == dtype && x.shape() == shape;
-    let is_factor = |x: &Operand| x.dtype == dtype || widens_exactly(x.dtype, dtype);
-    let is_epilogue = |steps: &[PostOp], operands: &[&Operand]| {
-        steps.len() == operands.len() && operands.iter().all(|x| dtype == F32 && is(x, F32, shape))
+    let is_epilogue = |steps: &[PostOp], operands: &[&Operand], sum: DType| {
+        let fits = |(at, (step, x)): (usize, (&PostOp, &&Operand))| match step {
+            PostOp::Centre => {
+                sum == I32 && steps[..at].iter().all(|it| it == step) && is(x, I32, shape)
+            }
+            _ => is(x, F32, shape),
+        };
+        steps.len() == operands.len()
+            && (steps.is_empty() || dtype == F32)
+            && steps.iter().zip(operands).enumerate().all(fits)
+    };
+    let multiplies = |factors: [&Operand; 2], steps: &[PostOp], operands: &[&Operand]| {
+        let sum = sum_type(factors[0].dtype, dtype);
+        factors.iter().all(|x| x.dtype == sum || widens_exactly(x.dtype, sum))
+            && is_epilogue(steps, operands, sum)
     };
     let differs_along = |x: &Operand, axis: usize| {
         axis < shape.len() && same_but(x.shape(), shape, |other| other == axis)
@@ -64,19 +81,14 @@ fn fits(operation: &Operation, args: &[&Operand], dtype: DType, shape: &[usize])
             *axis < shape.len() && is(x, dtype, shape)
         }
         (Normalize { axis, epilogue, .. }, [x, rest @ ..]) => {
-            *axis <= shape.len() && is(x, dtype, shape) && is_epilogue(epilogue, rest)
+            *axis <= shape.len() && is(x, dtype, shape) && is_epilogue(epilogue, rest, dtype)
         }
         (MatMul { epilogue }, [a, b, rest @ ..]) => {
-            is_product(a.shape(), b.shape(), shape)
-                && is_factor(a)
-                && is_factor(b)
-                && is_epilogue(epilogue, rest)
+            is_product(a.shape(), b.shape(), shape) && multiplies([a, b], epilogue, rest)
         }
         (Conv { convolution, epilogue }, [x, weights, rest @ ..]) => {
             is_convolution(convolution, x.shape(), weights.shape(), shape)
-                && is_factor(x)
-                && is_factor(weights)
-                && is_epilogue(epilogue, rest)
+                && multiplies([x, weights], epilogue, rest)
         }
         (Pool { pooling, windows }, [x]) => {
             matches!(x.dtype, F32 | F64)
@@ -106,18 +118,24 @@ fn fits(operation: &Operation, args: &[&Operand], dtype: DType, shape: &[usize])
         (Resample(axis), [x, sources, weights]) => {
             x.dtype == dtype && differs_along(x, *axis) && is(sources, I64, weights.shape())
         }
-        (LowBitMatMul(form), &[x, codes, scales, zeros]) => {
-            let (LowBit { bits, block, quantizes }, width) = (*form, LowBit::PANEL);
-            let (&[rows, depth], &[_, columns]) = (x.shape(), shape) else { return false };
-            let panels = columns.div_ceil(width);
+        (LowBitMatMul { form, epilogue }, [x, codes, scales, rest @ ..]) => {
+            let LowBit { bits, block, quantizes } = *form;
+            let (zeros, rest) = rest.split_at(rest.len().saturating_sub(epilogue.len()));
+            let Some((&depth, &columns)) = x.shape().last().zip(shape.last()) else { return false };
             matches!(bits, 2 | 4 | 8)
-                && (depth > 0 && depth.is_multiple_of(block) && block.is_multiple_of(16))
+                && (block >= 16 && block.is_power_of_two())
+                && (depth > 0 && depth.is_multiple_of(block))
                 && (!quantizes || block <= LowBit::LONGEST_QUANTIZED)
-                && (x.dtype, dtype, rows) == (F32, F32, shape[0])
-                && is(codes, DType::U8, &[panels, depth * bits / 32, width, 4])
-                && is(scales, F32, &[panels, depth / block, width])
-                && (is(zeros, F32, scales.shape()) || is(zeros, F32, &[width]))
+                && (x.dtype, dtype) == (F32, F32)
+                && differs_along(x, shape.len() - 1)
+                && is(codes, DType::U8, &[columns, depth * bits / 8])
+                && (scales.dtype == F32 || widens_exactly(scales.dtype, F32))
+                && scales.shape() == [columns, depth / block]
+                && zeros.len() <= 1
+                && zeros.iter().all(|zeros| is(zeros, F32, scales.shape()))
+                && is_epilogue(epilogue, rest, F32)
         }
+        (ByteRange, [x]) => (x.dtype, dtype, shape) == (F32, F32, &[2]),
         (Append, [before, after, rows @ ..]) => {
             let is_part =
                 |x: &&Operand| x.dtype == dtype && differs_along(x, 2) && x.shape()[2] > 0;

@@ -2,6 +2,7 @@
 
 mod determinant;
 mod digits;
+mod interpolate;
 mod linear_attention;
 mod order;
 mod random;
@@ -35,6 +36,7 @@ pub(crate) fn bind(
         Plain::Search => (1, 16),
         Plain::SortRows => (count, 0),
         Plain::Determinant => (1, 16 + last(0).saturating_pow(3) / 4),
+        Plain::Interpolate(field) => (shape[3], (8 + shape[3] / 2) << field.len()),
         Plain::Suppress => (shape[2], 8 * last(1)),
         Plain::PoolRegions(_) => (shape[2] * shape[3], 8 * shape[2] * shape[3]),
         Plain::LinearAttention => (shape[1], last(0) * args[2].layout.count() / shape[0]),
@@ -76,6 +78,7 @@ impl Kernel for Bound {
             Plain::Search => "search",
             Plain::SortRows => "sort rows",
             Plain::Determinant => "determinant",
+            Plain::Interpolate(_) => "interpolate",
             Plain::Suppress => "suppress",
             Plain::PoolRegions(_) => "pool regions",
             Plain::LinearAttention => "linear attention",
@@ -98,6 +101,8 @@ impl Kernel for Bound {
             (Plain::SortRows, _) => order::sort_rows(&run, cast_slice_mut(output))?,
             (Plain::Determinant, false) => determinant::run::<f32>(&run, output),
             (Plain::Determinant, true) => determinant::run::<f64>(&run, output),
+            (Plain::Interpolate(field), false) => interpolate::run::<f32>(&run, field, output),
+            (Plain::Interpolate(field), true) => interpolate::run::<f64>(&run, field, output),
             (Plain::Suppress, _) => suppress::run(&run, output)?,
             (Plain::PoolRegions(how), false) => regions::run::<f32>(&run, *how, output)?,
             (Plain::PoolRegions(how), true) => regions::run::<f64>(&run, *how, output)?,

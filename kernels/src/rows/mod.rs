@@ -81,6 +81,7 @@ impl PostStep {
             (PostOp::Mul, false) => combine(row, operand, |x, y| x * y),
             (PostOp::Add, true) => update(row, |x| x + first),
             (PostOp::Mul, true) => update(row, |x| x * first),
+            (PostOp::Centre, _) => unreachable!("only a product sums integers"),
             (PostOp::AtLeast, _) => clamp(
                 simd,
                 row,

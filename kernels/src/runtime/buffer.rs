@@ -118,10 +118,11 @@ impl BufferPool {
         }
         let storage = match self.arenas.with(Vec::pop) {
             Some(arena) if arena.len() >= len => arena,
-            // Doubling keeps the cost of new pages in proportion to the largest arena.
+            // Shapes that have grown will likely grow again, and pages cost only once they are used.
             outgrown => {
-                let doubled = outgrown.map_or(0, |arena| 2 * arena.len());
-                Storage::zeroed(len.max(doubled)).or_else(|_| Storage::zeroed(len))?
+                let roomy = if outgrown.is_some() { len.saturating_mul(4) } else { len };
+                drop(outgrown);
+                Storage::zeroed(roomy).or_else(|_| Storage::zeroed(len))?
             }
         };
         Ok(Buffer { storage, len, home: Arc::downgrade(self), is_arena: true })

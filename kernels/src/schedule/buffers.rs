@@ -20,6 +20,12 @@ impl<'a> Buffers<'a> {
         self.inputs[position].as_ptr().cast()
     }
 
+    /// The last few inputs.
+    #[inline(always)]
+    pub(crate) fn last(&self, count: usize) -> &'a [&'a [u8]] {
+        &self.inputs[self.inputs.len() - count..]
+    }
+
     #[inline(always)]
     pub(crate) fn output<T>(&self) -> *mut T {
         self.output.cast()

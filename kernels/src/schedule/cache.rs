@@ -1,4 +1,4 @@
-//! Constants that were computed from others, shared among all the plans of a session.
+//! What was prepared for one plan of a session, and serves them all.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tensorproof_ir::Tensor;
 
 use super::constant::{Constant, WeakConstant};
+use crate::map::Compiled;
 use crate::runtime::ForkSafeMutex;
 
 /// Stands for `content` in a cache. The key is secret, so a model cannot aim at a collision.
@@ -17,8 +18,9 @@ pub fn fingerprint(content: impl Hash) -> u64 {
 
 /// Finds constants by their identity. It holds them weakly, so each lives only as long as some
 /// plan keeps it.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct ConstantCache {
+    pub(crate) expressions: Compiled,
     entries: ForkSafeMutex<FxHashMap<u64, WeakConstant>>,
 }
 

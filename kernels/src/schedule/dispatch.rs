@@ -7,8 +7,7 @@ use crate::operation::{Operation, signature};
 use crate::recurrent::{self, Cell};
 use crate::rows::{self, RowFunction};
 use crate::{
-    append, attention, copy, dense, index, lines, low_bit, map, plain, reduce, rotate, scale,
-    storage,
+    append, attention, copy, dense, index, lines, map, plain, range, reduce, rotate, scale, storage,
 };
 
 impl Schedule<'_> {
@@ -87,7 +86,10 @@ fn bind(
         Operation::Rotate { interleaved } => rotate::bind(schedule, *interleaved, args),
         Operation::Attention(form) => attention::bind(schedule, *form, args, request)?,
         Operation::Resample(axis) => lines::resample(schedule, *axis, args, request)?,
-        Operation::LowBitMatMul(form) => low_bit::bind(schedule, *form, args, request),
+        Operation::LowBitMatMul { form, epilogue } => {
+            dense::low_bit(schedule, (*form, epilogue), args, request)?
+        }
+        Operation::ByteRange => range::bind(schedule, args[0]),
         Operation::Append => append::bind(schedule, args, request),
         Operation::Plain(plain) => plain::bind(schedule, plain, args, request),
         Operation::LstmCell => recurrent::bind(schedule, Cell::Lstm, args, request),

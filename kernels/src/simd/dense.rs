@@ -5,6 +5,9 @@ use super::*;
 
 /// A pointer here needs no alignment. It must be valid for the lanes that are read or written.
 pub(crate) trait Dense: Lanes {
+    /// Whether [`Dense::dot_in_halves`] is faster than [`Dense::dot_u8_i8`].
+    const SUMS_IN_HALVES: bool = false;
+
     /// # Safety
     /// `from` must have a whole vector.
     #[inline(always)]
@@ -106,6 +109,14 @@ pub(crate) trait Dense: Lanes {
         sum
     }
 
+    /// Adds to each `i16` of `sum` the products of its two `u8`s of `a` and its two `i8`s of `b`.
+    /// Nothing may overflow.
+    #[inline(always)]
+    fn dot_in_halves(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
+        let [sum, a, b]: [Self::I16s; 3] = [sum.bitcast(), a.bitcast(), b.bitcast()];
+        (sum + (a & 0xff) * ((b << 8) >> 8) + ((a >> 8) & 0xff) * (b >> 8)).bitcast()
+    }
+
     /// Adds to each lane the products of its two pairs of bf16s, the upper pair first. The
     /// instruction for it flushes subnormal operands and sums to zero.
     #[inline(always)]
@@ -174,6 +185,15 @@ mod x86 {
     }
 
     impl Dense for Avx2 {
+        const SUMS_IN_HALVES: bool = true;
+
+        #[inline(always)]
+        fn dot_in_halves(self, sum: Self::I32s, a: Self::I32s, b: Self::I32s) -> Self::I32s {
+            // SAFETY: the token proves that the CPU has the instructions.
+            unsafe { _mm256_add_epi16(sum.into(), _mm256_maddubs_epi16(a.into(), b.into())) }
+                .simd_into(self)
+        }
+
         #[inline(always)]
         unsafe fn read_first(self, from: *const f32, lanes: usize) -> Self::F32s {
             // SAFETY: the token proves the instructions, and masked lanes are not touched.

@@ -51,7 +51,7 @@ pub(crate) unsafe fn read_floats<S: Dense, F: Format>(
     F::load(simd, &aligned)
 }
 
-/// Keeps the upper half of each `f32`, which for a float8 is all of it.
+/// Keeps the upper half of each `f32`, which must be all of it.
 ///
 /// # Safety
 /// As for [`Conversion::copy`]. The columns must be neighbours on both sides.
@@ -62,8 +62,8 @@ unsafe fn to_bf16<S: Dense, F: Format>(
     to: *mut u16,
     axes: [Axis; 3],
 ) {
-    if const { size_of::<F::Bits>() > 1 } {
-        unreachable!("only float8 is read as bf16");
+    if const { size_of::<F::Bits>() == 2 } {
+        unreachable!("f16 is not read as bf16");
     }
     let columns = axes[2];
     let mut halves = [0; MAX_LANES];

@@ -83,7 +83,7 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
         let zeros = match call.optional(3) {
             Some(packed) if b.dtype(packed) == DType::U8 => {
                 let packed = by_column(b, packed, "the zero points", (blocks * bits).div_ceil(8))?;
-                unpack(b, packed, bits, blocks)?
+                Some(unpack(b, packed, bits, blocks)?)
             }
             Some(zeros) => {
                 require!(
@@ -91,15 +91,18 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
                     "the zero points cannot be {}",
                     b.dtype(zeros)
                 );
-                by_column(b, zeros, "the zero points", blocks)?
+                Some(by_column(b, zeros, "the zero points", blocks)?)
             }
-            None => b.scalar(DType::F32, f64::from(1 << (bits - 1)))?,
+            None => None,
         };
         let form =
             LowBit { bits, block, quantizes: level == 4 && block <= LowBit::LONGEST_QUANTIZED };
         let y = match call.optional(4) {
-            Some(groups) => regrouped_product(b, x, [bytes, scales, zeros], groups, form)?,
-            None => product(b, x, [bytes, scales, zeros], form)?,
+            Some(groups) => {
+                let middle = b.scalar(DType::F32, f64::from(1 << (bits - 1)))?;
+                regrouped_product(b, x, [bytes, scales, zeros.unwrap_or(middle)], groups, form)?
+            }
+            None => product(b, x, [bytes, scales], zeros, form)?,
         };
         b.reshape(y, &shape)?
     };
@@ -108,21 +111,20 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
 }
 
 /// The rows of `x` times weights whose parts have a row for each column.
-fn product(b: &mut Builder, x: Value, [bytes, scales, zeros]: [Value; 3], form: LowBit) -> Built {
-    let ([columns, blocks, blob], last) = (b.sizes(bytes, "B")?, b.rank(x) - 1);
+fn product(
+    b: &mut Builder,
+    x: Value,
+    [bytes, scales]: [Value; 2],
+    zeros: Option<Value>,
+    form: LowBit,
+) -> Built {
+    let ([columns, blocks, _], last) = (b.sizes(bytes, "B")?, b.rank(x) - 1);
     let x = b.widen(x)?;
-    let x = b.flatten(x, 0..last)?;
-    let x = b.pad_with(x, 1, [0, blocks * form.block - b.shape(x)[1]], 0.0)?;
-    let words = b.reshape(bytes, &[columns, blocks * blob / 4, 4])?;
-    let (scales, zeros) = (b.cast(scales, DType::F32)?, b.cast(zeros, DType::F32)?);
-    let zeros = if b.rank(zeros) == 0 {
-        let line = b.broadcast(zeros, &[LowBit::PANEL])?;
-        b.copy(line)?
-    } else {
-        in_panels(b, zeros)?
-    };
-    let args = [x, in_panels(b, words)?, in_panels(b, scales)?, zeros];
-    b.push(Operation::LowBitMatMul(form), &args, DType::F32, &[b.shape(x)[0], columns])
+    let x = b.pad_with(x, last, [0, blocks * form.block - b.shape(x)[last]], 0.0)?;
+    let mut args = vec![x, b.flatten(bytes, 1..3)?, scales];
+    args.extend(zeros.map(|zeros| b.cast(zeros, DType::F32)).transpose()?);
+    let shape = resized(b.shape(x), last, columns);
+    b.push(Operation::LowBitMatMul { form, epilogue: Vec::new() }, &args, DType::F32, &shape)
 }
 
 /// As [`product`], where `groups` names each row's block. The weights cannot then stay packed.
@@ -146,16 +148,6 @@ fn regrouped_product(
     let weights = dequantize(b, codes, parameters, 1, 1)?;
     let weights = b.swap_axes(weights, 0, 1)?;
     b.matmul(x, weights)
-}
-
-/// `[columns, each, ..]` as `[panels, each, PANEL, ..]`. For a constant that is folded, and so done once.
-fn in_panels(b: &mut Builder, x: Value) -> Built {
-    let columns = b.shape(x)[0];
-    let panels = columns.div_ceil(LowBit::PANEL);
-    let x = b.pad_with(x, 0, [0, panels * LowBit::PANEL - columns], 0.0)?;
-    let x = b.regroup(x, 0..1, &[panels, LowBit::PANEL])?;
-    let x = b.swap_axes(x, 1, 2)?;
-    b.copy(x)
 }
 
 /// Gathers the stored rows first, so that only they are unpacked.

@@ -1,15 +1,18 @@
 //! Quantising tensors, and undoing that.
 
+mod affine;
+pub(super) mod dequantized;
 pub(super) mod gguf;
 pub(super) mod products;
+mod sums;
 
 use tensorproof_ir::{DType, invalid, require};
 
 use super::call::{Call, scalar_of};
 use super::cast::{packed_range, rounding};
-use crate::build::formula::{cast, clamp, equal, max, min, round_even, select};
+use crate::build::formula::{cast, clamp, round_even};
 use crate::build::{Builder, Built, Formula, resized};
-use crate::program::{Dims, Reduction, Value};
+use crate::program::{Operation, Value};
 
 pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
     let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
@@ -18,12 +21,17 @@ pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
         }
         (asked, zero) => asked.or(zero).unwrap_or(DType::U8),
     };
-    let Aligned { x, scale, zero } = Aligned::new(b, call)?;
+    let parts @ Aligned { x, scale, zero } = Aligned::new(b, call)?;
     let precision = call.precision("precision")?.unwrap_or(match b.dtype(scale) {
         DType::F8E8M0 => DType::F32,
         DType::I32 => DType::F64,
         dtype => dtype,
     });
+    if [b.dtype(x), precision] == [DType::F32; 2]
+        && let Some(affine) = affine::of(b, &parts, dtype)?
+    {
+        return affine::quantize(b, x, affine, dtype);
+    }
     let y = store(b, call, cast(x, precision) / cast(scale, precision), zero, dtype)?;
     b.reshape(y, &b.dims(call.input(0)))
 }
@@ -53,8 +61,13 @@ fn store(
 }
 
 pub(super) fn dequantize(b: &mut Builder, call: &Call) -> Built {
-    let Aligned { x, scale, zero } = Aligned::new(b, call)?;
+    let parts @ Aligned { x, scale, zero } = Aligned::new(b, call)?;
     let dtype = call.dtype("output_dtype")?.unwrap_or(b.dtype(scale));
+    if dtype == DType::F32
+        && let Some(affine) = affine::of(b, &parts, b.dtype(x))?
+    {
+        return affine::dequantize(b, x, affine);
+    }
     let exact = if b.dtype(x) == DType::I32 { DType::I64 } else { DType::F32 };
     let x = less_zero(b, x, zero, exact)?;
     let y = b.compute(cast(cast(x, DType::F32) * cast(scale, DType::F32), dtype))?;
@@ -75,6 +88,7 @@ fn less_zero(b: &mut Builder, x: Value, zero: Option<Value>, dtype: DType) -> Bu
 }
 
 /// The three inputs of QuantizeLinear or DequantizeLinear, in shapes that broadcast.
+#[derive(Clone, Copy)]
 struct Aligned {
     x: Value,
     scale: Value,
@@ -119,14 +133,7 @@ impl Aligned {
 
 pub(super) fn dynamic(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let x = call.input(0);
-    let axes: Dims = (0..b.rank(x)).collect();
-    let mut extreme = |reduction| {
-        let reduced = b.reduce(x, reduction, &axes)?;
-        b.reshape(reduced, &[])
-    };
-    let (low, high) = (min(extreme(Reduction::Min)?, 0.0), max(extreme(Reduction::Max)?, 0.0));
-    let range = b.compute(high - low.clone())?;
-    let scale = b.compute(select(equal(range, 0.0), 1.0, range / 255.0))?;
-    let zero = b.compute(cast(round_even(-low / scale), DType::U8))?;
-    Ok(vec![store(b, call, x / scale, Some(zero), DType::U8)?, scale, zero])
+    let parameters = b.push(Operation::ByteRange, &[x], DType::F32, &[2])?;
+    let [scale, zero] = [b.pick(parameters, 0, 0)?, b.pick(parameters, 0, 1)?];
+    Ok(vec![store(b, call, x / scale, Some(zero), DType::U8)?, scale, b.cast(zero, DType::U8)?])
 }

@@ -1,15 +1,14 @@
 //! Products and convolutions of quantised tensors.
 
-use itertools::izip;
 use tensorproof_ir::{DType, require};
 
-use super::{less_zero, store};
+use super::store;
+use super::sums::{self, Bytes};
 use crate::build::formula::cast;
-use crate::build::{Border, Builder, Built};
+use crate::build::{Builder, Built};
 use crate::lower::call::{Call, scalar_of};
-use crate::lower::convolution::{add_bias, correlate};
-use crate::lower::window::Sliding;
-use crate::program::{Convolution, Dims, Value, Window};
+use crate::lower::convolution::add_bias;
+use crate::program::Value;
 
 /// Which operand of a product a scale or zero point belongs to.
 #[derive(Clone, Copy)]
@@ -51,85 +50,37 @@ impl Side {
         Ok(aligned)
     }
 
-    /// Input number `operand` less input number `zero`, in a type that holds the difference.
-    fn centred(self, b: &mut Builder, call: &Call, operand: usize, zero: usize) -> Built {
-        let x = call.input(operand);
-        let zero = call.optional(zero).map(|zero| self.align(b, zero, x)).transpose()?;
-        less_zero(b, x, zero, if b.dtype(x).is_float() { DType::F32 } else { DType::I16 })
+    /// Input number `operand`, with input number `zero`.
+    fn bytes(self, b: &mut Builder, call: &Call, [operand, zero]: [usize; 2]) -> Built<Bytes> {
+        let codes = call.input(operand);
+        let zero = call.optional(zero).map(|zero| self.align(b, zero, codes)).transpose()?;
+        Ok(Bytes { codes, zero })
     }
 }
 
-/// The product of two inputs, each given with the number of its zero point.
-fn centred_product(
-    b: &mut Builder,
-    call: &Call,
-    [left, left_zero]: [usize; 2],
-    [right, right_zero]: [usize; 2],
-) -> Built {
-    let (bytes, right) = (call.input(left), Side::Columns.centred(b, call, right, right_zero)?);
-    // Bytes multiply faster than their differences, and constant weights have constant sums.
-    if let Some(zero) = call.optional(left_zero)
-        && [b.dtype(bytes), b.dtype(right)] == [DType::U8, DType::I8]
-        && b.is_constant(right)
-        && b.rank(bytes).min(b.rank(right)) >= 2
-    {
-        let (zero, sums) = (Side::Rows.align(b, zero, bytes)?, b.matmul(bytes, right)?);
-        let ones = b.full(DType::U8, &[1, b.shape(right)[b.rank(right) - 2]], 1.0)?;
-        let totals = b.matmul(ones, right)?;
-        return b.compute(sums - cast(zero, DType::I32) * totals);
-    }
-    let mut operands = [Side::Rows.centred(b, call, left, left_zero)?, right];
-    if operands.iter().any(|&operand| b.dtype(operand).is_float()) {
-        operands = [b.cast(operands[0], DType::F32)?, b.cast(operands[1], DType::F32)?];
-    }
-    b.matmul(operands[0], operands[1])
+/// The product of input 0 and another, which is given with the number of its zero point.
+fn centred_product(b: &mut Builder, call: &Call, right: [usize; 2]) -> Built {
+    let [left, right] = [Side::Rows.bytes(b, call, [0, 2])?, Side::Columns.bytes(b, call, right)?];
+    sums::product(b, left, right)
+}
+
+/// The same for a convolution.
+fn centred_correlation(b: &mut Builder, call: &Call, weights: [usize; 2]) -> Built {
+    let [x, weights] =
+        [Side::Image.bytes(b, call, [0, 2])?, Side::Filters.bytes(b, call, weights)?];
+    sums::correlation(b, call, x, weights)
 }
 
 pub(in crate::lower) fn matmul_integer(b: &mut Builder, call: &Call) -> Built {
-    centred_product(b, call, [0, 2], [1, 3])
-}
-
-/// Correlates input 0, less its zero point, with centred `weights`.
-fn centred_correlation(b: &mut Builder, call: &Call, weights: Value) -> Built {
-    let bytes = call.input(0);
-    let Sliding { mut windows, field, .. } =
-        Sliding::new(call, b.shape(bytes), Some(b.shape(weights)))?;
-    let is_local = |window: &Window| {
-        window.size.saturating_mul(window.dilation).max(window.before.unsigned_abs()) <= 64
-    };
-    // As for products, and padding with the zero point makes it cancel there too.
-    if let Some(zero) = call.optional(2)
-        && [b.dtype(bytes), b.dtype(weights)] == [DType::U8, DType::I8]
-        && b.is_constant(weights)
-        && b.shape(weights)[1] > 1
-        && windows.iter().all(|window| is_local(window) && window.stride <= 4)
-    {
-        let (zero, mut pads) = (Side::Image.align(b, zero, bytes)?, vec![[0; 2]; 2]);
-        for (window, &inputs, &outputs) in izip!(&mut windows, &b.shape(bytes)[2..], &field) {
-            let reach = (outputs as i64 - 1) * window.stride as i64
-                + (window.size as i64 - 1) * window.dilation as i64
-                + 1;
-            let before = std::mem::take(&mut window.before) as i64;
-            pads.push([before, (reach - before - inputs as i64).max(0)]);
-        }
-        let (padded, groups) =
-            (b.pad(bytes, &pads, Border::Constant(zero))?, call.positive("group", Some(1))?);
-        let sums = b.conv(padded, weights, Convolution { groups, windows }, &field)?;
-        let totals = b.sum(cast(weights, DType::I32), &(1..b.rank(weights)).collect::<Dims>())?;
-        let totals = b.swap_axes(totals, 0, 1)?;
-        return b.compute(sums - cast(zero, DType::I32) * totals);
-    }
-    let x = Side::Image.centred(b, call, 0, 2)?;
-    correlate(b, call, x, weights)
+    centred_product(b, call, [1, 3])
 }
 
 pub(in crate::lower) fn conv_integer(b: &mut Builder, call: &Call) -> Built {
-    let weights = Side::Filters.centred(b, call, 1, 3)?;
-    centred_correlation(b, call, weights)
+    centred_correlation(b, call, [1, 3])
 }
 
 pub(in crate::lower) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
-    let sums = centred_product(b, call, [0, 2], [3, 5])?;
+    let sums = centred_product(b, call, [3, 5])?;
     let mut scales = [
         Side::Rows.align(b, call.input(1), call.input(0))?,
         Side::Columns.align(b, call.input(4), call.input(3))?,
@@ -145,8 +96,8 @@ pub(in crate::lower) fn linear_matmul(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(in crate::lower) fn linear_conv(b: &mut Builder, call: &Call) -> Built {
-    let (x, weights) = (call.input(0), Side::Filters.centred(b, call, 3, 5)?);
-    let sums = centred_correlation(b, call, weights)?;
+    let (x, weights) = (call.input(0), call.input(3));
+    let sums = centred_correlation(b, call, [3, 5])?;
     let sums = add_bias(b, sums, call.optional(8))?;
     let mut per_filter = Side::Filters.align(b, call.input(4), weights)?;
     if b.rank(per_filter) > 0 {

@@ -13,6 +13,7 @@ use tensorproof_ir::{DType, Datum, Error, Op, Result, Tensor, TensorType, invali
 
 use self::start::Held;
 pub(super) use self::start::Start;
+use super::forecast::Forecast;
 use super::listing::{Action, Id, Instruction, Listing};
 use crate::build::{Builder, Built, Halt};
 use crate::lower;
@@ -28,6 +29,7 @@ pub(super) struct Stage {
     pub own_bytes: usize,
     /// About all the memory that it and the stages before it hold.
     pub run_bytes: usize,
+    pub forecast: Option<Forecast>,
 }
 
 impl Stage {
@@ -36,7 +38,14 @@ impl Stage {
         // The cache's key has a copy of the last answer.
         let answers = start.answers.iter().map(|answer| 2 * answer.bytes().len());
         let own_bytes = plan.own_bytes() + small.map(<[u8]>::len).chain(answers).sum::<usize>();
-        let mut stage = Stage { plan, continuation, depth: start.depth, own_bytes, run_bytes: 0 };
+        let mut stage = Stage {
+            plan,
+            continuation,
+            depth: start.depth,
+            own_bytes,
+            run_bytes: 0,
+            forecast: None,
+        };
         let large: usize = stage.large_constants().map(Constant::resident_bytes).sum();
         stage.run_bytes = start.earlier_bytes + own_bytes + large;
         stage

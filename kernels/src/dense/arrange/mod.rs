@@ -1,7 +1,7 @@
 //! Puts operands in the form that a kernel reads fastest: once for all shapes if they are
-//! constant,
-//! and otherwise in a step of their own.
+//! constant, and otherwise in a step of their own.
 
+mod panels;
 mod strips;
 
 use std::hash::Hash;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tensorproof_ir::{DType, OpError, Tensor, TensorType};
 
+pub(super) use self::panels::Panels;
 pub(super) use self::strips::{Strips, spread};
 use super::window::Overlap;
 use crate::operation::{Dims, Window};
@@ -60,18 +61,18 @@ fn compute(
     Ok(Tensor::from_bytes(ty, Bytes::from_owner(data))?)
 }
 
-/// Frees the constant that `source` is the whole of, if there is one and `packed` has its type.
-/// The `regions` that made `packed` must have read every element.
-pub(super) fn release(isa: Isa, source: &Operand, packed: &Operand, regions: Vec<Region>) {
-    let Some(constant) = source.whole_constant().filter(|_| packed.dtype == source.dtype) else {
-        return;
-    };
+/// Frees the constant that `source` is the whole of, if there is one and `packed` converts back to
+/// its type. The `regions` that made `packed` must have read every element.
+fn release(isa: Isa, source: &Operand, packed: &Operand, regions: impl FnOnce() -> Vec<Region>) {
+    let converts = [packed.dtype, DType::F32].contains(&source.dtype);
+    let Some(constant) = source.whole_constant().filter(|_| converts) else { return };
     constant.release(|| {
-        let (packed, ty) = (packed.clone(), constant.ty().clone());
+        let (packed, ty, regions) = (packed.clone(), constant.ty().clone(), regions());
+        let (count, dtype) = (source.layout.count(), source.dtype);
         Box::new(move || {
             let back = regions.iter().map(|region| (0, region.reversed()));
-            let pieces = Assemble::cut(back, ty.count(), usize::MAX);
-            let conversion = Conversion { isa, from: packed.dtype, to: packed.dtype };
+            let pieces = Assemble::cut(back, count, usize::MAX);
+            let conversion = Conversion { isa, from: packed.dtype, to: dtype };
             let kernel = Assemble::new("unpack", conversion, &pieces, 1);
             compute(&Workers::new(1), Box::new(kernel), &packed, ty.clone())
         })
@@ -79,9 +80,6 @@ pub(super) fn release(isa: Isa, source: &Operand, packed: &Operand, regions: Vec
 }
 
 /// A buffer of `len` elements in which `regions` are written, with zeros for padding.
-///
-/// Tasks take bands along the axes `by`. If the next step splits its work alike, each core reads
-/// what it wrote itself.
 pub(super) fn assemble(
     schedule: &mut Schedule,
     name: &'static str,
@@ -91,14 +89,29 @@ pub(super) fn assemble(
     by: &[usize],
 ) -> Result<Operand, OpError> {
     derive(schedule, source, (dtype, len), regions, |schedule| {
-        let conversion = Conversion { isa: schedule.config.isa, from: source.dtype, to: dtype };
-        let per_task = schedule.items_per_task(len, 1);
-        let tasks = len.div_ceil(per_task).max(1);
-        let regions = regions.iter().filter(|region| region.count() > 0);
-        let bands = regions.flat_map(|region| region.clone().into_bands(by, tasks));
-        let bands = bands.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, band)| (0, band));
-        Assemble::new(name, conversion, &Assemble::cut(bands, len, 2 * per_task), tasks)
+        assembler(schedule, name, source, (dtype, len), regions, by)
     })
+}
+
+/// The kernel behind [`assemble`].
+///
+/// Tasks take bands along the axes `by`. If the next step splits its work alike, each core reads
+/// what it wrote itself.
+fn assembler(
+    schedule: &Schedule,
+    name: &'static str,
+    source: &Operand,
+    (dtype, len): (DType, usize),
+    regions: &[Region],
+    by: &[usize],
+) -> Assemble {
+    let conversion = Conversion { isa: schedule.config.isa, from: source.dtype, to: dtype };
+    let per_task = schedule.items_per_task(len, 1);
+    let tasks = len.div_ceil(per_task).max(1);
+    let regions = regions.iter().filter(|region| region.count() > 0);
+    let bands = regions.flat_map(|region| region.clone().into_bands(by, tasks));
+    let bands = bands.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, band)| (0, band));
+    Assemble::new(name, conversion, &Assemble::cut(bands, len, 2 * per_task), tasks)
 }
 
 /// `value` as row-major `dtype`s, with zeros after each row up to a multiple of `multiple`. Any

@@ -17,7 +17,7 @@ use super::part::{self, Part};
 use super::stencil::{self, Combine, Stencil};
 use super::window::{all_normalized, channels_last};
 use crate::operation::signature::is_convolution;
-use crate::operation::{Convolution, Dims, PostOp};
+use crate::operation::{Convolution, Dims, PostOp, sum_type};
 use crate::schedule::{
     BufferId, Config, Layout, Operand, Request, Schedule, Slot, row_major_order,
 };
@@ -111,7 +111,8 @@ impl Strategy {
         args: &[&Operand],
         Request { dtype, shape, order }: Request,
     ) -> Result<Strategy, OpError> {
-        let (isa, plain) = (setting.config.isa, Arithmetic::plain(dtype)?);
+        let sum = sum_type(args[0].dtype, dtype);
+        let (isa, plain) = (setting.config.isa, Arithmetic::plain(sum)?);
         let windows = all_normalized(windows, &shape[2..]);
         // Only an ordinary convolution has one phase, whose outputs are neighbours in a plane.
         let is_ordinary =
@@ -124,7 +125,7 @@ impl Strategy {
                 input: args[0].with_layout(split(&args[0].layout, 1, *groups)),
                 weights: args[1].with_layout(split(&args[1].layout, 0, *groups)),
                 windows: windows.clone(),
-                destination: Destination::new(layout.clone(), epilogue, &args[2..])
+                destination: Destination::of_product((dtype, layout.clone()), epilogue, args)
                     .viewed(|layout| split(layout, 1, *groups)),
             };
             let phases = problem
@@ -137,13 +138,13 @@ impl Strategy {
         let is_depthwise =
             args[0].shape()[1] == *groups && shape[1] == *groups && stencil::suits(&windows);
         let mut candidates = Vec::new();
-        if let Some(combine) = Combine::weighted(plain).filter(|_| is_depthwise) {
+        if let Some(combine) = Combine::weighted(plain).filter(|_| is_depthwise && sum == dtype) {
             let is_planar = is_ordinary && stencil::prefers_planes(isa, args[0], shape);
             candidates.extend(with(is_planar, plain, &|phase| {
                 Some(cost::depthwise(phase, combine, is_planar, isa))
             }));
         } else {
-            let fastest = Arithmetic::fastest(isa, dtype, args[0], args[1])?;
+            let fastest = Arithmetic::fastest(isa, sum, args[0], args[1])?;
             candidates.extend(with(false, fastest, &|phase| {
                 Some(cost::channels_last(phase, fastest, setting))
             }));

@@ -5,6 +5,7 @@ use itertools::{Itertools, chain};
 use super::run::Gemm;
 use super::steps::Steps;
 use crate::dense::arithmetic::lanes;
+use crate::dense::low_bit::Weights;
 use crate::schedule::{Extent, Extents, width};
 
 const WORD: usize = size_of::<f32>();
@@ -20,14 +21,19 @@ pub(super) fn of(gemm: &Gemm) -> Extents {
         in_each_row(Extent::run(if term.varies { WORD * gemm.columns } else { WORD }), operand)
     });
     let right = right_matrix(gemm).at_each(&gemm.matrices, width(gemm.stored));
+    let bias_clamp = gemm.bias_clamp.extents(gemm.columns);
+    let low_bit = gemm.low_bit.iter().flat_map(Weights::extents);
     Extents {
-        inputs: chain!([left, right], terms, gemm.bias_clamp.extents(gemm.columns)).collect(),
+        inputs: chain!([left, right], terms, bias_clamp, low_bit).collect(),
         output: in_each_row(Extent::run(group * gemm.columns), 1),
     }
 }
 
 /// One right factor of the batch.
 fn right_matrix(gemm: &Gemm) -> Extent {
+    if gemm.low_bit.is_some() {
+        return Extent::default();
+    }
     let (bytes, panel) = (width(gemm.stored), gemm.panel);
     let panels = gemm.columns.div_ceil(panel.size);
     if !gemm.is_in_place {

@@ -24,6 +24,7 @@ pub(super) use self::tile::{Block, TILE_ROWS, panel_words};
 use super::arithmetic::Arithmetic;
 use super::arrange::spread;
 use super::epilogue::Destination;
+use super::low_bit::GROUP;
 use super::part::Part;
 use crate::schedule::{Layout, Operand, Schedule, width};
 use crate::transfer::Axis;
@@ -52,12 +53,14 @@ impl Product {
         destination.align(schedule, outer)?;
         let mut inputs = vec![left.clone(), right.value.clone()];
         let bias_clamp = destination.take_bias_clamp(outer, &mut inputs);
+        inputs.extend(right.low_bit.iter().flat_map(|(_, parts)| parts).cloned());
         let (batch, columns) = (right.value.layout.count(), destination.layout.shape[outer]);
         let (rows, step) = (left.layout.count() / batch, right.walk.stride().unwrap_or(0));
         let (panel, pitch) = (panel_words(isa) / words, panel_columns(isa, arithmetic, columns));
 
         let Blocking { most_steps, overheads } = Blocking::of(&right, rows);
-        let block_depth = pieces(0..depth, most_steps, 1).next().map_or(1, |first| first.len());
+        let unit = if right.low_bit.is_some() { GROUP } else { 1 };
+        let block_depth = pieces(0..depth, most_steps, unit).next().map_or(1, |first| first.len());
 
         let left_bytes = width(left.dtype) as isize;
         let in_words = |[left, right]: [isize; 2]| {
@@ -108,6 +111,7 @@ impl Product {
                 && block_depth < depth
                 && rows <= SOME_ROWS,
             steps,
+            low_bit: right.low_bit.as_ref().map(|(weights, _)| *weights),
             split: Split::new(
                 schedule,
                 (batch, (0..batch_axes).any(is_interleaved)),

@@ -1,16 +1,14 @@
 //! The right factor of a product, whose columns lie along vectors.
 
-use itertools::Itertools;
-use smallvec::smallvec;
 use tensorproof_ir::{DType, OpError};
 
 use super::steps::Walk;
 use super::tile::panel_words;
 use crate::dense::arithmetic::{Arithmetic, lanes};
-use crate::dense::arrange;
-use crate::schedule::{Layout, Operand, Schedule};
+use crate::dense::arrange::{self, Panels};
+use crate::dense::low_bit::Weights;
+use crate::schedule::{Operand, Schedule};
 use crate::simd::Isa;
-use crate::transfer::{Region, Span};
 
 /// With no more rows than this, a product is as slow as reading its right factor.
 pub(super) const FEW_ROWS: usize = 4;
@@ -32,6 +30,8 @@ pub(crate) struct Right {
     pub is_ragged: bool,
     /// Whether each panel is one run of memory.
     pub is_packed: bool,
+    /// The weights and all their parts, if each task must dequantise the blocks that it needs.
+    pub low_bit: Option<(Weights, Vec<Operand>)>,
 }
 
 /// What a right factor is multiplied by.
@@ -82,6 +82,7 @@ impl Right {
             is_in_place,
             is_ragged: is_in_place && is_ragged,
             is_packed: false,
+            low_bit: None,
         })
     }
 
@@ -102,11 +103,24 @@ impl Right {
             is_in_place: true,
             is_ragged: true,
             is_packed: false,
+            low_bit: None,
         }
     }
 
-    /// Packs `[batch.., K, depth.., N]` into panels. Steps take groups of `K`, and run through the
-    /// other depth axes for each. Narrow floats stay narrow.
+    pub(crate) fn low_bit(weights: Weights, parts: Vec<Operand>) -> Right {
+        Right {
+            value: parts[0].clone(),
+            panel: 0,
+            column: 1,
+            walk: Walk::Stride(0),
+            is_in_place: false,
+            is_ragged: false,
+            is_packed: true,
+            low_bit: Some((weights, parts)),
+        }
+    }
+
+    /// Packs `[batch.., K, depth.., N]` into [`Panels`]. Narrow floats stay narrow.
     pub(crate) fn packed(
         schedule: &mut Schedule,
         arithmetic: Arithmetic,
@@ -116,64 +130,44 @@ impl Right {
     ) -> Result<Right, OpError> {
         let (isa, group, last) = (schedule.config.isa, arithmetic.group(), value.shape().len() - 1);
         let value = &in_whole_groups(schedule, value, batch_axes, group)?;
-        let Layout { shape, strides, offset } = &value.layout;
-        let (columns, column) = (shape[last], strides[last]);
-        let width = panel_columns(isa, arithmetic, columns);
-
-        let spans = smallvec![
-            Span::whole(group, strides[batch_axes], 1),
-            Span::whole(width, column, group)
-        ];
-        let mut region = Region { spans, from: *offset as isize, to: 0 };
-        let mut len = width * group;
-        for axis in (batch_axes..last).rev() {
-            let taken = if axis == batch_axes { group } else { 1 };
-            region.spans.push(Span::whole(
-                shape[axis] / taken,
-                strides[axis] * taken as isize,
-                len,
-            ));
-            len *= shape[axis] / taken;
-        }
-        let panel = len;
-        len *= columns.div_ceil(width);
-        let mut batch = Layout::row_major(&shape[..batch_axes]);
-        for axis in (0..batch_axes).rev() {
-            let size = if strides[axis] == 0 { 1 } else { shape[axis] };
-            region.spans.push(Span::whole(size, strides[axis], len));
-            batch.strides[axis] = if size == 1 { 0 } else { len as isize };
-            len *= size;
-        }
-        let (whole, mut rest) = (columns / width, region.clone());
-        region.spans.push(Span::whole(whole, width as isize * column, panel));
-        rest.spans[1].valid.end = columns % width;
-        (rest.from, rest.to) = (rest.from + (whole * width) as isize * column, whole * panel);
-        let regions = [Some(region), (columns % width > 0).then_some(rest)]
-            .into_iter()
-            .flatten()
-            .collect_vec();
-
+        let width = panel_columns(isa, arithmetic, value.shape()[last]);
         let is_streamed = left.rows <= FEW_ROWS;
         let stored = match arithmetic {
             Arithmetic::F32 if is_streamed && !widens_in_registers(value, left.dtype) => {
                 DType::BF16
             }
+            Arithmetic::F32 if last == batch_axes + 1 && is_large_bf16(schedule, value) => {
+                DType::BF16
+            }
             Arithmetic::F32 => value.dtype,
             _ => arithmetic.operand(value.dtype),
         };
-        let packed = arrange::assemble(schedule, "pack", value, (stored, len), &regions, &[])?;
-        arrange::release(isa, value, &packed, regions);
-
+        let panels = Panels { batch_axes, group, width, dtype: stored };
+        let (packed, panel) = panels.pack(schedule, value)?;
         Ok(Right {
-            value: packed.with_layout(batch),
+            value: packed,
             panel: panel as isize,
             column: 1,
             walk: Walk::Stride((width * group) as isize),
             is_in_place: is_streamed || stored == arithmetic.operand(stored),
             is_ragged: false,
             is_packed: true,
+            low_bit: None,
         })
     }
+}
+
+/// Whether these are many `f32`s that bf16 holds exactly, as most language models' weights are.
+/// Stored so, they take half as long to read, and give the same bits.
+fn is_large_bf16(schedule: &Schedule, value: &Operand) -> bool {
+    let is_exact = |piece: &[u8]| {
+        piece.as_chunks().0.iter().fold(0, |all, &bits| all | u32::from_le_bytes(bits)) as u16 == 0
+    };
+    value.dtype == DType::F32
+        && value.layout.count() / 16 >= schedule.config.task_size
+        && value
+            .constant()
+            .is_some_and(|it| it.passes("bf16", |all| all.chunks(4096).all(is_exact)))
 }
 
 /// Pads `axis` with zeros to a multiple of `group`.

@@ -19,6 +19,7 @@ use super::steps::Steps;
 use super::tile::{Block, TILE_ROWS};
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::epilogue::{BiasClamp, Term};
+use crate::dense::low_bit::Weights;
 use crate::runtime::{Workers, with_scratch};
 use crate::schedule::{Buffers, Extents, Kernel, Layout, Operand, width};
 use crate::simd::{Isa, MAX_LANES};
@@ -29,7 +30,8 @@ const BLOCK_ROWS: usize = 10 * TILE_ROWS;
 
 type Starts = SmallVec<[*const f32; 256]>;
 
-/// Its inputs are the left factor, the right factor, each term's operand and those of the bias_clamp.
+/// Its inputs are the left factor, the right factor, each term's operand, those of the bias_clamp,
+/// and the parts of any low-bit weights.
 pub(super) struct Gemm {
     pub name: &'static str,
     pub isa: Isa,
@@ -60,6 +62,7 @@ pub(super) struct Gemm {
     /// Whether unfinished sums stay in scratch. Revisiting them often in the result would make the
     /// lines at the edges of tasks bounce between cores.
     pub keeps_sums: bool,
+    pub low_bit: Option<Weights>,
     pub split: Split,
 }
 
@@ -152,7 +155,7 @@ impl Task<'_> {
                 let is_last = steps.end == gemm.depth;
                 // SAFETY: the block is a part of the right factor, and fits the scratch.
                 let (right, panel, stored) =
-                    unsafe { self.right_block(source, &steps, columns.len(), scratch) };
+                    unsafe { self.right_block(source, &steps, &columns, scratch) };
                 let next =
                     if is_last { panel_at(columns.len()) } else { steps.end as isize * gemm.step };
                 let prefetch =
@@ -194,7 +197,7 @@ impl Task<'_> {
         &self,
         source: *const u8,
         steps: &Range<usize>,
-        columns: usize,
+        columns: &Range<usize>,
         scratch: *mut u8,
     ) -> (*const u8, isize, DType) {
         let gemm = self.gemm;
@@ -202,7 +205,17 @@ impl Task<'_> {
             return (source, gemm.panel.from * width(gemm.stored) as isize, gemm.stored);
         }
         // SAFETY: the caller vouches for the block and for the scratch.
-        let stored = unsafe { self.pack(source, steps, columns, scratch) };
+        let stored = unsafe {
+            if let Some(weights) = &gemm.low_bit {
+                let (parts, panels) =
+                    (self.buffers.last(weights.parts()), [gemm.pitch, gemm.panel.to as usize]);
+                let block = [steps.clone(), columns.clone()];
+                weights.dequantize(gemm.isa, parts, block, scratch.cast(), panels);
+                DType::F32
+            } else {
+                self.pack(source, steps, columns.len(), scratch)
+            }
+        };
         let step_zero = scratch.wrapping_sub(steps.start * gemm.pitch * width(stored));
         (step_zero, gemm.panel.to * width(stored) as isize, stored)
     }
@@ -240,7 +253,9 @@ impl Task<'_> {
         let (bytes, panels) = (width(gemm.stored), columns.div_ceil(gemm.panel.size));
         let [panel, step, column] =
             [gemm.panel.from, gemm.step, gemm.column].map(|stride| stride * bytes as isize);
-        if gemm.is_packed {
+        if gemm.low_bit.is_some() {
+            Prefetch::NONE
+        } else if gemm.is_packed {
             Prefetch::packed(next, panel, step as usize, steps, self.rows.len().div_ceil(TILE_ROWS))
         } else if gemm.is_in_place {
             Prefetch::NONE

@@ -13,7 +13,7 @@ use super::prefetch::Prefetch;
 use super::steps::Steps;
 use crate::dense::arithmetic::{self, Arithmetic, MultiplyAdd};
 
-use crate::dense::epilogue::{BiasClampData, Term, VectorRef, store};
+use crate::dense::epilogue::{BiasClampData, Term, VectorRef, store, to_floats};
 use crate::simd::dense::{Dense, prefetch};
 use crate::simd::floats;
 use crate::simd::*;
@@ -344,7 +344,17 @@ impl Block<'_> {
                     }
                 }
             }
-            if A::SUMS_F32 {
+            let converts = const { matches!(A::SUMS, DType::I32) } && self.bias_clamp.converts;
+            if converts {
+                to_floats(
+                    simd,
+                    &mut sums,
+                    self.terms,
+                    #[inline(always)]
+                    |term, r, v| locate(2 + term, r, v),
+                );
+            }
+            if const { matches!(A::SUMS, DType::F32) } || converts {
                 self.bias_clamp.apply_around(
                     simd,
                     &mut sums,

@@ -241,7 +241,7 @@ struct Weighted<A>(std::marker::PhantomData<A>);
 
 impl<A: MultiplyAdd> Accumulate for Weighted<A> {
     const HAS_WEIGHTS: bool = true;
-    const HAS_EPILOGUE: bool = A::SUMS_F32;
+    const HAS_EPILOGUE: bool = matches!(A::SUMS, tensorproof_ir::DType::F32);
 
     #[inline(always)]
     fn accumulate<S: Dense>(simd: S, sum: S::F32s, x: S::F32s, weight: S::F32s) -> S::F32s {

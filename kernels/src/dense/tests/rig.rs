@@ -152,6 +152,7 @@ impl Rig {
             for (position, sum) in sums.iter_mut().enumerate() {
                 let operand = values[logical.locate(position)];
                 *sum = match post {
+                    PostOp::Centre => *sum - operand,
                     PostOp::Add => *sum + operand,
                     PostOp::Mul => *sum * operand,
                     PostOp::AtLeast => sum.clamp(operand, f64::INFINITY),

@@ -157,6 +157,15 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                     })
                 }};
             }
+            macro_rules! store_bytes {
+                (|$a:ident| $byte:expr) => { store_bytes!($a, $byte, [0 1 2 3] [4 5 6 7] [8 9 10 11]) };
+                ($a:ident, $byte:expr, $([$($index:literal)*])*) => {{
+                    let address = address!(x);
+                    // SAFETY: the caller's promise; the borrow ends with these stores.
+                    let mut bytes = unsafe { address.lanes_mut::<S, u8>(first, 0, VECTORS) };
+                    $(store_four::<S>([$({ let $a = accumulator[$index]; $byte }),*], &mut bytes);)*
+                }};
+            }
             if let Some(source) = load {
                 with_floats!(|_, source| source);
             }
@@ -166,17 +175,14 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                 Opcode::LoadBool => widened!(|lanes| truth::<S>(
                     simd.load_u8(lanes).bitcast::<S::I32s>().simd_gt(0)
                 )),
+                Opcode::LoadU8 => widened!(|lanes| <u8 as Format>::load(simd, lanes)),
+                Opcode::LoadI8 => widened!(|lanes| <i8 as Format>::load(simd, lanes)),
                 Opcode::StoreF16 => store!(F16, x),
                 Opcode::StoreBF16 => store!(BF16, x),
-                Opcode::StoreBool => {
-                    let ([a, b, c, d, e, f, g, h, i, j, k, l], address) =
-                        (accumulator, address!(x));
-                    // SAFETY: the caller's promise; the borrow ends with these stores.
-                    let bools = unsafe { address.lanes_mut::<S, u8>(first, 0, VECTORS) };
-                    store_bools::<S>(a, b, c, d, &mut bools[..4 * S::LANES]);
-                    store_bools::<S>(e, f, g, h, &mut bools[4 * S::LANES..8 * S::LANES]);
-                    store_bools::<S>(i, j, k, l, &mut bools[8 * S::LANES..]);
-                }
+                Opcode::StoreBool => store_bytes!(|a| a.bitcast::<S::I32s>() & 1),
+                Opcode::StoreByte => store_bytes!(|a| a.to_int::<S::I32s>() & 0xff),
+                Opcode::SaturateU8 => each!(|a, _| saturated(simd, a, [0.0, 255.0])),
+                Opcode::SaturateI8 => each!(|a, _| saturated(simd, a, [-128.0, 127.0])),
                 Opcode::Neg => each!(|a, _| -a),
                 Opcode::Abs => each!(|a, _| a.abs()),
                 Opcode::Floor => each!(|a, _| a.floor()),
@@ -215,6 +221,9 @@ unsafe fn execute_row<S: Lanes>(simd: S, code: &[Instruction], addresses: &[Addr
                 Opcode::IfLessOrEqual => with_floats!(|a, x, y, z| x.simd_le(y).select(a, z)),
                 Opcode::Affine => with_floats!(|a, x, y| a * x + y),
                 Opcode::Clamp => with_floats!(|a, x, y| a.at_least(x).at_most(y)),
+                Opcode::DivRound => with_floats!(|a, x| (a / x).round_ties_even()),
+                Opcode::Quantize => with_floats!(|a, x, y, z| quantized::<S>(a / x, [y, z])),
+                Opcode::AddMul => with_floats!(|a, x, y| (a + x) * y),
             }
             if let Some(target) = store {
                 store!(F32, target);
@@ -228,9 +237,25 @@ fn truth<S: Lanes>(mask: S::Mask32s) -> S::F32s {
     mask.to_vector().bitcast()
 }
 
+/// Adding zero turns -0 into the only zero that an integer has.
 #[inline(always)]
-fn store_bools<S: Lanes>(a: S::F32s, b: S::F32s, c: S::F32s, d: S::F32s, to: &mut [u8]) {
-    let low = a.bitcast::<S::I32s>().saturating_narrow(b.bitcast());
-    let high = c.bitcast::<S::I32s>().saturating_narrow(d.bitcast());
-    (low.saturating_narrow(high).bitcast::<S::U8s>() & 1).store_slice(to);
+fn saturated<S: Lanes>(simd: S, a: S::F32s, [lowest, highest]: [f32; 2]) -> S::F32s {
+    let bounded = a.at_least(lowest).at_most(highest).trunc() + 0.0;
+    a.is_nan().select(simd.splat(0.0), bounded)
+}
+
+#[inline(always)]
+fn quantized<S: Lanes>(a: S::F32s, [lowest, highest]: [S::F32s; 2]) -> S::F32s {
+    /// A sum of this size has no bits for a fraction.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    a.simd_gt(lowest).select(a, lowest).at_most(highest) + ROUNDER - ROUNDER
+}
+
+/// Writes four vectors of numbers below 256 to the start of `to`, and moves that on.
+#[inline(always)]
+fn store_four<S: Lanes>([a, b, c, d]: [S::I32s; 4], to: &mut &mut [u8]) {
+    let [low, high] = [a.saturating_narrow(b), c.saturating_narrow(d)];
+    let (bytes, rest) = std::mem::take(to).split_at_mut(4 * S::LANES);
+    low.cast_unsigned().narrow(high.cast_unsigned()).store_slice(bytes);
+    *to = rest;
 }

@@ -4,8 +4,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
 pub(crate) enum Opcode {
-    LoadF16, LoadBF16, LoadBool,
+    LoadF16, LoadBF16, LoadBool, LoadU8, LoadI8,
     StoreF16, StoreBF16, StoreBool,
+    /// The low byte of a whole number.
+    StoreByte,
+    /// What a cast to `u8` or `i8` would give, as a float.
+    SaturateU8, SaturateI8,
     Neg, Abs, Floor, Ceil, Trunc, RoundEven, Sqrt, Not, Square, RoundF16,
     Add, Sub, Mul, Div, Min, Max, And, Or, Xor, Equal, Less, LessOrEqual, Greater, GreaterOrEqual,
     /// `x - a`.
@@ -24,12 +28,19 @@ pub(crate) enum Opcode {
     Affine,
     /// `AtLeast` `x`, and then `AtMost` `y`.
     Clamp,
+    /// `Div` by `x`, and then `RoundEven`.
+    DivRound,
+    /// The whole number from `y` to `z` that is nearest to `a / x`, and `y` for NaN. It is never -0.
+    Quantize,
+    /// `Add` of `x`, and then `Mul` by `y`.
+    AddMul,
 }
 
 impl Opcode {
     pub(super) fn operand_width(self) -> usize {
         match self {
-            Opcode::LoadBool | Opcode::StoreBool => 1,
+            Opcode::LoadBool | Opcode::LoadU8 | Opcode::LoadI8 => 1,
+            Opcode::StoreBool | Opcode::StoreByte => 1,
             Opcode::LoadF16 | Opcode::LoadBF16 | Opcode::StoreF16 | Opcode::StoreBF16 => 2,
             _ => 4,
         }
@@ -39,8 +50,9 @@ impl Opcode {
         use Opcode::*;
         match self {
             Neg | Abs | Floor | Ceil | Trunc | RoundEven | Sqrt | Not | Square | RoundF16 => 0,
-            Select | Affine | Clamp => 2,
-            IfEqual | IfLess | IfLessOrEqual => 3,
+            SaturateU8 | SaturateI8 => 0,
+            Select | Affine | Clamp | AddMul => 2,
+            IfEqual | IfLess | IfLessOrEqual | Quantize => 3,
             _ => 1,
         }
     }
@@ -50,15 +62,18 @@ impl Opcode {
         match (self, next) {
             (Opcode::Mul, Opcode::Add) => Some(Opcode::Affine),
             (Opcode::AtLeast, Opcode::AtMost) => Some(Opcode::Clamp),
+            (Opcode::Div, Opcode::RoundEven) => Some(Opcode::DivRound),
+            (Opcode::Add, Opcode::Mul) => Some(Opcode::AddMul),
             _ => None,
         }
     }
 
     pub(crate) fn loads(self) -> bool {
-        matches!(self, Opcode::LoadF16 | Opcode::LoadBF16 | Opcode::LoadBool)
+        use Opcode::*;
+        matches!(self, LoadF16 | LoadBF16 | LoadBool | LoadU8 | LoadI8)
     }
 
     pub(crate) fn stores(self) -> bool {
-        matches!(self, Opcode::StoreF16 | Opcode::StoreBF16 | Opcode::StoreBool)
+        matches!(self, Opcode::StoreF16 | Opcode::StoreBF16 | Opcode::StoreBool | Opcode::StoreByte)
     }
 }

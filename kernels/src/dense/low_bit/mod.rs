@@ -1,0 +1,150 @@
+//! Products with weights of 2, 4 or 8 bits, which stay packed.
+//!
+//! The weights lie in panels of [`PANEL`] columns, interleaved a 32-bit word at a time. A vector of
+//! words then has the next few codes of as many columns as it has lanes, and masks and shifts take
+//! it apart in registers. No sum runs across lanes.
+//!
+//! | The left factor | Is multiplied by |
+//! | --- | --- |
+//! | several rows in `f32` | [`gemm`](super::gemm), on blocks that [`Weights::dequantize`] makes |
+//! | one row in `f32` | weights that are dequantised in registers |
+//! | rows that may be [quantised](rows) | the codes, in the CPU's byte dot product |
+
+mod panel;
+mod product;
+mod rows;
+
+use std::ops::Range;
+
+use tensorproof_ir::{DType, OpError};
+
+use self::panel::Panel;
+pub(super) use self::rows::GROUP;
+use super::arithmetic::Arithmetic;
+use super::epilogue::Destination;
+use super::gemm::{Product, Right, Walk};
+use super::{arrange, part};
+use crate::copy;
+use crate::operation::{LowBit, PostOp};
+use crate::schedule::{Extent, Layout, Operand, Request, Schedule};
+use crate::simd::{Isa, Lanes, dispatch};
+
+/// The columns whose weights lie side by side.
+const PANEL: usize = 32;
+
+/// `with_bits!(bits, BITS => body)` runs `body` with the bits of a code as a constant.
+macro_rules! with_bits {
+    ($bits:expr, $BITS:ident => $body:expr) => {
+        match $bits {
+            2 => with_bits!(@ 2, $BITS => $body),
+            4 => with_bits!(@ 4, $BITS => $body),
+            _ => with_bits!(@ 8, $BITS => $body),
+        }
+    };
+    (@ $bits:literal, $BITS:ident => $body:expr) => {{
+        const $BITS: usize = $bits;
+        $body
+    }};
+}
+use with_bits;
+
+pub(crate) fn low_bit(
+    schedule: &mut Schedule,
+    (form, epilogue): (LowBit, &[PostOp]),
+    args: &[&Operand],
+    request: Request,
+) -> Result<Operand, OpError> {
+    let (own, terms) = args.split_at(args.len() - epilogue.len());
+    let (x, last) = (copy::row_major(schedule, own[0]), request.shape.len() - 1);
+    let (depth, columns) = (x.shape()[last], request.shape[last]);
+    let weights = Weights { form, depth, columns, has_zeros: own.len() == 4 };
+    let mut packed = Vec::new();
+    for (position, part) in own[1..].iter().enumerate() {
+        let (group, dtype) = if position == 0 { (4, DType::U8) } else { (1, DType::F32) };
+        let panels = arrange::Panels { batch_axes: 0, group, width: PANEL, dtype };
+        packed.push(panels.pack(schedule, &part.swapped(0, 1))?.0);
+    }
+    let layout = Layout::row_major(request.shape);
+    let destination = Destination::new(layout.clone(), epilogue, terms);
+    let part = if form.quantizes || x.layout.count() == depth {
+        product::plan(schedule, weights, &x, packed, destination)?
+    } else {
+        let product = Product {
+            name: ["matmul 2-bit by", "matmul 4-bit by", "matmul 8-bit by"][form.bits / 4],
+            arithmetic: Arithmetic::F32,
+            depth,
+            left: x.with_layout(x.layout.leading(last)),
+            left_walk: Walk::Stride(1),
+            right: Right::low_bit(weights, packed),
+            destination,
+        };
+        product.plan(schedule)?
+    };
+    Ok(part::emit(schedule, vec![part], DType::F32, layout))
+}
+
+/// A packed matrix. Its parts are the codes, the scales and perhaps the zero points.
+#[derive(Clone, Copy)]
+pub(crate) struct Weights {
+    form: LowBit,
+    depth: usize,
+    columns: usize,
+    has_zeros: bool,
+}
+
+impl Weights {
+    /// The words that one panel has in each part.
+    fn panel_words(&self) -> [usize; 3] {
+        let blocks = self.depth / self.form.block;
+        [self.depth * self.form.bits / 32, blocks, blocks].map(|lines| lines * PANEL)
+    }
+
+    pub(crate) fn parts(&self) -> usize {
+        2 + usize::from(self.has_zeros)
+    }
+
+    pub(crate) fn extents(&self) -> impl Iterator<Item = Extent> {
+        let extent = |words| Extent::run(4 * words * self.columns.div_ceil(PANEL));
+        self.panel_words().map(extent).into_iter().take(self.parts())
+    }
+
+    /// The part of a panel from `column` on.
+    #[inline(always)]
+    fn at(&self, parts: &[&[u8]], column: usize) -> Panel {
+        let words = self.panel_words();
+        let start = |part: usize| {
+            let offset = column / PANEL * words[part] + column % PANEL;
+            parts[part].as_ptr().cast::<f32>().wrapping_add(offset)
+        };
+        let zeros = self.has_zeros.then(|| start(2));
+        let (blocks, groups) = (self.depth / self.form.block, self.form.block / GROUP);
+        Panel { codes: start(0), scales: start(1), zeros, blocks, groups }
+    }
+
+    /// Writes some rows and columns as `f32`, in panels of `width` columns that start `stride` apart.
+    ///
+    /// # Safety
+    /// `parts` must hold the extents, and `to` whole panels. The rows must be whole groups, and the
+    /// columns must start with a vector.
+    pub(crate) unsafe fn dequantize(
+        &self,
+        isa: Isa,
+        parts: &[&[u8]],
+        [rows, columns]: [Range<usize>; 2],
+        to: *mut f32,
+        [width, stride]: [usize; 2],
+    ) {
+        fn lanes<S: Lanes>(_: S) -> usize {
+            S::LANES
+        }
+        let groups = rows.start / GROUP..rows.end / GROUP;
+        with_bits!(self.form.bits, BITS => dispatch!(isa, simd => {
+            for done in (0..columns.len()).step_by(lanes(simd)) {
+                let to = to.wrapping_add(done / width * stride + done % width);
+                let panel = self.at(parts, columns.start + done);
+                // SAFETY: the caller vouches for the weights and for their place.
+                unsafe { panel.dequantize::<_, BITS>(simd, groups.clone(), to, width) };
+            }
+        }));
+    }
+}
