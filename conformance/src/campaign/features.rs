@@ -13,7 +13,8 @@ use crate::case::{Case, have_fixed_shapes};
 pub(super) struct Features {
     /// Things that a backend may lack: an op, an element type, an opset, and their combinations.
     pub(super) needs: Vec<u64>,
-    /// Pairs of facts about one node. Most faults show under one or two conditions at once.
+    /// Pairs of facts about one node, since most faults show under one or two conditions at once,
+    /// and the chains of ops that lead to it, which is what an optimiser matches.
     pub(super) pairs: Vec<u64>,
 }
 
@@ -49,6 +50,7 @@ impl Features {
             let origin = if is_constant { Origin::Constant(tensor) } else { Origin::Input(tensor) };
             origins.insert(name.as_str(), origin);
         }
+        let mut chains = FxHashMap::<&str, [u64; 3]>::default();
         for node in graph.all_nodes() {
             let operands =
                 node.inputs.iter().map(|name| origins.get(&**name).copied()).collect_vec();
@@ -60,6 +62,11 @@ impl Features {
             let made = Origin::Node(node.op, node.dtype("to").ok().flatten().or(dtype));
             origins.extend(node.outputs.iter().map(|name| (name.as_str(), made)));
             origins.remove("");
+            let [one, two, _] =
+                node.uses().find_map(|it| chains.get(it)).copied().unwrap_or([0; 3]);
+            let longer = [hash(node.op), hash((one, node.op)), hash((two, node.op))];
+            features.pairs.push(longer[2]);
+            chains.extend(node.results().map(|name| (name, longer)));
         }
         for hashes in [&mut features.needs, &mut features.pairs] {
             hashes.sort_unstable();

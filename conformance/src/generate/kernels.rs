@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op};
 
 use super::draft::Fill::*;
 use super::draft::{Draft, EXPORTED, Generated, Role, Value};
-use super::ops::{SUMMABLE, Window, convolve, transpose_by};
+use super::ops::{Quantizer, SUMMABLE, Window, convolve, transpose_by};
 use super::patterns::{ACTIVATIONS, float_input};
 use super::{Entry, Pattern};
 
@@ -18,6 +18,9 @@ pub(super) const ALL: &[Entry] = &[
     ("matmul/narrow-weights", 3, 19, narrow_weights),
     ("matmul/large", 1, 7, large_product),
     ("matmul/packed-late", 6, 7, packed_late),
+    ("matmul/exact-in-bf16", 8, 7, exact_in_bf16),
+    ("matmul/quantized", 3, 13, quantized_product),
+    ("conv/quantized", 3, 13, quantized_layer),
     ("conv/3x3", 1, 7, three_by_three),
     ("conv/1x3", 1, 7, one_by_three),
     ("conv/winograd", 20, 7, winograd),
@@ -128,6 +131,64 @@ fn narrow_weights(g: &Draft) -> Generated<'_> {
     }
     let y = x.and(Op::MatMul, if flip { transpose_by(weights, &[1, 0]) } else { weights });
     Some(epilogue(y, &[rows, columns], &[columns]))
+}
+
+/// Weights in `f32` that a runtime may store as bf16, unless one of them needs more bits.
+fn exact_in_bf16(g: &Draft) -> Generated<'_> {
+    // These sizes are slow for the reference, and mean less to another runtime.
+    if g.chance(if g.standard_only { 95 } else { 70 }) {
+        return vector(g);
+    }
+    let [rows, depth, columns] = [g.pick(&[1, 1, 1, 5]), g.size(360..=370), g.size(365..=390)];
+    g.constancy.set(EXPORTED);
+    let x = g.leaf(Role::Data, DType::F32, &[rows, depth], g.weighted(SUMMABLE));
+    let fill = g.pick(&[Dyadic, Dyadic, Whole(-256, 257)]);
+    Some(match g.chance(30) {
+        true => x.and(Op::MatMul, transpose_by(x.filled(&[columns, depth], fill), &[1, 0])),
+        false => x.and(Op::MatMul, x.filled(&[depth, columns], fill)),
+    })
+}
+
+/// An activation and weights as a static quantiser leaves them.
+fn dequantized<'g>(g: &'g Draft, data: &[usize], weights: &[usize]) -> [Value<'g>; 2] {
+    g.constancy.set(EXPORTED);
+    let quantizer = Quantizer::per_tensor(g);
+    let x = match g.chance(50) {
+        true => {
+            quantizer.dequantize(quantizer.quantize(g.leaf(Role::Data, DType::F32, data, Large)))
+        }
+        false => quantizer.operand(Role::Data, data),
+    };
+    let stored = g.pick(&[DType::I8, DType::I8, DType::U8]);
+    [x, Quantizer::new(g, DType::F32, stored, weights).operand(Role::Weight, weights)]
+}
+
+fn perhaps_quantized(y: Value) -> Value {
+    if y.draft.chance(40) { Quantizer::per_tensor(y.draft).quantize(y) } else { y }
+}
+
+fn quantized_product(g: &Draft) -> Generated<'_> {
+    let [rows, depth, columns] = [g.resizable(g.size(1..=14)), g.size(1..=24), g.size(1..=70)];
+    let flip = g.chance(30);
+    let stored = if flip { [columns, depth] } else { [depth, columns] };
+    let [x, weights] = dequantized(g, &[rows, depth], &stored);
+    let y = match flip {
+        true => g.node(Op::Gemm, [x, weights]).with("transB", true).output(),
+        false => x.and(Op::MatMul, weights),
+    };
+    Some(perhaps_quantized(epilogue(y, &[rows, columns], &[columns])))
+}
+
+fn quantized_layer(g: &Draft) -> Generated<'_> {
+    let (kernel, stride, groups) = (g.pick(&[1, 3, 3]), g.pick(&[1, 1, 2]), g.pick(&[1, 1, 1, 2]));
+    let [channels, filters] = [g.pick(&[2, 3, 4, 8, 13]), groups * g.pick(&[1, 3, 16, 19])];
+    let (pad, sizes) = (g.pick(&[kernel / 2, 0]), [g.size(3..=6), g.size(3..=18)]);
+    let image = [1, groups * channels, sizes[0], sizes[1]];
+    let operands = dequantized(g, &image, &[filters, channels, kernel, kernel]);
+    let node = g.node(Op::Conv, operands).or_default("group", groups as i64, 1);
+    let y = Window::square(kernel, stride, pad).describe(node).output();
+    let [height, width] = sizes.map(|size| (size + 2 * pad - kernel) / stride + 1);
+    Some(perhaps_quantized(epilogue(y, &[1, filters, height, width], &[filters, 1, 1])))
 }
 
 /// A square convolution of `groups` groups, each from and to so many `channels`.

@@ -167,13 +167,12 @@ pub(crate) fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
         3..6 if index < size => index - size,
         _ => index,
     };
-    // With a negative step, the text and NumPy disagree on a start that is before the front. And
-    // runtimes read the largest integer, as an end, to mean "all the way" in either direction.
+    // With a negative step, the text and NumPy disagree on a start that is before the front.
     match (step > 0, run.chance(6)) {
         (true, false) => [spell(start, before), spell(end, after), step],
         (true, true) => [spell(end, after), spell(start, before), step],
         (false, false) => [spell(start.max(0), after), spell(end, before), step],
-        (false, true) => [low, high, step],
+        (false, true) => [spell(low, after), spell(high, after), step],
     }
 }
 

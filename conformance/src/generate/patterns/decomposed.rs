@@ -156,15 +156,22 @@ fn softmax(g: &Draft) -> Generated<'_> {
 
 fn attention(g: &Draft) -> Generated<'_> {
     let x = input(g, g.weighted(&[(9, DType::F32), (1, DType::F16)]), &[(1, Within(-1.0, 1.0))]);
+    let mut sizes = [2, 4, 4, 8];
     let [batch, heads, queries, keys] = match (g.below(20), g.extent(200)) {
         // Enough for a fused kernel to take the keys in blocks.
         (0, _) => [1, 1, g.size(8..=9), g.size(257..=280)],
         (1..7, _) => [1, g.size(1..=2), g.size(8..=17), g.size(8..=35)],
+        // Decoding, sometimes with more keys than a kernel takes at once.
+        (7..11, _) => {
+            sizes = [16, 16, 32, 80];
+            let keys = if g.chance(10) { g.size(505..=530) } else { g.size(1..=35) };
+            [1, g.size(1..=2), g.pick(&[1, 1, 2]), keys]
+        }
         (_, length) => {
             [g.size(1..=2), g.size(1..=3), length, g.pick(&[length, length, g.extent(200)])]
         }
     };
-    let (batch, queries, size) = (g.resizable(batch), g.resizable(queries), g.pick(&[2, 4, 4, 8]));
+    let (batch, queries, size) = (g.resizable(batch), g.resizable(queries), g.pick(&sizes));
     let is_packed = g.chance(50);
     let operand = |length, order: &[usize]| {
         if !is_packed {

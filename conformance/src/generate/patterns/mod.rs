@@ -4,6 +4,7 @@
 //! for the exact form that a pass accepts: it lets the op generators choose, which yields both.
 
 mod algebra;
+mod composed;
 mod decomposed;
 mod fusion;
 mod layout;
@@ -17,7 +18,8 @@ use super::draft::Fill::{self, *};
 use super::draft::{ALL_FED, Draft, EXPORTED, Value};
 
 pub(super) fn all() -> impl Iterator<Item = &'static Entry> {
-    [fusion::ALL, layout::ALL, algebra::ALL, decomposed::ALL, random::ALL].into_iter().flatten()
+    let families = [fusion::ALL, layout::ALL, algebra::ALL, decomposed::ALL, composed::ALL];
+    families.into_iter().chain([random::ALL]).flatten()
 }
 
 const NUMBERS: [DType; 5] = [DType::F32, DType::F16, DType::F64, DType::I32, DType::I64];
