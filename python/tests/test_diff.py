@@ -186,6 +186,22 @@ def test_a_scan_a_long_loop_and_a_sequence_are_judged_whole(tmp_path):
     assert (ops.count("Tanh"), ops.count("Sin"), ops.count("SequenceConstruct")) == (5, 32, 1)
 
 
+def test_a_loop_that_goes_wrong_late_is_no_all_clear(tmp_path):
+    text = """(float[3] x, int64 trips) => (float[3] last) {
+        last = Loop(trips, , x) <body = c (int64 i, bool on, float[3] v) => (bool again, float[3] w) {
+            again = Identity(on) twice = Add(v, v) turned = Sin(twice) pulled = Sin(turned) w = Neg(pulled) }> }"""
+    save(tmp_path, text, x=np.ones(3, "f"), trips=np.array(501))
+    (tmp_path / "tired.py").write_text(
+        "import numpy, onnxruntime.backend, types\n"
+        "def prepare(model):\n"
+        "    run = onnxruntime.backend.prepare(model).run\n"
+        "    cut = lambda x: numpy.array(500) if x.dtype == 'int64' and x.shape == () and x > 500 else x\n"
+        "    return types.SimpleNamespace(run=lambda inputs: run([cut(x) for x in inputs]))\n"
+    )
+    assert diff(tmp_path, "--backend", "onnxruntime")[0] == 0
+    assert diff(tmp_path, "--backend", "python:tired")[0] in (1, 3)
+
+
 @pytest.mark.parametrize("fault", CONTRIB_FAULTS)
 def test_a_changed_kernel_of_onnxruntimes_own_is_named(tmp_path, fault):
     text = """(float16[1, 8, 512] x, uint8[256, 16, 16] w, float16[256, 16] scales) => (float16[1, 8, 128] y)

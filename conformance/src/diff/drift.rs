@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{DType, Node, Op, Tensor, ValueInfo};
 use tensorproof_reference::codec::{self, Format};
 
@@ -128,8 +127,7 @@ impl Subject<'_> {
             let mut correct = || {
                 let (span, runs) = (Span::from([at]), std::slice::from_ref(&*values));
                 let piece = this.piece_on(&span, &span, Shown::All, runs)?;
-                let session = Session::new(piece.case.model.clone(), &Options::default()).ok()?;
-                let ours = session.run(&piece.case.runs[0]).ok()?;
+                let ours = piece.on_engine()?;
                 values.extend(piece.named(&ours).map(|(name, it)| (name.clone(), it.clone())));
                 Some(())
             };

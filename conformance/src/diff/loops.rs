@@ -2,18 +2,20 @@
 //!
 //! Each iteration is a copy of the body that goes in before the node, and is judged like any other
 //! nodes. The node itself is then run for as many iterations, and must agree with the copies.
+//! Any later iterations are bounded with the whole node, or else must end where the engine's do.
 
-use itertools::Itertools;
 use std::ops::Range;
 
+use itertools::Itertools;
 use tensorproof_ir::{Dim, Node, Op, Tensor, TensorType};
 
 use super::Study;
 use super::drift::{LUCK, drift};
 use super::flow::Span;
+use super::piece::Piece;
 use super::subject::{Shown, Subject};
 use crate::case::region;
-use crate::report::{Outcome, Standing};
+use crate::report::{Outcome, Reason, Standing};
 
 /// The most iterations of one node that are unrolled.
 const ITERATIONS: usize = 32;
@@ -130,9 +132,16 @@ impl Study<'_> {
     /// Enters a loop whose verdict is that on its unrolled iterations.
     pub(super) fn enter_by_iterations(&mut self, position: usize) {
         if let Some(count) = self.steady_loops.remove(&position) {
+            if !self.subject.ends_like_the_engine(position) {
+                let message = format!(
+                    "only its first {count} iterations have tight bounds, and it does not end where \
+                     the engine's run of it does"
+                );
+                return self.leave(position, Reason::Vacuous, message);
+            }
             let name = self.subject.node(position).label();
             self.model.notes.push(format!(
-                "{name} is judged by its first {count} iterations, whose shapes have settled."
+                "{name} is judged by its first {count} iterations, and ends where the engine's run of it does."
             ));
         }
         self.enter(position, Standing::Probed, Outcome::BOUNDED);
@@ -142,6 +151,18 @@ impl Study<'_> {
 impl Subject<'_> {
     fn number(&self, name: &str) -> Option<i64> {
         Some(self.values.get(name)?.bits().exactly_one().ok()? as i64)
+    }
+
+    /// Whether the loop at `position` is no further from the engine's results than rounding explains.
+    /// Of a random one that cannot be asked.
+    fn ends_like_the_engine(&self, position: usize) -> bool {
+        let span = Span::from([position]);
+        let agrees = |piece: Piece| {
+            let drifts = self.drifts(piece.named(&piece.on_engine()?));
+            Some(drifts.values().all(|&drift| drift <= LUCK * self.noise(&span)))
+        };
+        self.random.contains(&position)
+            || self.piece(&span, Shown::All).and_then(agrees).unwrap_or(false)
     }
 
     /// Whether there is an iteration after those that gave `outputs`, if that is known.

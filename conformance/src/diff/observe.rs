@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Dim, Op};
 
 use super::flow::Span;
@@ -113,8 +112,7 @@ impl Subject<'_> {
 }
 
 fn with_types(piece: &Piece) -> Option<Piece> {
-    let session = Session::new(piece.case.model.clone(), &Options::default()).ok()?;
-    let (ours, mut typed) = (session.run(&piece.case.runs[0]).ok()?, piece.clone());
+    let (ours, mut typed) = (piece.on_engine()?, piece.clone());
     for (output, tensor) in typed.case.model.graph.outputs.iter_mut().zip(ours) {
         output.dtype = Some(tensor.dtype());
         output.shape = Some(vec![Dim::Unknown; tensor.shape().len()]);

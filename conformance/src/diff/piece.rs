@@ -1,6 +1,7 @@
 //! Some nodes of a model as a case of their own.
 
 use rustc_hash::FxHashSet;
+use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Graph, Node, Op, Tensor, ValueInfo};
 
 use crate::Case;
@@ -39,6 +40,12 @@ impl Piece {
         outputs: &'a [Tensor],
     ) -> impl Iterator<Item = (&'a String, &'a Tensor)> {
         self.case.model.graph.outputs.iter().map(|output| &output.name).zip(outputs)
+    }
+
+    /// What tensorproof's engine gives for the first run.
+    pub(super) fn on_engine(&self) -> Option<Vec<Tensor>> {
+        let session = Session::new(self.case.model.clone(), &Options::default()).ok()?;
+        session.run(&self.case.runs[0]).ok()
     }
 
     /// The case that the backend gets. Nodes from a subgraph are put back in one: a branch, or the
