@@ -289,7 +289,7 @@ impl<'a> Worker<'a> {
         }
         match finding::triage(&mut self.judge, trial, failure) {
             Triage::Fault(fault) => {
-                let example = Counterexample::new(&self.judge, trial.clone(), fault);
+                let example = Counterexample::examined(&mut self.judge, trial.clone(), fault);
                 self.tracker().file(Suspect::new(origin.clone(), example));
             }
             Triage::Gap(gap) => self.report.note_gap(origin.clone(), gap),

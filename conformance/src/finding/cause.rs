@@ -39,7 +39,7 @@ pub(super) struct Cause {
     /// The words of the backend's error, which name the check that failed.
     #[serde(default)]
     wording: Option<String>,
-    /// The narrower type that the backend computed in, which is one fault whichever op shows it.
+    /// The wrong type that the backend computed in, which is one fault whichever op shows it.
     #[serde(default)]
     lost_width: Option<String>,
 }
@@ -51,7 +51,7 @@ impl Conditions {
         if nodes.iter().any(|node| node.op != Op::Constant) {
             nodes.retain(|node| node.op != Op::Constant);
         }
-        let mut ops: BTreeSet<_> = nodes.iter().map(|node| node.op.to_string()).collect();
+        let mut ops: BTreeSet<_> = nodes.iter().map(|node| plainest(node.op).to_string()).collect();
         if ops.is_empty() {
             ops.insert("Nothing".into());
         }
@@ -80,6 +80,16 @@ impl Conditions {
     }
 }
 
+/// An op that takes its type or shape from an example runs the same kernel as the one that is told.
+fn plainest(op: Op) -> Op {
+    match op {
+        Op::CastLike => Op::Cast,
+        Op::RandomNormalLike => Op::RandomNormal,
+        Op::RandomUniformLike => Op::RandomUniform,
+        op => op,
+    }
+}
+
 /// The optional attributes that `node` sets, as `Op.name`, or as `Op.choice` for a named choice.
 fn options(node: &Node, opset: u32) -> impl Iterator<Item = String> {
     let schema = node.op.schema(opset);
@@ -87,7 +97,8 @@ fn options(node: &Node, opset: u32) -> impl Iterator<Item = String> {
         let attribute = schema.and_then(|schema| schema.attribute(name));
         attribute.is_some_and(|attribute| attribute.presence == Presence::Optional)
     };
-    let spell = |name: &String| format!("{}.{}", node.op, node.string(name).unwrap_or(name));
+    let spell =
+        |name: &String| format!("{}.{}", plainest(node.op), node.string(name).unwrap_or(name));
     node.attributes.keys().filter(is_optional).map(spell)
 }
 
@@ -106,7 +117,14 @@ fn hazards(case: &Case) -> Vec<&'static str> {
     /// Past this, `f32` no longer holds every integer.
     const HUGE: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
     let [mut empty, mut large, mut non_finite, mut huge, mut tiny] = [false; 5];
-    for (_, tensor) in case.all_leaves() {
+    let graph = &case.model.graph;
+    let gives_only_its_type = |name: &String| {
+        let is_example = |node: &Node| node.op == Op::CastLike && node.inputs[0] != *name;
+        let mut users = graph.nodes.iter().filter(|it| it.uses().any(|it| it == name)).peekable();
+        users.peek().is_some() && users.all(is_example)
+    };
+    let has_examples = graph.nodes.iter().any(|node| node.op == Op::CastLike);
+    for (_, tensor) in case.all_leaves().filter(|it| !(has_examples && gives_only_its_type(it.0))) {
         empty |= tensor.count() == 0;
         large |= tensor.count() > 64;
         for value in codec::values(tensor) {
@@ -142,6 +160,11 @@ impl Cause {
         let is_slight = failure.output.as_ref().is_some_and(|bad| is_cancelled(&trial.case, bad));
         let deviation = if is_slight { Deviation::Imprecise } else { failure.deviation() };
         Cause { kind, symptom, deviation, conditions, wording, lost_width }
+    }
+
+    /// Marks a failure of a backend that went on in a wider type than a Cast asked for.
+    pub(super) fn of_skipped_rounding(self) -> Cause {
+        Cause { lost_width: Some("cast-not-rounded".into()), ..self }
     }
 
     /// Marks a failure that would not repeat. It cannot be shrunk, so it keeps its op only if it

@@ -38,7 +38,7 @@ pub(crate) fn replay(judge: &mut Judge, vector: &Vector, fixed: &Settings) -> Re
             return Replayed::Unsettled;
         };
         let origin = Origin { property: vector.property.clone(), seed: vector.seed };
-        let example = Counterexample::new(judge, trial, failure);
+        let example = Counterexample::examined(judge, trial, failure);
         let finding = Finding { is_shrunk: true, ..Finding::new(origin.clone(), example.clone()) };
         return match finding.name == vector.id {
             true => Replayed::StillFails(finding.into()),

@@ -8,6 +8,7 @@ mod cause;
 mod folder;
 mod listed;
 mod reduce;
+mod rounding;
 mod script;
 mod tracker;
 mod triage;
@@ -110,6 +111,8 @@ pub(crate) struct Counterexample {
     profile: Profile,
     /// Whether the reference can show the failure from this case alone.
     is_proof: bool,
+    /// Whether it has been put down to a Cast that does not round.
+    skips_rounding: bool,
 }
 
 impl Counterexample {
@@ -119,7 +122,19 @@ impl Counterexample {
             trial,
             failure,
             is_proof: true,
+            skips_rounding: false,
         }
+    }
+
+    /// As [`Counterexample::new`], with a further run if that may show the cause.
+    pub(crate) fn examined(judge: &mut Judge, trial: Trial, failure: Failure) -> Counterexample {
+        let skips_rounding = rounding::is_skipped(judge, &trial, &failure);
+        Counterexample { skips_rounding, ..Counterexample::new(judge, trial, failure) }
+    }
+
+    fn cause(&self) -> Cause {
+        let cause = Cause::of(&self.trial, &self.failure);
+        if self.skips_rounding { cause.of_skipped_rounding() } else { cause }
     }
 
     /// The same, of a case that is too large for the reference, or that fails only in its model.
@@ -139,7 +154,7 @@ impl Counterexample {
 impl Finding {
     pub(crate) fn new(origin: Origin, example: Counterexample) -> Finding {
         let Counterexample { trial, failure, .. } = &example;
-        let (graph, cause) = (&trial.case.model.graph, Cause::of(trial, failure));
+        let (graph, cause) = (&trial.case.model.graph, example.cause());
         let tensors = trial.case.all_leaves();
         let sketch = |node: &Node| Sketch {
             op: node.op.to_string(),

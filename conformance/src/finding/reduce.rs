@@ -110,7 +110,9 @@ impl Reducer<'_> {
         let allowance = allowance.min(self.judge.limit.left().saturating_sub(BLAME_TIME));
         let limit = Limit { deadline: Some(Instant::now() + allowance), ..self.judge.limit };
         self.shrink(limit, Stage::Isolate);
-        if is_known(&Cause::of(&self.trial, &self.failure), &origin) {
+        let isolated =
+            Counterexample::examined(self.judge, self.trial.clone(), self.failure.clone());
+        if is_known(&isolated.cause(), &origin) {
             return None;
         }
         self.restore_defaults();
@@ -137,7 +139,7 @@ impl Reducer<'_> {
     }
 
     fn into_finding(self, origin: Origin) -> Finding {
-        Finding::new(origin, Counterexample::new(self.judge, self.trial, self.failure))
+        Finding::new(origin, Counterexample::examined(self.judge, self.trial, self.failure))
     }
 
     /// Moves on to `trial` if it fails in the same way.

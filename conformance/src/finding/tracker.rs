@@ -32,7 +32,7 @@ impl Suspect {
     pub(crate) fn new(origin: Origin, example: Counterexample) -> Suspect {
         let case = &example.trial.case;
         let size = (case.model.graph.nodes.len(), case.elements());
-        Suspect { origin, cause: Cause::of(&example.trial, &example.failure), example, size }
+        Suspect { origin, cause: example.cause(), example, size }
     }
 
     /// The name that it would have as a finding, were it not shrunk.
