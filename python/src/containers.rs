@@ -18,11 +18,12 @@ pub(crate) fn run<'py>(
     py: Python<'py>,
     engine: &Session,
     values: impl IntoIterator<Item = Bound<'py, PyAny>>,
+    run_options: Option<Py<PyAny>>,
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let inputs = values.into_iter().zip(&engine.graph().inputs).map(from_python);
     let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
     let views: Vec<_> = inputs.iter().map(|input| input.map(Input::view)).collect();
-    let outputs = detach(py, || engine.run_data(&views))?;
+    let outputs = detach(py, run_options, || engine.run_data(&views))?;
     outputs.into_iter().map(|output| to_python(py, output)).collect()
 }
 

@@ -3,6 +3,7 @@
 mod arrays;
 mod containers;
 mod errors;
+mod info;
 mod session;
 mod signals;
 
@@ -19,9 +20,11 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::info::{ModelMetadata, ValueInfo};
+    #[pymodule_export]
     use super::main;
     #[pymodule_export]
-    use super::session::{Session, ValueInfo};
+    use super::session::Session;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

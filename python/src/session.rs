@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 use smallvec::SmallVec;
-use tensorproof_engine::{Isa, Options, Pass, formats};
-use tensorproof_ir::{DType, Dim, TensorView, invalid};
+use tensorproof_engine::{Isa, Options, Pass};
+use tensorproof_ir::{Dim, ErrorKind, TensorType, TensorView, invalid};
 
 use crate::arrays::{Input, to_array};
 use crate::errors::raise;
+use crate::info::{ModelMetadata, ValueInfo};
 use crate::{containers, signals};
 
 /// An ONNX model or a tensorproof archive, ready to run. Threads may share one.
@@ -86,10 +86,9 @@ impl Session {
         }
         let engine = py.detach(|| match path_or_bytes {
             Source::Path(path) => tensorproof_engine::Session::open(path, &options),
-            Source::Bytes(bytes) => tensorproof_engine::Session::new(
-                formats::decode_model(bytes::Bytes::from_owner(bytes))?,
-                &options,
-            ),
+            Source::Bytes(bytes) => {
+                tensorproof_engine::Session::decode(bytes::Bytes::from_owner(bytes), &options)
+            }
         });
         let engine = engine.map_err(raise)?;
         let inputs = engine.graph().inputs.iter();
@@ -101,11 +100,13 @@ impl Session {
     }
 
     /// Computes the named outputs, or all of them for `None`, from a mapping of named inputs.
+    #[pyo3(signature = (output_names, input_feed, run_options = None))]
     fn run<'py>(
         &self,
         py: Python<'py>,
         #[pyo3(from_py_with = names)] output_names: Vec<String>,
         input_feed: &Bound<'py, PyAny>,
+        run_options: Option<Py<PyAny>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let (variant, values) = self.order(input_feed)?;
         let engine = variant.as_deref().unwrap_or(&self.engine);
@@ -113,14 +114,14 @@ impl Session {
         let wanted = output_names.iter().map(|name| graph.output_position(name));
         let wanted = wanted.collect::<Result<Vec<usize>, _>>().map_err(raise)?;
         let arrays: SmallVec<[_; 4]> = if self.has_containers {
-            containers::run(py, engine, values)?.into()
+            containers::run(py, engine, values, run_options)?.into()
         } else {
             let mut inputs = SmallVec::<[Input; 4]>::new();
             for (value, declared) in values.into_iter().zip(&graph.inputs) {
                 inputs.push(Input::new(value, declared)?);
             }
             let views: SmallVec<[TensorView; 4]> = inputs.iter().map(Input::view).collect();
-            let outputs = signals::detach(py, || engine.run_views(&views))?;
+            let outputs = signals::detach(py, run_options, || engine.run_views(&views))?;
             outputs.into_iter().map(|output| to_array(py, output)).collect::<PyResult<_>>()?
         };
         match wanted.is_empty() {
@@ -143,6 +144,30 @@ impl Session {
     fn get_outputs(&self) -> Vec<ValueInfo> {
         self.engine.graph().outputs.iter().cloned().map(ValueInfo).collect()
     }
+
+    /// What the model's file says about itself.
+    fn get_modelmeta(&self) -> ModelMetadata {
+        self.engine.metadata().clone().into()
+    }
+
+    /// Whether planning meets nothing unsupported. Some refusals depend on an op's operands, and
+    /// so come only once the sizes are known.
+    fn _can_plan(&self, py: Python<'_>) -> bool {
+        /// A model may need a sentence or an image of some length, so these are tried in turn.
+        const SIZES: [usize; 3] = [1, 32, 224];
+        let plan = |open: usize| {
+            let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { open };
+            let types = self.engine.graph().inputs.iter().map(|input| {
+                let shape = input.shape.as_ref()?.iter().map(size).collect_vec();
+                TensorType::new(input.dtype?, shape).ok()
+            });
+            match self.engine.steps(&types.collect::<Option<Vec<_>>>()?) {
+                Ok(_) => Some(true),
+                Err(error) => (error.kind() == ErrorKind::Unsupported).then_some(false),
+            }
+        };
+        py.detach(|| SIZES.into_iter().find_map(plan).unwrap_or(true))
+    }
 }
 
 /// The session to use if a feed replaces a default, and its values in the order of the inputs.
@@ -163,38 +188,5 @@ impl Session {
         let graph = variant.as_deref().unwrap_or(&self.engine).graph();
         let values = graph.order_inputs(items).map_err(raise)?;
         Ok((variant, values.into()))
-    }
-}
-
-/// What a model declares about an input or output.
-#[pyclass(frozen, module = "tensorproof")]
-pub(crate) struct ValueInfo(tensorproof_ir::ValueInfo);
-
-#[pymethods]
-impl ValueInfo {
-    #[getter]
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// NumPy's name for the element type, if one is declared.
-    #[getter]
-    fn dtype(&self) -> Option<&'static str> {
-        self.0.dtype.map(DType::numpy_name)
-    }
-
-    /// A size, a symbolic name or `None` for each dimension, if the rank is declared.
-    #[getter]
-    fn shape(&self, py: Python<'_>) -> PyResult<Option<Vec<Py<PyAny>>>> {
-        let object = |dim: &Dim| match dim {
-            Dim::Fixed(size) => size.into_py_any(py),
-            Dim::Symbolic(name) => name.into_py_any(py),
-            Dim::Unknown => Ok(py.None()),
-        };
-        self.0.shape.as_ref().map(|dims| dims.iter().map(object).collect()).transpose()
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<{}: {}>", self.0.name, self.0.describe_type())
     }
 }

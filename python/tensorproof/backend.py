@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx.backend import base
 
-from tensorproof import Session
+from tensorproof import Error, Session
 
 
 class PreparedModel(base.BackendRep):
@@ -32,6 +32,14 @@ class PreparedModel(base.BackendRep):
 
 class Backend(base.Backend):
     """Runs on the CPU. Keyword arguments of `prepare` go to `Session`."""
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether the model loads and, as far as no shape depends on data, can be planned."""
+        try:
+            return cls.supports_device(device) and Session(model.SerializeToString())._can_plan()
+        except Error:
+            return False
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:

@@ -44,6 +44,7 @@ def test_each_node_test_passes_or_is_refused_as_unsupported():
             for inputs, expected in case.data_sets:
                 actual = prepared.run(list(inputs))
                 compare(case, [as_array(value) for value in expected], list(actual))
+            assert tensorproof.backend.is_compatible(case.model)
             passed += 1
         except tensorproof.UnsupportedError:
             pass
