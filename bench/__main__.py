@@ -15,11 +15,12 @@ from pathlib import Path
 from bench import race, report
 from bench.problem import Failure
 from bench.runtimes import RUNTIMES
-from bench.suites import contrib, drawn, families, headline, models
+from bench.suites import contrib, drawn, families, headline, models, shipped
 from bench.worker import Worker
 from bench.workload import Workload
 
 SUITES: dict[str, Callable[[argparse.Namespace], list[Workload]]] = {
+    "shipped": lambda args: shipped.workloads(args.models),
     "headline": lambda args: headline.workloads(args.models),
     "random": lambda args: drawn.workloads(args.seed, args.count),
     "families": lambda _: families.workloads(),
@@ -68,6 +69,8 @@ def measure(args: argparse.Namespace, workloads: list[Workload], workers: dict[s
     for workload in workloads:
         if args.suite == "cold":
             yield from race.cold(workload, workers, args.rounds)
+        elif args.suite == "shipped":
+            yield from race.changing(workload, workers, args.rounds)
         else:
             yield from race.steady(workload, workers, args.seconds, args.rounds)
 

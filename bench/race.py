@@ -26,6 +26,7 @@ class Row:
     target: float | None
     values: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    peak_mib: dict[str, float] = field(default_factory=dict)
     # Our error against the first peer that ran.
     error: float | None = None
 
@@ -67,9 +68,12 @@ def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worke
         outputs = ReferenceEvaluator(problem.model).run(None, feeds)
         return Expected([np.asarray(output, np.float32) for output in outputs], TOLERANCE)
     if workload.yardstick is Yardstick.UNOPTIMISED and "onnxruntime" in workers:
-        plain = workers["onnxruntime"].load(replace(problem, unoptimised=True))
-        if isinstance(plain, FirstRun):
-            return Expected(plain.outputs, QUANTISED_TOLERANCE)
+        plain, optimised = (workers["onnxruntime"].load(replace(problem, unoptimised=it)) for it in (True, False))
+        # Their memory must not count against the run that is raced.
+        workers["onnxruntime"].stop()
+        if isinstance(plain, FirstRun) and isinstance(optimised, FirstRun):
+            spread = relative_error(optimised.outputs, plain.outputs)
+            return Expected(plain.outputs, max(QUANTISED_TOLERANCE, 2 * spread))
     return None
 
 
@@ -107,6 +111,22 @@ def steady(workload: Workload, workers: dict[str, Worker], seconds: float, round
             else:
                 row.record(runtime, median * 1e3)
     row.values = {runtime: value for runtime, value in row.values.items() if runtime not in row.failures}
+    return [row]
+
+
+def changing(workload: Workload, workers: dict[str, Worker], rounds: int) -> list[Row]:
+    """Milliseconds for a series of shapes that a new process has not seen, and that process's peak memory."""
+    row, problem = Row(workload.name, workload.target), workload.build()
+    for _ in range(rounds):
+        for worker in workers.values():
+            worker.stop()
+        for runtime in first_runs(workload, problem, workers, row):
+            series = workers[runtime].play()
+            if isinstance(series, Failure):
+                row.failures[runtime] = f"failed: {series.reason}"
+            else:
+                row.record(runtime, series.seconds * 1e3)
+                row.peak_mib[runtime] = series.peak_mib
     return [row]
 
 

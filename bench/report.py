@@ -14,7 +14,8 @@ def print_cells(cells: Iterable[str]) -> None:
 def value_cell(row: Row, runtime: str) -> str:
     if runtime in row.values:
         value = row.values[runtime]
-        return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+        memory = f" ({row.peak_mib[runtime]:.0f} MiB)" if runtime in row.peak_mib else ""
+        return (f"{value:.3g}" if value < 100 else f"{value:.0f}") + memory
     return row.failures.get(runtime, "").partition(":")[0]
 
 

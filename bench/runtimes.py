@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bench.problem import Array, Problem
+from bench.problem import Array, Feeds, Problem
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Call:
 
     run: Callable[[], Any]
     arrays: Callable[[Any], list[Array]] = list
+    # The same call on other inputs. Its results stay valid.
+    infer: Callable[[Feeds], list[Array]] | None = None
 
 
 def is_numpy_native(array: Array) -> bool:
@@ -35,9 +37,8 @@ def tensorproof(module: Any, problem: Problem, threads: int) -> Call:
     # The variable that limits OpenVINO limits us alike.
     isa = "avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else None
     enable = os.environ.get("BENCH_ENABLE", "").split()
-    return Call(
-        partial(module.Session(problem.model, threads=threads, isa=isa, enable=enable).run, None, problem.feeds)
-    )
+    infer = partial(module.Session(problem.model, threads=threads, isa=isa, enable=enable).run, None)
+    return Call(partial(infer, problem.feeds), infer=infer)
 
 
 # ONNX's codes for the types that onnxruntime cannot exchange with NumPy.
@@ -53,7 +54,7 @@ def onnxruntime(ort: Any, problem: Problem, threads: int) -> Call:
     session = ort.InferenceSession(problem.model, options, providers=["CPUExecutionProvider"])
     types = [value.type for value in session.get_inputs() + session.get_outputs()]
     if not any("float8" in name or "bfloat16" in name for name in types):
-        return Call(partial(session.run, None, problem.feeds))
+        return Call(partial(session.run, None, problem.feeds), infer=partial(session.run, None))
 
     def wrap(array: Array) -> Any:
         if is_numpy_native(array):
@@ -86,8 +87,10 @@ def openvino(ov: Any, problem: Problem, threads: int, precision: str = "f32") ->
     def arrays(results: Any) -> list[Array]:
         return [array.view(narrow.get(port.element_type, array.dtype)) for port, array in results.items()]
 
+    request = compiled.create_infer_request()
     # Shared buffers are its fastest call: it neither copies nor allocates the outputs.
-    return Call(partial(compiled.create_infer_request().infer, feeds, share_inputs=True, share_outputs=True), arrays)
+    fastest = partial(request.infer, feeds, share_inputs=True, share_outputs=True)
+    return Call(fastest, arrays, lambda others: arrays(request.infer(others, share_inputs=True)))
 
 
 def pytorch(torch: Any, problem: Problem, threads: int) -> Call:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from bench import runtimes
-from bench.problem import Failure, FirstRun, Problem
+from bench.problem import Array, Failure, Feeds, FirstRun, Problem, Series
 
 
 class Worker:
@@ -36,6 +36,10 @@ class Worker:
     def time(self, seconds: float) -> float | Failure:
         """The median time of the loaded call, over about `seconds` of runs."""
         return self._ask("time", seconds)  # type: ignore[no-any-return]
+
+    def play(self) -> Series | Failure:
+        """Runs the loaded problem's series."""
+        return self._ask("play")  # type: ignore[no-any-return]
 
     def stop(self) -> None:
         if self.process:
@@ -72,12 +76,13 @@ class Server:
     def __init__(self, runtime: str, threads: int) -> None:
         self.installed, self.prepare = runtimes.start(runtime, threads)
         self.call: runtimes.Call | None = None
+        self.problem: Problem | None = None
 
     def version(self) -> str:
         return self.installed
 
     def load(self, problem: Problem) -> FirstRun:
-        self.call = None
+        self.call, self.problem = None, problem
         peak, start = peak_mib(), time.perf_counter()
         self.call = self.prepare(problem)
         result = self.call.run()
@@ -94,6 +99,26 @@ class Server:
             run()
             times.append(clock() - start)
         return statistics.median(times)
+
+    def play(self) -> Series:
+        assert self.problem and self.call and self.call.infer
+        self.call.run()  # As in `time`.
+        start = time.perf_counter()
+        for feeds in self.problem.series:
+            outputs = self.call.infer(feeds)
+        if self.problem.continuation:
+            start = time.perf_counter()
+        for token in self.problem.continuation:
+            feeds = next_step(feeds, token, outputs[1:])
+            outputs = self.call.infer(feeds)
+        return Series(time.perf_counter() - start, peak_mib())
+
+
+def next_step(feeds: Feeds, token: int, cache: list[Array]) -> Feeds:
+    """A decoder's inputs for one more token. `feeds` must name the cache in the order of the outputs."""
+    names = [name for name in feeds if name.startswith("past")]
+    mask = np.ones((1, feeds["attention_mask"].shape[1] + 1), np.int64)
+    return {"input_ids": np.array([[token]], np.int64), "attention_mask": mask} | dict(zip(names, cache, strict=True))
 
 
 def serve(runtime: str, threads: int) -> None:

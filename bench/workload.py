@@ -21,7 +21,8 @@ class Yardstick(Enum):
     """What outputs are checked against. Peers are held only to the first of these."""
 
     PEER = auto()
-    # Last-bit differences become whole steps of a quantiser, and the peers' fused integer kernels stray far.
+    # Last-bit differences become whole steps of a quantiser, or the phase of a vocoder. We may be twice as far
+    # from onnxruntime's unoptimised run as its optimised one is; `diff` is the judge of such models.
     UNOPTIMISED = auto()
     # The peers add a million terms one by one in f32, and end up 2e-4 from the sum.
     FLOAT64 = auto()

@@ -4,13 +4,14 @@ A builder takes the side `n` of its square operands.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from onnx import helper
 
 from bench.suites import standard
-from bench.workload import E4M3FN, F32, Family, Net, Workload, graph_workload, onnx_type
+from bench.workload import E4M3FN, F32, Family, Net, Workload, Yardstick, graph_workload, onnx_type
 
 SIZES = {"small": 16, "large": 1024}
 TARGET = 0.5
@@ -236,7 +237,9 @@ FAMILIES: dict[str, Family] = {
 
 
 def workload(name: str, family: Family, n: int) -> Workload:
-    return graph_workload(name, lambda net: family(net, n), TARGET, OPSET)
+    # onnxruntime lacks the later versions of the ops on regions, and its Bluestein transform is off by 1e-4.
+    row = graph_workload(name, lambda net: family(net, n), TARGET, 21 if "Roi" in name else OPSET)
+    return replace(row, yardstick=Yardstick.FLOAT64) if "DFT-prime" in name else row
 
 
 def workloads() -> list[Workload]:
