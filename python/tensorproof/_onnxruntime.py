@@ -5,10 +5,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorproof._native import Session
 from tensorproof.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 CPU = "CPUExecutionProvider"
 OPTIMISATIONS = ["fold", "remove-copies", "fuse-maps", "fuse-epilogues", "fuse-layers"]
@@ -130,7 +133,7 @@ class InferenceSession(Session):
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **others: Any,
-    ) -> "InferenceSession":
+    ) -> "Self":
         for name in others:
             accept_hint(name)
         check_providers(providers, provider_options)
