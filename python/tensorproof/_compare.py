@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tensorproof._command import run
 from tensorproof.errors import Error
 
@@ -25,6 +23,8 @@ def compare(before: Any, after: Any, input: Any = None, **options: Any) -> dict[
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if isinstance(input, Mapping):
+            import numpy as np  # here, since the command starts faster without it
+
             np.savez(folder / "inputs.npz", **input)
             input = folder / "inputs.npz"
         paths = _as_file(before, folder / "before.onnx"), _as_file(after, folder / "after.onnx")

@@ -178,6 +178,7 @@ SOUND = {
     "optimised": (PLAIN, optimised(PLAIN), INPUTS),
     "folded normalisation": (IMAGES, optimised(IMAGES), IMAGE),
     "moved scale": (PLAIN, with_constants(PLAIN, wq=lambda w: w * 0.9, wk=lambda w: w / 0.9), INPUTS),
+    "moved scale in f16": (PLAIN, halved(with_constants(PLAIN, wq=lambda w: w / 4, wk=lambda w: w * 4)), INPUTS),
     "folded scale": (PLAIN, with_constants(PLAIN, wq=lambda w: w / 32**0.5, root=np.ones_like), INPUTS),
     "milder mask": (PLAIN, with_constants(PLAIN, lowest=lambda _: -1e4), INPUTS),
 }

@@ -74,9 +74,9 @@ impl<'a> Pairing<'a> {
             }
         };
         // Of those that each leave nothing of the signal, the first to run is the one to mend first.
-        let gravity = |cause: &Cause| cause.at.effect.unwrap_or(Snr::EXACT).0.max(1.0);
+        let gravity = |cause: &Cause| cause.at.effect.unwrap_or(Snr::EXACT).max(Snr(1.0));
         let causes = groups.into_values().map(cause);
-        let causes = causes.sorted_by(|a, b| gravity(a).total_cmp(&gravity(b)));
+        let causes = causes.sorted_by_key(gravity);
         // A node whose result stands for nothing lies in each region that reads it.
         causes.unique_by(|cause| cause.at.node.clone()).take(MOST).collect()
     }

@@ -20,6 +20,9 @@ const WORSE_THAN_ZERO: Snr = Snr(-1.0);
 /// By how many decibels an error must exceed what rounding explains, to be another function.
 const BEYOND_ROUNDING: f64 = 16.0;
 
+/// Errors within this many decibels of each other are of one size.
+const AS_LARGE: f64 = 3.0;
+
 /// Methods such as GPTQ move weights off their nearest step, but keep the result above this.
 const UNLIKE: Snr = Snr(10.0);
 
@@ -40,13 +43,13 @@ impl<'a> Pairing<'a> {
                 moved.map(|(name, value)| noise::snr(&self.before.values[name], value)),
             ))
         };
-        let is_as_large = |it: Snr| it < Snr::clean(dtype) && it.0 <= own.0.max(0.0) + 3.0;
+        let is_as_large = |it: Snr| it < Snr::clean(dtype) && it <= own.max(Snr::ZERO) + AS_LARGE;
         own < Snr::clean(dtype) && control().is_some_and(is_as_large)
     }
 
     /// The kind of damage by which a region has this `effect`.
     pub(super) fn diagnose(&self, region: &Region<'a>, effect: Snr) -> Diagnosis {
-        let own = self.own_elements(region).min_by(|a, b| a.snr().0.total_cmp(&b.snr().0));
+        let own = self.own_elements(region).min_by_key(Elements::snr);
         match (region.change, own) {
             (Change::Narrowed(dtype), Some(own)) => {
                 self.diagnose_narrowed(region, dtype, &own, effect)
@@ -67,7 +70,7 @@ impl<'a> Pairing<'a> {
         let out_of_range = |elements: &Elements| {
             // Tiny elements and masks are often lost, and are to blame only if that shows.
             let is_telling =
-                elements.snr() < Snr::clean(dtype) || effect.0 + AMPLIFIED < elements.snr().0;
+                elements.snr() < Snr::clean(dtype) || effect + AMPLIFIED < elements.snr();
             overflow(elements, dtype, &format, effect == Snr::LOST)
                 .or_else(|| underflow(elements, dtype, &format).filter(|_| is_telling))
         };
@@ -78,7 +81,7 @@ impl<'a> Pairing<'a> {
             let rounded = noise::convert_saturating(old, new.ty());
             let snr =
                 noise::snr(&rounded, new).max(noise::snr(&noise::convert(old, new.ty()), new));
-            snr.0 + BEYOND_ROUNDING >= Snr::clean(dtype).0
+            snr + BEYOND_ROUNDING >= Snr::clean(dtype)
                 || Elements::of(old, new).is_some_and(is_tiny)
         };
         let constants = self.constants(region);
@@ -115,7 +118,7 @@ impl<'a> Pairing<'a> {
             let step = self.step_size(self.after.node(self.after.maker(name)?))?;
             Some((name, Elements::of(old, new)?, step))
         });
-        let worst = decoded.min_by(|a, b| a.1.snr().0.total_cmp(&b.1.snr().0));
+        let worst = decoded.min_by_key(|it| it.1.snr());
         match (step, worst) {
             (Some(step), _)
                 if region.steps.iter().all(|&at| ops::is_wrapper(self.after.node(at).op)) =>
@@ -208,8 +211,7 @@ impl<'a> Pairing<'a> {
             noise::snr(&noise::convert_saturating(old, new.ty()), new)
         };
         let constants = self.constants(region).into_iter().map(|it| (snr(&it), it));
-        let constant =
-            constants.filter(|it| it.0 < Snr::EXACT).min_by(|a, b| a.0.0.total_cmp(&b.0.0));
+        let constant = constants.filter(|it| it.0 < Snr::EXACT).min_by_key(|it| it.0);
         let constant = constant.map(|(_, (name, old, new))| changed_constant(name, old, new));
         let attributes = attributes.or_else(|| self.changed_epsilon(region));
         let mut originals = region.originals.iter().map(|&position| self.before.node(position));

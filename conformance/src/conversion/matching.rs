@@ -226,14 +226,14 @@ impl<'a> Sweep<'a> {
             let others = nearby.iter().copied().filter(|&it| Some(it) != choice).collect_vec();
             self.look_ahead((position, name), choice.map_or(own.clone(), stand_in), &others, goal)
         };
-        let undone = clean.max(Snr(kin.map_or(0.0, |it| it.snr.0) + UNDONE));
+        let undone = clean.max(kin.map_or(Snr::ZERO, |it| it.snr) + UNDONE);
         let (kin, unaided) = (kin.map(|it| it.name), outlook(None, undone));
         if unaided >= undone && !is_lossy {
             return None;
         }
         let first = kin.map_or(unaided, |it| outlook(Some(it), clean));
-        let least = if self.is_quantised { Snr(ALIKE.0 + MARGIN) } else { clean };
-        let mut best = (kin, least.max(Snr(first.0 + MARGIN)));
+        let least = if self.is_quantised { ALIKE + MARGIN } else { clean };
+        let mut best = (kin, least.max(first + MARGIN));
         for choice in rivals.into_iter().map(Some).chain([None]).filter(|_| first < clean) {
             let snr = choice.map_or(unaided, |it| outlook(Some(it), clean));
             if snr > best.1 {
@@ -338,14 +338,14 @@ fn favourites<'a>(
 ) -> (Option<Candidate<'a>>, Option<Candidate<'a>>) {
     let best = |is_eligible: &dyn Fn(&Candidate) -> bool| {
         let rank = |it: &Candidate| {
-            (it.snr.max(ALIKE).0, it.has_same_shape, it.is_twin, it.is_namesake, it.is_free)
+            (it.snr.max(ALIKE), it.has_same_shape, it.is_twin, it.is_namesake, it.is_free)
         };
         let eligible = candidates.iter().copied().filter(is_eligible);
         eligible.reduce(|best, other| if rank(&other) > rank(&best) { other } else { best })
     };
     let may_be_ruined = |it: &Candidate| it.has_same_shape && own.dtype().is_float();
     let kin = best(&|it| it.is_twin || it.is_namesake && (it.snr >= ALIKE || may_be_ruined(it)));
-    let least = kin.map_or(ALIKE, |kin| ALIKE.max(Snr(kin.snr.0 + MARGIN)));
+    let least = kin.map_or(ALIKE, |kin| ALIKE.max(kin.snr + MARGIN));
     let varies = is_distinctive(own) && !own.bits().all_equal();
     (kin, best(&|it| varies && it.snr >= least))
 }

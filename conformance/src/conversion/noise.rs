@@ -1,6 +1,8 @@
 //! How far a tensor lies from the one that it stands for.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::ops::Add;
 
 use serde::Serialize;
 use tensorproof_ir::{DType, Tensor, TensorType, f16};
@@ -8,7 +10,7 @@ use tensorproof_reference::codec::{self, Format};
 
 /// A signal-to-noise ratio in decibels. At 6 the error is half the signal, and each 20 more make it
 /// ten times smaller.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Snr(pub f64);
 
 impl Snr {
@@ -17,18 +19,13 @@ impl Snr {
     /// Nothing is left of the signal: there is a NaN, an infinity, or another shape.
     pub const LOST: Snr = Snr(-200.0);
 
+    /// The error is as large as the signal, as when all is rounded to zero.
+    pub(super) const ZERO: Snr = Snr(0.0);
+
     /// A ratio that only rounding to `dtype` explains: 70% of its bits are right.
     pub(super) fn clean(dtype: DType) -> Snr {
         let decibels = |format: Format| Snr(0.7 * 6.02 * f64::from(format.precision));
         Format::of(dtype).map_or(Snr::EXACT, decibels).min(Snr::EXACT)
-    }
-
-    pub(super) fn min(self, other: Snr) -> Snr {
-        Snr(self.0.min(other.0))
-    }
-
-    pub(super) fn max(self, other: Snr) -> Snr {
-        Snr(self.0.max(other.0))
     }
 
     /// The lowest of `ratios`.
@@ -42,6 +39,30 @@ impl Snr {
             ratio if ratio.is_nan() => Snr::LOST,
             ratio => Snr(ratio.clamp(Snr::LOST.0, Snr::EXACT.0)),
         }
+    }
+}
+
+impl Eq for Snr {}
+
+impl Ord for Snr {
+    fn cmp(&self, other: &Snr) -> Ordering {
+        // Adding zero makes the two zeros one.
+        (self.0 + 0.0).total_cmp(&(other.0 + 0.0))
+    }
+}
+
+impl PartialOrd for Snr {
+    fn partial_cmp(&self, other: &Snr) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Raises it by some decibels.
+impl Add<f64> for Snr {
+    type Output = Snr;
+
+    fn add(self, decibels: f64) -> Snr {
+        Snr(self.0 + decibels)
     }
 }
 

@@ -72,7 +72,7 @@ impl Page<'_> {
     /// The points of the line through the worst error so far at each depth.
     fn so_far(&self) -> String {
         let by_depth = self.comparison.nodes.iter().map(|node| (node.depth, node.so_far));
-        let worst = by_depth.into_grouping_map().reduce(|a, _, b| a.min(b));
+        let worst = by_depth.into_grouping_map().min();
         let points = worst.into_iter().sorted_by_key(|it| it.0);
         points.map(|(depth, snr)| format!("{},{}", self.x(depth), self.y(&snr))).join(" ")
     }

@@ -70,7 +70,7 @@ impl<'a> Pairing<'a> {
         let is_guessed = region.operands.iter().any(|&name| self.matching.guessed.contains(name));
         let reason = match is_guessed {
             true => "its operands may not be BEFORE's",
-            false => "the bounds are too wide to prove it",
+            false => "the bounds are too wide",
         };
         let mut doubt = is_gross.then(|| reason.to_owned());
         for pair in region.results.iter().filter_map(|&result| Pair::new(self, region, result)) {
@@ -88,7 +88,9 @@ impl<'a> Pairing<'a> {
                             Proof { pair, disjoint, are_twins, is_probed }.into(),
                         );
                     }
-                    Err(error) if is_gross => doubt = Some(error.to_string()),
+                    Err(error) if is_gross || are_twins && !is_probed => {
+                        doubt = Some(error.to_string())
+                    }
                     _ => {}
                 }
             }

@@ -31,6 +31,13 @@ pub(super) enum Change {
     Quantised,
 }
 
+impl Change {
+    /// Whether it gives up precision.
+    pub(super) fn is_lossy(self) -> bool {
+        matches!(self, Change::Narrowed(_) | Change::Quantised)
+    }
+}
+
 pub(super) struct Region<'a> {
     /// A step of AFTER with matched results, after the unmatched ones that lead to it.
     pub(super) steps: Vec<usize>,
@@ -94,18 +101,13 @@ impl<'a> Pairing<'a> {
         let counterparts = region.results.iter().map(|it| it.1).collect_vec();
         let old = narrowest(self.before, &self.before.values, &region.originals, &counterparts);
         let new = narrowest(self.after, &self.matching.values, &region.steps, &[]);
+        // Two types of one width, as f16 and bf16 are, each lack something that the other has.
+        let old = old.unwrap_or(DType::F32);
+        let is_quantised = region.steps.iter().any(|&at| self.after.steps[at].is_quantised);
         match new {
             _ if self.is_identical(region) => Change::Nothing,
-            _ if region.steps.iter().any(|&at| self.after.steps[at].is_quantised) => {
-                Change::Quantised
-            }
-            Some(new)
-                if old.is_none_or(|old| new != old && new.bits() <= old.bits())
-                    && new.bits() < 64
-                    && (old.is_some() || new.bits() < 32) =>
-            {
-                Change::Narrowed(new)
-            }
+            _ if is_quantised => Change::Quantised,
+            Some(new) if new != old && new.bits() <= old.bits() => Change::Narrowed(new),
             _ => Change::Rewritten,
         }
     }

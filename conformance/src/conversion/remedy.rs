@@ -1,25 +1,16 @@
 //! The fewest nodes to keep in higher precision.
 //!
-//! onnxruntime's tools take a list of nodes, but it is tensors that they round. A tensor keeps its
-//! precision only if the node that makes it and all those that read it are on the list. So each cause
-//! has a repair, which is a set of regions. Repairs are added in the order of their effects, and then
-//! whatever does not earn its place is taken out again. Every list is judged by running it (`mixed`).
-
-use std::collections::BTreeSet;
+//! Each cause has one of the `repairs`. They are added in the order of their effects, and then whatever
+//! does not earn its place is taken out again. Every list is judged by running it (`mixed`).
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use tensorproof_ir::{Node, Op};
 
-use super::noise::{self, Snr};
-use super::region::{Change, Pairing, Region};
+use super::SOUND;
+use super::noise::Snr;
+use super::region::Pairing;
+use super::repairs::{List, Repairs};
 use super::report::Remedy;
-use super::{SOUND, ops};
-use crate::backend::Limit;
-use crate::case::axes::is_dequantize;
-
-/// Some regions, by number.
-type List = BTreeSet<usize>;
+use crate::backend::{self, Limit};
 
 /// The decibels by which a remedy should clear the least ratio, since it is only a prediction.
 const MARGIN: f64 = 3.0;
@@ -27,261 +18,95 @@ const MARGIN: f64 = 3.0;
 /// The decibels that a node must gain to be listed, once the goal is reached.
 const NODE_PRICE: f64 = 1.0;
 
-pub(super) struct Search<'a> {
+struct Search<'a> {
     pairing: &'a Pairing<'a>,
-    /// By a tensor of BEFORE, the regions that make or read it, casts and quantisers aside.
-    makers: FxHashMap<&'a str, usize>,
-    readers: FxHashMap<&'a str, Vec<usize>>,
-    /// For each region, those that must be on the list for it to be kept.
-    needs: Vec<List>,
-    /// For each region, the nodes that stand for it on the list.
-    nodes: Vec<Vec<&'a Node>>,
-    is_quantised: bool,
+    repairs: Repairs<'a>,
+    limit: Limit,
+    goal: Snr,
+    /// The decibels that each node costs.
+    rate: f64,
+    /// The best list so far, and the error that it leaves.
+    best: (List, Snr),
 }
 
-#[derive(Clone)]
-struct Trial {
-    list: List,
-    snr: Snr,
-    /// Whether it reaches the goal, and its decibels less the price of its nodes.
-    merit: (bool, f64),
+/// A remedy for the `suspects`, which come worst first, if one is worth its nodes. The outputs have the
+/// ratio `actual`, and should have `least`.
+pub(super) fn find(
+    pairing: &Pairing,
+    suspects: &[usize],
+    [actual, least]: [Snr; 2],
+    limit: Limit,
+) -> Option<Remedy> {
+    let (repairs, goal) =
+        (Repairs::new(pairing), if actual < least { least + MARGIN } else { least });
+    // In a small model a node costs more, so that undoing the whole conversion never pays.
+    let rate = NODE_PRICE.max(SOUND.max(goal).0 / repairs.price(&repairs.all()).max(1) as f64);
+    let mut search = Search { pairing, repairs, limit, goal, rate, best: (List::new(), actual) };
+    let taken = search.grow(suspects);
+    search.drop_repairs(taken);
+    search.drop_regions();
+    let Search { repairs, best: (list, snr), .. } = search;
+    (repairs.price(&list) > 0).then(|| repairs.remedy(&list, snr))
 }
 
-impl<'a> Search<'a> {
-    pub(super) fn new(pairing: &'a Pairing<'a>) -> Self {
-        let regions = &pairing.regions;
-        let is_quantised = regions.iter().any(|region| region.change == Change::Quantised);
-        let (makers, readers, needs, nodes) = Default::default();
-        let mut search = Search { pairing, makers, readers, needs, nodes, is_quantised };
-        for (number, region) in regions.iter().enumerate().filter(|it| !pairing.is_wrapping(it.1)) {
-            search.makers.extend(region.results.iter().map(|it| (it.1, number)));
-            for operand in region.operands.iter().filter_map(|name| pairing.counterpart(name)) {
-                search.readers.entry(operand).or_default().push(number);
-            }
+impl Search<'_> {
+    /// Whether a list reaches the goal, and its decibels less the price of its nodes.
+    fn merit(&self, list: &List, snr: Snr) -> (bool, f64) {
+        let gain = snr.min(SOUND.max(self.goal));
+        (snr >= self.goal, gain.0 - self.rate * self.repairs.price(list) as f64)
+    }
+
+    /// Says whether `list` is as good as the best, and if so adopts it.
+    fn try_list(&mut self, list: List) -> bool {
+        if list == self.best.0 {
+            return true;
         }
-        search.nodes = regions.iter().map(|region| search.listed_nodes(region)).collect();
-        search.needs = (0..regions.len()).map(|number| search.needs_of(number)).collect();
-        search
-    }
-
-    /// Whether a region belongs on the quantiser's list, and not on the converter's.
-    fn is_for_quantiser(&self, region: &Region) -> bool {
-        self.is_quantised && !matches!(region.change, Change::Narrowed(_))
-    }
-
-    fn listed_nodes(&self, region: &Region) -> Vec<&'a Node> {
-        let Pairing { before, after, .. } = *self.pairing;
-        let originals = region.originals.iter().map(|&position| before.node(position));
-        if self.is_for_quantiser(region) {
-            // What only follows a quantised operand needs no listing once its neighbour has it.
-            let is_needed = |op| ops::quantises_operands(op) || op == Op::Gather;
-            let kinds: [fn(Op) -> bool; 3] = [is_needed, ops::is_quantisable, |_| true];
-            let of_kind =
-                |kind: fn(Op) -> bool| originals.clone().filter(|node| kind(node.op)).collect_vec();
-            return kinds.into_iter().map(of_kind).find(|it| !it.is_empty()).unwrap_or_default();
+        let snr = self.pairing.run_mixed(&self.repairs.kept(&list));
+        let is_better = self.merit(&list, snr) >= self.merit(&self.best.0, self.best.1);
+        if is_better {
+            self.best = (list, snr);
         }
-        // What was fused before it was converted is known to the converter as AFTER has it.
-        let fused = region.steps.iter().map(|&position| after.node(position));
-        match self.pairing.twins(region) {
-            None if !self.pairing.is_wrapping(region) => fused.collect(),
-            _ => originals.collect(),
-        }
+        is_better
     }
 
-    fn needs_of(&self, number: usize) -> List {
-        let region = &self.pairing.regions[number];
-        if !self.pairing.is_wrapping(region) {
-            return [number].into();
-        }
-        let given = region.operands.iter().filter_map(|name| self.pairing.counterpart(name));
-        let makers = given.filter_map(|name| self.makers.get(name)).copied().collect_vec();
-        let readers = region.results.iter().flat_map(|it| self.readers_of(it.1)).collect_vec();
-        let demanding = makers.iter().filter(|&&it| self.is_quantised_by(it, ops::is_quantisable));
-        let demanding = demanding
-            .chain(readers.iter().filter(|&&it| self.is_quantised_by(it, ops::quantises_operands)));
-        let mut needs: List =
-            demanding.copied().filter(|_| region.change == Change::Quantised).collect();
-        if needs.is_empty() {
-            needs.extend(makers.into_iter().chain(readers));
-        }
-        // A quantiser drops a Relu or a Clip, whose work its range then does.
-        needs.extend((!region.originals.is_empty()).then_some(number));
-        needs
-    }
-
-    fn readers_of(&self, name: &str) -> impl Iterator<Item = usize> {
-        self.readers.get(name).into_iter().flatten().copied()
-    }
-
-    /// Whether the quantiser was asked to treat a region whose op `is_of_kind`: its factors, terms or
-    /// only operand are all decoded.
-    fn is_quantised_by(&self, number: usize, is_of_kind: fn(Op) -> bool) -> bool {
-        let (after, node) =
-            (self.pairing.after, self.pairing.principal(&self.pairing.regions[number]));
-        let is_binary = matches!(node.op, Op::Add | Op::Mul | Op::MatMul | Op::Gemm | Op::Conv);
-        let operands = node.inputs.iter().skip(usize::from(node.op == Op::Where));
-        let is_decoded =
-            |name: &String| after.maker(name).is_some_and(|at| is_dequantize(after.node(at).op));
-        is_of_kind(node.op) && operands.take(1 + usize::from(is_binary)).all(is_decoded)
-    }
-
-    /// The regions to list so that the one with this `number` does no damage.
-    fn repair(&self, number: usize) -> List {
-        let Pairing { regions, before, matching, .. } = self.pairing;
-        let (mut list, mut waiting) = (self.needs[number].clone(), vec![number]);
-        let Change::Narrowed(dtype) = regions[number].change else { return list };
-        list.extend(self.sharing_constants(number));
-        // A value that the narrow type cannot hold must stay wide until it has been used up.
-        while let Some(next) = waiting.pop() {
-            for &(name, counterpart) in &regions[next].results {
-                let value = &before.values[counterpart];
-                let rounded = noise::convert(value, matching.values[name].ty());
-                let fits =
-                    |it: noise::Elements| it.snr().min(it.relative_snr()) >= Snr::clean(dtype);
-                if next == number || !noise::Elements::of(value, &rounded).is_some_and(fits) {
-                    waiting.extend(
-                        self.readers_of(counterpart)
-                            .filter(|&it| it != number && (list.insert(it) || next == number)),
-                    );
-                }
-            }
-        }
-        list
-    }
-
-    /// The constants of a region that the narrow type cannot hold, by their names in BEFORE.
-    fn spoilt_constants(&self, number: usize) -> Vec<&'a str> {
-        let (Pairing { before, .. }, region) = (self.pairing, &self.pairing.regions[number]);
-        let pairs = self.pairing.constants(region);
-        let spoilt =
-            pairs.iter().filter(|(_, old, new)| noise::snr(old, new) < SOUND).collect_vec();
-        let is_spoilt =
-            |name: &&str| spoilt.iter().any(|it| std::ptr::eq(it.1, &before.values[*name]));
-        let is_narrowed = matches!(region.change, Change::Narrowed(_));
-        before
-            .leaves(&region.originals)
-            .into_iter()
-            .filter(|_| is_narrowed)
-            .filter(is_spoilt)
-            .collect()
-    }
-
-    /// The regions that read one of those. The converter keeps a constant only if all are listed.
-    fn sharing_constants(&self, number: usize) -> Vec<usize> {
-        let constants = self.spoilt_constants(number);
-        let users = constants.iter().flat_map(|name| self.pairing.before.users(name)).collect_vec();
-        let regions = self.pairing.regions.iter();
-        regions.positions(|region| region.originals.iter().any(|at| users.contains(&at))).collect()
-    }
-
-    fn price(&self, list: &List) -> usize {
-        list.iter().map(|&number| self.nodes[number].len()).sum()
-    }
-
-    /// A remedy for the `suspects`, which come worst first, if one is worth its nodes. The outputs
-    /// have the ratio `actual`, and should have `least`.
-    pub(super) fn run(
-        &self,
-        suspects: &[usize],
-        [actual, least]: [Snr; 2],
-        limit: &Limit,
-    ) -> Option<Remedy> {
-        let is_lossy = |&it: &usize| {
-            matches!(self.pairing.regions[it].change, Change::Narrowed(_) | Change::Quantised)
-        };
-        let all: List =
-            (0..self.needs.len()).filter(is_lossy).flat_map(|it| self.needs[it].clone()).collect();
-        let goal = if actual < least { Snr(least.0 + MARGIN) } else { least };
-        let enough = SOUND.max(goal);
-        // In a small model a node costs more, so that undoing the whole conversion never pays.
-        let rate = NODE_PRICE.max(enough.0 / self.price(&all).max(1) as f64);
-        let judge = |list: List, snr: Snr| {
-            let merit = (snr >= goal, snr.min(enough).0 - rate * self.price(&list) as f64);
-            Trial { list, snr, merit }
-        };
-        let run = |list: List| {
-            let is_kept =
-                self.needs.iter().map(|it| !it.is_empty() && it.is_subset(&list)).collect_vec();
-            judge(list, self.pairing.run_mixed(&is_kept))
-        };
-
-        let (mut best, mut repairs, mut list) =
-            (judge(List::new(), actual), Vec::new(), List::new());
-        let mut suspects = suspects
-            .iter()
-            .copied()
-            .filter(is_lossy)
-            .chain((0..self.needs.len()).filter(is_lossy))
-            .unique();
-        // Out of time, longer strides still come to a list that works.
-        while !best.merit.0
-            || !limit.has_expired() && enough.0 - rate * self.price(&list) as f64 > best.merit.1
-        {
-            let stride = if limit.has_expired() { repairs.len() * 2 } else { repairs.len() / 3 };
-            let further =
-                suspects.by_ref().take(stride.max(1)).map(|it| self.repair(it)).collect_vec();
-            if further.is_empty() || crate::backend::is_interrupted() {
+    /// Tries ever more of the repairs, and gives those that the best list holds.
+    fn grow(&mut self, suspects: &[usize]) -> Vec<List> {
+        let regions = &self.pairing.regions;
+        let all = suspects.iter().copied().chain(0..regions.len()).unique();
+        let mut waiting = all.filter(|&number| regions[number].change.is_lossy()).peekable();
+        let (mut taken, mut list) = (Vec::new(), List::new());
+        while waiting.peek().is_some() && !backend::is_interrupted() {
+            let (best, is_late) = (self.merit(&self.best.0, self.best.1), self.limit.has_expired());
+            if self.best.1 >= self.goal && (is_late || self.merit(&list, Snr::EXACT) <= best) {
                 break;
             }
-            list.extend(further.iter().flatten());
-            repairs.extend(further);
-            let trial = run(list.clone());
-            if trial.merit > best.merit {
-                best = trial;
-            }
+            // Out of time, longer strides still come to a list that works.
+            let stride = if is_late { taken.len() * 2 } else { taken.len() / 3 };
+            taken.extend(waiting.by_ref().take(stride.max(1)).map(|it| self.repairs.repair(it)));
+            list = taken.iter().flatten().copied().collect();
+            self.try_list(list.clone());
         }
-
-        repairs.retain(|repair| repair.is_subset(&best.list));
-        for position in (0..repairs.len()).rev().take_while(|_| !limit.has_expired()) {
-            let repair = repairs.remove(position);
-            let list: List = repairs.iter().flatten().copied().collect();
-            match (list != best.list).then(|| run(list)) {
-                Some(trial) if trial.merit >= best.merit => best = trial,
-                Some(_) => repairs.insert(position, repair),
-                None => {}
-            }
-        }
-        let shared: List = best.list.iter().flat_map(|&it| self.sharing_constants(it)).collect();
-        for number in (&best.list - &shared).into_iter().rev().take_while(|_| !limit.has_expired())
-        {
-            let trial = run(&best.list - &List::from([number]));
-            if trial.merit >= best.merit {
-                best = trial;
-            }
-        }
-        (self.price(&best.list) > 0).then(|| self.remedy(&best))
+        taken.retain(|repair| repair.is_subset(&self.best.0));
+        taken
     }
 
-    /// The dynamic quantiser splits each Gemm before it reads its list.
-    fn name_for_quantiser(&self, node: &Node) -> String {
-        let mut ops = self.pairing.after.steps.iter().map(|step| step.node().op);
-        let is_split = node.op == Op::Gemm && ops.contains(&Op::DynamicQuantizeLinear);
-        format!("{}{}", node.label(), if is_split { "_MatMul" } else { "" })
+    /// Tries to do without each of the repairs, the least first.
+    fn drop_repairs(&mut self, mut taken: Vec<List>) {
+        let limit = self.limit;
+        for position in (0..taken.len()).rev().take_while(|_| !limit.has_expired()) {
+            let repair = taken.remove(position);
+            if !self.try_list(taken.iter().flatten().copied().collect()) {
+                taken.insert(position, repair);
+            }
+        }
     }
 
-    fn remedy(&self, Trial { list, snr, .. }: &Trial) -> Remedy {
-        let Pairing { before, regions, .. } = self.pairing;
-        let (excluded, blocked): (Vec<usize>, Vec<usize>) =
-            list.iter().partition(|&&number| self.is_for_quantiser(&regions[number]));
-        let nodes =
-            |numbers: &[usize]| numbers.iter().flat_map(|&it| self.nodes[it].clone()).collect_vec();
-        let constants = blocked
-            .iter()
-            .flat_map(|&it| self.spoilt_constants(it))
-            .filter_map(|it| before.maker(it));
-        let constants = before.ancestors(&constants.collect_vec(), |name| !before.is_live(name));
-        let blocked =
-            [nodes(&blocked), constants.into_iter().map(|at| before.node(at)).collect()].concat();
-        let excluded = nodes(&excluded);
-        Remedy {
-            node_block_list: blocked.iter().map(|node| node.label().into()).unique().collect(),
-            nodes_to_exclude: excluded
-                .iter()
-                .map(|node| self.name_for_quantiser(node))
-                .unique()
-                .collect(),
-            snr: *snr,
-            has_unnamed_nodes: blocked.iter().chain(&excluded).any(|node| node.name.is_empty()),
+    /// Tries to do without each region, except those that are there to keep a constant.
+    fn drop_regions(&mut self) {
+        let (limit, list) = (self.limit, &self.best.0);
+        let needed: List = list.iter().flat_map(|&it| self.repairs.sharing_constants(it)).collect();
+        for number in (list - &needed).into_iter().rev().take_while(|_| !limit.has_expired()) {
+            self.try_list(&self.best.0 - &List::from([number]));
         }
     }
 }

@@ -8,7 +8,7 @@ use tensorproof_engine::{Options, Session};
 use tensorproof_ir::{Error, ErrorKind, Graph, Model, Node, Op, Result, Tensor, ValueInfo};
 use tensorproof_ir::{invalid, unsupported};
 
-use crate::backend::{Failure, Kind, Settings};
+use crate::backend::{Description, Failure, Kind, Settings};
 use crate::case::cut;
 use crate::{Case, Judge};
 
@@ -19,6 +19,13 @@ pub(super) struct Runtime {
 }
 
 impl Runtime {
+    /// Its name and version.
+    pub(super) fn name(&self) -> String {
+        let judge = self.judge.lock().expect("a backend does not panic");
+        let Description { name, version, .. } = judge.backend.description();
+        format!("{name} {version}")
+    }
+
     /// The outputs of the only run of `case`.
     pub(super) fn run(&self, case: &Case) -> Result<Vec<Tensor>> {
         let mut judge = self.judge.lock().expect("a backend does not panic");

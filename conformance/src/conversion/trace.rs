@@ -83,14 +83,7 @@ impl<'a> Trace<'a> {
         let earlier = node.uses().filter_map(|name| self.containers.get(name)).flatten();
         let nodes = earlier.chain([&node]).unique_by(|it| &it.outputs).cloned().collect_vec();
         let uses = || nodes.iter().flat_map(Node::uses);
-        let source = uses().map(|name| self.source(name)).max().unwrap_or(Source::Constants);
-        let source = match node.op {
-            Op::Shape | Op::Size => source.min(Source::Shapes),
-            op if op.is_random() && !matches!(op, Op::Bernoulli | Op::Multinomial) => {
-                Source::Shapes
-            }
-            _ => source,
-        };
+        let source = self.source_of(&node, uses());
         let is_constant = |name: &&str| self.source(name) == Source::Constants;
         let decoders =
             uses().filter(|name| !self.is_live(name)).filter_map(|name| self.maker(name));
@@ -124,6 +117,21 @@ impl<'a> Trace<'a> {
         self.sources.extend(node.results().map(|name| (name.into(), source)));
         self.steps.push(step);
         Ok(())
+    }
+
+    fn source_of<'n>(&self, node: &Node, uses: impl Iterator<Item = &'n str>) -> Source {
+        let source = uses.map(|name| self.source(name)).max().unwrap_or(Source::Constants);
+        let is_table = |it: &Tensor| it.shape().len() > 1 && it.dtype().is_float();
+        let reads_table =
+            || node.inputs.first().and_then(|it| self.values.get(it)).is_some_and(is_table);
+        match node.op {
+            Op::Shape | Op::Size => source.min(Source::Shapes),
+            Op::Bernoulli | Op::Multinomial => source.max(Source::Shapes),
+            op if op.is_random() => Source::Shapes,
+            // An embedding of positions has weights that a conversion may damage.
+            Op::Gather if source == Source::Shapes && reads_table() => Source::Data,
+            _ => source,
+        }
     }
 
     pub(super) fn source(&self, name: &str) -> Source {
