@@ -21,12 +21,20 @@
 //! # Ok::<(), tensorproof_ir::Error>(())
 //! ```
 
+#![cfg_attr(
+    not(feature = "engine"),
+    allow(dead_code, unused_imports, reason = "some of what is shared serves only `diff`")
+)]
+
 pub mod backend;
 pub mod campaign;
 mod case;
+#[cfg(feature = "engine")]
 pub mod conversion;
+#[cfg(feature = "engine")]
 mod diff;
 pub mod finding;
+#[cfg(feature = "engine")]
 pub mod fuzz;
 mod generate;
 mod judge;
@@ -37,7 +45,11 @@ mod stored;
 mod threads;
 
 pub use case::{Case, Expected, Law, Target, text};
+#[cfg(feature = "engine")]
 pub use diff::{diff, diff_with_progress};
 pub use generate::{Property, Source, case_seed, sample_inputs};
 pub use judge::{Deviation, Evidence, Judge, Terms, Trial, Verdict, compare};
-pub use stored::{export, replay, test_folder, vector};
+pub use shrink::Shrinker;
+#[cfg(feature = "engine")]
+pub use stored::{export, replay};
+pub use stored::{test_folder, vector};

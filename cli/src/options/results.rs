@@ -40,8 +40,8 @@ impl ReportArgs {
         make: impl FnOnce(Vec<Vector>) -> Result<Report>,
     ) -> Result<Status> {
         let list = match (&self.expect, &self.write_expect) {
-            (_, Some(path)) if !path.exists() => Some(Expectations::empty(path)),
-            (Some(path), _) | (_, Some(path)) => Some(Expectations::read(path)?),
+            (_, Some(path)) => Some(Expectations::read_or_empty(path)?),
+            (Some(path), _) => Some(Expectations::read(path)?),
             _ => None,
         };
         let known = list.as_ref().map(|list| list.cases(&self.out)).transpose()?;

@@ -116,3 +116,11 @@ fn options(settings: &Settings) -> Options {
         passes: Pass::ALL.iter().copied().filter(enabled).collect(),
     }
 }
+
+#[test]
+fn the_knobs_that_laws_turn_off_exist() {
+    let Engine { description, .. } = Engine::new();
+    for name in Knob::FOLDING.iter().chain(&Knob::FUSION) {
+        assert!(description.knob(name).is_some_and(|knob| knob.takes("off")), "{name}");
+    }
+}

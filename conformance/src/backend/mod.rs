@@ -1,5 +1,6 @@
 //! The runtimes under test, behind one trait.
 
+#[cfg(feature = "engine")]
 mod engine;
 mod failure;
 mod limit;
@@ -14,10 +15,12 @@ use serde::Deserialize;
 use tensorproof_ir::Tensor;
 use tensorproof_reference::Profile;
 
+#[cfg(feature = "engine")]
 pub(crate) use self::engine::Engine;
 pub use self::failure::{BadOutput, Failure, Kind, Symptom};
 pub use self::limit::{Limit, interrupt, is_interrupted};
 pub use self::python::Runtime;
+pub use self::remote::{RunModel, serve};
 pub use self::spec::Spec;
 use crate::threads::cores;
 use crate::{Case, Source, Target};
@@ -151,6 +154,12 @@ pub enum Others {
 impl Knob {
     /// The knob whose plainest value turns every graph rewrite off.
     pub const OPTIMISATION: &str = "optimisation";
+
+    /// The engine's knob for constant folding.
+    pub(crate) const FOLDING: [&str; 1] = ["fold"];
+
+    /// The engine's knobs for fusion.
+    pub(crate) const FUSION: [&str; 2] = ["fuse-maps", "fuse-epilogues"];
 
     /// The knob for the number of threads.
     pub(crate) const THREADS: &str = "threads";

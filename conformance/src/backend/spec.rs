@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use tensorproof_ir::{Error, Result, invalid, require};
 
-use super::engine::Engine;
 use super::remote::{Cores, Remote};
 use super::{Backend, Failure, Limit, Runtime};
 
@@ -63,7 +62,10 @@ impl Spec {
                 .map_err(|failure: Failure| cannot_start(&failure.message))
         };
         Ok(match self {
-            Spec::Engine => Box::new(Engine::new()),
+            #[cfg(feature = "engine")]
+            Spec::Engine => Box::new(super::Engine::new()),
+            #[cfg(not(feature = "engine"))]
+            Spec::Engine => return Err(cannot_start("the `engine` feature is off")),
             Spec::Python(runtime) => {
                 let mut remote = remote(runtime.command())?;
                 runtime.describe(&mut remote.description);

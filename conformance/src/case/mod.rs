@@ -6,6 +6,7 @@ pub(crate) mod region;
 pub mod text;
 mod traced;
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use tensorproof_ir::limits::OPSETS;
@@ -19,13 +20,20 @@ pub(crate) use self::traced::{Boundary, Traced};
 pub type Expected = Vec<Vec<AllowedTensor>>;
 
 /// A model, to be prepared once and then run on each set of inputs in turn.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Case {
     /// The model.
     pub model: Model,
     /// The inputs of each run, in the order of the graph's inputs. Their shapes differ between runs
     /// only along symbolic dimensions.
     pub runs: Vec<Vec<Tensor>>,
+}
+
+/// Prints the graph and its inputs as a finding does, since that is how proptest and fuzzers show it.
+impl fmt::Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::case(self))
+    }
 }
 
 impl Case {

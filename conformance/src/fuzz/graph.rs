@@ -1,14 +1,16 @@
 //! Whole graphs: the fuzzer makes every choice of a property's generator.
 
-use tensorproof_ir::Result;
+use arbitrary::{Arbitrary, Unstructured};
+use tensorproof_ir::{Result, invalid};
 
 use super::engine;
-use crate::{Property, Source, Target, Trial};
+use crate::{Source, Trial};
+
+/// Enough to choose each of the engine's options.
+type Dice = [u8; 24];
 
 pub(super) fn check(input: &[u8]) -> Result<()> {
-    let (mut source, target) = (Source::from_bytes(input), Target::default());
-    let property = &Property::all()[source.below(Property::all().len())];
-    let settings = engine::settings(&source);
-    let case = property.generate(&mut source, &target);
-    engine::uphold(&Trial { case, law: property.law, settings })
+    let drawn = <(Dice, Trial)>::arbitrary_take_rest(Unstructured::new(input));
+    let (dice, trial) = drawn.map_err(|error| invalid!("{error}"))?;
+    engine::uphold(&Trial { settings: engine::settings(&Source::from_bytes(&dice)), ..trial })
 }

@@ -6,6 +6,7 @@
 //! choices from a [`Source`] and write to a [`draft`], and [`runs`] adds further runs to the
 //! finished graph.
 
+mod arbitrary;
 mod draft;
 mod invalid;
 mod kernels;

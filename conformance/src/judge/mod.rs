@@ -9,7 +9,6 @@ mod tiles;
 
 use std::time::Duration;
 
-use tensorproof_engine::Pass;
 use tensorproof_ir::{Error, Result};
 use tensorproof_reference::Profile;
 
@@ -22,7 +21,7 @@ pub(crate) use self::deviation::is_tiny;
 use self::supervisor::Supervisor;
 pub use self::terms::Terms;
 pub(crate) use self::tiles::Claim;
-use crate::backend::{Backend, Description, Engine, Failure, Kind, Knob};
+use crate::backend::{Backend, Description, Failure, Kind, Knob};
 use crate::backend::{Limit, Outputs, Settings, Symptom};
 use crate::case::{Case, Expected, Law};
 
@@ -88,8 +87,9 @@ impl Judge {
     }
 
     /// Holds tensorproof's own engine to its profile.
+    #[cfg(feature = "engine")]
     pub fn of_engine() -> Judge {
-        Judge::new(Box::new(Engine::new()))
+        Judge::new(Box::new(crate::backend::Engine::new()))
     }
 
     /// Runs `trial` and judges the results.
@@ -160,18 +160,17 @@ impl Judge {
         let outputs = self.run(case, settings)?;
         let evidence = compare(&case.model.graph, expected, &outputs)?;
         let backend = self.backend.description();
-        let without = |passes: &[Pass]| {
-            let turn_off = |so_far, pass: &Pass| backend.set(so_far, &pass.to_string(), "off");
-            passes.iter().fold(settings.clone(), turn_off)
+        let without = |passes: &[&str]| {
+            passes.iter().fold(settings.clone(), |so_far, pass| backend.set(so_far, pass, "off"))
         };
         match law {
             Law::Allowed | Law::Refused => {}
             Law::SameAsUnfolded => {
-                let unfolded = without(&[Pass::Fold]);
+                let unfolded = without(&Knob::FOLDING);
                 require_same(&outputs, &self.run(case, &unfolded)?, "constant folding")?;
             }
             Law::SameAsUnfused => {
-                let unfused = without(&[Pass::FuseMaps, Pass::FuseEpilogues]);
+                let unfused = without(&Knob::FUSION);
                 require_same(&outputs, &self.run(case, &unfused)?, "fusion")?;
             }
             Law::SameOnAnyThreadCount => {

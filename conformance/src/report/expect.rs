@@ -30,10 +30,13 @@ pub struct Expectations {
 }
 
 impl Expectations {
-    /// A list with no entries, to be kept at `path`.
-    pub fn empty(path: &Path) -> Expectations {
+    /// Reads the list at `path`, or starts one if there is no such file.
+    pub fn read_or_empty(path: &Path) -> Result<Expectations> {
+        if path.exists() {
+            return Expectations::read(path);
+        }
         let text = "# Known failures: a name or a glob, then a reason.\n".into();
-        Expectations { path: path.into(), text, entries: Vec::new() }
+        Ok(Expectations { path: path.into(), text, entries: Vec::new() })
     }
 
     /// Reads the list from a text file.

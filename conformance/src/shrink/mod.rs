@@ -10,6 +10,7 @@ mod shapes;
 mod values;
 
 use std::hash::BuildHasher;
+use std::mem;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use tensorproof_ir::onnx;
@@ -36,6 +37,31 @@ pub(crate) enum Stage {
     Operands,
 }
 
+impl Stage {
+    /// Lists of passes. Each is gone round until none of its passes gets any further.
+    fn rounds(self) -> &'static [&'static [Pass]] {
+        const ALL: &[Pass] = &[
+            shapes::crops,
+            nodes::runs,
+            nodes::cuts,
+            attributes::omissions,
+            attributes::simplifications,
+            values::parameters,
+            values::types,
+            nodes::simplifications,
+            shapes::ranks,
+            values::data,
+        ];
+        // Data takes the most steps, and fewer once the tensors are small.
+        const BUT_DATA: &[Pass] = ALL.split_at(ALL.len() - 1).0;
+        match self {
+            Stage::Isolate => &[&[nodes::runs, nodes::cuts, attributes::omissions]],
+            Stage::Operands => &[&[shapes::crops, values::data]],
+            Stage::Finish => &[BUT_DATA, ALL],
+        }
+    }
+}
+
 /// Offers ever simpler cases to `still_fails`, and goes on from each one that it says yes to.
 /// `start` is a case that fails. Shrinking stops when `limit` expires.
 pub(crate) fn shrink(
@@ -44,67 +70,91 @@ pub(crate) fn shrink(
     limit: Limit,
     still_fails: &mut dyn FnMut(&Case) -> bool,
 ) {
-    const ALL: [Pass; 10] = [
-        shapes::crops,
-        nodes::runs,
-        nodes::cuts,
-        attributes::omissions,
-        attributes::simplifications,
-        values::parameters,
-        values::types,
-        nodes::simplifications,
-        shapes::ranks,
-        values::data,
-    ];
-    let tried = [fingerprint(&start.case)].into_iter().collect();
-    let mut shrinker = Shrinker { best: start, still_fails, limit, tried };
-    match stage {
-        Stage::Isolate => shrinker.settle(&[nodes::runs, nodes::cuts, attributes::omissions]),
-        Stage::Operands => shrinker.settle(&[shapes::crops, values::data]),
-        Stage::Finish => {
-            // Data takes the most steps, and fewer once the tensors are small.
-            shrinker.settle(&ALL[..ALL.len() - 1]);
-            shrinker.settle(&ALL);
-        }
-    }
+    Shrinker::of(start, stage, limit).finish(still_fails);
 }
 
-/// A case on its way down.
-struct Shrinker<'a> {
+/// A valid case on its way down, a step at a time.
+pub struct Shrinker {
     best: Traced,
-    still_fails: &'a mut dyn FnMut(&Case) -> bool,
-    limit: Limit,
+    /// The simpler case that awaits a verdict.
+    proposal: Option<Traced>,
+    /// What is left to do: the current list of passes comes first.
+    rounds: &'static [&'static [Pass]],
+    /// The current pass of that list, and the edit of it to go on from.
+    pass: usize,
+    edit: usize,
+    /// Whether an edit has worked in this time round the list.
+    has_progressed: bool,
     tried: FxHashSet<u64>,
+    limit: Limit,
 }
 
-impl Shrinker<'_> {
-    /// Goes round `passes` until none of them gets any further.
-    fn settle(&mut self, passes: &[Pass]) {
-        while passes.iter().fold(false, |progress, pass| self.exhaust(*pass) | progress) {}
+impl Shrinker {
+    /// Starts from `case`, unless the reference refuses it.
+    pub fn new(case: Case) -> Option<Shrinker> {
+        Some(Shrinker::of(Traced::new(case)?, Stage::Finish, Limit::default()))
     }
 
-    /// Applies each edit of `pass` that works, and says whether there was one.
-    fn exhaust(&mut self, pass: Pass) -> bool {
-        let mut progress = false;
-        // Edits before the one that worked have just failed, so the search goes on from there.
-        let mut from = 0;
-        while let Some((position, smaller)) = self.first_success(pass, from) {
-            (from, self.best, progress) = (position, smaller, true);
+    fn of(best: Traced, stage: Stage, limit: Limit) -> Shrinker {
+        let (tried, rounds) = ([fingerprint(&best.case)].into_iter().collect(), stage.rounds());
+        let (proposal, pass, edit, has_progressed) = Default::default();
+        Shrinker { best, proposal, rounds, pass, edit, has_progressed, tried, limit }
+    }
+
+    /// The case that awaits a verdict, or else the simplest that was accepted.
+    pub fn current(&self) -> &Case {
+        &self.proposal.as_ref().unwrap_or(&self.best).case
+    }
+
+    /// Drops the waiting case, if there is one, and says whether it has found another.
+    pub fn propose(&mut self) -> bool {
+        self.proposal = None;
+        while let [passes, later @ ..] = self.rounds {
+            if let Some(&pass) = passes.get(self.pass) {
+                if let Some((edit, smaller)) = self.next_edit(pass) {
+                    (self.edit, self.proposal) = (edit + 1, Some(smaller));
+                    return true;
+                }
+                (self.pass, self.edit) = (self.pass + 1, 0);
+            } else {
+                self.pass = 0;
+                if !mem::take(&mut self.has_progressed) {
+                    self.rounds = later;
+                }
+            }
         }
-        progress
+        false
     }
 
-    fn first_success(&mut self, pass: Pass, from: usize) -> Option<(usize, Traced)> {
-        let Shrinker { best, still_fails, limit, tried } = self;
-        let edits = pass(best).into_iter().enumerate().skip(from);
+    /// Goes on from the waiting case, which still fails.
+    pub fn accept(&mut self) {
+        if let Some(smaller) = self.proposal.take() {
+            // Edits before the one that worked have just failed, so the search resumes at its place.
+            (self.best, self.edit, self.has_progressed) = (smaller, self.edit - 1, true);
+        }
+    }
+
+    /// The simplest case that can be found for which `still_fails` holds.
+    pub fn finish(mut self, mut still_fails: impl FnMut(&Case) -> bool) -> Case {
+        while self.propose() {
+            if still_fails(self.current()) {
+                self.accept();
+            }
+        }
+        self.best.case
+    }
+
+    /// The next edit of `pass` that gives a new valid case, and that case.
+    fn next_edit(&mut self, pass: Pass) -> Option<(usize, Traced)> {
+        let Shrinker { best, limit, tried, .. } = self;
+        let edits = pass(best).into_iter().enumerate().skip(self.edit);
         edits.take_while(|_| !limit.has_expired()).find_map(|(position, edit)| {
             let mut case = best.case.clone();
             edit(&mut case)?;
             // The reference is sent nonsense here that no generator would make.
             let smaller = catch_panic(|| best.revise(case)).ok()??;
             let is_new = tried.insert(fingerprint(&smaller.case));
-            (is_new && smaller.is_as_tame_as(best) && still_fails(&smaller.case))
-                .then_some((position, smaller))
+            (is_new && smaller.is_as_tame_as(best)).then_some((position, smaller))
         })
     }
 }

@@ -1,9 +1,12 @@
 //! Tests as files: JSON [`vector`]s and ONNX's [`test_folder`]s, which [`export`] writes and
 //! [`replay`] runs.
 
+#[cfg(feature = "engine")]
 pub(crate) mod bad_archive;
 mod discover;
+#[cfg(feature = "engine")]
 pub mod export;
+#[cfg(feature = "engine")]
 pub mod replay;
 pub mod test_folder;
 mod tolerance;

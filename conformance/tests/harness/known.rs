@@ -41,7 +41,7 @@ fn check_listed(
     backend: impl Fn() -> Box<dyn Backend> + Sync,
 ) -> Report {
     let path = folder.path().join("known.txt");
-    let list = Expectations::read(&path).unwrap_or(Expectations::empty(&path));
+    let list = Expectations::read_or_empty(&path).unwrap();
     let known = list.cases(folder.path()).unwrap();
     let campaign = Campaign { known, seed, ..campaign(&["activation/Relu"], 60) };
     let mut report = campaign.run(&|_| Ok(backend())).unwrap();

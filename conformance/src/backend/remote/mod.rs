@@ -3,6 +3,7 @@
 mod child;
 mod group;
 mod protocol;
+mod serve;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,6 +16,7 @@ use tensorproof_ir::{Model, onnx};
 use self::child::Child;
 pub(super) use self::group::ProcessGroup;
 use self::protocol::Greeting;
+pub use self::serve::{RunModel, serve};
 use super::{Backend, Description, Failure, Kind, Limit, Outputs, Settings, Symptom};
 use crate::{Case, Target};
 

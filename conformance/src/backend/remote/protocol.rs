@@ -44,8 +44,11 @@ struct Layout {
     shape: Vec<usize>,
 }
 
+/// The tensors of a request or of a reply, which follow the bytes of the model if there is one.
 #[derive(Deserialize)]
-struct Reply {
+struct Contents {
+    #[serde(default)]
+    model: usize,
     runs: Vec<Vec<Layout>>,
 }
 
@@ -86,12 +89,18 @@ impl Message {
     }
 
     pub(super) fn into_outputs(self) -> Result<Outputs, Failure> {
-        let Reply { runs } = self.parse()?;
-        let mut rest = &self.payload[..];
+        Ok(self.contents()?.1)
+    }
+
+    /// The model, which a reply lacks, and the tensors of each run.
+    pub(super) fn contents(&self) -> Result<(&[u8], Vec<Vec<Tensor>>), Failure> {
+        let Contents { model, runs } = self.parse()?;
+        let halves = self.payload.split_at_checked(model);
+        let (model, mut rest) = halves.ok_or_else(|| breach("the model is cut short"))?;
         let mut tensors = |run: Vec<Layout>| run.iter().map(|l| l.take(&mut rest)).collect();
-        let outputs: Result<Outputs> = runs.into_iter().map(&mut tensors).collect();
-        match outputs.map_err(breach)? {
-            outputs if rest.is_empty() => Ok(outputs),
+        let runs: Result<Outputs> = runs.into_iter().map(&mut tensors).collect();
+        match runs.map_err(breach)? {
+            runs if rest.is_empty() => Ok((model, runs)),
             _ => Err(breach(format!("{} bytes belong to no tensor", rest.len()))),
         }
     }
@@ -119,21 +128,33 @@ impl Layout {
 
 /// The message that asks a child to run `case`, whose model may have been written to a `path`.
 pub(super) fn request(case: &Case, settings: &Settings, path: Option<&Path>) -> Vec<u8> {
-    let mut payload = if path.is_some() { Vec::new() } else { onnx::encode(&case.model) };
-    let model = payload.len();
+    let model = if path.is_some() { Vec::new() } else { onnx::encode(&case.model) };
+    let inputs: Vec<_> = case.model.graph.inputs.iter().map(|input| &input.name).collect();
+    let mut header = json!({ "model": model.len(), "inputs": inputs, "settings": settings });
+    if let Some(path) = path {
+        header["path"] = path.to_string_lossy().into();
+    }
+    with_tensors(header, model, &case.runs)
+}
+
+/// The message that answers a request.
+pub(super) fn reply(outputs: Result<Outputs, Failure>) -> Vec<u8> {
+    match outputs {
+        Ok(outputs) => with_tensors(json!({}), Vec::new(), &outputs),
+        Err(Failure { kind, symptom, message, .. }) => {
+            format!("{}\n", json!({ "error": kind, "symptom": symptom, "message": message })).into()
+        }
+    }
+}
+
+fn with_tensors(mut header: Value, mut payload: Vec<u8>, runs: &[Vec<Tensor>]) -> Vec<u8> {
     let mut append = |tensor: &Tensor| {
         payload.extend_from_slice(&tensor.unpacked_bytes());
         Layout { dtype: tensor.dtype().numpy_name().into(), shape: tensor.shape().into() }
     };
-    let runs: Vec<Vec<_>> =
-        case.runs.iter().map(|run| run.iter().map(&mut append).collect()).collect();
-    let inputs: Vec<_> = case.model.graph.inputs.iter().map(|input| &input.name).collect();
-    let mut header = json!({
-        "model": model, "inputs": inputs, "runs": runs, "settings": settings, "bytes": payload.len()
-    });
-    if let Some(path) = path {
-        header["path"] = path.to_string_lossy().into();
-    }
+    let runs: Vec<Vec<_>> = runs.iter().map(|run| run.iter().map(&mut append).collect()).collect();
+    header["runs"] = json!(runs);
+    header["bytes"] = payload.len().into();
     payload.splice(..0, format!("{header}\n").into_bytes());
     payload
 }

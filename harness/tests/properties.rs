@@ -6,29 +6,27 @@ use libtest_mimic::{Arguments, Failed};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use tensorproof_conformance::{Judge, Property, Target, Trial, Verdict};
 use tensorproof_engine::Isa;
+use tensorproof_harness::Cases;
 use tensorproof_ir::ErrorKind;
 
 fn main() {
     let test = |property: &'static Property| {
-        libtest_mimic::Trial::test(&property.name, || check(property))
+        libtest_mimic::Trial::test(&property.name, move || check(property))
     };
     libtest_mimic::run(&Arguments::from_args(), Property::all().iter().map(test).collect()).exit();
 }
 
-fn check(property: &Property) -> Result<(), Failed> {
+fn check(property: &'static Property) -> Result<(), Failed> {
     let usual = Config::default();
     let config = Config {
         cases: (usual.cases * (property.weight as u32 + 8)).div_ceil(256),
         rng_seed: RngSeed::Fixed(0),
         failure_persistence: None,
-        // A smaller seed is no smaller a case. The command in the message shrinks the graph.
-        max_shrink_iters: 0,
         ..usual
     };
     let judge = std::cell::RefCell::new(Judge::of_engine());
-    let holds = |seed| {
-        let mut trial =
-            Trial { law: property.law, ..Trial::of(property.case(seed, &Target::default())) };
+    let holds = |case| {
+        let mut trial = Trial { law: property.law, ..Trial::of(case) };
         for isa in Isa::available() {
             trial.settings.insert("isa".into(), isa.to_string());
             let problem = match judge.borrow_mut().verdict(&trial) {
@@ -39,13 +37,9 @@ fn check(property: &Property) -> Result<(), Failed> {
                 Verdict::Undecided(error) => format!("the reference refused the case: {error}"),
                 Verdict::Failed(failure) => failure.to_string(),
             };
-            let options =
-                format!("--only {} --seed {seed} --cases 1 --set isa={isa}", property.name);
-            return Err(TestCaseError::fail(format!(
-                "{problem}\nshrink it with: tensorproof check {options}\n"
-            )));
+            return Err(TestCaseError::fail(format!("with isa={isa}, {problem}")));
         }
         Ok(())
     };
-    Ok(TestRunner::new(config).run(&(0..1u64 << 32), holds)?)
+    Ok(TestRunner::new(config).run(&Cases::of([property], Target::default())?, holds)?)
 }
