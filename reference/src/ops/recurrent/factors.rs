@@ -4,6 +4,7 @@
 //! values share a scale, so there is a form for each sensible answer.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tensorproof_ir::Op;
 
 use crate::call::Call;
@@ -26,21 +27,34 @@ pub(super) fn inputs(
         .collect()
 }
 
-/// The forms of each batch entry's state before `step`. A scale serves the whole batch, the
-/// sequences that still run, or one alone.
+/// The forms of each batch entry's state before `step`.
 pub(super) fn states(call: &Call, h: &[Scalar], lengths: &[usize], step: usize) -> Vec<Vec<Row>> {
-    let rows = || split(h, lengths.len());
-    let grid = |values: &[Scalar]| ByteGrid::of(call.math, values.iter().copied());
-    let shared = is_quantized(call).then(|| {
-        let running = rows().zip(lengths).filter(|entry| step < *entry.1);
-        let running = running.flat_map(|entry| entry.0).copied().collect_vec();
-        [h, &running].into_iter().dedup_by(|a, b| a.len() == b.len()).map(grid).collect_vec()
-    });
-    let of_row = |row| {
-        let own = (shared.is_some() && lengths.len() > 1).then(|| grid(row));
-        forms(row, shared.as_ref().map(|shared| shared.iter().chain(&own)))
+    let rows = split(h, lengths.len()).collect_vec();
+    let grid = |peers: &Vec<usize>| {
+        ByteGrid::of(call.math, peers.iter().flat_map(|&peer| rows[peer]).copied())
     };
-    rows().map(of_row).collect()
+    let mut grids = FxHashMap::default();
+    let of_entry = |(entry, row)| {
+        let groups = is_quantized(call).then(|| scale_groups(entry, lengths, step));
+        for group in groups.iter().flatten() {
+            grids.entry(group.clone()).or_insert_with(|| grid(group));
+        }
+        forms(row, groups.as_ref().map(|groups| groups.iter().map(|group| &grids[group])))
+    };
+    rows.iter().copied().enumerate().map(of_entry).collect()
+}
+
+/// The sets of batch entries whose states may share a scale with that of `entry`. The batch is whole,
+/// or in equal parts as threads would have it. A sequence that has ended counts for ever, for one
+/// more step, or no longer.
+fn scale_groups(entry: usize, lengths: &[usize], step: usize) -> Vec<Vec<usize>> {
+    let batch = lengths.len();
+    let sizes = (1..=batch).map(|parts| batch.div_ceil(parts)).dedup();
+    let group = |(size, least_length): (usize, usize)| {
+        let part = (entry - entry % size..batch).take(size);
+        part.filter(|&peer| peer == entry || lengths[peer] >= least_length).collect_vec()
+    };
+    sizes.cartesian_product([0, step, step + 1]).map(group).unique().collect()
 }
 
 fn is_quantized(call: &Call) -> bool {
