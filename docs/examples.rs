@@ -4,6 +4,7 @@
 #[doc = include_str!("archive.md")]
 #[doc = include_str!("engine.md")]
 #[doc = include_str!("float8.md")]
+#[doc = include_str!("rust.md")]
 struct Manual;
 
 #[test]
