@@ -48,7 +48,7 @@ pub use case::{Case, Expected, Law, Target, text};
 #[cfg(feature = "engine")]
 pub use diff::{diff, diff_with_progress};
 pub use generate::{Property, Source, case_seed, sample_inputs};
-pub use judge::{Deviation, Evidence, Judge, Terms, Trial, Verdict, compare};
+pub use judge::{Deviation, Evidence, Judge, Liberties, Liberty, Terms, Trial, Verdict, compare};
 pub use shrink::Shrinker;
 #[cfg(feature = "engine")]
 pub use stored::{export, replay};

@@ -8,14 +8,15 @@ from tensorproof._command import run
 from tensorproof.errors import Error
 
 
-def check(backend: str | ModuleType = "engine", **options: Any) -> dict[str, Any]:
+def check(backend: str | ModuleType | None = None, **options: Any) -> dict[str, Any]:
     """Runs a campaign and returns its report.
 
     Raises `AssertionError` if there is an unexpected finding,
     and `tensorproof.Error` if there is none but part of the job was not done.
 
-    `backend` is as for `--backend`, or a module with ONNX's backend interface. Each keyword is an option of the
-    command, such as `time=10`, `only=["conv", "pool"]`, `strict=True` or `profile={"flush_subnormals": True}`.
+    `backend` is as for `--backend`, or a module with ONNX's backend interface. `rewriter` is as for `--rewriter`, or a
+    function at the top level of a module. Each other keyword is an option of the command too,
+    such as `time=10`, `only=["conv", "pool"]`, `strict=True` or `profile={"flush_subnormals": True}`.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     done = run("check", {"backend": backend, **options})

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from tensorproof.errors import Error
@@ -30,6 +30,8 @@ def _flags(options: dict[str, Any]) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if isinstance(given, ModuleType):
             given = f"python:{given.__name__}"
+        if isinstance(given, FunctionType):
+            given = f"python:{given.__module__}:{given.__qualname__}"
         if isinstance(given, dict):
             given = [f"{key}={json.dumps(value) if isinstance(value, bool) else value}" for key, value in given.items()]
         for value in given if isinstance(given, list | tuple) else [given]:

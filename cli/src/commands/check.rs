@@ -1,11 +1,13 @@
 //! `tensorproof check`.
 
 use std::num::NonZero;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
 use tensorproof_conformance::Property;
-use tensorproof_conformance::campaign::{Budget, Campaign, Shard};
+use tensorproof_conformance::campaign::{Budget, Campaign, Scope, Shard};
+use tensorproof_ir::DType;
 
 use crate::options::{self, BackendArgs, ReportArgs};
 use crate::print::{self, Style};
@@ -19,6 +21,12 @@ pub(crate) struct Args {
     /// Check only the properties that match, such as 'conv/*'. It may be repeated.
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
+    /// Use only these opsets, such as 13-21, or 17.
+    #[arg(long, value_name = "A-B", value_parser = options::opsets)]
+    opsets: Option<RangeInclusive<u32>>,
+    /// Leave out cases that have these element types, such as f16,f64.
+    #[arg(long, value_name = "TYPES", value_delimiter = ',', value_parser = options::dtype)]
+    skip_types: Vec<DType>,
     /// Name the properties instead of checking them.
     #[arg(long)]
     list: bool,
@@ -53,6 +61,8 @@ const EXAMPLES: &str = "\
 Examples:
   tensorproof check --only 'conv/*' --cases 1000
   tensorproof check --backend onnxruntime --time 180 --expect known.txt
+  tensorproof check --backend opencv --fail-on crash --skip-types f64 --opsets 13-21
+  tensorproof check --rewriter onnxslim
   tensorproof check --backend python:my_runtime.backend --shard 1/4 --out shard1
   tensorproof check --backend 'exec:./my-runtime --serve' --profile flush_subnormals=true";
 
@@ -65,9 +75,14 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     }
     let usual = Campaign::default();
     let cases = args.cases.map(|count| Budget::Cases(count.get()));
-    let words = ["check"].into_iter().chain(args.one_sample.then_some("--one-sample"));
+    let mut words = vec!["check".to_string()];
+    words.extend(args.one_sample.then(|| "--one-sample".into()));
+    let opsets = args.opsets.iter().map(|it| format!("{}-{}", it.start(), it.end()));
+    words.extend(opsets.flat_map(|range| ["--opsets".into(), range]));
+    words.extend(args.skip_types.iter().flat_map(|it| ["--skip-types".into(), it.to_string()]));
     let campaign = Campaign {
         only: args.only,
+        scope: Scope { opsets: args.opsets, skipped_types: args.skip_types },
         seed: args.seed,
         budget: cases.or(args.time.map(Budget::Time)).unwrap_or(usual.budget),
         bundles: !args.one_sample,
@@ -75,12 +90,12 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
         jobs: args.jobs.map_or(usual.jobs, usize::from),
         timeout: args.timeout.unwrap_or(usual.timeout),
         terms: args.backend.terms(),
-        command: args.backend.command(words.map(String::from).collect())?,
+        command: args.backend.command(words)?,
         ..usual
     };
     progress::handle_interrupts();
     args.results.publish(style, |known| {
-        let (backend, _bar) = (&args.backend.backend, progress::bar(&campaign));
+        let (backend, _bar) = (args.backend.spec(), progress::bar(&campaign));
         Ok(Campaign { known, ..campaign }.run(&|limit| backend.start(limit))?)
     })
 }

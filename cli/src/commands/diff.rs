@@ -35,7 +35,7 @@ Examples:
 pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let mut model = args.model.read()?;
     let inputs = args.model.inputs.read(&mut model.graph)?;
-    let (backend, terms) = (&args.backend.backend, args.backend.terms());
+    let (backend, terms) = (args.backend.spec(), args.backend.terms());
     let command = args.backend.command([vec!["diff".into()], args.model.words()].concat())?;
     args.results.spare(&args.model.sources())?;
     progress::handle_interrupts();

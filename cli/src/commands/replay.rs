@@ -90,7 +90,7 @@ pub(crate) fn run(args: Args, style: Style) -> Result<Status> {
     let (tests, terms) = (found.concat(), args.backend.terms());
     progress::handle_interrupts();
     let limit = Limit::default();
-    let judge = terms.judge(args.backend.backend.start(&limit)?, limit)?;
+    let judge = terms.judge(args.backend.spec().start(&limit)?, limit)?;
     let mut replay = Replay { judge, settings: terms.settings };
     let mut summary = Summary::default();
     for path in tests.iter().progress_with(ProgressBar::new(tests.len() as u64)) {

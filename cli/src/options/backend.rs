@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tensorproof_conformance::Terms;
-use tensorproof_conformance::backend::Spec;
+use tensorproof_conformance::backend::{Rewriter, Spec};
 
 use super::values::{assignment, assignments};
 
@@ -10,9 +10,14 @@ use super::values::{assignment, assignments};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Backend")]
 pub(crate) struct BackendArgs {
-    /// engine, onnxruntime, openvino, tract, onnx-reference, python:MODULE or exec:COMMAND.
+    /// engine, onnxruntime, openvino, tract, opencv, mnn, tvm, onnx-reference, python:MODULE or
+    /// exec:COMMAND.
     #[arg(long, value_name = "B", default_value_t)]
-    pub(crate) backend: Spec,
+    backend: Spec,
+    /// Test a graph rewriter in place of a runtime: onnxslim, onnxsim, onnxoptimizer, onnxscript,
+    /// version-converter or python:MODULE:FUNCTION.
+    #[arg(long, value_name = "R", conflicts_with = "backend")]
+    rewriter: Option<Rewriter>,
     /// Fix one of the backend's settings, such as optimisation=off.
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment::<String>)]
     set: Vec<(String, String)>,
@@ -25,6 +30,10 @@ pub(crate) struct BackendArgs {
 }
 
 impl BackendArgs {
+    pub(crate) fn spec(&self) -> Spec {
+        self.rewriter.clone().map_or(self.backend.clone(), Spec::Rewriter)
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         let settings = self.set.iter().cloned().collect();
         Terms { settings, profile: self.profile.clone(), strict: self.strict }
@@ -35,6 +44,7 @@ impl BackendArgs {
         if self.backend != Spec::default() {
             words.extend(["--backend".into(), self.backend.to_string()]);
         }
+        words.extend(self.rewriter.iter().flat_map(|it| ["--rewriter".into(), it.to_string()]));
         words.extend(assignments("--set", &self.set));
         words.extend(assignments("--profile", &self.profile));
         words.extend(self.strict.then(|| "--strict".into()));

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use tensorproof_conformance::finding::Rank;
 use tensorproof_conformance::report::{Expectations, Report};
 use tensorproof_conformance::vector::Vector;
 use tensorproof_ir::file::{self, Sources};
@@ -20,9 +22,20 @@ pub(crate) struct ReportArgs {
     /// As --expect, and then add each new failure to the list, with its case in a folder beside it.
     #[arg(long, value_name = "FILE", conflicts_with = "expect")]
     write_expect: Option<PathBuf>,
+    /// The least rank that fails the run. Lesser findings are still reported [default: any].
+    #[arg(long, value_name = "RANK", value_parser = ranks())]
+    fail_on: Option<Rank>,
+    /// Print every finding in full, and the counts of each property.
+    #[arg(long, short)]
+    verbose: bool,
     /// The folder for findings/, report.html, report.json and junit.xml.
     #[arg(long, value_name = "DIR", default_value = "tensorproof-out")]
     pub(crate) out: PathBuf,
+}
+
+fn ranks() -> impl TypedValueParser<Value = Rank> {
+    let value = |rank: &Rank| PossibleValue::new(<&str>::from(rank)).help(rank.meaning());
+    PossibleValuesParser::new(Rank::ALL.iter().map(value)).try_map(|name| name.parse::<Rank>())
 }
 
 impl ReportArgs {
@@ -46,11 +59,11 @@ impl ReportArgs {
         };
         let known = list.as_ref().map(|list| list.cases(&self.out)).transpose()?;
         file::create_folder(&self.out)?;
-        let mut report = make(known.unwrap_or_default())?;
+        let mut report = Report { fail_on: self.fail_on, ..make(known.unwrap_or_default())? };
         list.iter().for_each(|list| list.apply(&mut report));
         // A reader that is slow to take what is printed must not cost the files.
         let saved = report.save_findings(&self.out).and_then(|()| report.save(&self.out));
-        style.show(&report, || print::report(&report, &self.out));
+        style.show(&report, || print::report(&report, &self.out, self.verbose));
         saved?;
         if let Some((list, path)) = list.zip(self.write_expect.as_ref()) {
             let added = list.extend(&report, &self.out)?;
@@ -69,7 +82,7 @@ fn status(report: &Report) -> Status {
         }
         print::warning(format_args!("nothing was checked in this shard: {cause}"));
     }
-    match (report.new_findings().next(), report.left_unchecked().next()) {
+    match (report.findings.iter().find(|it| report.fails_on(it)), report.left_unchecked().next()) {
         (Some(_), _) => Status::Findings,
         (_, Some(_)) => Status::Incomplete,
         _ => Status::Clean,

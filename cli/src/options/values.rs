@@ -2,10 +2,14 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use tensorproof_ir::DType;
+use tensorproof_ir::limits::OPSETS;
 
 /// Parses a positive number of seconds.
 pub(crate) fn seconds(text: &str) -> Result<Duration> {
@@ -13,6 +17,21 @@ pub(crate) fn seconds(text: &str) -> Result<Duration> {
     let seconds: f64 = text.parse().ok().context("it must be a number of seconds")?;
     ensure!(seconds > 0.0 && seconds <= YEAR, "it must be above 0 and at most a year");
     Ok(Duration::from_secs_f64(seconds))
+}
+
+/// Parses `A-B`, or one opset.
+pub(crate) fn opsets(text: &str) -> Result<RangeInclusive<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let opset = |text: &str| text.parse().ok().filter(|opset| OPSETS.contains(opset));
+    let range = opset(first).zip(opset(last)).filter(|(first, last)| first <= last);
+    let whole = format!("{}-{}", OPSETS.start(), OPSETS.end());
+    range.map(|(first, last)| first..=last).context(format!("it must be a range within {whole}"))
+}
+
+/// Parses the name of an element type.
+pub(crate) fn dtype(text: &str) -> Result<DType> {
+    let known = || format!("the types are {}", DType::ALL.iter().join(", "));
+    text.parse().ok().with_context(known)
 }
 
 /// Parses `NAME=VALUE`.

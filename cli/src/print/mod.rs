@@ -1,6 +1,7 @@
 //! What the command prints.
 
 mod comparison;
+mod findings;
 mod report;
 mod text;
 

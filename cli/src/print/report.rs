@@ -5,13 +5,19 @@ use std::path::Path;
 use itertools::Itertools;
 use tensorproof_conformance::report::{ModelReport, Report, Standing, Tally};
 
+use super::findings::findings;
 use super::text::{line, table};
 
-/// Prints a report that is saved in the folder `out`.
-pub(crate) fn report(report: &Report, out: &Path) {
-    report.model.as_ref().map_or_else(|| verdicts(report), standings);
-    findings(report, out);
-    report.model.iter().for_each(remarks);
+/// Prints a report that is saved in the folder `out`. A campaign's is about a screenful, unless it
+/// is to be `verbose`.
+pub(crate) fn report(report: &Report, out: &Path, verbose: bool) {
+    match &report.model {
+        Some(model) => standings(model),
+        None if verbose => verdicts(report),
+        None => {}
+    }
+    findings(report, out, verbose || report.model.is_some());
+    report.model.as_ref().map_or_else(|| coverage(report), remarks);
     unchecked(report);
     summary(report, out);
 }
@@ -53,16 +59,19 @@ fn remarks(model: &ModelReport) {
     model.notes.iter().for_each(|it| line(format_args!("note: {it}")));
 }
 
-fn findings(report: &Report, out: &Path) {
-    for finding in &report.findings {
-        let (name, folder) = (&finding.name, finding.folder(out));
-        match &finding.known {
-            Some(reason) => line(format_args!("known: {name} ({reason})\n")),
-            None => line(format_args!("── {name} ──\n{finding}\nSaved in {}\n", folder.display())),
-        }
+/// Says how the cases fared, and what a count of passes would hide.
+fn coverage(report: &Report) {
+    line(report.total);
+    let idle = report.properties.iter().filter(|(_, tally)| tally.passed() + tally.wrong == 0);
+    let idle = idle.map(|(name, _)| name).collect_vec();
+    if !idle.is_empty() {
+        let (count, all) = (idle.len(), report.properties.len());
+        let some = idle.iter().take(3).format(", ");
+        let more = if count > 3 { ", ..." } else { "" };
+        line(format_args!("no result was checked in {count} of {all} properties: {some}{more}"));
     }
-    for name in &report.now_passing {
-        line(format_args!("now passes: {name} is listed as failing, but its stored case passed"));
+    if !report.left_out.is_empty() {
+        line(format_args!("left out: {}", report.left_out.join(", ")));
     }
 }
 
@@ -88,11 +97,13 @@ fn summary(report: &Report, out: &Path) {
         Some(model) => format!("{} nodes of {}", model.nodes.len(), model.name),
         None => format!("{} cases", report.total.cases),
     };
+    let lesser = report.new_findings().filter(|finding| !report.fails_on(finding)).count();
     line(format_args!(
-        "{}: {job} in {:.1} s, {new} finding{}{}{}. See {}",
+        "{}: {job} in {:.1} s, {new} finding{}{}{}{}. See {}",
         report.runtime(),
         report.seconds,
         if new == 1 { "" } else { "s" },
+        if lesser > 0 { format!(" ({lesser} below --fail-on)") } else { String::new() },
         if all > new { format!(" and {} known", all - new) } else { String::new() },
         if left.is_empty() { left } else { format!("; incomplete ({left})") },
         out.join("report.html").display(),

@@ -48,7 +48,8 @@ fn check_counts_cases_and_its_shards_merge() {
     let folder = tempfile::tempdir().unwrap();
     let (status, out, _) =
         run(&folder, "check --only arithmetic/Add --cases 9 --shard 1/3 --out a");
-    assert!(status == 0 && out.contains("arithmetic/Add") && out.contains("3 cases"), "{out}");
+    assert!(status == 0 && out.lines().count() == 2 && out.contains("3 cases"), "{out}");
+    assert!(run(&folder, "merge a --verbose").1.contains("arithmetic/Add"));
     assert_eq!(
         run_json(&folder, "check --only arithmetic/Add --cases 9 --shard 2/3 --out b")["cases"],
         3
@@ -68,6 +69,8 @@ fn a_finding_is_exit_status_1_unless_it_is_expected() {
     assert!(status == 1 && out.contains("Reproduce: tensorproof check --profile"), "{out}");
     let saved = folder.path().join("tensorproof-out/findings/wrong-sin-imprecise/model.onnx");
     assert!(saved.is_file(), "{out}");
+    let failing = |rank| run(&folder, &format!("{line} --fail-on {rank}")).0;
+    assert_eq!(["extreme", "imprecise"].map(failing), [0, 1]);
     fs::write(folder.path().join("known.txt"), "wrong-sin* too strict\nconv/* fixed").unwrap();
     let report = run_json(&folder, &format!("{line} --expect known.txt"));
     assert_eq!(report["findings"][0]["known"], "too strict");
@@ -189,6 +192,11 @@ fn bad_input_is_exit_status_2_with_the_cause() {
         ("check --backend exec:./absent", "cannot start"),
         ("check --set threads=many", "'threads' is a whole number"),
         ("check --profile fast=true", "a profile has no 'fast'"),
+        ("check --opsets 21-13", "a range within 7-"),
+        ("check --skip-types f17", "the types are"),
+        ("check --fail-on grave", "zero-or-nan"),
+        ("check --rewriter python:slim", "no rewriter is 'python:slim'"),
+        ("check --rewriter onnxslim --backend tract", "cannot be used with"),
         ("check --time NaN", "--time"),
         ("check --time 1 --cases 1", "cannot be used with"),
         ("check --expect absent.txt", "absent.txt"),

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::Tensor;
-use tensorproof_reference::{Allowed, Mismatch};
+use tensorproof_reference::{Allowed, Coverage, Mismatch};
 
-use crate::judge::Deviation;
+use crate::judge::{Deviation, Liberties};
 
 /// What kind of [`Failure`] a case met with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
@@ -49,6 +49,10 @@ pub enum Symptom {
     Differs,
     /// A model's outputs move further than rounding can explain when its inner values are hidden.
     Drift,
+    /// A rewriter made an invalid model of a valid one.
+    InvalidRewrite,
+    /// A rewriter changed the names of a model's inputs or outputs.
+    RenamesValues,
     /// The process ended.
     Death,
     /// The engine panicked.
@@ -96,6 +100,8 @@ pub struct BadOutput {
     pub deviation: Deviation,
     /// The first element that shows that, and its set. There is none if the type is wrong.
     pub element: Option<(usize, Allowed)>,
+    /// The liberties under which the whole case would have passed, and how tightly.
+    pub excuse: Option<(Liberties, Coverage)>,
 }
 
 impl Failure {
@@ -109,7 +115,7 @@ impl Failure {
         use Symptom::*;
         let kind = match symptom {
             Output | OutputCount | NotATensor | ModifiesInput | ChangesEarlierOutput
-            | AcceptsInvalid | Differs | Drift => Kind::Wrong,
+            | AcceptsInvalid | Differs | Drift | InvalidRewrite | RenamesValues => Kind::Wrong,
             Death | Panic | Protocol => Kind::Crashed,
             Silence => Kind::TimedOut,
             Reported => Kind::Refused,
@@ -136,6 +142,12 @@ impl Failure {
     /// How the output at fault deviates, if one is.
     pub(crate) fn deviation(&self) -> Deviation {
         self.output.as_ref().map_or(Deviation::Gross, |output| output.deviation)
+    }
+
+    /// The liberties that would excuse it, if any would.
+    pub(crate) fn liberties(&self) -> Liberties {
+        let excuse = self.output.as_ref().and_then(|output| output.excuse.as_ref());
+        excuse.map(|it| it.0.clone()).unwrap_or_default()
     }
 
     /// The largest error as a multiple of its bound, if values are what is wrong.

@@ -6,6 +6,7 @@ mod failure;
 mod limit;
 mod python;
 mod remote;
+mod rewriter;
 mod spec;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ pub use self::failure::{BadOutput, Failure, Kind, Symptom};
 pub use self::limit::{Limit, interrupt, is_interrupted};
 pub use self::python::Runtime;
 pub use self::remote::{RunModel, serve};
+pub use self::rewriter::Rewriter;
 pub use self::spec::Spec;
 use crate::threads::cores;
 use crate::{Case, Source, Target};
@@ -43,6 +45,11 @@ pub trait Backend: Send {
     /// Drops whatever earlier models have left behind, as a new process would.
     fn restart(&mut self) {}
 
+    /// What it makes of `case` before it runs it, if it can say, for a finding to quote.
+    fn show(&mut self, _case: &Case, _settings: &Settings, _limit: &Limit) -> Option<String> {
+        None
+    }
+
     /// `profile`, with any further liberty that `settings` give the backend.
     fn widen(&self, profile: Profile, _settings: &Settings) -> Profile {
         profile
@@ -60,8 +67,12 @@ pub struct Description {
     pub target: Target,
     /// The liberties that it may take with arithmetic.
     pub profile: Profile,
+    /// Whether it has said that it takes a variance in one pass, which the default only tolerates.
+    pub declares_one_pass_variance: bool,
     /// Its options.
     pub knobs: Vec<Knob>,
+    /// Its optimiser's passes, in the order in which they run. [`Knob::DISABLE`] turns them off.
+    pub passes: Vec<String>,
     /// Whether it tells a lack of support from an error, so that any refusal of a valid model is
     /// a finding.
     pub strict: bool,
@@ -77,10 +88,19 @@ impl Description {
             version: version.into(),
             target,
             profile: Profile::default(),
+            declares_one_pass_variance: false,
             knobs: Vec::new(),
+            passes: Vec::new(),
             strict: false,
             python: None,
         }
+    }
+
+    /// Declares the optimiser's passes, and with them the knob that turns them off.
+    pub fn with_passes(mut self, passes: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.passes = passes.into_iter().map(|pass| pass.to_string()).collect();
+        self.knobs.extend((!self.passes.is_empty()).then(|| Knob::text(Knob::DISABLE, "")));
+        self
     }
 
     /// The option called `name`.
@@ -160,6 +180,9 @@ impl Knob {
 
     /// The engine's knobs for fusion.
     pub(crate) const FUSION: [&str; 2] = ["fuse-maps", "fuse-epilogues"];
+
+    /// The knob that lists the passes to leave out, with commas between them.
+    pub const DISABLE: &str = "disable";
 
     /// The knob for the number of threads.
     pub(crate) const THREADS: &str = "threads";

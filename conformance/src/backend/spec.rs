@@ -5,7 +5,8 @@ use std::str::FromStr;
 use tensorproof_ir::{Error, Result, invalid, require};
 
 use super::remote::{Cores, Remote};
-use super::{Backend, Failure, Limit, Runtime};
+use super::rewriter::Rewriting;
+use super::{Backend, Failure, Limit, Rewriter, Runtime};
 
 /// Which backend to start, as `--backend` spells it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, strum::Display)]
@@ -20,6 +21,9 @@ pub enum Spec {
     /// A command that speaks the protocol of docs/testing-a-runtime.md.
     #[strum(to_string = "exec:{0}")]
     Exec(String),
+    /// The reference, on what a graph rewriter makes of each model.
+    #[strum(to_string = "{0}")]
+    Rewriter(Rewriter),
 }
 
 impl FromStr for Spec {
@@ -27,7 +31,8 @@ impl FromStr for Spec {
 
     fn from_str(text: &str) -> Result<Spec> {
         use Runtime::*;
-        let named = [OnnxRuntime, OpenVino, Tract, OnnxReference].map(Spec::Python);
+        let named =
+            [OnnxRuntime, OpenVino, Tract, OpenCv, Mnn, Tvm, OnnxReference].map(Spec::Python);
         require!(
             !text.starts_with("python:") || !text.ends_with(".py"),
             "name the module in '{text}' without .py"
@@ -37,7 +42,8 @@ impl FromStr for Spec {
             Some(("exec", command)) => Some(Spec::Exec(command.into())),
             _ => named.into_iter().chain([Spec::Engine]).find(|spec| spec.to_string() == text),
         };
-        let known = "engine, onnxruntime, openvino, tract, onnx-reference, python:MODULE";
+        let known = "engine, onnxruntime, openvino, tract, opencv, mnn, tvm, onnx-reference, \
+            python:MODULE";
         Ok(spec.ok_or_else(|| invalid!("no backend is '{text}'; use {known} or exec:COMMAND"))?)
     }
 }
@@ -71,6 +77,7 @@ impl Spec {
                 runtime.describe(&mut remote.description);
                 Box::new(remote)
             }
+            Spec::Rewriter(rewriter) => Box::new(Rewriting(remote(rewriter.command())?)),
             Spec::Exec(command) => match shlex::split(command) {
                 Some(words) if !words.is_empty() => Box::new(remote(words)?),
                 _ => return Err(cannot_start("the command is empty or has an unclosed quote")),

@@ -7,6 +7,7 @@
 mod features;
 mod guide;
 mod schedule;
+mod scope;
 mod worker;
 
 use std::str::FromStr;
@@ -19,6 +20,7 @@ use tensorproof_ir::{Error, Result, invalid, require};
 
 use self::guide::Guide;
 use self::schedule::Schedule;
+pub use self::scope::Scope;
 use self::worker::Worker;
 use crate::backend::{Backend, Limit};
 use crate::finding::{Origin, Tracker};
@@ -75,6 +77,8 @@ pub struct Progress {
 pub struct Campaign {
     /// Globs that select properties by name. If there are none, all are checked.
     pub only: Vec<String>,
+    /// The opsets and types that cases may use.
+    pub scope: Scope,
     /// What every case follows from.
     pub seed: u64,
     /// When to stop.
@@ -102,6 +106,7 @@ impl Default for Campaign {
     fn default() -> Campaign {
         Campaign {
             only: Vec::new(),
+            scope: Scope::default(),
             seed: 0,
             budget: Budget::Time(Duration::from_secs(25)),
             bundles: true,
@@ -139,10 +144,12 @@ impl Campaign {
             Budget::Cases(_) => None,
         };
         let limit = Limit { timeout: self.timeout, deadline };
-        let start = |_| self.terms.judge(launch(&limit)?, limit);
+        let start =
+            |_| Ok(self.terms.judge(launch(&limit)?, limit)?.seeking_liberties(&self.terms));
         let judges: Vec<Judge> = in_parallel(0..self.jobs.max(1), start).collect::<Result<_>>()?;
         let description = judges[0].backend.description().clone();
-        let properties = selected.into_iter().filter(|p| p.applies_to(&description.target));
+        let target = self.scope.narrow(&description.target);
+        let properties = selected.into_iter().filter(|p| p.applies_to(&target));
         let schedule = Schedule::new(properties.collect(), self);
         require!(!schedule.is_empty(), "no selected property applies to {}", description.name);
         self.progress.total.store(schedule.total().unwrap_or(0), Ordering::Relaxed);
@@ -172,6 +179,7 @@ impl Campaign {
             let options = format!("--only {property} --seed {seed} --cases 1");
             finding.command = format!("{} {options}", self.command);
         }
+        report.left_out = self.scope.left_out();
         report.is_partial = self.shard.count > 1 && matches!(self.budget, Budget::Cases(_));
         report.finish(started);
         Ok(report)

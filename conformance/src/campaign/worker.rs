@@ -9,7 +9,7 @@ use tensorproof_ir::{DType, ErrorKind, Op};
 
 use super::features::{Features, data_operand};
 use super::schedule::{Schedule, Turn};
-use super::{Budget, Shared};
+use super::{Budget, Campaign, Shared};
 use crate::backend::{Failure, Kind, Settings, Symptom};
 use crate::case::cut;
 use crate::finding::{self, Counterexample, Origin, Replayed, Suspect, Tracker, Triage};
@@ -180,10 +180,10 @@ impl<'a> Worker<'a> {
     /// The case for `seed`, at the nearest opset that the backend is not known to lack. So it does
     /// not depend on when that was learnt. A generator that panics is noted as a defect.
     fn generate(&mut self, property: &Property, seed: u64) -> Option<Candidate> {
-        let bundles = self.shared.campaign.bundles;
-        let target = Target { bundles, ..self.judge.backend.description().target.clone() };
-        let origin = Origin { property: property.name.clone(), seed };
-        let generate = || {
+        let Campaign { bundles, ref scope, .. } = *self.shared.campaign;
+        let target = Target { bundles, ..scope.narrow(&self.judge.backend.description().target) };
+        let mut origin = Origin { property: property.name.clone(), seed };
+        let generate = |seed| {
             let case = property.case(seed, &target);
             let at = |opset| Target { opsets: opset..=opset, ..target.clone() };
             let opsets = target.opsets.clone().filter(|&opset| !self.judge.lacks_opset(opset));
@@ -192,8 +192,14 @@ impl<'a> Worker<'a> {
             let nearest = is_lacking.then(|| opsets.min_by_key(|it| it.abs_diff(case.model.opset)));
             nearest.flatten().map_or(case, |opset| property.case(seed, &at(opset)))
         };
-        match catch_panic(generate) {
-            Ok(case) => Some(Candidate { features: Features::of(&case), case, origin }),
+        match catch_panic(|| scope.first_case(&mut origin.seed, generate)) {
+            Ok(Some(case)) => Some(Candidate { features: Features::of(&case), case, origin }),
+            Ok(None) => {
+                let lack = Failure::new(Kind::Skipped, "it needs a type that was left out");
+                self.report.count(origin.property.clone(), None, Outcome::SKIPPED);
+                self.report.note_gap(origin, lack);
+                None
+            }
             Err(panic) => {
                 self.note_defect(&origin, &panic);
                 None
@@ -247,7 +253,8 @@ impl<'a> Worker<'a> {
 
     /// Has a trial judged, and tells the guide and the tracker.
     fn examine(&mut self, origin: &Origin, trial: &Trial, features: &Features) -> Outcome {
-        let defect = match catch_panic(|| self.judge.verdict(trial)) {
+        let verdict = catch_panic(|| self.judge.verdict(trial));
+        let defect = match verdict.map(|verdict| self.tracker().admit(verdict, origin)) {
             Ok(Verdict::Passed(evidence)) => {
                 if trial.law != Law::Refused {
                     self.shared.guide.ran(features);

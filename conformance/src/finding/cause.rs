@@ -10,11 +10,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tensorproof_ir::schema::Presence;
 use tensorproof_ir::{DType, Node, Op};
-use tensorproof_reference::{Allowed, Mismatch, codec};
+use tensorproof_reference::{Allowed, codec};
 
+use super::mark::Mark;
 use crate::backend::{BadOutput, Failure, Kind, Symptom};
 use crate::judge::is_tiny;
-use crate::{Case, Deviation, Law, Trial};
+use crate::{Case, Deviation, Law, Liberties, Trial};
 
 /// The condition of a failure that would not repeat.
 pub(super) const ERRATIC: &str = "erratic";
@@ -22,26 +23,28 @@ pub(super) const ERRATIC: &str = "erratic";
 /// The ops of a case, and what is unusual about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Conditions {
-    ops: BTreeSet<String>,
+    pub(super) ops: BTreeSet<String>,
     traits: BTreeSet<String>,
 }
 
 /// What a failure is known by.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Cause {
-    kind: Kind,
+    pub(super) kind: Kind,
     #[serde(default)]
     symptom: Symptom,
     #[serde(default)]
-    deviation: Deviation,
+    pub(super) deviation: Deviation,
     #[serde(flatten)]
     pub(super) conditions: Conditions,
     /// The words of the backend's error, which name the check that failed.
     #[serde(default)]
     wording: Option<String>,
-    /// The wrong type that the backend computed in, which is one fault whichever op shows it.
+    #[serde(default, rename = "lost_width")]
+    pub(super) mark: Option<Mark>,
+    /// The liberties that would excuse it.
     #[serde(default)]
-    lost_width: Option<String>,
+    pub(super) liberties: Liberties,
 }
 
 impl Conditions {
@@ -57,8 +60,9 @@ impl Conditions {
         }
         let options = nodes.iter().flat_map(|node| options(node, case.model.opset));
         let families = dtypes(case, &nodes).filter_map(family);
-        let traits =
-            options.chain(hazards(case).into_iter().chain(families).map(String::from)).collect();
+        let traits = options
+            .chain(hazards(case, &|_| false).into_iter().chain(families).map(String::from))
+            .collect();
         Conditions { ops, traits }
     }
 
@@ -73,6 +77,11 @@ impl Conditions {
 
     pub(super) fn share_an_op(&self, other: &Conditions) -> bool {
         !self.ops.is_disjoint(&other.ops)
+    }
+
+    /// Whether they name types other than `f32`, which fewer models use.
+    pub(super) fn need_special_types(&self) -> bool {
+        DType::ALL.iter().filter_map(|&dtype| family(dtype)).any(|it| self.traits.contains(it))
     }
 
     pub(super) fn has_one_op(&self) -> bool {
@@ -112,8 +121,8 @@ fn dtypes(case: &Case, nodes: &[&Node]) -> impl Iterator<Item = DType> {
     operands.map(|leaf| leaf.1.dtype()).chain(targets).chain(outputs.filter(|it| it.is_float()))
 }
 
-/// What is awkward about the tensors and runs of `case`.
-fn hazards(case: &Case) -> Vec<&'static str> {
+/// What is awkward about the tensors and runs of `case`, apart from the `ignored` leaves.
+pub(super) fn hazards(case: &Case, ignored: &dyn Fn(&String) -> bool) -> Vec<&'static str> {
     /// Past this, `f32` no longer holds every integer.
     const HUGE: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
     let [mut empty, mut large, mut non_finite, mut huge, mut tiny] = [false; 5];
@@ -124,7 +133,8 @@ fn hazards(case: &Case) -> Vec<&'static str> {
         users.peek().is_some() && users.all(is_example)
     };
     let has_examples = graph.nodes.iter().any(|node| node.op == Op::CastLike);
-    for (_, tensor) in case.all_leaves().filter(|it| !(has_examples && gives_only_its_type(it.0))) {
+    let is_idle = |name| ignored(name) || has_examples && gives_only_its_type(name);
+    for (_, tensor) in case.all_leaves().filter(|it| !is_idle(it.0)) {
         empty |= tensor.count() == 0;
         large |= tensor.count() > 64;
         for value in codec::values(tensor) {
@@ -156,15 +166,16 @@ impl Cause {
             _ => {}
         }
         let wording = (symptom == Symptom::Reported).then(|| wording(&failure.message)).flatten();
-        let lost_width = failure.output.as_deref().and_then(lost_width).map(String::from);
+        let liberties = failure.liberties();
+        let mark = failure.output.as_deref().filter(|_| liberties.is_empty()).and_then(Mark::of);
         let is_slight = failure.output.as_ref().is_some_and(|bad| is_cancelled(&trial.case, bad));
         let deviation = if is_slight { Deviation::Imprecise } else { failure.deviation() };
-        Cause { kind, symptom, deviation, conditions, wording, lost_width }
+        Cause { kind, symptom, deviation, conditions, wording, mark, liberties }
     }
 
     /// Marks a failure of a backend that went on in a wider type than a Cast asked for.
     pub(super) fn of_skipped_rounding(self) -> Cause {
-        Cause { lost_width: Some("cast-not-rounded".into()), ..self }
+        Cause { mark: Some(Mark::CastNotRounded), liberties: Liberties::new(), ..self }
     }
 
     /// Marks a failure that would not repeat. It cannot be shrunk, so it keeps its op only if it
@@ -173,13 +184,13 @@ impl Cause {
         let ops = std::mem::take(&mut self.conditions.ops);
         let ops = if ops.len() == 1 { ops } else { BTreeSet::new() };
         self.conditions = Conditions { ops, traits: [ERRATIC.into()].into() };
-        (self.deviation, self.lost_width) = (Deviation::Gross, None);
+        (self.deviation, self.mark, self.liberties) = Default::default();
     }
 
     /// Whether a failure like `other` needs no explanation beyond this one.
     pub(super) fn explains(&self, other: &Cause) -> bool {
         let meets_conditions = || {
-            self.lost_width.is_none()
+            self.habit().is_none()
                 && self.deviation.covers(other.deviation)
                 && self.conditions.hold_in(&other.conditions)
         };
@@ -192,10 +203,23 @@ impl Cause {
 
     /// Whether something other than the conditions shows `other` to be the same fault.
     pub(super) fn has_same_mark(&self, other: &Cause) -> bool {
-        let is_same = |a: &Option<String>, b| a.is_some() && a == b;
-        is_same(&self.lost_width, &other.lost_width)
+        let is_same = |a: &Option<String>, b: &Option<String>| a.is_some() && a == b;
+        is_same(&self.habit(), &other.habit())
             || is_same(&self.wording, &other.wording)
                 && self.conditions.share_an_op(&other.conditions)
+    }
+
+    /// The name of what the backend does wrong in many ops at once, if it is such a fault.
+    fn habit(&self) -> Option<String> {
+        let liberties = (!self.liberties.is_empty()).then(|| self.liberties.iter().join("-"));
+        let renaming = (self.symptom == Symptom::RenamesValues).then(|| self.symptom.to_string());
+        liberties.or(renaming).or(self.mark.map(|mark| mark.to_string()))
+    }
+
+    /// Whether it can wait while others are looked into. A liberty cannot, since admitting it ends
+    /// many failures.
+    pub(super) fn is_mild(&self) -> bool {
+        self.habit().is_none() && (self.deviation != Deviation::Gross || self.kind == Kind::Refused)
     }
 
     /// Whether `other` has the same symptom and all of these ops.
@@ -207,8 +231,8 @@ impl Cause {
     /// A name that states the conditions, and is the same whichever case showed the fault.
     pub(super) fn name(&self) -> String {
         use Symptom::*;
-        if let Some(width) = &self.lost_width {
-            return slug([&self.kind.to_string(), width]);
+        if let Some(habit) = self.habit() {
+            return slug([self.kind.to_string(), habit]);
         }
         let Conditions { ops, traits } = &self.conditions;
         let traits = traits.iter().filter_map(|name| name.rsplit('.').next()).unique().take(6);
@@ -249,32 +273,6 @@ fn is_cancelled(case: &Case, BadOutput { actual, element, .. }: &BadOutput) -> b
     let operands = case.all_leaves().filter(|(_, leaf)| leaf.dtype() == dtype);
     let mut sizes = operands.flat_map(|(_, leaf)| codec::values(leaf));
     dtype.is_integer() && sizes.any(|size| error.max(1.0) <= size.abs() * f64::EPSILON)
-}
-
-/// Recognises work done in too narrow a type, which a runtime does for many ops at once.
-fn lost_width(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<&'static str> {
-    let Mismatch::Values { first, .. } = mismatch else { return None };
-    let dtype = actual.dtype();
-    let each = |test: &dyn Fn(f64, f64) -> bool| {
-        first.iter().all(|offender| match offender.allowed {
-            Allowed::Exactly(due) | Allowed::Between { high: due, .. } => {
-                test(codec::decode(dtype, offender.actual), codec::decode(dtype, due))
-            }
-            _ => false,
-        })
-    };
-    let is_single = |got: f64, due: f64| {
-        f64::from(got as f32) == got && got != due && (got / due - 1.0).abs() < 1e-5
-    };
-    // An unsigned result may have been extended by its sign.
-    let is_narrow = |got: f64| got.abs().min(2f64.powi(64) - got) <= 2f64.powi(31);
-    let is_cut = |got: f64, due: f64| is_narrow(got) && !is_narrow(due);
-    match dtype {
-        DType::F64 if each(&is_single) => Some("f64-in-f32"),
-        DType::I64 | DType::U64 if each(&is_cut) => Some("i64-in-i32"),
-        _ if dtype.is_integer() && each(&is_single) => Some("integer-in-f32"),
-        _ => None,
-    }
 }
 
 /// Types that runtimes tend to send down one path.

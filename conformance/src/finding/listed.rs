@@ -39,10 +39,13 @@ pub(crate) fn replay(judge: &mut Judge, vector: &Vector, fixed: &Settings) -> Re
         };
         let origin = Origin { property: vector.property.clone(), seed: vector.seed };
         let example = Counterexample::examined(judge, trial, failure);
-        let finding = Finding { is_shrunk: true, ..Finding::new(origin.clone(), example.clone()) };
-        return match finding.name == vector.id {
-            true => Replayed::StillFails(finding.into()),
-            false => Replayed::FailsOtherwise(Suspect::new(origin, example).into()),
+        // A list may name a liberty by one op that takes it, and then excuses it only there.
+        let mut narrow = example.clone();
+        narrow.failure.output.iter_mut().for_each(|bad| bad.excuse = None);
+        let findings = [example.clone(), narrow].map(|it| Finding::new(origin.clone(), it));
+        return match findings.into_iter().find(|finding| finding.name == vector.id) {
+            Some(finding) => Replayed::StillFails(finding.shrunk().into()),
+            None => Replayed::FailsOtherwise(Suspect::new(origin, example).into()),
         };
     }
     let is_erratic = vector.id.split('-').any(|word| word == super::cause::ERRATIC);

@@ -1,12 +1,15 @@
 //! From a failing case to a bug report.
 //!
-//! A failure that is the backend's fault (`triage`) waits in the `tracker`, is shrunk and
-//! tried under other settings (`reduce`), is merged with others of its `cause`, and is written
-//! out as a `folder`.
+//! A failure that is the backend's fault (`triage`) waits in the `tracker`, is shrunk (`reduce`) and
+//! tried under other settings (`blame`), is merged with others of its `cause`, is given a `rank`,
+//! and is written out as a `folder`.
 
+mod blame;
 mod cause;
 mod folder;
 mod listed;
+mod mark;
+mod rank;
 mod reduce;
 mod rounding;
 mod script;
@@ -24,11 +27,12 @@ use tensorproof_reference::{self as reference, AllowedTensor, Profile};
 use self::cause::Cause;
 pub(crate) use self::cause::slug;
 pub(crate) use self::listed::{Replayed, replay};
+pub use self::rank::{Rank, Standard};
 pub(crate) use self::reduce::{investigate, reduce};
 pub(crate) use self::tracker::{Suspect, Tracker, merge};
 pub(crate) use self::triage::{Triage, triage};
 use crate::backend::{Failure, Kind, Settings};
-use crate::{Judge, Trial, text};
+use crate::{Judge, Liberties, Trial, text};
 
 /// Where a case came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +50,12 @@ pub struct Finding {
     pub name: String,
     /// How the backend failed.
     pub kind: Kind,
+    /// How much it matters.
+    #[serde(default)]
+    pub rank: Rank,
+    /// Whose rule it breaks.
+    #[serde(default)]
+    pub breaks: Standard,
     /// What went wrong.
     pub message: String,
     /// The case that was shrunk to this one.
@@ -55,6 +65,9 @@ pub struct Finding {
     pub settings: Settings,
     /// Whether it goes away with optimisation off, if the backend has such a setting.
     pub needs_optimisation: Option<bool>,
+    /// The optimiser's passes without which it goes away.
+    #[serde(default)]
+    pub passes: Vec<String>,
     /// What else was learnt about when it happens.
     pub remarks: Vec<String>,
     /// Whether shrinking ran to its end.
@@ -162,12 +175,16 @@ impl Finding {
             inputs: node.uses().map(String::from).collect(),
             outputs: node.outputs.clone(),
         };
+        let (rank, breaks) = rank::grade(&example, &cause, false);
         Finding {
             name: cause.name(),
             kind: failure.kind,
+            rank,
+            breaks,
             message: failure.message.clone(),
             settings: trial.settings.clone(),
             needs_optimisation: None,
+            passes: Vec::new(),
             remarks: Vec::new(),
             is_shrunk: false,
             case: text::case(&trial.case),
@@ -187,6 +204,30 @@ impl Finding {
         }
     }
 
+    /// The same, once shrinking has shown that it needs all that its case has.
+    fn shrunk(self) -> Finding {
+        let graded = self.example.as_ref().map(|it| rank::grade(it, &self.cause, true));
+        let (rank, breaks) = graded.unwrap_or((self.rank, self.breaks));
+        Finding { rank, breaks, is_shrunk: true, ..self }
+    }
+
+    /// The ops of its case.
+    pub fn ops(&self) -> impl Iterator<Item = &str> {
+        self.cause.conditions.ops.iter().map(String::as_str)
+    }
+
+    /// The liberties that would excuse it. A campaign admits them once it has this finding.
+    pub fn liberties(&self) -> &Liberties {
+        &self.cause.liberties
+    }
+
+    /// The options that declare its liberties, if it has any.
+    pub fn declaration(&self) -> Option<String> {
+        let changes = self.liberties().iter().map(|it| it.declaration());
+        let options = changes.map(|(name, value)| format!("--profile {name}={value}")).join(" ");
+        (!options.is_empty()).then_some(options)
+    }
+
     /// Whether `suspect` needs no explanation beyond this finding.
     pub(crate) fn explains(&self, suspect: &Suspect) -> bool {
         self.cause.explains(&suspect.cause)
@@ -204,6 +245,14 @@ impl fmt::Display for Finding {
         writeln!(f, "{}\n\n{}\n", self.message, self.case)?;
         if let Some((expected, actual)) = self.expected.as_ref().zip(self.actual.as_ref()) {
             writeln!(f, "expected {expected}\nactual   {actual}\n")?;
+        }
+        let (rank, breaks) = (self.rank, self.breaks);
+        writeln!(f, "Rank: {rank} ({})\nBreaks: {breaks} ({})", rank.meaning(), breaks.meaning())?;
+        if let Some(options) = self.declaration() {
+            writeln!(
+                f,
+                "It is a liberty, which the rest of the run admitted. Declare it: {options}"
+            )?;
         }
         self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))?;
         if self.properties.len() > 1 {

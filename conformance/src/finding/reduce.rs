@@ -1,12 +1,13 @@
-//! Running one failure to ground: confirm it, shrink it, and find the settings that matter.
+//! Running one failure to ground: confirm it and shrink it.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::blame::Blame;
 use super::cause::Cause;
-use super::triage::{provoke, unoptimised};
+use super::triage::provoke;
 use super::{Counterexample, Finding, Origin, Suspect, Tracker};
-use crate::backend::{Failure, Kind, Knob, Limit};
+use crate::backend::{Failure, Kind, Limit};
 use crate::case::Traced;
 use crate::judge::coverage;
 use crate::shrink::{self, Stage};
@@ -119,8 +120,10 @@ impl Reducer<'_> {
         self.shrink(limit, Stage::Finish);
         let is_shrunk = !limit.has_expired();
         self.restore_defaults();
-        let (needs_optimisation, remarks) = self.blame(is_shrunk);
-        Some(Finding { needs_optimisation, remarks, is_shrunk, ..self.into_finding(origin) })
+        let Blame { needs_optimisation, passes, remarks } =
+            Blame::find(self.judge, &self.trial, &self.failure, is_shrunk);
+        let finding = Finding { needs_optimisation, passes, remarks, ..self.into_finding(origin) };
+        Some(if is_shrunk { finding.shrunk() } else { finding })
     }
 
     /// What to make of a failure that was seen once but not again.
@@ -149,9 +152,12 @@ impl Reducer<'_> {
         let is_float = failure.output.as_ref().is_some_and(|bad| bad.actual.dtype().is_float());
         let excesses = failure.excess().zip(self.failure.excess()).filter(|_| is_float);
         // Nor may it turn into a milder fault, which may be a known one.
-        let is_alike = failure.symptom == self.failure.symptom
-            && failure.deviation().covers(self.failure.deviation())
+        let is_as_grave = failure.deviation().covers(self.failure.deviation())
             && excesses.is_none_or(|(new, old)| new >= old.min(GROSS));
+        let (needed, excuses) = (failure.liberties(), self.failure.liberties());
+        let is_alike = failure.symptom == self.failure.symptom
+            && needed.is_subset(&excuses)
+            && (is_as_grave || !needed.is_empty());
         if is_alike {
             (self.trial, self.failure) = (trial, failure);
         }
@@ -184,56 +190,6 @@ impl Reducer<'_> {
             let mut settings = self.trial.settings.clone();
             settings.remove(name);
             self.adopt(self.trial.with_settings(settings));
-        }
-    }
-
-    /// Whether turning optimisation off makes the failure go away, and remarks on each setting
-    /// that brings it on or cures it.
-    fn blame(&mut self, is_shrunk: bool) -> (Option<bool>, Vec<String>) {
-        let mut remarks = Vec::new();
-        let needed = self.trial.settings.iter().map(|(name, value)| format!("{name}={value}"));
-        let needed: Vec<String> = needed.collect();
-        if !needed.is_empty() {
-            remarks.push(format!("It appears with {}.", needed.join(" and ")));
-        }
-        let plain = unoptimised(self.judge, &self.trial);
-        let needs_optimisation =
-            plain.and_then(|plain| self.passes(&self.trial.with_settings(plain)));
-        match needs_optimisation {
-            Some(true) => remarks.push("It goes away with optimisation off.".into()),
-            Some(false) => remarks.push("It stays with optimisation off.".into()),
-            None if self.trial.case.model.graph.nodes.len() > 1 && is_shrunk => {
-                remarks.push("No node fails alone.".into());
-            }
-            None => {}
-        }
-        let knobs = self.judge.backend.description().knobs.clone();
-        let cures: Vec<String> = knobs.iter().filter_map(|knob| self.cure(knob)).collect();
-        if !cures.is_empty() {
-            remarks.push(format!("It goes away with {}.", cures.join(", or ")));
-        }
-        (needs_optimisation, remarks)
-    }
-
-    /// The least step towards a knob's plainest value that makes the trial pass.
-    fn cure(&mut self, knob: &Knob) -> Option<String> {
-        let current = self.trial.settings.get(&knob.name).unwrap_or(&knob.default);
-        let position = knob.values.iter().take_while(|value| *value != current).count();
-        // Turning optimisation off has a remark of its own.
-        let plainest = usize::from(knob.name == Knob::OPTIMISATION);
-        let plainer = knob.values.get(plainest..position)?;
-        plainer.iter().rev().find_map(|value| {
-            let trial = self.trial.with_settings(knob.set(&self.trial.settings, value));
-            self.passes(&trial)?.then(|| format!("{}={value}", knob.name))
-        })
-    }
-
-    /// Whether `trial` passes, unless the backend has no answer either way.
-    fn passes(&mut self, trial: &Trial) -> Option<bool> {
-        match self.judge.verdict(trial) {
-            Verdict::Passed(_) => Some(true),
-            Verdict::Failed(failure) if failure.kind == self.failure.kind => Some(false),
-            _ => None,
         }
     }
 }

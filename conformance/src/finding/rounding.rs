@@ -9,6 +9,7 @@ use crate::{Case, Judge, Trial, Verdict};
 /// Whether `failure` goes away once the operands of the inner Casts have nothing to round off.
 pub(super) fn is_skipped(judge: &mut Judge, trial: &Trial, failure: &Failure) -> bool {
     failure.symptom == Symptom::Output
+        && failure.liberties().is_empty()
         && rounded_beforehand(&trial.case)
             .is_some_and(|case| matches!(judge.verdict(&trial.with_case(case)), Verdict::Passed(_)))
 }

@@ -5,10 +5,10 @@ use std::cell::LazyCell;
 use itertools::Itertools;
 
 use super::cause::{Cause, Conditions};
-use super::{Counterexample, Finding, Origin};
-use crate::Case;
-use crate::backend::Kind;
+use super::{Counterexample, Finding, Origin, rank};
+use crate::backend::{Failure, Kind};
 use crate::report::{Reason, Unchecked};
+use crate::{Case, Evidence, Liberties, Verdict};
 
 /// The suspects of one property that may wait at once.
 const WAITING: usize = 3;
@@ -67,6 +67,24 @@ impl Tracker {
     /// The number of distinct findings.
     pub(crate) fn len(&self) -> usize {
         self.known.len()
+    }
+
+    /// Makes a pass of a failure that needs only liberties which have been reported. It then counts
+    /// among their hits.
+    pub(crate) fn admit(&mut self, verdict: Verdict, origin: &Origin) -> Verdict {
+        let Verdict::Failed(Failure { output: Some(bad), .. }) = &verdict else { return verdict };
+        let Some((needed, coverage)) = &bad.excuse else { return verdict };
+        let reports =
+            |it: &Known| it.finding.is_shrunk && !it.finding.liberties().is_disjoint(needed);
+        let reported = self.known.iter().filter(|it| reports(it));
+        let admitted: Liberties = reported.flat_map(|it| it.finding.liberties()).copied().collect();
+        let is_admitted = needed.is_subset(&admitted);
+        for known in self.known.iter_mut().filter(|it| is_admitted && reports(it)) {
+            known.finding.hits += 1;
+            known.finding.properties.insert(origin.property.clone());
+        }
+        let evidence = Evidence { coverage: *coverage, error: None };
+        if is_admitted { Verdict::Passed(evidence) } else { verdict }
     }
 
     /// Queues a failure. Only each property's most promising few are kept.
@@ -170,7 +188,7 @@ impl Tracker {
         self.known.iter_mut().find(|known| known.finding.cause.explains(cause))
     }
 
-    /// The findings, by name, and the failures that there was no time to account for.
+    /// The findings, the worst first, and the failures that there was no time to account for.
     ///
     /// What is not shrunk is a finding only if its ops are not already at fault. Otherwise it is
     /// most likely more of the same, but that has not been shown.
@@ -184,7 +202,8 @@ impl Tracker {
             }
         }
         let most = self.known.len() + UNSHRUNK;
-        for suspect in std::mem::take(&mut self.suspects).into_iter().sorted_by_key(|it| it.size) {
+        let waiting = std::mem::take(&mut self.suspects).into_iter();
+        for suspect in waiting.sorted_by_cached_key(|it| self.rank(it)) {
             let Suspect { origin, example, cause, .. } = suspect;
             // A timeout is not a finding until it has been confirmed.
             let is_proof = example.failure.kind != Kind::TimedOut;
@@ -202,8 +221,13 @@ impl Tracker {
                 unchecked.push(Unchecked::new(Reason::Unexplained, message).of(property));
             }
         }
-        let findings = self.known.into_iter().map(|known| known.finding);
-        (findings.sorted_by(|a, b| a.name.cmp(&b.name)).collect(), unchecked)
+        (self.into_findings(), unchecked)
+    }
+
+    fn into_findings(self) -> Vec<Finding> {
+        let mut findings = self.known.into_iter().map(|known| known.finding).collect();
+        rank::sort(&mut findings);
+        findings
     }
 
     fn is_unlike_any(&self, cause: &Cause) -> bool {
@@ -237,10 +261,12 @@ impl Tracker {
         true
     }
 
-    /// The lowest is the most worth looking into: unexplained, unlike any finding, and small.
-    fn rank(&self, Suspect { cause, size, .. }: &Suspect) -> (bool, bool, (usize, usize)) {
+    /// The lowest is the most worth looking into: unexplained, unlike any finding, grave and small.
+    fn rank(&self, Suspect { cause, size, .. }: &Suspect) -> ([bool; 4], (usize, usize)) {
         let any = |test: &dyn Fn(&Cause) -> bool| self.known.iter().any(|k| test(&k.finding.cause));
-        (any(&|known| known.explains(cause)), any(&|known| known.is_akin(cause)), *size)
+        let is_known = [any(&|known| known.explains(cause)), any(&|known| known.is_akin(cause))];
+        // A crash that is not steered around costs a restart each time.
+        ([is_known[0], is_known[1], cause.kind != Kind::Crashed, cause.is_mild()], *size)
     }
 }
 
@@ -275,12 +301,11 @@ impl Finding {
     }
 }
 
-/// Leaves one finding for each cause, in the order of their names.
+/// Leaves one finding for each cause, the worst first.
 pub(crate) fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     let mut tracker = Tracker::default();
     findings.into_iter().for_each(|finding| tracker.record(finding));
-    let merged = tracker.known.into_iter().map(|known| known.finding);
-    merged.sorted_by(|a, b| a.name.cmp(&b.name)).collect()
+    tracker.into_findings()
 }
 
 /// Whether `new` shows a fault better than `old`: under fewer conditions, or on a smaller case.
@@ -288,7 +313,8 @@ fn is_better(new: &Finding, old: &Finding) -> bool {
     let rank = |finding: &Finding, other: &Finding| {
         let is_narrower = !finding.cause.explains(&other.cause);
         let is_special = !finding.cause.conditions.hold_in(&other.cause.conditions);
-        (is_narrower, is_special, !finding.is_shrunk, finding.nodes.len(), finding.largest_tensor)
+        let size = (finding.nodes.len(), finding.largest_tensor);
+        (is_narrower, is_special, !finding.is_shrunk, finding.rank, size)
     };
     rank(new, old) < rank(old, new)
 }

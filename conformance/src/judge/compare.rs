@@ -67,7 +67,8 @@ impl BadOutput {
             wrong.map(|(index, &set, bits)| (Deviation::of(dtype, set, bits), (index, set)));
         let (deviation, element) = graded.min_by_key(|it| Reverse(it.0)).unzip();
         let (actual, deviation) = (actual.clone(), deviation.unwrap_or(Deviation::Gross));
-        Err(BadOutput { run: 0, position: 0, actual, mismatch, deviation, element }.into())
+        let (run, position, excuse) = (0, 0, None);
+        Err(BadOutput { run, position, actual, mismatch, deviation, element, excuse }.into())
     }
 
     /// The failure of the output called `name`.

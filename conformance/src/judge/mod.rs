@@ -3,6 +3,7 @@
 mod assess;
 mod compare;
 mod deviation;
+mod liberty;
 mod supervisor;
 mod terms;
 mod tiles;
@@ -18,6 +19,7 @@ pub use self::compare::{Evidence, compare};
 pub(crate) use self::compare::{coverage, is_vacuous};
 pub use self::deviation::Deviation;
 pub(crate) use self::deviation::is_tiny;
+pub use self::liberty::{Liberties, Liberty};
 use self::supervisor::Supervisor;
 pub use self::terms::Terms;
 pub(crate) use self::tiles::Claim;
@@ -74,6 +76,8 @@ pub struct Judge {
     pub strict: bool,
     /// How long to wait for it.
     pub limit: Limit,
+    /// The further liberties that a failure may be put down to.
+    open: Liberties,
     /// None for a backend that tells the truth about its own errors.
     supervisor: Option<Supervisor>,
 }
@@ -83,7 +87,22 @@ impl Judge {
     pub fn new(backend: Box<dyn Backend>) -> Judge {
         let &Description { profile, strict, .. } = backend.description();
         let supervisor = (!strict).then(Supervisor::default);
-        Judge { backend, profile, strict, limit: Limit::default(), supervisor }
+        let (limit, open) = Default::default();
+        Judge { backend, profile, strict, limit, open, supervisor }
+    }
+
+    /// From now on, says which liberties would excuse a failure, of those that `terms` leave open.
+    /// A variance in one pass becomes one of them, unless the backend declares it.
+    pub(crate) fn seeking_liberties(mut self, terms: &Terms) -> Judge {
+        let stated: Vec<&str> = terms.profile.iter().map(|it| it.0.as_str()).collect();
+        self.open = Liberty::unstated(&stated);
+        let is_declared = self.backend.description().declares_one_pass_variance;
+        if self.profile.one_pass_variance && !is_declared {
+            self.profile.one_pass_variance = !self.open.contains(&Liberty::OnePassVariance);
+        } else {
+            self.open.remove(&Liberty::OnePassVariance);
+        }
+        self
     }
 
     /// Holds tensorproof's own engine to its profile.
@@ -158,7 +177,9 @@ impl Judge {
     fn uphold(&mut self, trial: &Trial, expected: &Expected) -> Result<Evidence, Failure> {
         let Trial { case, law, settings } = trial;
         let outputs = self.run(case, settings)?;
-        let evidence = compare(&case.model.graph, expected, &outputs)?;
+        let evidence = compare(&case.model.graph, expected, &outputs).or_else(|failure| {
+            liberty::explain(case, &outputs, (self.profile_for(settings), &self.open), failure)
+        })?;
         let backend = self.backend.description();
         let without = |passes: &[&str]| {
             passes.iter().fold(settings.clone(), |so_far, pass| backend.set(so_far, pass, "off"))

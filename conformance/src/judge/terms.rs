@@ -1,7 +1,7 @@
 //! What a user asks of a backend, beyond its own defaults.
 
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tensorproof_ir::{Result, invalid, require};
 use tensorproof_reference::Profile;
 
@@ -46,9 +46,7 @@ impl Terms {
     /// `profile`, with these changes.
     pub fn amend(&self, mut profile: Profile) -> Result<Profile> {
         for (name, value) in &self.profile {
-            let Ok(Value::Object(mut fields)) = serde_json::to_value(profile) else {
-                unreachable!("a profile is a struct of flags and numbers")
-            };
+            let mut fields = fields(profile);
             let known = fields.keys().join(", ");
             let field = fields.get_mut(name);
             let field =
@@ -60,4 +58,12 @@ impl Terms {
         }
         Ok(profile)
     }
+}
+
+/// The fields of `profile`, by name.
+pub(super) fn fields(profile: Profile) -> Map<String, Value> {
+    let Ok(Value::Object(fields)) = serde_json::to_value(profile) else {
+        unreachable!("a profile is a struct of flags and numbers")
+    };
+    fields
 }

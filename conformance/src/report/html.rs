@@ -6,6 +6,7 @@ use tensorproof_ir::DType;
 
 use super::drawing::{BLOCK_HEIGHT, Drawing};
 use super::{Errors, ModelReport, Report, Standing, Tally};
+use crate::finding::{Finding, Rank, Standard};
 
 /// The page for one report, or for several side by side.
 pub fn page(reports: &[Report]) -> String {
@@ -16,7 +17,10 @@ pub fn page(reports: &[Report]) -> String {
     let dtypes = DType::ALL.iter().rev().map(DType::to_string).filter(is_used).collect();
     let models = reports.iter().filter_map(|it| Some((it, it.model.as_ref()?))).collect();
     let campaigns = reports.iter().filter(|it| it.model.is_none()).collect();
-    Page { reports, models, campaigns, ops, dtypes }.render().expect("formatting cannot fail")
+    let findings = reports.iter().flat_map(|report| &report.findings);
+    let faulty_ops = findings.flat_map(Finding::ops).counts().into_iter().sorted().collect();
+    let page = Page { reports, models, campaigns, ops, dtypes, faulty_ops };
+    page.render().expect("formatting cannot fail")
 }
 
 #[derive(Template)]
@@ -28,6 +32,8 @@ struct Page<'a> {
     campaigns: Vec<&'a Report>,
     ops: Vec<&'a String>,
     dtypes: Vec<String>,
+    /// The ops that findings have, and how many each.
+    faulty_ops: Vec<(&'a str, usize)>,
 }
 
 /// One square of the grid.
@@ -51,14 +57,41 @@ impl Page<'_> {
     const PLOT_LEFT: usize = 170;
     const BIN_WIDTH: usize = 16;
 
+    /// The findings of `report` that have each rank, if any has.
+    fn by_rank<'r>(&self, report: &'r Report) -> Vec<(Rank, Vec<&'r Finding>)> {
+        report
+            .findings
+            .iter()
+            .into_group_map_by(|it| it.rank)
+            .into_iter()
+            .sorted_by_key(|it| it.0)
+            .collect()
+    }
+
+    fn count(&self, rank: &Rank) -> usize {
+        self.reports.iter().flat_map(|it| &it.findings).filter(|it| it.rank == *rank).count()
+    }
+
+    /// The classes by which the filter knows the ops of `finding`. They are numbers, since the
+    /// names in a report that was read could be anything.
+    fn op_classes(&self, finding: &Finding) -> String {
+        let numbers = self.faulty_ops.iter().positions(|it| finding.ops().contains(&it.0));
+        numbers.map(|number| format!("op{number}")).join(" ")
+    }
+
     fn square(&self, report: &Report, op: &str, dtype: &str) -> Square {
         let Some(tally) = report.grid.get(op).and_then(|row| row.get(dtype)) else {
             return Square { class: "none", mark: "", summary: String::new() };
         };
+        // A few cases of any op are exact, since their tensors are empty.
+        let is_vacuous = |it: &Tally| it.vacuous > 0 && it.vacuous >= it.passed();
+        let mut whole = Tally::default();
+        report.grid[op].values().for_each(|&it| whole += it);
         let (class, mark) = match tally {
             _ if tally.wrong > 0 => ("wrong", "×"),
             _ if tally.crashed + tally.timed_out > 0 => ("crashed", "!"),
             _ if tally.refused > 0 => ("refused", "?"),
+            _ if is_vacuous(tally) || tally.passed() > 0 && is_vacuous(&whole) => ("vacuous", "~"),
             _ if tally.passed() > 0 => ("passed", ""),
             _ => ("unsupported", "–"),
         };

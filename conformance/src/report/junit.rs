@@ -6,6 +6,7 @@ use itertools::Itertools;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{Report, Tally};
+use crate::finding::Finding;
 
 pub(super) fn write(report: &Report) -> String {
     let mut suite = TestSuite::new(report.runtime());
@@ -31,13 +32,15 @@ pub(super) fn write(report: &Report) -> String {
 
 fn status(report: &Report, property: &str, tally: &Tally) -> TestCaseStatus {
     let findings = report.findings.iter().filter(|finding| finding.properties.contains(property));
-    let (known, new): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.known.is_some());
+    let (known, new): (Vec<_>, Vec<_>) = findings.partition(|finding| !report.fails_on(finding));
     let (mut status, message) = if !new.is_empty() {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
         status.set_type(new[0].kind.to_string()).set_description(new.iter().join("\n\n"));
         (status, new.iter().map(|finding| &finding.name).join(", "))
     } else if !known.is_empty() {
-        let reasons = known.iter().filter_map(|finding| finding.known.as_ref()).join("; ");
+        let reason =
+            |it: &&Finding| it.known.clone().unwrap_or(format!("{} ({})", it.name, it.rank));
+        let reasons = known.iter().map(reason).join("; ");
         (TestCaseStatus::skipped(), format!("known to fail: {reasons}"))
     } else if tally.passed() == 0 {
         let gap = report.gaps.get(property).map(|gap| gap.message.clone());

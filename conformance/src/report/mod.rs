@@ -23,7 +23,7 @@ pub(crate) use self::tally::Outcome;
 pub use self::tally::{Errors, Tally};
 pub use self::unchecked::{Reason, Unchecked};
 use crate::backend::{self, Description, Failure};
-use crate::finding::{self, Finding, Origin};
+use crate::finding::{self, Finding, Origin, Rank};
 
 /// The results of a campaign, or of several shards of one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,8 +44,14 @@ pub struct Report {
     /// The verdicts over all properties.
     #[serde(flatten)]
     pub total: Tally,
-    /// The faults, one for each cause.
+    /// The faults, one for each cause, the worst first.
     pub findings: Vec<Finding>,
+    /// The least rank that fails the run, if not every finding does.
+    #[serde(default)]
+    pub fail_on: Option<Rank>,
+    /// The opsets and types that the user left out.
+    #[serde(default)]
+    pub left_out: Vec<String>,
     /// The parts of the job that were not done.
     #[serde(default)]
     pub unchecked: Vec<Unchecked>,
@@ -90,6 +96,11 @@ impl Report {
     /// The findings that were not [expected](Expectations).
     pub fn new_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.known.is_none())
+    }
+
+    /// Whether `finding` fails the run: it is new, and of a rank that counts.
+    pub fn fails_on(&self, finding: &Finding) -> bool {
+        finding.known.is_none() && self.fail_on.is_none_or(|least| finding.rank <= least)
     }
 
     /// The parts of the job that were not done, and were not [expected](Expectations) to be left.
@@ -161,6 +172,7 @@ impl Report {
         self.gaps.extend(other.gaps);
         other.unchecked.into_iter().for_each(|part| self.leave(part));
         self.restarts += other.restarts;
+        self.left_out = self.left_out.drain(..).chain(other.left_out).unique().collect();
         self.findings = finding::merge(self.findings.drain(..).chain(other.findings).collect());
         let passing = self.now_passing.drain(..).chain(other.now_passing).sorted().dedup();
         let still_fails = |name: &String| self.findings.iter().any(|it| it.name == *name);

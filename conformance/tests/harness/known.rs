@@ -2,37 +2,13 @@
 
 use tempfile::TempDir;
 use tensorproof_conformance::report::Expectations;
-use tensorproof_ir::{DType, Tensor};
-use tensorproof_reference::codec;
 
+use super::triage::{altering, flush};
 use super::*;
 
-/// A [`Planted`] backend whose Relu flushes tiny results to zero.
-struct Flushing(Box<dyn Backend>);
-
-impl Backend for Flushing {
-    fn description(&self) -> &Description {
-        self.0.description()
-    }
-
-    fn run(&mut self, case: &Case, settings: &Settings, limit: &Limit) -> Result<Outputs, Failure> {
-        let flush = |tensor: &mut Tensor| {
-            let values = codec::values(tensor).map(|x| if x.abs() < 1e-30 { 0.0 * x } else { x });
-            *tensor = codec::tensor(tensor.dtype(), tensor.shape(), values).unwrap();
-        };
-        let mut outputs = self.0.run(case, settings, limit)?;
-        if case.model.graph.nodes.iter().any(|node| node.op == Op::Relu) {
-            outputs.iter_mut().flatten().filter(|it| it.dtype() == DType::F32).for_each(flush);
-        }
-        Ok(outputs)
-    }
-}
-
 fn flushing(fault: Fault) -> Box<dyn Backend> {
-    Box::new(Flushing(planted(fault)))
+    altering(fault, flush)
 }
-
-const SOUND: Fault = |_, _| Ok(());
 
 /// Checks Relu with the list in `folder`, and adds the new findings to it.
 fn check_listed(
@@ -58,7 +34,7 @@ fn new_names(report: &Report) -> Vec<&str> {
 fn a_known_corner_keeps_its_name_and_excuses_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let first = check_listed(&folder, 0, || flushing(SOUND));
-    assert_eq!(new_names(&first), ["wrong-relu-tiny-flushed"]);
+    assert_eq!(new_names(&first), ["wrong-subnormals-flushed"]);
     for seed in 1..4 {
         let again = check_listed(&folder, seed, || flushing(SOUND));
         assert_eq!((names(&again), new_names(&again)), (names(&first), vec![]));
@@ -73,6 +49,20 @@ fn a_known_corner_keeps_its_name_and_excuses_nothing_else() {
 }
 
 #[test]
+fn a_liberty_that_is_listed_by_one_op_keeps_that_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut strict = campaign(&["activation/Relu"], 60);
+    strict.terms.profile = vec![("flush_subnormals".into(), "false".into())];
+    let report = strict.run(&|_| Ok(flushing(SOUND))).unwrap();
+    Expectations::read_or_empty(&folder.path().join("known.txt"))
+        .unwrap()
+        .extend(&report, folder.path())
+        .unwrap();
+    let again = check_listed(&folder, 1, || flushing(SOUND));
+    assert_eq!((names(&again), new_names(&again)), (vec!["wrong-relu-tiny-flushed"], vec![]));
+}
+
+#[test]
 fn only_a_stored_case_that_passes_now_passes() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("known.txt"), "wrong-relu-rare  never stored").unwrap();
@@ -81,7 +71,7 @@ fn only_a_stored_case_that_passes_now_passes() {
     assert!(check_listed(&folder, 0, || planted(lacks_relu)).now_passing.is_empty());
     assert_eq!(
         check_listed(&folder, 0, || planted(SOUND)).now_passing,
-        ["wrong-relu-tiny-flushed"]
+        ["wrong-subnormals-flushed"]
     );
 }
 

@@ -6,6 +6,7 @@ mod health;
 mod known;
 mod replay;
 mod reports;
+mod triage;
 
 use tensorproof_conformance::backend::{Backend, Description, Failure, Kind, Knob};
 use tensorproof_conformance::backend::{Limit, Outputs, Settings};
@@ -16,6 +17,8 @@ use tensorproof_ir::{Model, Node, Op};
 
 /// Rewrites the model that a [`Planted`] backend is about to run, or refuses it.
 type Fault = fn(&mut Model, &Settings) -> Result<(), Failure>;
+
+const SOUND: Fault = |_, _| Ok(());
 
 /// The reference, after a fault has had its way with the model.
 struct Planted(Fault, Description);

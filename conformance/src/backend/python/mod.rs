@@ -26,6 +26,15 @@ pub enum Runtime {
     /// tract.
     #[strum(to_string = "tract")]
     Tract,
+    /// OpenCV's DNN module.
+    #[strum(to_string = "opencv")]
+    OpenCv,
+    /// MNN.
+    #[strum(to_string = "mnn")]
+    Mnn,
+    /// Apache TVM.
+    #[strum(to_string = "tvm")]
+    Tvm,
     /// `onnx.reference`.
     #[strum(to_string = "onnx-reference")]
     OnnxReference,
@@ -42,22 +51,26 @@ impl Runtime {
             Runtime::OnnxRuntime => include_str!("use_onnxruntime.py").into(),
             Runtime::OpenVino => include_str!("use_openvino.py").into(),
             Runtime::Tract => include_str!("use_tract.py").into(),
+            Runtime::OpenCv => include_str!("use_opencv.py").into(),
+            Runtime::Mnn => include_str!("use_mnn.py").into(),
+            Runtime::Tvm => include_str!("use_tvm.py").into(),
             Runtime::OnnxReference => include_str!("use_onnx_reference.py").into(),
-            Runtime::Module(name) => include_str!("use_module.py")
-                .replace("\"MODULE\"", &serde_json::Value::from(&name[..]).to_string()),
+            Runtime::Module(name) => with_name(include_str!("use_module.py"), name),
         }
     }
 
     /// The program and arguments of a worker.
     pub(super) fn command(&self) -> Vec<String> {
-        let package = match self {
+        let packages = match self {
             Runtime::OnnxRuntime => "onnxruntime",
             Runtime::OpenVino => "openvino",
             Runtime::Tract => "tract",
+            Runtime::OpenCv => "opencv-python-headless onnx",
+            Runtime::Mnn => "mnn onnx",
+            Runtime::Tvm => "apache-tvm onnx",
             Runtime::OnnxReference | Runtime::Module(_) => "onnx",
         };
-        let worker = include_str!("worker.py").into();
-        vec![interpreter(), "-c".into(), worker, self.to_string(), package.into(), self.adapter()]
+        worker(self.to_string(), packages, self.adapter())
     }
 
     /// Runs a script in a process of its own, and gives all that it printed if it failed.
@@ -99,6 +112,8 @@ impl Runtime {
                     running_lrn_sum: true,
                     ..description.profile
                 };
+                let passes = include_str!("onnxruntime_passes.txt").lines();
+                *description = description.clone().with_passes(passes);
             }
             Runtime::OpenVino => {
                 description.knobs = vec![
@@ -123,9 +138,22 @@ impl Runtime {
                 // The error near zero is up to 13 ULPs of 1.
                 description.profile = Profile { absolute_erf_ulps: 16.0, ..description.profile };
             }
+            Runtime::OpenCv | Runtime::Mnn => description.knobs = vec![Knob::threads(&[1, 3], 4)],
+            Runtime::Tvm => description.knobs = vec![Knob::text("target", "llvm")],
             Runtime::OnnxReference | Runtime::Module(_) => {}
         }
     }
+}
+
+/// The command that serves the protocol around `adapter`, which needs `packages`.
+pub(super) fn worker(name: String, packages: &str, adapter: String) -> Vec<String> {
+    let source = include_str!("worker.py").into();
+    vec![interpreter(), "-c".into(), source, name, packages.into(), adapter]
+}
+
+/// `source` with `name` for its placeholder, as a JSON string, which Python reads as it is.
+pub(super) fn with_name(source: &str, name: &str) -> String {
+    source.replace("\"MODULE\"", &serde_json::Value::from(name).to_string())
 }
 
 /// `TENSORPROOF_PYTHON` names another interpreter than the usual one.

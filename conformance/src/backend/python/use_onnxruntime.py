@@ -63,8 +63,10 @@ def prepare(model: bytes | str, settings: dict[str, str]) -> Callable[[dict[str,
     for name, value in with_prefix(settings, "session.").items():
         options.add_session_config_entry(name if "." in name else f"session.{name}", value)
     provider = settings.get("provider", "CPU").removesuffix("ExecutionProvider") + "ExecutionProvider"
+    disabled = set(settings.get("disable", "").split(",")) - {""}
+    provider_options = [with_prefix(settings, "provider.")]
     session = ort.InferenceSession(
-        model, options, [provider], [with_prefix(settings, "provider.")], enable_fallback=False
+        model, options, [provider], provider_options, enable_fallback=False, disabled_optimizers=disabled
     )
     # Where a provider is missing, onnxruntime warns and runs on the CPU.
     if provider not in session.get_providers():

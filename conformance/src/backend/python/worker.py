@@ -1,4 +1,4 @@
-"""Serves tensorproof's protocol for one runtime: `worker.py NAME PACKAGE ADAPTER_SOURCE`."""
+"""Serves tensorproof's protocol for one runtime: `worker.py NAME PACKAGES ADAPTER_SOURCE`."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def send(header: dict[str, Any], payload: bytes = b"") -> None:
 
 
 if __name__ == "__main__":
-    name, package, source = sys.argv[1:]
+    name, packages, source = sys.argv[1:]
     del sys.argv[1:]
     # The pipes move out of reach of whatever the runtime prints or reads.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -129,14 +129,15 @@ if __name__ == "__main__":
     except Exception as error:  # noqa: BLE001 - an import may raise anything
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
-            install = f"install it with `{sys.executable} -m pip install {package}`"
-            ours = error.name in (package, "numpy")
+            install = f"install it with `{sys.executable} -m pip install {packages}`"
+            ours = not name.startswith("python:") or error.name in ("onnx", "numpy")
             reason += f"; {install if ours else 'put it in this folder or on PYTHONPATH'}"
         send({"error": "refused", "message": reason})
         sys.exit()
 
     abilities = {"files": True, "contrib_ops": adapter.get("CONTRIB_OPS", False)}
-    send({"name": name, "version": adapter["VERSION"], "profile": adapter.get("PROFILE", {}), **abilities})
+    declared = {key.lower(): adapter[key] for key in ("VERSION", "PROFILE", "KNOBS", "PASSES") if key in adapter}
+    send({"name": name, **declared, **abilities})
     while line := requests.readline():
         request = json.loads(line)
         payload = requests.read(request["bytes"])

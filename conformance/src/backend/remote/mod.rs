@@ -59,9 +59,12 @@ impl Remote {
         limit: &Limit,
     ) -> Result<Remote, Failure> {
         let (child, greeting) = greet(&command, cores, limit)?;
-        let Greeting { name, version, knobs, profile, files: takes_files, contrib_ops } = greeting;
+        let Greeting { name, version, knobs, passes, profile, contrib_ops, .. } = greeting;
+        let Greeting { files: takes_files, declares_one_pass_variance, .. } = greeting;
         let target = Target { contrib_ops, ..Target::standard(*OPSETS.end()) };
-        let description = Description { knobs, profile, ..Description::new(name, version, target) };
+        let plain = Description::new(name, version, target);
+        let description =
+            Description { knobs, profile, declares_one_pass_variance, ..plain }.with_passes(passes);
         Ok(Remote { description, command, cores, takes_files, child: Some(child), warm_up: None })
     }
 

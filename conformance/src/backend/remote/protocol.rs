@@ -29,7 +29,11 @@ pub(super) struct Greeting {
     #[serde(default)]
     pub(super) knobs: Vec<Knob>,
     #[serde(default)]
+    pub(super) passes: Vec<String>,
+    #[serde(default)]
     pub(super) profile: Profile,
+    #[serde(skip)]
+    pub(super) declares_one_pass_variance: bool,
     /// Whether it can read a model from a path.
     #[serde(default)]
     pub(super) files: bool,
@@ -81,7 +85,8 @@ impl Message {
     }
 
     pub(super) fn into_greeting(self) -> Result<Greeting, Failure> {
-        let greeting: Greeting = self.parse()?;
+        let declares_one_pass_variance = self.header["profile"]["one_pass_variance"] == true;
+        let greeting = Greeting { declares_one_pass_variance, ..self.parse()? };
         match greeting.knobs.iter().find(|knob| !knob.values.contains(&knob.default)) {
             Some(knob) => Err(breach(format!("the default of '{}' is not a value", knob.name))),
             None => Ok(greeting),
