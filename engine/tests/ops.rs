@@ -251,3 +251,10 @@ fn arithmetic_reads_a_half_sum_unrounded_unless_it_is_an_output(
     let session = Session::new(graph.finish(21).unwrap(), &Options::default()).unwrap();
     assert_eq!(session.run(&[terms]).unwrap()[0], Tensor::vector([f16::from_f32(rest)]));
 }
+
+#[test]
+fn a_short_frame_does_not_cancel_to_zero() {
+    let signal = Tensor::new([1, 4, 1], vec![1e8f32, 1.0, -1e8, 0.0]).unwrap();
+    let spectrum = case(Op::STFT, [signal, Tensor::scalar(1i64)]).result();
+    assert_eq!(spectrum.as_slice::<f32>().unwrap(), [1.0, 0.0, 2e8, -1.0, -1.0, 0.0]);
+}

@@ -11,6 +11,11 @@ use crate::program::{Move, Value, View};
 /// The edges of the bands are worked out while planning.
 const MOST_BANDS: u64 = 1 << 20;
 
+/// Vocoders take the phase of many short frames as `atan(im / re)`. The first and last bins have no
+/// imaginary part, and in f32 one real part in some ten thousand cancels to zero, which makes the
+/// whole utterance NaN. So frames up to this length are transformed in f64.
+const LONGEST_F64_FRAME: usize = 64;
+
 /// The planes along the last axis of `x`, widened.
 fn planes(b: &mut Builder, x: Value) -> Built<Complex> {
     let (x, last) = (b.widen(x)?, b.rank(x) - 1);
@@ -80,13 +85,16 @@ pub(super) fn stft(b: &mut Builder, call: &Call) -> Built {
     let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
     let [batch, samples, _] = b.sizes(x, "the signal")?;
     let step = known_size(b, call.input(1), "frame_step", 1)?;
-    let window = call.optional(2).map(|window| b.widen(window)).transpose()?;
+    let window = call.optional(2);
     let length = match call.optional(3) {
         Some(length) => known_size(b, length, "frame_length", 1)?,
         None => bounded("frame_length", window.map_or(samples, |it| b.count(it)) as i64, 1)?,
     };
     window.map(|window| b.require_shape(window, "the window", &[length])).transpose()?;
     require!(length <= samples, "a frame of {length} does not fit in {samples} samples");
+    let is_double = length <= LONGEST_F64_FRAME || b.dtype(x) == DType::F64;
+    let dtype = if is_double { DType::F64 } else { DType::F32 };
+    let (x, window) = (b.cast(x, dtype)?, window.map(|it| b.cast(it, dtype)).transpose()?);
     let (signal, is_half) = (planes(b, x)?, call.flag("onesided").unwrap_or(true));
     require!(!is_half || signal.im.is_none(), "a complex signal has no one-sided spectrum");
     let hop = Move { axis: 1, source: 1, step: step as isize };
