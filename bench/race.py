@@ -1,6 +1,7 @@
 """Measures one workload on every runtime: outputs first, then alternating rounds."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -50,10 +51,17 @@ def relative_error(outputs: list[Array], expected: list[Array]) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
+def duration_error(outputs: list[Array], expected: list[Array]) -> float:
+    """The largest relative error of a waveform's length; infinite if a sample is not finite."""
+    pairs = zip(outputs, expected, strict=True)
+    return max(abs(x.size / y.size - 1) if np.isfinite(x).all() else math.inf for x, y in pairs)
+
+
 @dataclass(frozen=True)
 class Expected:
     outputs: list[Array]
     tolerance: float
+    error: Callable[[list[Array], list[Array]], float] = relative_error
 
 
 def peer_yardstick(outputs: list[Array]) -> Expected:
@@ -67,13 +75,14 @@ def own_yardstick(workload: Workload, problem: Problem, workers: dict[str, Worke
         feeds = {name: array.astype(np.float64) for name, array in problem.feeds.items()}
         outputs = ReferenceEvaluator(problem.model).run(None, feeds)
         return Expected([np.asarray(output, np.float32) for output in outputs], TOLERANCE)
-    if workload.yardstick is Yardstick.UNOPTIMISED and "onnxruntime" in workers:
+    if workload.yardstick in (Yardstick.UNOPTIMISED, Yardstick.DURATION) and "onnxruntime" in workers:
         plain, optimised = (workers["onnxruntime"].load(replace(problem, unoptimised=it)) for it in (True, False))
         # Their memory must not count against the run that is raced.
         workers["onnxruntime"].stop()
         if isinstance(plain, FirstRun) and isinstance(optimised, FirstRun):
-            spread = relative_error(optimised.outputs, plain.outputs)
-            return Expected(plain.outputs, max(QUANTISED_TOLERANCE, 2 * spread))
+            error = duration_error if workload.yardstick is Yardstick.DURATION else relative_error
+            spread = error(optimised.outputs, plain.outputs)
+            return Expected(plain.outputs, max(QUANTISED_TOLERANCE, 2 * spread), error)
     return None
 
 
@@ -89,7 +98,7 @@ def first_runs(workload: Workload, problem: Problem, workers: dict[str, Worker],
             row.failures[runtime] = f"failed: {run.reason}"
             continue
         expected = own or peer_yardstick(next(iter(runs.values()), run).outputs)
-        error = relative_error(run.outputs, expected.outputs)
+        error = expected.error(run.outputs, expected.outputs)
         if runtime == OURS and runs:
             row.error = error
         if error <= expected.tolerance or (own and runtime != OURS):

@@ -21,9 +21,12 @@ class Yardstick(Enum):
     """What outputs are checked against. Peers are held only to the first of these."""
 
     PEER = auto()
-    # Last-bit differences become whole steps of a quantiser, or the phase of a vocoder. We may be twice as far
-    # from onnxruntime's unoptimised run as its optimised one is; `diff` is the judge of such models.
+    # Last-bit differences become whole steps of a quantiser. We may be twice as far from onnxruntime's
+    # unoptimised run as its optimised one is; `diff` is the judge of such models.
     UNOPTIMISED = auto()
+    # They also flip a vocoder's phases by 2π and move a duration by a frame, so no two runtimes give one waveform.
+    # It must be finite, and as long as that run's.
+    DURATION = auto()
     # The peers add a million terms one by one in f32, and end up 2e-4 from the sum.
     FLOAT64 = auto()
 

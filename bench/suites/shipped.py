@@ -57,7 +57,9 @@ def problem(inputs: Path, use: str) -> Problem:
 
 
 def yardstick(name: str) -> Yardstick:
-    return Yardstick.UNOPTIMISED if re.search("q4|qdq|int8|f16|kokoro", name) else Yardstick.PEER
+    if name.startswith("kokoro"):
+        return Yardstick.DURATION
+    return Yardstick.UNOPTIMISED if re.search("q4|qdq|int8|f16", name) else Yardstick.PEER
 
 
 def uses(inputs: Path) -> Iterator[Workload]:
