@@ -3,6 +3,7 @@
 
 #[cfg(feature = "engine")]
 pub(crate) mod bad_archive;
+#[cfg(feature = "engine")]
 mod discover;
 #[cfg(feature = "engine")]
 pub mod export;

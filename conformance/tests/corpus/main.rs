@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use libtest_mimic::{Arguments, Failed, Trial};
+use serde_json::Value;
 use tensorproof_conformance::export::SCHEMA_FILE;
 use tensorproof_conformance::fuzz::FuzzTarget;
 use tensorproof_conformance::replay::{Outcome, Replay, discover};
@@ -38,6 +39,9 @@ fn main() -> Result<std::process::ExitCode, Failed> {
     // A corpus that has gone missing is an error, and not a shorter list of tests.
     for path in [stored("vectors"), discover(&corpus().join("regressions"))?].concat() {
         trials.push(Trial::test(name(&path), move || engine_passes(&Vector::read(path)?)));
+    }
+    for path in discover(&corpus().join("released"))? {
+        trials.push(Trial::test(name(&path), move || opens_whole(&path)));
     }
     for &target in FuzzTarget::ALL {
         for seed in fs::read_dir(corpus().join("fuzz").join(target.to_string())).unwrap() {
@@ -74,6 +78,24 @@ fn engine_passes(vector: &Vector) -> Result<(), Failed> {
         }
     }
     Ok(())
+}
+
+/// A vector that a release wrote loses nothing on its way in, and still passes.
+fn opens_whole(path: &Path) -> Result<(), Failed> {
+    /// Today's objects may have further fields.
+    fn holds(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (_, Value::Object(old)) => old.iter().all(|(key, old)| holds(&new[key], old)),
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds(new, old))
+            }
+            _ => new == old,
+        }
+    }
+    let vector = Vector::read(path)?;
+    let [new, old] = [vector.to_json(), fs::read_to_string(path)?].map(|it| it.parse::<Value>());
+    assert!(holds(&new?, &old?), "it is written back as {}", vector.to_json());
+    engine_passes(&vector)
 }
 
 /// What each generated file should hold. A regression keeps its case and gets today's sets.
