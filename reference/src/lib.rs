@@ -39,5 +39,6 @@ mod value;
 
 pub use allowed::{Allowed, AllowedTensor, Coverage, Mismatch, Offender};
 pub use interpreter::{Interpreter, allowed, allowed_data, run, run_data};
+pub use number::Leeway;
 pub use profile::Profile;
 use refusal::Result;

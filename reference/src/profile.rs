@@ -49,6 +49,87 @@ pub struct Profile {
     pub textbook_formulas: bool,
     /// LRN may keep a running sum along the channels, and with it the roundings of earlier ones.
     pub running_lrn_sum: bool,
+    /// A float may be rounded to a narrow type only where the graph gives it that type, and not
+    /// after regrouping. A cast between floats of 16 bits or more may be left out.
+    #[serde(skip_serializing_if = "is_off")]
+    pub local_rounding: bool,
+    /// Softplus and ReduceLogSumExp may not overflow on the way to a finite result.
+    #[serde(skip_serializing_if = "is_off")]
+    pub stable_exponentials: bool,
+    /// `exp(x - max)` may be `exp2(x·c - max·c)`, which errs in proportion to `|x| + |max|`.
+    #[serde(skip_serializing_if = "is_off")]
+    pub scaled_exponents: bool,
+    /// The `f32` factors of a product may be truncated or rounded to 10 fraction bits.
+    #[serde(skip_serializing_if = "is_off")]
+    pub tf32_products: bool,
+    /// The same for a convolution.
+    #[serde(skip_serializing_if = "is_off")]
+    pub tf32_convolutions: bool,
+    /// The fraction bits to which a tensor core cuts the addends of a block, or 0 for none.
+    #[serde(skip_serializing_if = "is_off")]
+    pub tensor_core_bits: u32,
+    /// The products of 16-bit floats in such a block.
+    #[serde(skip_serializing_if = "is_off")]
+    pub tensor_core_block: u32,
+    /// The fraction bits that a sum of float8 products keeps, if it keeps fewer than others.
+    #[serde(skip_serializing_if = "is_off")]
+    pub float8_sum_bits: u32,
+    /// How often a term of a dot product of 16-bit floats may pass through a partial sum in that type.
+    #[serde(skip_serializing_if = "is_off")]
+    pub narrow_partial_sums: u32,
+}
+
+/// Files leave out the later fields when they are off, so that every reader of the format opens them.
+fn is_off<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Profile {
+    /// The names that [`Profile::on`] knows.
+    pub const ACCELERATORS: [&str; 5] = ["tf32", "v100", "a100", "h100", "b200"];
+
+    /// This profile, with the arithmetic of one of the [accelerators](Self::ACCELERATORS) as well.
+    pub fn on(self, accelerator: &str) -> Option<Profile> {
+        let (tensor_core_bits, tensor_core_block, float8_sum_bits) = match accelerator {
+            "tf32" => {
+                // The first chip with TF32 is the coarsest.
+                let chip = if self.tensor_core_bits > 0 { self } else { self.on("a100")? };
+                return Some(Profile { tf32_products: true, tf32_convolutions: true, ..chip });
+            }
+            "v100" => (23, 4, 0),
+            "a100" => (24, 8, 0),
+            "h100" => (25, 16, 13),
+            "b200" => (25, 16, 0),
+            _ => return None,
+        };
+        Some(Profile { tensor_core_bits, tensor_core_block, float8_sum_bits, ..self })
+    }
+
+    /// What PyTorch's own kernels promise: sums in `f32`, a stable softmax and variance, and a
+    /// result anywhere between rounding at every step and rounding once.
+    pub fn of_kernels() -> Profile {
+        Profile {
+            wide_accumulator: true,
+            one_pass_variance: false,
+            signed_zeros: false,
+            propagates_nan: true,
+            wraps_integers: true,
+            rounds_bf16: true,
+            local_rounding: true,
+            stable_exponentials: true,
+            scaled_exponents: true,
+            // Its log-sum-exp adds the small terms to 1.
+            textbook_formulas: true,
+            // Its vectorised erf is formula 7.1.26 of Abramowitz and Stegun: 1.5e-7, and roundings.
+            absolute_erf_ulps: 5.0,
+            ..Profile::default()
+        }
+    }
+
+    /// Whether a sum may err by more than its roundings in IEEE arithmetic.
+    pub(crate) fn has_accelerator_sums(&self) -> bool {
+        self.tensor_core_bits > 0 || self.float8_sum_bits > 0 || self.narrow_partial_sums > 0
+    }
 }
 
 impl Default for Profile {
@@ -73,6 +154,15 @@ impl Default for Profile {
             reflected_softplus: false,
             textbook_formulas: false,
             running_lrn_sum: false,
+            local_rounding: false,
+            stable_exponentials: false,
+            scaled_exponents: false,
+            tf32_products: false,
+            tf32_convolutions: false,
+            tensor_core_bits: 0,
+            tensor_core_block: 0,
+            float8_sum_bits: 0,
+            narrow_partial_sums: 0,
         }
     }
 }

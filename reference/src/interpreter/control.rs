@@ -54,7 +54,8 @@ impl Interpreter {
             graph.captures().into_iter().map(capture).try_collect()?;
         values.extend(graph.inputs.iter().map(|input| input.name.clone()).zip(inputs));
         let (observed, budget) = (FxHashMap::default(), self.budget.clone());
-        let mut inner = Interpreter { values, observed, budget, ..*self };
+        let origins = self.origins.clone();
+        let mut inner = Interpreter { values, observed, origins, budget, ..*self };
         let outputs = inner.run_graph(graph);
         match graph.inputs.is_empty() {
             true => self.budget = inner.budget,

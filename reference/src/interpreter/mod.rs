@@ -1,6 +1,7 @@
 //! Running graphs, whole or a node at a time.
 
 mod control;
+mod parts;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -12,7 +13,7 @@ use tensorproof_ir::{ValueInfo, invalid, require, unsupported};
 
 use crate::budget::Budget;
 use crate::call::Call;
-use crate::number::{Math, Rules};
+use crate::number::{Math, Origin, Rules, is_convolution};
 use crate::value::Value;
 use crate::{AllowedTensor, Profile, ops, typing};
 
@@ -63,15 +64,17 @@ pub struct Interpreter {
     values: FxHashMap<String, Datum<Value>>,
     /// What a backend gave for results that are yet to be defined.
     observed: FxHashMap<String, Tensor>,
+    /// Kept only for a profile whose sums depend on them.
+    origins: FxHashMap<String, Origin>,
     budget: Budget,
 }
 
 impl Interpreter {
     /// An interpreter that works as [`allowed`] does.
     pub fn new(opset: u32, profile: &Profile) -> Self {
-        let rules = Rules { profile: *profile, concrete: false };
-        let (values, observed) = Default::default();
-        Interpreter { opset, rules, values, observed, budget: Budget::default() }
+        let (values, observed, origins, origin) = Default::default();
+        let rules = Rules { profile: *profile, concrete: false, origin, tf32: false };
+        Interpreter { opset, rules, values, observed, origins, budget: Budget::default() }
     }
 
     /// An interpreter that works as [`run`] does.
@@ -135,6 +138,7 @@ impl Interpreter {
         /// A node counts as this much given data, so that long graphs of small tensors run.
         const NODE_SIZE: usize = 16;
         self.budget.grant(NODE_SIZE + node.tensor("value").map_or(0, Tensor::count));
+        self.choose_hardware(node);
         let outputs = self.outputs_of(node).map_err(|cause| {
             node.error(node.inputs.iter().filter_map(|name| self.ty(name)).cloned(), cause)
         })?;
@@ -144,6 +148,23 @@ impl Interpreter {
             self.values.insert(name.clone(), value);
         }
         Ok(())
+    }
+
+    /// Sets what the sums of `node` may run on.
+    fn choose_hardware(&mut self, node: &Node) {
+        let profile = &self.rules.profile;
+        self.rules.tf32 =
+            if is_convolution(node.op) { profile.tf32_convolutions } else { profile.tf32_products };
+        if profile.has_accelerator_sums() {
+            let origin = Origin::of_terms(node.op, node.inputs.iter().map(|it| self.origin(it)));
+            self.origins.extend(node.results().map(|it| (it.into(), origin.of_result(node.op))));
+            self.rules.origin = origin;
+        }
+    }
+
+    fn origin(&self, name: &str) -> Origin {
+        let origin = self.origins.get(name).copied().unwrap_or_default();
+        self.ty(name).map_or(origin, |ty| origin.held_in(ty.dtype()))
     }
 
     fn outputs_of(&mut self, node: &Node) -> Result<Vec<Datum<Value>>, OpError> {

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 
+use super::accumulator::Sum;
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
@@ -140,7 +141,17 @@ impl Math<'_> {
 
     pub(crate) fn total(&self) -> Total<'_> {
         let (ideal, integers) = (Interval::new(0.0, 0.0), Int::point(0));
-        Total { math: self, ideal, terms: Terms::NONE, count: 0, unbounded: None, integers }
+        let (count, length, largest) = (0, 0, 0.0);
+        Total {
+            math: self,
+            ideal,
+            terms: Terms::NONE,
+            count,
+            length,
+            largest,
+            unbounded: None,
+            integers,
+        }
     }
 
     /// The sum of `operands` over their number. An empty mean is undefined.
@@ -199,6 +210,10 @@ pub(crate) struct Total<'a> {
     terms: Terms,
     /// The finite operands that are not zero.
     count: usize,
+    /// All the operands.
+    length: usize,
+    /// The greatest mass among them.
+    largest: f64,
     /// The sum of the operands that may be infinite or are surely NaN.
     unbounded: Option<Interval>,
     integers: Int,
@@ -212,12 +227,14 @@ impl Total<'_> {
             return;
         }
         let Real { bounds, ideal, terms } = operand.real();
+        self.length += 1;
         if bounds.is_finite() {
             self.ideal.lo += ideal.0;
             self.ideal.hi += ideal.1;
             self.ideal.nan |= bounds.nan;
             self.terms = self.terms.plus(terms);
             self.count += usize::from(terms.mass > 0.0);
+            self.largest = self.largest.max(terms.mass);
         } else {
             self.unbounded =
                 Some(self.unbounded.map_or(bounds, |u| u.combine(bounds, |a, b| a + b)));
@@ -231,7 +248,12 @@ impl Total<'_> {
             return math.fitted(self.integers);
         }
         let terms = self.terms.rounded_by(self.count.saturating_sub(2) as f64 * math.unit);
-        math.finish_sum(math.finish(self.ideal, terms), self.unbounded)
+        let Total { count: live, length, largest, ideal, .. } = *self;
+        let sum = Sum { live, length, largest, size: ideal.magnitude(), is_dot_product: false };
+        match math.accumulated(terms, sum) {
+            Some(terms) => math.finish_sum(math.finish(self.ideal, terms), self.unbounded),
+            None => math.anything(),
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Dot products, the one place where speed shapes the code.
 
+use super::accumulator::{Sum, TF32_PRECISION};
 use super::integer::{Int, times};
 use super::interval::Interval;
 use super::math::Math;
 use super::real::{Real, Terms};
 use super::scalar::Scalar;
+use crate::codec::exponent;
 
 /// One side of a dot product, taken apart once so that it can be used many times.
 pub(crate) struct Row {
@@ -17,6 +19,10 @@ pub(crate) struct Row {
     /// The positions of the factors that are not zero.
     support: Vec<u32>,
     nan: bool,
+    /// The least and the greatest mass among those factors.
+    extent: (f64, f64),
+    /// Whether a factor may have more bits than TF32.
+    is_wide: bool,
     /// The integers from the first that is not small and exact. Those before it are `factors`.
     integers: Vec<Int>,
 }
@@ -44,7 +50,8 @@ impl Row {
     pub(crate) fn with_capacity(length: usize) -> Row {
         let (factors, support) = (Vec::with_capacity(length), Vec::with_capacity(length));
         let (unbounded, integers) = (Vec::new(), Vec::new());
-        Row { factors, unbounded, terms: Terms::NONE, support, nan: false, integers }
+        let (terms, extent) = (Terms::NONE, (f64::INFINITY, 0.0));
+        Row { factors, unbounded, terms, support, nan: false, extent, is_wide: false, integers }
     }
 
     pub(crate) fn push(&mut self, scalar: &Scalar) {
@@ -61,6 +68,7 @@ impl Row {
                 self.push_factor(Factor { centre: lo + radius, radius, mass: terms.mass });
                 self.terms = self.terms.plus(terms);
                 self.nan |= bounds.nan;
+                self.is_wide |= exponent(terms.mass) - i32::from(terms.quantum) >= TF32_PRECISION;
             }
             Scalar::Real(real) => {
                 self.unbounded.push((self.factors.len(), real.bounds));
@@ -72,6 +80,7 @@ impl Row {
     fn push_factor(&mut self, factor: Factor) {
         if factor.mass > 0.0 {
             self.support.push(self.factors.len() as u32);
+            self.extent = (self.extent.0.min(factor.mass), self.extent.1.max(factor.mass));
         }
         self.factors.push(factor);
     }
@@ -92,11 +101,11 @@ impl Row {
     }
 }
 
-/// The sum of the products of two rows' factors.
-fn sum_of_products(a: &Row, b: &Row) -> Factor {
+/// The sum of the products of two rows' factors. `size` bounds what the other's radius is scaled by.
+fn sum_of_products(a: &Row, b: &Row, size: impl Fn(&Factor) -> f64) -> Factor {
     let add = |sum: Factor, (a, b): (&Factor, &Factor)| Factor {
         centre: sum.centre + a.centre * b.centre,
-        radius: sum.radius + (a.radius * b.mass + a.mass * b.radius),
+        radius: sum.radius + (a.radius * size(b) + size(a) * b.radius),
         mass: sum.mass + a.mass * b.mass,
     };
     let support = if a.support.len() < b.support.len() { &a.support } else { &b.support };
@@ -112,7 +121,8 @@ impl Math<'_> {
     pub(crate) fn dot(&self, a: &Row, b: &Row) -> Scalar {
         if !self.is_float() {
             if a.integers.is_empty() && b.integers.is_empty() {
-                return self.fitted(Int::point((sum_of_products(a, b).centre as i64).into()));
+                let sum = sum_of_products(a, b, |it| it.mass).centre;
+                return self.fitted(Int::point((sum as i64).into()));
             }
             let (mut lo, mut hi) = (0, 0);
             for (a, b) in a.all_integers().zip(b.all_integers()) {
@@ -124,15 +134,37 @@ impl Math<'_> {
             }
             return self.fitted(Int::range(lo, hi));
         }
-        let Factor { centre, radius, mass } = sum_of_products(a, b);
-        let roundings = a.support.len().min(b.support.len()).saturating_sub(1) as f64;
+        let Factor { centre, radius, mut mass } = match self.rules.profile.local_rounding {
+            true => sum_of_products(a, b, |it| it.centre.abs() + it.radius),
+            false => sum_of_products(a, b, |it| it.mass),
+        };
+        let (least, mut largest) = (self.least_aligned(), 0f64);
+        if self.sums_float8() {
+            largest =
+                a.factors.iter().zip(&b.factors).map(|(a, b)| a.mass * b.mass).fold(0.0, f64::max);
+        }
+        for (one, other) in [(a, b), (b, a)] {
+            if mass > 0.0 && one.extent.0 < least {
+                largest = largest.max(least * other.extent.1.max(least));
+                mass = mass.max(largest);
+            }
+        }
+        let live = a.support.len().min(b.support.len());
+        let roundings = live.saturating_sub(1) as f64;
         let own_error = if radius > 0.0 { f64::EPSILON } else { 0.0 };
         let mut terms = Terms { mass, ..a.terms.times(b.terms) };
         // A kernel may apply a negative scale after the sum, so a sum of zeros has either sign.
         terms.negative |= mass == 0.0;
         let ideal = Interval::point(centre).widen(|_| radius).or_nan(a.nan || b.nan);
-        let finite = self.finish(ideal, terms.rounded_by(roundings * self.unit + own_error));
-        self.finish_sum(finite, self.unbounded_products(a, b))
+        let terms = terms.rounded_by(roundings * self.unit + own_error);
+        let terms = self.cut_to_tf32(terms, usize::from(a.is_wide) + usize::from(b.is_wide));
+        let (length, size) = (a.factors.len(), ideal.magnitude());
+        match self.accumulated(terms, Sum { live, length, largest, size, is_dot_product: true }) {
+            Some(terms) => {
+                self.finish_sum(self.finish(ideal, terms), self.unbounded_products(a, b))
+            }
+            None => self.anything(),
+        }
     }
 
     /// The sum of the products that have an unbounded factor, if there are any.

@@ -48,7 +48,10 @@ fn log_magnitude(y: f64) -> f64 {
 impl Math<'_> {
     /// `function` of `x`, within the profile's budget.
     pub(crate) fn apply(&self, function: Elementary, x: Scalar) -> Scalar {
-        let x = x.real().unrounded_bounds();
+        let (real, mut x) = (x.real(), x.real().unrounded_bounds());
+        if function == Exp && !real.is_leaf() {
+            x = self.scaled_exponent(x, real.terms.mass);
+        }
         let image = function.image(x);
         let allowance = self.with_liberties(function, x, self.usual_allowance(function, image));
         let is_exact_zero = image.only() == Some(0.0) && (function == Log || x.only() == Some(0.0));
@@ -59,11 +62,16 @@ impl Math<'_> {
         // A runtime with a kernel for `f32` alone falls back on ONNX's function body, which before
         // opset 29 takes the exponential as it is.
         let may_overflow =
-            function == Softplus && !self.stable_formulas && self.dtype != DType::F32;
+            function == Softplus && self.exponentials_may_overflow() && self.dtype != DType::F32;
         if may_overflow && x.hi > pxfm::f_log(self.declared.max) {
             return self.either(y, f64::INFINITY.into());
         }
         y
+    }
+
+    /// Whether an op may take exponentials as they are, as the formula in its text does.
+    pub(crate) fn exponentials_may_overflow(&self) -> bool {
+        !self.stable_formulas && !self.rules.profile.stable_exponentials
     }
 
     /// What the usual ways to compute `function` lose.

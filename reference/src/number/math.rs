@@ -2,6 +2,7 @@
 
 use tensorproof_ir::DType;
 
+use super::accumulator::Origin;
 use super::integer::Int;
 use super::interval::Interval;
 use super::real::{Real, Terms};
@@ -15,6 +16,10 @@ pub(crate) struct Rules {
     pub(crate) profile: Profile,
     /// Only the ideal result counts: nothing errs, and each open choice goes the usual way.
     pub(crate) concrete: bool,
+    /// Where the terms of the node in hand came from.
+    pub(crate) origin: Origin,
+    /// Whether the node in hand may cut `f32` factors to TF32.
+    pub(crate) tf32: bool,
 }
 
 /// Arithmetic on the [`Scalar`]s of one element type.
@@ -160,6 +165,9 @@ impl<'a> Math<'a> {
             return x;
         }
         let real = x.real();
+        if self.rules.profile.local_rounding && self.declared.precision < self.working.precision {
+            return self.narrowed(real, &self.declared).into();
+        }
         let bounds = self.rounded_to(real.bounds, &self.declared);
         if real.is_leaf() {
             return bounds.into();
@@ -194,7 +202,7 @@ impl<'a> Math<'a> {
         self.rounded_to(exact, &self.working)
     }
 
-    fn rounded_to(&self, exact: Interval, format: &Format) -> Interval {
+    pub(super) fn rounded_to(&self, exact: Interval, format: &Format) -> Interval {
         let mut all = match format.precision {
             53 => exact,
             24 => exact.or_rounded(&Format::F32),
@@ -216,7 +224,8 @@ impl<'a> Math<'a> {
         }
         let slack = f64::from(terms.slack);
         // Once an operand may have been stored, regrouped operands may have been stored too.
-        let format = if slack >= self.declared.unit() { &self.declared } else { &self.working };
+        let is_stored = slack >= self.declared.unit() && !self.rules.profile.local_rounding;
+        let format = if is_stored { &self.declared } else { &self.working };
         let mut unrounded = ideal;
         if slack > 0.0 && !terms.are_exact_in(format, self.may_flush()) {
             let error = (slack + 2.0 * f64::EPSILON) * self.underflow_floor(format).max(terms.mass);

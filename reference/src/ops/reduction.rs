@@ -26,9 +26,11 @@ pub(super) fn reduce_axes(
     keep: bool,
     f: &dyn Fn(&[Scalar]) -> Scalar,
 ) -> Result<Value> {
-    let x = call.operand(0)?;
-    let shape = shape::reduced_shape(x.shape(), axes, keep);
-    call.result(call.math.dtype, &shape, Lanes::new(x.shape(), axes).map(&x, f))
+    let (m, x) = (&call.math, call.input(0)?);
+    // Sets are far larger than bits, so only one lane is read at a time.
+    let of_lane = |lane: &[usize]| f(&lane.iter().map(|&at| m.read(x.get(at))).collect_vec());
+    let results = Lanes::new(x.shape(), axes).iter().map(of_lane).collect();
+    call.result(m.dtype, &shape::reduced_shape(x.shape(), axes, keep), results)
 }
 
 /// `sum(|x|^p)^(1/p)`.

@@ -37,8 +37,44 @@ pub(super) fn softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
     if let Some(result) = degenerate(m, lane, shares) {
         return result;
     }
+    let mut y = quotients(m, lane, shares);
+    if m.rules.profile.local_rounding {
+        bound_by_peak(m, lane, &mut y);
+    }
+    y
+}
+
+/// Loose scores leave a quotient looser still, since its two sides share a term. But no share exceeds
+/// its ratio to the peak's, and the peak has what the others leave.
+fn bound_by_peak(m: &Math, lane: &[Scalar], y: &mut [Scalar]) {
+    let peak = lane.iter().position_max_by(|a, b| a.bounds().lo.total_cmp(&b.bounds().lo));
+    let Some((peak, top)) = peak.map(|at| (at, lane[at].bounds())) else { return };
+    if top.hi - top.lo < 0.125 || !top.is_finite() {
+        return;
+    }
+    let roundings = lane.len() as f64 + 4.0 * m.function_roundings();
+    let ratio = |x: f64| {
+        let gap = m.scaled_exponent(Interval::point(x - top.lo), 4.0 * (x.abs() + top.magnitude()));
+        m.blur(m.exp(m.blur(gap.into(), 2.0)), roundings).bounds().hi
+    };
+    let mut others = 0.0;
+    for (at, (x, y)) in lane.iter().zip(&mut *y).enumerate() {
+        if at != peak {
+            let most = ratio(x.bounds().hi);
+            (*y, others) = (y.within(0.0, most), others + most);
+        }
+    }
+    let least = m.blur((1.0 / (ratio(top.lo) + others)).into(), 2.0).bounds().lo;
+    y[peak] = y[peak].within(least, 1.0);
+}
+
+/// Each exponential over their sum, or any of `shares` if that sum may be 0.
+fn quotients(m: &Math, lane: &[Scalar], shares: Interval) -> Vec<Scalar> {
     let max = lane.iter().map(|x| x.bounds().hi).fold(f64::NEG_INFINITY, f64::max);
-    let shifted = |x: &Scalar| m.blur(x.bounds().map(|x| x - max).into(), 1.0);
+    let shifted = |x: &Scalar| {
+        let mass = x.bounds().magnitude() + max.abs();
+        m.blur(m.scaled_exponent(x.bounds().map(|x| x - max), mass).into(), 1.0)
+    };
     let exponentials = lane.iter().map(|x| m.exp(shifted(x))).collect_vec();
     // A one-pass kernel rescales its sum by another exponential when it meets a new maximum.
     let sum = m.blur(m.sum_of_magnitudes(&exponentials), 2.0 * m.function_roundings()).bounds();
@@ -111,8 +147,10 @@ impl LogSumExp {
             _ if greatest_max < x.lo - Self::NEGLIGIBLE => 1.0,
             _ => self.count + 1.0,
         };
+        let lower = step(self.ends[0], x.lo);
+        let is_point = x.lo == x.hi && self.ends[0] == self.ends[1];
         Self {
-            ends: [step(self.ends[0], x.lo), step(self.ends[1], x.hi)],
+            ends: [lower, if is_point { lower } else { step(self.ends[1], x.hi) }],
             count,
             nan: self.nan || x.nan,
             surely_nan: self.surely_nan || !x.has_numbers(),
@@ -149,7 +187,7 @@ pub(super) fn log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
 fn float_log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
     let total = lane.iter().fold(LogSumExp::EMPTY, |total, &x| total.and(x));
     let mut y = total.value(m, m.function_roundings());
-    if !m.stable_formulas {
+    if m.exponentials_may_overflow() {
         y = m.either(y, unshifted(y.bounds()).into());
     }
     if let Some((peak, excess)) = excess_over_peak(m, lane) {
