@@ -133,7 +133,11 @@ pub(crate) fn to_array(
     }
 }
 
-fn copied<'py>(py: Python<'py>, ty: &TensorType, elements: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+pub(crate) fn copied<'py>(
+    py: Python<'py>,
+    ty: &TensorType,
+    elements: &[u8],
+) -> PyResult<Bound<'py, PyAny>> {
     assert_eq!(elements.len(), ty.count() * ty.dtype().bytes_for(1));
     // SAFETY: NumPy allocates room for the elements, and nothing else has seen the array yet.
     unsafe {

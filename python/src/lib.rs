@@ -4,6 +4,7 @@ mod arrays;
 mod containers;
 mod errors;
 mod info;
+mod kernel;
 mod session;
 mod signals;
 
@@ -21,6 +22,8 @@ fn main(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::info::{ModelMetadata, ValueInfo};
+    #[pymodule_export]
+    use super::kernel::{Reference, write_tensors};
     #[pymodule_export]
     use super::main;
     #[pymodule_export]

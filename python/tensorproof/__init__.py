@@ -6,6 +6,7 @@ from types import ModuleType
 from tensorproof import _onnxruntime
 from tensorproof._check import check
 from tensorproof._compare import compare
+from tensorproof._kernel import KernelReport, assert_allowed, check_kernel
 from tensorproof._native import VERSION as __version__
 from tensorproof._native import ModelMetadata, Session, ValueInfo
 from tensorproof._onnxruntime import (
@@ -19,7 +20,7 @@ from tensorproof._onnxruntime import (
     get_device,
     set_default_logger_severity,
 )
-from tensorproof.errors import Error, InvalidError, UnsupportedError
+from tensorproof.errors import Error, InvalidError, UnsupportedError, WrongResult
 
 __all__ = [
     "Error",
@@ -27,14 +28,18 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidError",
+    "KernelReport",
     "ModelMetadata",
     "RunOptions",
     "Session",
     "SessionOptions",
     "UnsupportedError",
     "ValueInfo",
+    "WrongResult",
     "__version__",
+    "assert_allowed",
     "check",
+    "check_kernel",
     "compare",
     "disable_telemetry_events",
     "get_available_providers",

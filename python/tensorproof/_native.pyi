@@ -1,13 +1,46 @@
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, final
 
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, disjoint_base
 
 VERSION: str
 
+_Function: TypeAlias = Callable[[list[NDArray[Any]]], list[NDArray[Any]] | None]
+
 def main(args: Sequence[str]) -> int: ...
+def write_tensors(path: str | os.PathLike[str], names: Sequence[str], values: Sequence[NDArray[Any]]) -> None: ...
+
+@final
+class Reference:
+    @property
+    def names(self) -> list[str]: ...
+    @staticmethod
+    def lowers(op: str) -> bool: ...
+    @staticmethod
+    def from_trace(trace: str, constants: Sequence[NDArray[Any]]) -> Reference: ...
+    @staticmethod
+    def from_model(model: str | os.PathLike[str] | bytes, example: Sequence[NDArray[Any]]) -> Reference: ...
+    def check(
+        self,
+        run: Callable[[list[NDArray[Any]]], list[NDArray[Any]] | str],
+        function: tuple[_Function, _Function] | None,
+        example: Sequence[NDArray[Any]],
+        profile: str,
+        time: float | None,
+        spent: float,
+        seed: int,
+        keep: Sequence[int],
+        names: Sequence[str],
+    ) -> dict[str, Any]: ...
+    def assert_allowed(
+        self,
+        results: Sequence[NDArray[Any]],
+        function: tuple[_Function, _Function] | None,
+        inputs: Sequence[NDArray[Any]],
+        profile: str,
+    ) -> dict[str, Any]: ...
 
 @final
 class ValueInfo:

@@ -41,8 +41,8 @@ pub(crate) struct Args {
     /// Prefer cases with at most this many elements in all their tensors.
     #[arg(long, value_name = "N", default_value_t = 4096)]
     max_elements: usize,
-    /// Change what the arithmetic may do, such as flush_subnormals=true.
-    #[arg(long, value_name = "NAME=VALUE", value_parser = options::assignment::<String>)]
+    /// Change what the arithmetic may do, such as flush_subnormals=true, tf32 or h100.
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = options::profile_change)]
     profile: Vec<(String, String)>,
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tensorproof_conformance::Terms;
 use tensorproof_conformance::backend::{Rewriter, Spec};
 
-use super::values::{assignment, assignments};
+use super::values::{assignment, assignments, profile_change};
 
 /// A backend, and what it is held to.
 #[derive(clap::Args)]
@@ -21,8 +21,8 @@ pub(crate) struct BackendArgs {
     /// Fix one of the backend's settings, such as optimisation=off.
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment::<String>)]
     set: Vec<(String, String)>,
-    /// Change what the arithmetic may do, such as flush_subnormals=true.
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment::<String>)]
+    /// Change what the arithmetic may do, such as flush_subnormals=true, tf32 or h100.
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = profile_change)]
     profile: Vec<(String, String)>,
     /// Count every refusal of a valid model as a finding, unless it says "unsupported".
     #[arg(long)]

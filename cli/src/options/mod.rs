@@ -8,4 +8,4 @@ mod values;
 pub(crate) use self::backend::BackendArgs;
 pub(crate) use self::model::{InputArgs, ModelArgs, SessionArgs};
 pub(crate) use self::results::ReportArgs;
-pub(crate) use self::values::{assignment, dtype, opsets, seconds};
+pub(crate) use self::values::{assignment, dtype, opsets, profile_change, seconds};

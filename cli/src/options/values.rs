@@ -42,6 +42,11 @@ pub(crate) fn assignment<T: FromStr<Err: Error + Send + Sync + 'static>>(
     Ok((name.into(), value.parse()?))
 }
 
+/// Parses a change to a profile: `NAME=VALUE`, or a name alone, such as an accelerator's, for `true`.
+pub(crate) fn profile_change(text: &str) -> Result<(String, String)> {
+    if text.contains('=') { assignment(text) } else { Ok((text.into(), "true".into())) }
+}
+
 /// The words that [`assignment`] would read `pairs` from, each after `flag`.
 pub(super) fn assignments<'a>(
     flag: &'a str,

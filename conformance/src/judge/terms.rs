@@ -13,7 +13,8 @@ use crate::backend::{Backend, Limit, Others, Settings};
 pub struct Terms {
     /// Values for its knobs, which are then not varied.
     pub settings: Settings,
-    /// Changes to its [`Profile`]: the name of a field, and its value as JSON.
+    /// Changes to its [`Profile`]: the name of a field and its value as JSON, or the name of an
+    /// accelerator and `true`.
     pub profile: Vec<(String, String)>,
     /// Whether every refusal of a valid model is a finding.
     pub strict: bool,
@@ -46,21 +47,31 @@ impl Terms {
     /// `profile`, with these changes.
     pub fn amend(&self, mut profile: Profile) -> Result<Profile> {
         for (name, value) in &self.profile {
+            if let Some(accelerated) = profile.on(name) {
+                require!(value == "true", "'{name}' names an accelerator, and takes no value");
+                profile = accelerated;
+                continue;
+            }
             let mut fields = fields(profile);
-            let known = fields.keys().join(", ");
-            let field = fields.get_mut(name);
-            let field =
-                field.ok_or_else(|| invalid!("a profile has no '{name}'; it has: {known}"))?;
-            *field = value.parse().unwrap_or_else(|_| value.as_str().into());
+            let field: Value = value.parse().unwrap_or_else(|_| value.as_str().into());
             require!(field.as_f64().is_none_or(|n| n >= 0.0), "'{name}' cannot be negative");
-            profile = serde_json::from_value(fields.into())
-                .map_err(|error| invalid!("the profile's '{name}': {error}"))?;
+            fields.insert(name.clone(), field);
+            // Only serde's refusal lists the fields that are off, and so are not written.
+            let refusal = |error: String| match error.split_once("expected one of ") {
+                Some((_, known)) => {
+                    let (known, chips) = (known.replace('`', ""), Profile::ACCELERATORS.join(", "));
+                    invalid!("a profile has no '{name}'; it has: {known}; or name one of: {chips}")
+                }
+                None => invalid!("the profile's '{name}': {error}"),
+            };
+            profile =
+                serde_json::from_value(fields.into()).map_err(|it| refusal(it.to_string()))?;
         }
         Ok(profile)
     }
 }
 
-/// The fields of `profile`, by name.
+/// The fields of `profile` by name, but for those of kernels and accelerators that are off.
 pub(super) fn fields(profile: Profile) -> Map<String, Value> {
     let Ok(Value::Object(fields)) = serde_json::to_value(profile) else {
         unreachable!("a profile is a struct of flags and numbers")

@@ -6,27 +6,27 @@ use tensorproof_reference::codec;
 use crate::Source;
 
 /// Draws one element.
-pub(super) type Draw<'a> = &'a dyn Fn(&Source) -> f64;
+pub(crate) type Draw<'a> = &'a dyn Fn(&Source) -> f64;
 
 /// A number in `[1, 2)` that uses every bit of any type.
-pub(super) fn mantissa(source: &Source) -> f64 {
+pub(crate) fn mantissa(source: &Source) -> f64 {
     f64::from_bits(1f64.to_bits() | source.bits() >> 12)
 }
 
-pub(super) fn sign(source: &Source) -> f64 {
+pub(crate) fn sign(source: &Source) -> f64 {
     if source.chance(50) { 1.0 } else { -1.0 }
 }
 
-pub(super) fn signed_mantissa(source: &Source) -> f64 {
+pub(crate) fn signed_mantissa(source: &Source) -> f64 {
     sign(source) * mantissa(source)
 }
 
-pub(super) fn dense(ty: &TensorType, source: &Source, draw: Draw) -> Tensor {
+pub(crate) fn dense(ty: &TensorType, source: &Source, draw: Draw) -> Tensor {
     fill(ty, (0..ty.count()).map(|_| draw(source)))
 }
 
 /// Any elements of an integer type.
-pub(super) fn any_bits(ty: &TensorType, source: &Source) -> Tensor {
+pub(crate) fn any_bits(ty: &TensorType, source: &Source) -> Tensor {
     Tensor::from_bits(ty.clone(), (0..ty.count()).map(|_| source.bits())).expect("they fill it")
 }
 
@@ -38,25 +38,25 @@ fn fill(ty: &TensorType, values: impl Iterator<Item = f64>) -> Tensor {
 ///
 /// Each lane starts at another offset, so that any `period` lanes in a row, counted on from one run
 /// to the next, have a live element at every position.
-pub(super) struct Sweep<'a> {
-    pub(super) ty: &'a TensorType,
+pub(crate) struct Sweep<'a> {
+    pub(crate) ty: &'a TensorType,
     /// The axes that a lane runs along.
-    pub(super) axes: &'a [usize],
-    pub(super) period: usize,
+    pub(crate) axes: &'a [usize],
+    pub(crate) period: usize,
 }
 
 impl Sweep<'_> {
-    pub(super) fn lanes(&self) -> usize {
+    pub(crate) fn lanes(&self) -> usize {
         let sizes = self.ty.shape().iter().enumerate();
         sizes.filter(|(axis, _)| !self.axes.contains(axis)).map(|it| it.1).product()
     }
 
     /// The runs that it takes to touch every position.
-    pub(super) fn runs(&self) -> usize {
+    pub(crate) fn runs(&self) -> usize {
         self.period.div_ceil(self.lanes().max(1))
     }
 
-    pub(super) fn tensor(&self, run: usize, source: &Source, live: Draw, dead: f64) -> Tensor {
+    pub(crate) fn tensor(&self, run: usize, source: &Source, live: Draw, dead: f64) -> Tensor {
         let (shape, period) = (self.ty.shape(), self.period.max(1));
         // A stride near the golden section spreads the live elements of neighbouring lanes, as in
         // a convolution's window, most evenly.

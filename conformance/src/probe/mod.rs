@@ -5,7 +5,7 @@
 //! the former, and has either a few live terms in each sum, which shows lost precision, or small
 //! whole numbers, whose sums are exact and show a lost or misplaced term.
 
-mod data;
+pub(crate) mod data;
 mod recipes;
 
 use itertools::Itertools;

@@ -1,0 +1,1 @@
+"""References and kernels in PyTorch. This is imported only once the caller has imported torch."""
