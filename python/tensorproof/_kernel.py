@@ -9,12 +9,13 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorproof import _native
+from tensorproof._shapes import resized
 from tensorproof.errors import InvalidError, WrongResult
 
 Arrays = list[NDArray[Any]]
@@ -44,6 +45,15 @@ class KernelReport:
 
     def __str__(self) -> str:
         return self.text
+
+
+class _Job(NamedTuple):
+    """One shape of a check. `context` starts the message of its failure."""
+
+    context: str
+    kernel: Callable[..., Any]
+    reference: Any
+    inputs: Sequence[Any]
 
 
 class Subject(Protocol):
@@ -208,41 +218,32 @@ def check_kernel(
     if time is not None and not time > 0:
         raise InvalidError(f"time must be above 0, not {time}")
     keep = [keep] if isinstance(keep, int | str) else list(keep)
-    jobs = [("", kernel, reference, example_inputs)]
-    if vary is not None or sizes is not None or gradients:
-        if not _is_function(reference) and gradients:
-            raise InvalidError("gradients need a PyTorch reference")
-        from tensorproof._shapes import resized
-
-        jobs += [
-            (f"With {what}, a ", kernel, reference, inputs) for what, inputs in resized(example_inputs, vary, sizes)
-        ]
+    jobs = [_Job("", kernel, reference, example_inputs)]
+    for what, inputs in resized(example_inputs, vary, sizes):
+        jobs.append(_Job(f"With {what}, a ", kernel, reference, inputs))
     if gradients:
+        if not _is_function(reference):
+            raise InvalidError("gradients need a PyTorch reference")
         from tensorproof._torch.gradients import differentiated
 
-        jobs += [((what or "A ") + "gradient is a ", *differentiated(*job)) for what, *job in jobs]
-    reports = []
-    for context, *job in jobs:
+        jobs += [
+            _Job((job.context or "A ") + "gradient is a ", *differentiated(job.kernel, job.reference, job.inputs))
+            for job in jobs
+        ]
+    reports: list[KernelReport] = []
+    for job in jobs:
         # Further shapes share a second helping of the usual time.
         share = time / len(jobs) if time is not None else None
         spent = 0.0 if not reports else _USUAL_TIME * (1 - 1 / (len(jobs) - 1))
-        reports.append(_check(*job, profile, share, spent, seed, keep, context))
+        reports.append(_check(job, profile, share, spent, seed, keep))
     return reports[0] if len(reports) == 1 else _joined(reports, [context for context, *_ in jobs])
 
 
 def _check(
-    kernel: Callable[..., Any],
-    reference: Any,
-    inputs: Sequence[Any],
-    profile: Profile,
-    time: float | None,
-    spent: float,
-    seed: int,
-    keep: Sequence[int | str],
-    context: str,
+    job: _Job, profile: Profile, time: float | None, spent: float, seed: int, keep: Sequence[int | str]
 ) -> KernelReport:
     __tracebackhide__ = True
-    start = clock.monotonic()
+    start, (context, kernel, reference, inputs) = clock.monotonic(), job
     subject = _subject(reference, inputs)
     changes, kept = _changes(profile, subject), set(subject.steering)
     if steered := [subject.names[at] for at in kept if subject.example[at].size > 1 and _is_float(subject.example[at])]:

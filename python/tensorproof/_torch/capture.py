@@ -47,7 +47,7 @@ def _storage(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-class DispatchMode(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         # Nothing is compiled meanwhile, and to import the compiler takes seconds.
@@ -230,7 +230,7 @@ def uncompiled() -> Any:
     return torch.compiler.set_stance("force_eager") if can_compile else nullcontext()
 
 
-class _Functions(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+class _Functions(TorchFunctionMode):  # type: ignore[misc]
     """Sees what the dispatcher does not: attention as a whole, and data that leaves PyTorch."""
 
     def __init__(self, recorder: Recorder) -> None:
