@@ -31,6 +31,17 @@ impl Builder<'_> {
         Ok(Some(Tensor::from_bytes(ty, constant.tensor()?.bytes().clone())?))
     }
 
+    /// Frees `codes`, if they are a weight of `u8`, in favour of `signed`, which are 128 less.
+    pub(crate) fn keep_signed(&mut self, codes: Value, signed: Value) -> Built<()> {
+        if let Primitive::Constant(weight) = &self.program[self.unreshaped(codes)].primitive
+            && self.dtype(codes) == DType::U8
+            && self.planner.options.uses(Pass::Fold)
+        {
+            weight.clone().release_for_flipped(&self.fold(signed).map_err(Halt::Failed)?);
+        }
+        Ok(())
+    }
+
     /// Plans the computation of `outputs`, which come out in ONNX's storage.
     pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<Plan, NodeError> {
         let outputs: Vec<Value> = outputs.iter().map(|&output| self.storable(output)).collect();
@@ -102,11 +113,7 @@ impl Builder<'_> {
 
     /// Computes a value that depends on no input, and redefines it as its data.
     fn fold(&mut self, value: Value) -> Result<Constant, NodeError> {
-        let mut source = value;
-        while matches!(self.program[source].primitive, Primitive::Reshape) {
-            source = self.program[source].args[0];
-        }
-        let constant = match &self.program[source].primitive {
+        let constant = match &self.program[self.unreshaped(value)].primitive {
             Primitive::Constant(constant) => constant.clone(),
             _ => {
                 let identity = self.identity(value);
@@ -118,6 +125,13 @@ impl Builder<'_> {
         };
         self.program.redefine(value, Primitive::Constant(constant.clone()), &[]);
         Ok(constant)
+    }
+
+    fn unreshaped(&self, mut value: Value) -> Value {
+        while matches!(self.program[value].primitive, Primitive::Reshape) {
+            value = self.program[value].args[0];
+        }
+        value
     }
 }
 

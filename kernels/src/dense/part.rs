@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, OpError};
 
 use crate::runtime::{Buffer, Workers};
 use crate::schedule::{
-    BufferId, Config, Constant, ConstantCache, Extents, Kernel, Layout, Operand, Schedule, Slot,
+    BufferId, Config, ConstantCache, Extents, Kernel, Layout, Operand, Schedule, Slot,
     Step,
 };
 
@@ -121,7 +121,7 @@ impl Fallback {
             results.push(result);
         }
         let operands: Vec<&Operand> = operands.iter().collect();
-        let last = Step::new(kernel, &operands, output.len(), Constant::tensor)?;
+        let last = Step::new(kernel, &operands, output.len())?;
         last.run(workers, |buffer| bytes_of(buffer, inputs, &results), output)
     }
 }

@@ -44,7 +44,7 @@ type Unpack = dyn Fn() -> Result<Tensor, OpError> + Send + Sync;
 
 enum Data {
     Releasable(Arc<Tensor>),
-    /// Some step reads it as it is, or it has had to be rebuilt.
+    /// It is small, or it has had to be rebuilt.
     Pinned(Arc<Tensor>),
     Released(Box<Unpack>),
 }
@@ -77,7 +77,17 @@ impl Constant {
 
     /// The data, which is rebuilt if it was freed.
     pub fn tensor(&self) -> Result<Arc<Tensor>, OpError> {
-        self.read(false)
+        if let Some(small) = &self.0.small {
+            return Ok(small.clone());
+        }
+        self.0.state.with(|state| match &state.data {
+            Data::Releasable(tensor) | Data::Pinned(tensor) => Ok(tensor.clone()),
+            Data::Released(unpack) => {
+                let tensor = Arc::new(unpack()?);
+                state.data = Data::Pinned(tensor.clone());
+                Ok(tensor)
+            }
+        })
     }
 
     /// The memory that this holds: its own bytes, unless they were freed, and its packed forms.
@@ -85,26 +95,6 @@ impl Constant {
         self.0.state.with(|state| {
             let own = if let Data::Released(_) = state.data { 0 } else { self.ty().byte_len() };
             own + state.packings.iter().map(Constant::resident_bytes).sum::<usize>()
-        })
-    }
-
-    /// The data, for a step that will keep it. Freeing our share would then gain nothing.
-    pub(super) fn pinned(&self) -> Result<Arc<Tensor>, OpError> {
-        self.read(true)
-    }
-
-    fn read(&self, pins: bool) -> Result<Arc<Tensor>, OpError> {
-        if let Some(small) = &self.0.small {
-            return Ok(small.clone());
-        }
-        self.0.state.with(|state| {
-            let tensor = match &state.data {
-                Data::Releasable(tensor) if !pins => return Ok(tensor.clone()),
-                Data::Releasable(tensor) | Data::Pinned(tensor) => tensor.clone(),
-                Data::Released(unpack) => Arc::new(unpack()?),
-            };
-            state.data = Data::Pinned(tensor.clone());
-            Ok(tensor)
         })
     }
 
@@ -137,12 +127,23 @@ impl Constant {
         })
     }
 
-    /// Frees the bytes, unless they are in use as they are. `unpacker` gives the way to rebuild them.
+    /// Frees the bytes, unless a step reads them as they are. `unpacker` gives the way to rebuild them.
     pub(crate) fn release(&self, unpacker: impl FnOnce() -> Box<Unpack>) {
         self.0.state.with(|state| {
-            if let Data::Releasable(_) = state.data {
+            if matches!(&state.data, Data::Releasable(tensor) if Arc::strong_count(tensor) == 1) {
                 state.data = Data::Released(unpacker());
             }
+        });
+    }
+
+    /// Frees the bytes in favour of `flipped`, which has them with the top bit of each inverted.
+    pub fn release_for_flipped(&self, flipped: &Constant) {
+        self.release(|| {
+            let (flipped, ty) = (flipped.clone(), self.ty().clone());
+            Box::new(move || {
+                let bytes: Vec<u8> = flipped.tensor()?.bytes().iter().map(|it| it ^ 0x80).collect();
+                Ok(Tensor::from_bytes(ty.clone(), bytes)?)
+            })
         });
     }
 

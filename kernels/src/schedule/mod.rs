@@ -110,7 +110,7 @@ impl<'a> Schedule<'a> {
         let constants = inputs.iter().filter_map(|input| input.constant());
         self.constant_bytes += constants.map(|constant| constant.ty().byte_len()).sum::<usize>();
         let bytes = layout.count() * width(dtype);
-        self.steps.push(Step::new(Box::new(kernel), inputs, bytes, Constant::pinned));
+        self.steps.push(Step::new(Box::new(kernel), inputs, bytes));
         Operand { slot: Slot::Buffer(self.next_buffer()), dtype, layout }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tensorproof_ir::{OpError, Tensor, invalid};
 
-use super::{BufferId, Constant, Extent, Extents, Operand, Slot};
+use super::{BufferId, Extent, Extents, Operand, Slot};
 use crate::runtime::Workers;
 
 /// A computation whose every choice has been made.
@@ -74,12 +74,10 @@ enum Source {
 }
 
 impl Step {
-    /// `read` gives the data of a constant among the `inputs`.
     pub(crate) fn new(
         kernel: Box<dyn Kernel>,
         inputs: &[&Operand],
         output_bytes: usize,
-        read: fn(&Constant) -> Result<Arc<Tensor>, OpError>,
     ) -> Result<Step, OpError> {
         let (extents, aligned) = (kernel.extents(inputs), kernel.needs_alignment());
         assert_eq!(extents.inputs.len(), inputs.len(), "a kernel has an extent for each input");
@@ -87,7 +85,7 @@ impl Step {
         for (input, extent) in inputs.iter().zip(extents.inputs) {
             let source = match &input.slot {
                 Slot::Buffer(buffer) => Source::Buffer(*buffer),
-                Slot::Constant(constant) => Source::Constant { tensor: read(constant)?, aligned },
+                Slot::Constant(constant) => Source::Constant { tensor: constant.tensor()?, aligned },
             };
             // Any aligned copy is made now, so that a run never waits for another's.
             source.bytes(|_| &[]);

@@ -89,6 +89,7 @@ pub(super) fn product(b: &mut Builder, left: Bytes, right: Bytes) -> Built {
     if b.rank(left.codes).min(b.rank(right.codes)) >= 2
         && let Some([x, weights]) = as_bytes(b, left, right)?
     {
+        b.keep_signed(right.codes, weights.codes)?;
         let (sums, depth) =
             (b.matmul(x.codes, weights.codes)?, b.shape(x.codes)[b.rank(x.codes) - 1]);
         let of_rows = |b: &mut Builder| {
@@ -121,6 +122,7 @@ pub(super) fn correlation(b: &mut Builder, call: &Call, image: Bytes, filters: B
         && let Some([x, weights]) = as_bytes(b, image, filters)?
         && (groups == 1 || weights.zero.is_none())
     {
+        b.keep_signed(filters.codes, weights.codes)?;
         // Padding with the zero point makes it cancel there too.
         let mut padded = x.codes;
         if let Some(zero) = x.zero {

@@ -16,7 +16,7 @@ use super::window::Overlap;
 use crate::operation::{Dims, Window};
 use crate::runtime::{Buffer, Workers};
 use crate::schedule::{
-    Constant, Kernel, Layout, Operand, Schedule, Slot, Step, fingerprint, row_major_order, width,
+    Kernel, Layout, Operand, Schedule, Slot, Step, fingerprint, row_major_order, width,
 };
 use crate::simd::Isa;
 use crate::transfer::{Assemble, Conversion, Region};
@@ -57,7 +57,7 @@ fn compute(
     ty: TensorType,
 ) -> Result<Tensor, OpError> {
     let mut data = Buffer::zeroed(ty.byte_len())?;
-    Step::new(kernel, &[source], data.len(), Constant::tensor)?.run(workers, |_| &[], &mut data)?;
+    Step::new(kernel, &[source], data.len())?.run(workers, |_| &[], &mut data)?;
     Ok(Tensor::from_bytes(ty, Bytes::from_owner(data))?)
 }
 

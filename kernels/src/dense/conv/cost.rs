@@ -199,7 +199,9 @@ fn across_pixels(problem: &Problem, arithmetic: Arithmetic, isa: Isa, merged: us
     // Each band of filters reads the strips again, and those of a deep sum outgrow the first-level
     // cache.
     let is_deep = problem.taps() > 1 && problem.channels() * problem.taps() > SHALLOW;
-    let sums = if is_deep { 1.25 * sums } else { sums };
+    // A window's vectors start anywhere, so one as wide as a cache line nearly always spans two.
+    let spans_lines = problem.taps() > 1 && lanes(isa) == 16;
+    let sums = if is_deep || spans_lines { 1.25 * sums } else { sums };
     streaming(matrices * sums, problem.weights.layout.count() as f64) + input
 }
 

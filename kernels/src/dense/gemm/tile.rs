@@ -119,8 +119,8 @@ impl Block<'_> {
             }
             // A tile may have one row too many. Four and four rows beat six and two.
             row += match self.rows - row {
-                5 | 6 | 9.. if TALL => across!(6: 4 2 1),
-                3.. if TALL => across!(4: 4 2 1),
+                5 | 6 | 9.. if TALL => across!(6: 4 3 2 1),
+                3.. if TALL => across!(4: 4 3 2 1),
                 left => {
                     if left == 1 {
                         across!(1: 8);
