@@ -20,7 +20,8 @@ from bench.worker import Worker
 from bench.workload import Workload
 
 SUITES: dict[str, Callable[[argparse.Namespace], list[Workload]]] = {
-    "shipped": lambda args: shipped.workloads(args.models),
+    "shipped": lambda args: shipped.workloads(args.models, shipped.TARGETS),
+    "others": lambda args: shipped.workloads(args.models, shipped.OTHERS),
     "headline": lambda args: headline.workloads(args.models),
     "random": lambda args: drawn.workloads(args.seed, args.count),
     "families": lambda _: families.workloads(),
@@ -69,7 +70,7 @@ def measure(args: argparse.Namespace, workloads: list[Workload], workers: dict[s
     for workload in workloads:
         if args.suite == "cold":
             yield from race.cold(workload, workers, args.rounds)
-        elif args.suite == "shipped":
+        elif args.suite in ("shipped", "others"):
             yield from race.changing(workload, workers, args.rounds)
         else:
             yield from race.steady(workload, workers, args.seconds, args.rounds)

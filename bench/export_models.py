@@ -5,7 +5,7 @@ Needs torch, torchvision, timm, transformers and onnxscript.
 
 import argparse
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 Feeds = dict[str, NDArray[Any]]
+# Writes a model to a path, and gives its inputs.
+Writer = Callable[[Path], Feeds]
 
 
 class OneOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -66,7 +68,9 @@ def mobilenet_v2() -> tuple[torch.nn.Module, Feeds]:
     return model, image()
 
 
-def export(load: Callable[[], tuple[torch.nn.Module, Feeds]], path: Path, *, dynamo: bool) -> Feeds:
+def export(
+    load: Callable[[], tuple[torch.nn.Module, Feeds]], path: Path, *, dynamo: bool, open_axes: Sequence[int] = ()
+) -> Feeds:
     model, feeds = load()
     torch.onnx.export(
         model.eval(),
@@ -76,6 +80,7 @@ def export(load: Callable[[], tuple[torch.nn.Module, Feeds]], path: Path, *, dyn
         output_names=["output"],
         dynamo=dynamo,
         opset_version=None if dynamo else 17,
+        dynamic_axes={name: {axis: f"size{axis}" for axis in open_axes} for name in feeds} if open_axes else None,
     )
     return feeds
 
@@ -86,7 +91,7 @@ def minilm(file: str, path: Path) -> Feeds:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-MODELS: dict[str, Callable[[Path], Feeds]] = {
+MODELS: dict[str, Writer] = {
     "minilm": partial(minilm, "onnx/model.onnx"),
     "minilm-quantized": partial(minilm, "onnx/model_quantized.onnx"),
     "resnet18": partial(export, partial(resnet, 18), dynamo=False),
@@ -100,13 +105,13 @@ MODELS: dict[str, Callable[[Path], Feeds]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(models: dict[str, Writer], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="where to write the models")
-    parser.add_argument("--only", default="*", metavar="GLOB", help=f"choose among {', '.join(MODELS)}")
+    parser.add_argument("--only", default="*", metavar="GLOB", help=f"choose among {', '.join(models)}")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    for name, write in MODELS.items():
+    for name, write in models.items():
         # The inputs are written last, so they mark a finished export.
         inputs = args.folder / f"{name}.npz"
         if fnmatchcase(name, args.only) and not inputs.exists():
@@ -116,4 +121,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(MODELS, __doc__)

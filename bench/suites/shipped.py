@@ -1,7 +1,7 @@
-"""Files that people ship, at lengths that never repeat. Each NAME.onnx has real inputs in NAME.npz."""
+"""Files that people ship, at lengths that never repeat. `bench.export_shipped` makes them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from bench.workload import Workload, Yardstick
 SENTENCES = range(9, 171, 7)
 PROMPTS = [75, 131, 210]
 DECODED_PROMPT, DECODED_TOKENS = 40, 96
+IMAGE_SIDES = range(160, 321, 16)
 REPEATS = {"piper": [3, 5, 7], "kokoro": [2]}
 
 TARGETS = {
@@ -32,6 +33,16 @@ TARGETS = {
     "kokoro": 1.5,
     "kokoro-int8": 1.3,
 }
+# Files of the same kinds, for which there are no targets to tune to.
+OTHERS = [
+    "smollm2-360m-q4-prefill",
+    "smollm2-360m-q4-decode",
+    "resnet50-qdq",
+    "mobilenetv2-qdq",
+    "distilbert-int8",
+    "e5-fused",
+    "e5-f16",
+]
 
 
 def with_length(feeds: Feeds, length: int) -> Feeds:
@@ -47,6 +58,8 @@ def with_length(feeds: Feeds, length: int) -> Feeds:
 def problem(inputs: Path, use: str) -> Problem:
     feeds = dict(np.load(inputs))
     warm = Problem(str(inputs.with_suffix(".onnx")), feeds)
+    if "image" in feeds:
+        return replace(warm, series=[{"image": np.resize(feeds["image"], (1, 3, it, it + 8))} for it in IMAGE_SIDES])
     tokens = next(iter(feeds.values()))
     if use == "-decode":
         continuation = np.resize(tokens, DECODED_TOKENS).tolist()
@@ -69,6 +82,6 @@ def uses(inputs: Path) -> Iterator[Workload]:
         yield Workload(name, partial(problem, inputs, use), TARGETS.get(name), yardstick(inputs.stem))
 
 
-def workloads(folder: Path | None) -> list[Workload]:
+def workloads(folder: Path | None, names: Collection[str]) -> list[Workload]:
     rows = [row for inputs in sorted(folder.glob("*.npz")) for row in uses(inputs)] if folder else []
-    return [row for row in rows if row.name in TARGETS]
+    return [row for row in rows if row.name in names]
