@@ -13,6 +13,15 @@ pub(super) fn unary(b: &mut Builder, call: &Call, op: Unary) -> Built {
     b.compute(formula::unary(op, call.input(0)))
 }
 
+/// Before opset 13 it takes integers too.
+pub(super) fn erf(b: &mut Builder, call: &Call) -> Built {
+    let (x, dtype) = (call.input(0), b.dtype(call.input(0)));
+    if dtype.is_float() {
+        return unary(b, call, Unary::Erf);
+    }
+    b.compute(formula::cast(formula::unary(Unary::Erf, formula::cast(x, DType::F32)), dtype))
+}
+
 pub(super) fn binary(b: &mut Builder, call: &Call, op: Binary) -> Built {
     let [x, y] = call.required();
     let op = match (op, b.dtype(x)) {

@@ -85,7 +85,7 @@ fn outputs(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         Op::Ceil => unary(b, call, Unary::Ceil),
         Op::Cos => unary(b, call, Unary::Cos),
         Op::Cosh => unary(b, call, Unary::Cosh),
-        Op::Erf => unary(b, call, Unary::Erf),
+        Op::Erf => arithmetic::erf(b, call),
         Op::Exp => unary(b, call, Unary::Exp),
         Op::Expm1 => unary(b, call, Unary::Expm1),
         Op::Floor => unary(b, call, Unary::Floor),
