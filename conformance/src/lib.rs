@@ -38,6 +38,7 @@ pub mod finding;
 pub mod fuzz;
 mod generate;
 mod judge;
+#[cfg(feature = "engine")]
 pub mod kernel;
 mod probe;
 pub mod report;

@@ -31,6 +31,11 @@ def renames(model):
     model.graph.node.add(op_type="Identity", input=[model.graph.output[0].name], output=["renamed"])
     model.graph.output[0].name = "renamed"
 
+def narrows(model):
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.dim_value += 1
+
 def returns_a_pair(model):
     return model, True
 """
@@ -59,6 +64,7 @@ def check(*args, only="*/Neg", cases=8):
         ("abs_for_neg", 1, [("wrong-neg", "wrong")]),
         ("drops_a_node", 1, [("wrong-identity-invalid-rewrite", "load")]),
         ("renames", 1, [("wrong-renames-values", "wrong")]),
+        ("narrows", 1, [("wrong-narrows-inputs", "load")]),
         ("returns_a_pair", 2, []),
     ],
 )

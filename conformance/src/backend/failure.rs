@@ -53,6 +53,8 @@ pub enum Symptom {
     InvalidRewrite,
     /// A rewriter changed the names of a model's inputs or outputs.
     RenamesValues,
+    /// A rewriter fixed a size that an input had left open, and need not have.
+    NarrowsInputs,
     /// The process ended.
     Death,
     /// The engine panicked.
@@ -115,7 +117,9 @@ impl Failure {
         use Symptom::*;
         let kind = match symptom {
             Output | OutputCount | NotATensor | ModifiesInput | ChangesEarlierOutput
-            | AcceptsInvalid | Differs | Drift | InvalidRewrite | RenamesValues => Kind::Wrong,
+            | AcceptsInvalid | Differs | Drift | InvalidRewrite | RenamesValues | NarrowsInputs => {
+                Kind::Wrong
+            }
             Death | Panic | Protocol => Kind::Crashed,
             Silence => Kind::TimedOut,
             Reported => Kind::Refused,

@@ -3,10 +3,11 @@
 //! The rewritten model is thus held to the results that the original allows, as a runtime's own
 //! optimiser is.
 
+use std::iter::zip;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use tensorproof_ir::{Error, ErrorKind, Result, Tensor, ValueInfo, invalid, onnx};
+use tensorproof_ir::{Dim, Error, ErrorKind, Result, Tensor, ValueInfo, invalid, onnx};
 use tensorproof_reference as reference;
 
 use super::remote::Remote;
@@ -86,8 +87,20 @@ impl Rewriting {
         };
         let positions: Vec<usize> = new.inputs.iter().map(position).try_collect()?;
         let feeds = |run: &Vec<Tensor>| positions.iter().map(|&at| run[at].clone()).collect();
-        Ok(Case { runs: case.runs.iter().map(feeds).collect(), model })
+        let runs: Vec<Vec<Tensor>> = case.runs.iter().map(feeds).collect();
+        if let Some((input, feed)) = runs.iter().flat_map(|run| zip(&new.inputs, run)).find(misfits)
+        {
+            let message = format!("the input {} no longer takes {}", input.name, feed.ty());
+            return Err(Failure::observed(Symptom::NarrowsInputs, message));
+        }
+        Ok(Case { runs, model })
     }
+}
+
+/// Whether a declared size is not that of the tensor.
+fn misfits((input, feed): &(&ValueInfo, &Tensor)) -> bool {
+    let mut sizes = zip(input.shape.iter().flatten(), feed.shape());
+    sizes.any(|(dim, size)| matches!(dim, Dim::Fixed(declared) if declared != size))
 }
 
 impl Backend for Rewriting {

@@ -7,7 +7,7 @@ use tensorproof_reference::Interpreter;
 use super::cut::{self, Values};
 use super::{Case, has_non_finite_value, parameters};
 
-/// A valid case, with every value of every run.
+/// A valid case, with every tensor of every run.
 pub(crate) struct Traced {
     pub(crate) case: Case,
     pub(crate) values: Vec<Values>,
@@ -95,9 +95,8 @@ fn trace(case: &Case, run: usize) -> Option<Values> {
     }
     for node in &case.model.graph.nodes {
         interpreter.eval(node).ok()?;
-        for name in node.results() {
-            values.insert(name.into(), interpreter.tensor(name)?);
-        }
+        // Sequences and optionals are left out, so a case is never cut at one.
+        values.extend(node.results().filter_map(|it| Some((it.into(), interpreter.tensor(it)?))));
     }
-    Some(values)
+    case.model.graph.outputs.iter().all(|it| values.contains_key(&it.name)).then_some(values)
 }

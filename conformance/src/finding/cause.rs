@@ -212,8 +212,11 @@ impl Cause {
     /// The name of what the backend does wrong in many ops at once, if it is such a fault.
     fn habit(&self) -> Option<String> {
         let liberties = (!self.liberties.is_empty()).then(|| self.liberties.iter().join("-"));
-        let renaming = (self.symptom == Symptom::RenamesValues).then(|| self.symptom.to_string());
-        liberties.or(renaming).or(self.mark.map(|mark| mark.to_string()))
+        let changes_interface =
+            matches!(self.symptom, Symptom::RenamesValues | Symptom::NarrowsInputs);
+        liberties
+            .or(changes_interface.then(|| self.symptom.to_string()))
+            .or(self.mark.map(|mark| mark.to_string()))
     }
 
     /// Whether it can wait while others are looked into. A liberty cannot, since admitting it ends

@@ -15,11 +15,20 @@ pub(super) enum Mark {
     I64InI32,
     IntegerInF32,
     CastNotRounded,
+    /// A narrower float comes back as `f32`.
+    ResultInF32,
 }
 
 impl Mark {
     pub(super) fn of(BadOutput { actual, mismatch, .. }: &BadOutput) -> Option<Mark> {
-        let Mismatch::Values { first, .. } = mismatch else { return None };
+        let first = match mismatch {
+            Mismatch::Values { first, .. } => first,
+            Mismatch::Type { expected, actual } => {
+                let is_narrow = expected.dtype().is_float() && expected.dtype().bits() < 32;
+                let is_widened = actual.dtype() == DType::F32 && actual.shape() == expected.shape();
+                return (is_narrow && is_widened).then_some(Mark::ResultInF32);
+            }
+        };
         let dtype = actual.dtype();
         let each = |test: &dyn Fn(f64, f64) -> bool| {
             first.iter().all(|offender| match offender.allowed {

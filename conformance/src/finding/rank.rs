@@ -106,7 +106,9 @@ pub(super) fn grade(example: &Counterexample, cause: &Cause, is_shrunk: bool) ->
     let takes = |liberty| cause.liberties.contains(&liberty);
     match (failure.kind, failure.symptom, &cause.mark, &failure.output) {
         (Kind::Crashed | Kind::TimedOut, ..) => (Crash, Onnx),
-        (Kind::Refused, ..) | (_, Symptom::InvalidRewrite, ..) => (Load, Onnx),
+        (Kind::Refused, ..) | (_, Symptom::InvalidRewrite | Symptom::NarrowsInputs, ..) => {
+            (Load, Onnx)
+        }
         _ if takes(Liberty::UnsignedZeros) && cause.liberties.len() == 1 => (ZeroOrNan, Ieee754),
         _ if takes(Liberty::SubnormalsFlushed) => (Imprecise, Ieee754),
         _ if !cause.liberties.is_empty() => (Imprecise, Profile),

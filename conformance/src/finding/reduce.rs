@@ -38,9 +38,9 @@ pub(crate) fn investigate(
     tracker: &Mutex<Tracker>,
 ) {
     let tracker = || tracker.lock().expect("no worker panicked");
-    let usual = judge.limit;
+    let (usual, kind, started) = (judge.limit, failure.kind, Instant::now());
     let mut reducer = Reducer { judge, trial, failure };
-    let is_real = if reducer.failure.kind == Kind::TimedOut { reducer.hangs() } else { Some(true) };
+    let is_real = if kind == Kind::TimedOut { reducer.hangs() } else { Some(true) };
     let finding = match is_real {
         Some(true) => {
             reducer.pursue(origin, allowance, &|it, origin| tracker().settles(it, origin))
@@ -58,6 +58,7 @@ pub(crate) fn investigate(
         }
         tracker().record(finding);
     }
+    tracker().charge(kind, started.elapsed());
 }
 
 /// Looks into `suspect` as [`investigate`] does, and gives the finding if it comes to one.

@@ -1,6 +1,7 @@
 //! The findings of a campaign so far, and the failures that have yet to be looked into.
 
 use std::cell::LazyCell;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -61,6 +62,9 @@ pub(crate) struct Tracker {
     suspects: Vec<Suspect>,
     /// The failures that were given up before anything explained them.
     abandoned: Vec<(Origin, Cause)>,
+    /// The time spent looking into crashes, and into other failures.
+    on_crashes: Duration,
+    on_others: Duration,
 }
 
 impl Tracker {
@@ -116,6 +120,11 @@ impl Tracker {
                 return Some(suspect);
             }
         }
+    }
+
+    /// Notes the time that a suspect of this `kind` took.
+    pub(super) fn charge(&mut self, kind: Kind, time: Duration) {
+        *if kind == Kind::Crashed { &mut self.on_crashes } else { &mut self.on_others } += time;
     }
 
     /// Counts a failure whose nodes have been isolated against the finding that explains it,
@@ -265,8 +274,10 @@ impl Tracker {
     fn rank(&self, Suspect { cause, size, .. }: &Suspect) -> ([bool; 4], (usize, usize)) {
         let any = |test: &dyn Fn(&Cause) -> bool| self.known.iter().any(|k| test(&k.finding.cause));
         let is_known = [any(&|known| known.explains(cause)), any(&|known| known.is_akin(cause))];
-        // A crash that is not steered around costs a restart each time.
-        ([is_known[0], is_known[1], cause.kind != Kind::Crashed, cause.is_mild()], *size)
+        // A crash that is not steered around costs a restart each time. So does each step of
+        // shrinking it, and a runtime with many would leave no time for its wrong results.
+        let is_due = (cause.kind == Kind::Crashed) == (2 * self.on_crashes <= self.on_others);
+        ([is_known[0], !is_due, is_known[1], cause.is_mild()], *size)
     }
 }
 

@@ -92,6 +92,15 @@ pub(super) fn simplifications(traced: &Traced) -> Vec<Edit<'_>> {
                 Some(())
             }));
         }
+        // If any node will do in this place, every case of the fault should end with the same one.
+        if graph.nodes.len() > 1 && !matches!(node.op, Op::Identity | Op::Neg) {
+            edits.push(Box::new(move |case| {
+                let copy = identity(node.inputs.first()?, node.results().next()?);
+                case.model.graph.nodes[position] =
+                    Node { name: node.name.clone(), op: Op::Neg, ..copy };
+                Some(())
+            }));
+        }
     }
     edits
 }
