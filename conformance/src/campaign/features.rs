@@ -122,6 +122,11 @@ impl Features {
                     facts.push(hash((place, "constant", matches!(origin, Origin::Constant(_)))));
                     facts.push(hash((place, "broadcast", ones)));
                     facts.push(hash((place, "size", scale, longest.filter(|_| scale > Some(1)))));
+                    // Kernels choose their path by the sizes of the last few axes.
+                    let sizes = shape.iter().rev().take(3).enumerate().filter(|it| *it.1 >= 16);
+                    facts.extend(
+                        sizes.map(|(axis, size)| hash((place, axis, size.ilog2(), size % 8 == 0))),
+                    );
                     facts.extend(value_classes(tensor).map(|class| hash((place, "value", class))));
                 }
                 None => {}

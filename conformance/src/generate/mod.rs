@@ -1,7 +1,7 @@
 //! Generators: from a stream of choices to a [`Case`](crate::Case).
 //!
 //! Each [`Property`] has a [`recipe`]. That is a generator of one op from [`ops`], or a graph: what
-//! optimisers look for ([`patterns`]), what reaches fast paths ([`kernels`]), what needs
+//! optimisers look for ([`patterns`]), blocks of [`networks`], what reaches fast paths ([`kernels`]), what needs
 //! probes ([`long_sums`]), what tests the engine against itself ([`laws`]) or what breaks the rules ([`invalid`]). All of them take their
 //! choices from a [`Source`] and write to a [`draft`], and [`runs`] adds further runs to the
 //! finished graph.
@@ -12,6 +12,7 @@ mod invalid;
 mod kernels;
 mod laws;
 mod long_sums;
+mod networks;
 mod ops;
 mod patterns;
 mod property;

@@ -8,7 +8,7 @@ use tensorproof_ir::{Op, Result, require};
 
 use super::draft::ROTA;
 use super::recipe::Recipe;
-use super::{Entry, Source, invalid, kernels, laws, long_sums, ops, patterns};
+use super::{Entry, Source, invalid, kernels, laws, long_sums, networks, ops, patterns};
 use crate::case::{Case, Law, Target};
 
 /// A named law with a generator, such as `conv/grouped`.
@@ -27,7 +27,8 @@ impl Property {
     /// Every property, in a fixed order.
     pub fn all() -> &'static [Property] {
         static ALL: LazyLock<Vec<Property>> = LazyLock::new(|| {
-            let valid = patterns::all().chain(kernels::ALL).map(|entry| (Law::Allowed, entry));
+            let valid = patterns::all().chain(networks::all()).chain(kernels::ALL);
+            let valid = valid.map(|entry| (Law::Allowed, entry));
             let invalid = invalid::ALL.iter().map(|entry| (Law::Refused, entry));
             let laws = laws::ALL.iter().map(|(law, entry)| (*law, entry));
             let graphs = valid.chain(invalid).chain(laws).map(Property::of_graph);

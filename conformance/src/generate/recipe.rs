@@ -33,7 +33,7 @@ impl Recipe {
     /// to nothing valid are followed by new ones.
     pub(super) fn case(self, law: Law, turn: u64, source: &mut Source, target: &Target) -> Case {
         let mut scale = match self {
-            Recipe::Op(_) => Scale::of(turn, target.standard_only),
+            Recipe::Op(op) => Scale::of(turn, target.standard_only, has_options(op)),
             Recipe::Graph(..) | Recipe::Probe(..) => Scale::Roomy,
         };
         loop {
@@ -70,10 +70,10 @@ impl Recipe {
                 matches!(self, Recipe::Op(op) if op.schemas().iter().any(|s| s.since == opset));
             let popularity = match opset {
                 17..=22 => 10,
-                13..=16 => 3,
+                11..=16 => 3,
                 _ => 1,
             };
-            popularity + if is_new { 4 } else { 0 }
+            popularity + if is_new { 7 } else { 0 }
         };
         let opsets: Vec<_> = self.opsets(target).map(|opset| (weight(opset), opset)).collect();
         source.weighted(&opsets)
@@ -97,15 +97,20 @@ impl Recipe {
             });
             if let Some(result) = made {
                 result.expose();
-                if g.chance(30) && law != Law::Refused {
-                    result.tap();
-                }
+                let taps =
+                    if law == Law::Refused { 0 } else { g.weighted(&[(13, 0), (5, 1), (2, 3)]) };
+                (0..taps).for_each(|_| result.tap());
             }
             if sample == 0 && made.is_none() || g.is_full() {
                 break;
             }
-            g.keep_dtypes();
+            g.end_sample();
         }
         g.finish()
     }
+}
+
+/// Whether `op` has an attribute or a second operand, on which a kernel could branch.
+fn has_options(op: Op) -> bool {
+    op.schemas().iter().any(|schema| schema.inputs.len() > 1 || !schema.attributes.is_empty())
 }

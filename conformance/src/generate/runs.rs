@@ -41,7 +41,7 @@ pub(super) fn case(law: Law, g: &Draft, finished: Finished, replay: Replay) -> C
 
     let names = g.input_names(&finished);
     let mut model = finished.model;
-    model.graph.inputs = declare_inputs(g, names, &runs, law != Law::Refused && g.chance(10));
+    model.graph.inputs = declare_inputs(g, names, &runs, law != Law::Refused && g.chance(22));
     if g.standard_only {
         g.declare_outputs(&mut model.graph);
     }
@@ -59,7 +59,7 @@ fn varied_feeds(
 ) -> Option<Vec<Tensor>> {
     let kind = |feed: &Tensor| (feed.dtype(), feed.shape().len());
     let (mut kept, mut feeds) = (Variation { sizes: g.sizes.borrow().clone(), salt: 0 }, None);
-    for _ in 0..3 {
+    for _ in 0..if g.standard_only { 5 } else { 3 } {
         let variation = vary(g, kept.clone());
         let (other, again) = replay(variation.clone());
         let Some(again) = again.filter(|again| again.model == finished.model) else { continue };

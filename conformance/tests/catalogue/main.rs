@@ -1,7 +1,9 @@
 //! Tests of the suite itself: it must catch every planted fault, and flag no legal variant.
 
 mod faults;
+mod omissions;
 mod runtime;
+mod steered;
 mod variants;
 
 use std::cell::LazyCell;
@@ -12,7 +14,7 @@ use tensorproof_conformance::campaign::{Budget, Campaign};
 use tensorproof_conformance::{Case, Judge, Property, Target, Trial, Verdict, case_seed, compare};
 use tensorproof_reference::Profile;
 
-use self::runtime::{Quirk, Runtime, target};
+use self::runtime::{NO_QUIRK, Quirk, Runtime, target};
 
 /// What a runtime that manages 400 cases a second gets through in half a minute.
 const PATIENCE: usize = 12_000;
@@ -25,6 +27,16 @@ fn schedule(target: &Target, seed: u64) -> impl Iterator<Item = (&'static Proper
     turns
         .kmerge_by(move |a, b| clock(a) < clock(b))
         .map(move |(p, index)| (p, case_seed(seed, index)))
+}
+
+/// Whether a runtime with `quirk` gives a wrong result in `trial`.
+fn exposes(trial: &Trial, quirk: Quirk) -> bool {
+    concerns(&quirk, &trial.case)
+        && matches!(verdict(trial, quirk), Verdict::Failed(it) if it.kind == Kind::Wrong)
+}
+
+fn verdict(trial: &Trial, quirk: Quirk) -> Verdict {
+    Judge::new(Box::new(Runtime::new(quirk))).verdict(trial)
 }
 
 fn concerns(quirk: &Quirk, case: &Case) -> bool {
@@ -40,16 +52,13 @@ struct Catch {
 }
 
 /// Puts one campaign's cases to every faulty runtime, until each has failed or patience runs out.
-fn hunt(seed: u64) -> (Vec<Catch>, Vec<Quirk>) {
-    let mut at_large = faults::ALL.concat();
+fn hunt(seed: u64, faults: &[Quirk]) -> (Vec<Catch>, Vec<Quirk>) {
+    let mut at_large = faults.to_vec();
     let mut caught = Vec::new();
     for (cases, (property, seed)) in (1..=PATIENCE).zip(schedule(&target(), seed)) {
         let trial = Trial::of(property.case(seed, &target()));
-        let verdict = |quirk| Judge::new(Box::new(Runtime::new(quirk))).verdict(&trial);
-        let is_wrong = |verdict| matches!(verdict, Verdict::Failed(it) if it.kind == Kind::Wrong);
-        let is_exposed = |it: &mut Quirk| concerns(it, &trial.case) && is_wrong(verdict(*it));
-        for fault in at_large.extract_if(.., is_exposed) {
-            let sound = verdict(("no fault", &[], |_| None));
+        for fault in at_large.extract_if(.., |&mut fault| exposes(&trial, fault)) {
+            let sound = verdict(&trial, NO_QUIRK);
             assert!(
                 matches!(sound, Verdict::Passed(_)),
                 "{} seed {seed}: {sound:?}",
@@ -66,7 +75,7 @@ fn hunt(seed: u64) -> (Vec<Catch>, Vec<Quirk>) {
 
 #[test]
 fn every_fault_is_caught_and_shrunk() {
-    let (caught, missed) = hunt(0);
+    let (caught, missed) = hunt(0, &faults::ALL.concat());
     let shrink = |&Catch { fault, cases, property, seed }: &Catch| {
         let only = vec![property.name.clone()];
         let campaign =
@@ -96,7 +105,7 @@ fn every_fault_is_caught_and_shrunk() {
 fn other_seeds_catch_every_fault() {
     let mut misses = 0;
     for seed in 1..=3 {
-        let (caught, missed) = hunt(seed << 32);
+        let (caught, missed) = hunt(seed << 32, &faults::ALL.concat());
         println!("seed {seed}: the median is {} cases", caught[caught.len() / 2].cases);
         caught.iter().rev().take(10).for_each(|it| println!("{:6} {}", it.cases, it.fault.0));
         missed.iter().for_each(|fault| println!("missed {}", fault.0));

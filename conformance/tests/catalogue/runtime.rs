@@ -11,6 +11,8 @@ use tensorproof_reference::{Interpreter, codec};
 /// function calls its [`Site`] `c`.
 pub(crate) type Quirk = (&'static str, &'static [Op], fn(&Site) -> Option<Tensor>);
 
+pub(crate) const NO_QUIRK: Quirk = ("no fault", &[], |_| None);
+
 /// What the planted runtimes accept: standard ONNX, at opsets that are in wide use.
 pub(crate) fn target() -> Target {
     Target::standard(23)
@@ -48,9 +50,13 @@ impl Backend for Runtime {
                     .eval(node)
                     .map_err(|error| Failure::new(Kind::Refused, error.to_string()))?;
                 let inputs = node.inputs.iter().map(|name| values.tensor(name)).collect();
-                let y = node.outputs.iter().find_map(|name| values.tensor(name)).expect("it ran");
+                // No quirk concerns a node that makes a sequence.
+                let Some(y) = node.outputs.iter().find_map(|it| values.tensor(it)) else {
+                    continue;
+                };
                 let call = Call { node: node.clone(), opset: case.model.opset, inputs, y };
-                let site = Site { call: &call, graph, before: &calls, earlier: &earlier };
+                let site =
+                    Site { call: &call, graph, before: &calls, earlier: &earlier, values: &values };
                 let (_, ops, change) = self.quirk;
                 if let Some(y) = ops.contains(&node.op).then(|| change(&site)).flatten() {
                     self.changes += usize::from(y != call.y);
@@ -78,8 +84,9 @@ pub(crate) struct Call {
 /// A call, and what a runtime could know when it makes it.
 pub(crate) struct Site<'a> {
     call: &'a Call,
-    graph: &'a Graph,
+    pub(crate) graph: &'a Graph,
     pub(crate) before: &'a [Call],
+    pub(crate) values: &'a Interpreter,
     /// The calls of each earlier run.
     earlier: &'a [Vec<Call>],
 }
@@ -110,6 +117,13 @@ impl Site<'_> {
     /// The nodes that use this one's result.
     pub(crate) fn users(&self) -> impl Iterator<Item = &Node> {
         self.graph.nodes.iter().filter(|node| node.inputs.contains(&self.node.outputs[0]))
+    }
+
+    /// A list of a `node` that may not have run yet, if it is an attribute or an initializer.
+    pub(crate) fn list_of(&self, node: &Node, name: &str, at: usize) -> Option<Vec<i64>> {
+        let operand = node.inputs.get(at).and_then(|name| self.graph.constants.get(name));
+        let call = Call { node: node.clone(), inputs: Vec::new(), ..self.call.clone() };
+        call.on(at, operand.cloned()).list(name, at)
     }
 
     pub(crate) fn is_output(&self) -> bool {
@@ -207,6 +221,11 @@ impl Call {
     pub(crate) fn each(&self, f: impl Fn(f64, f64) -> f64) -> Option<Tensor> {
         let x = values(self.x(0)?);
         Some(map(&self.y, |at, y| f(x[at], y)))
+    }
+
+    /// A scalar of the result's type.
+    pub(crate) fn scalar(&self, value: f64) -> Option<Tensor> {
+        codec::tensor(self.y.dtype(), &[], [value]).ok()
     }
 
     /// Goes on only if the first operand is of `dtype`.

@@ -6,7 +6,7 @@ mod paths;
 
 use std::collections::BTreeSet;
 
-use tensorproof_conformance::{Case, Law, Property, Source, Target};
+use tensorproof_conformance::{Case, Law, Property, Shrinker, Source, Target};
 use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::{Domain, ErrorKind, Op, Tensor, onnx};
 use tensorproof_reference::{self as reference, AllowedTensor, Coverage, Profile};
@@ -154,4 +154,15 @@ fn samples_are_bundled_only_if_the_target_allows() {
     };
     assert!(most_samples(true) > Some(3));
     assert_eq!(most_samples(false), Some(1));
+}
+
+#[test]
+fn a_case_of_any_valid_property_can_be_shrunk() {
+    let target = Target::standard(*OPSETS.end());
+    for property in Property::all().iter().filter(|it| it.applies_to(&target)) {
+        let shrinker = Shrinker::new(property.case(0, &target)).expect(&property.name);
+        let nodes = shrinker.finish(|_| true).model.graph.nodes.len();
+        // A sequence needs a node to make it, and another to read it.
+        assert!(nodes <= 2, "{} keeps {nodes} nodes", property.name);
+    }
 }

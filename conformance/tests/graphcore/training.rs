@@ -33,7 +33,9 @@ fn with_loss(property: &str, seed: u64) -> Option<(Model, Vec<Tensor>)> {
         inputs.push(away_from_zero(&source, old.shape()));
         graph.inputs.push(ValueInfo::typed(name, inputs.last()?.ty()));
     }
-    let y = graph.nodes.last()?.outputs[0].clone();
+    let last = graph.nodes.iter().rposition(|it| property.ends_with(&format!("/{}", it.op)))?;
+    graph.nodes.truncate(last + 1);
+    let y = graph.nodes[last].outputs[0].clone();
     graph.outputs = vec![ValueInfo::untyped(&y)];
     let result = reference::run(&Model { graph: graph.clone(), opset }, &inputs).ok()?.remove(0);
     let is_finite = values(&result).iter().all(|y| y.is_finite());

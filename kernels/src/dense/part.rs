@@ -6,8 +6,7 @@ use tensorproof_ir::{DType, OpError};
 
 use crate::runtime::{Buffer, Workers};
 use crate::schedule::{
-    BufferId, Config, ConstantCache, Extents, Kernel, Layout, Operand, Schedule, Slot,
-    Step,
+    BufferId, Config, ConstantCache, Extents, Kernel, Layout, Operand, Schedule, Slot, Step,
 };
 
 /// A kernel that writes some or all of a result. It must take its inputs at any alignment.

@@ -85,7 +85,9 @@ impl Step {
         for (input, extent) in inputs.iter().zip(extents.inputs) {
             let source = match &input.slot {
                 Slot::Buffer(buffer) => Source::Buffer(*buffer),
-                Slot::Constant(constant) => Source::Constant { tensor: constant.tensor()?, aligned },
+                Slot::Constant(constant) => {
+                    Source::Constant { tensor: constant.tensor()?, aligned }
+                }
             };
             // Any aligned copy is made now, so that a run never waits for another's.
             source.bytes(|_| &[]);

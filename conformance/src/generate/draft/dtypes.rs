@@ -36,9 +36,10 @@ impl Draft {
         due.filter(|_| is_due).unwrap_or_else(|| self.dtype(dtypes))
     }
 
-    /// From now on, chooses only the commonest types and those that the draft already has: a
-    /// runtime refuses a whole model for one type that it lacks.
-    pub(crate) fn keep_dtypes(&self) {
+    /// Ends a sample. From now on, chooses only the commonest types and those that the draft already
+    /// has: a runtime refuses a whole model for one type that it lacks.
+    pub(crate) fn end_sample(&self) {
+        self.latest_axes.take();
         self.kept_dtypes.replace(self.slots.borrow().iter().map(|slot| slot.dtype).collect());
     }
 

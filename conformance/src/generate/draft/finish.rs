@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensorproof_ir::{Dim, Graph, Model, Node, Op, Tensor, ValueInfo};
 
 use super::operands::tensor_type;
-use super::{Draft, Fill, Home, Origin, Step, Subgraph, Value, ensure};
+use super::{Draft, Fill, Home, Origin, Step, Subgraph, ensure};
 
 /// Ops whose results have the rank of their first operand, unless `keepdims` is cleared.
 #[rustfmt::skip]
@@ -36,28 +36,6 @@ const BROADCAST: &[Op] = {
 pub(crate) struct Finished {
     pub(crate) model: Model,
     inputs: Vec<usize>,
-}
-
-impl Value<'_> {
-    /// Gives a second user to one of the results that this one is made from, which a fusion or a
-    /// reused buffer must then leave intact.
-    pub(crate) fn tap(self) {
-        let (g, mut needed) = (self.draft, BTreeSet::new());
-        g.gather(self.id, &mut needed);
-        let scope =
-            |id: usize| g.slots.borrow()[id].step().map(|step| g.steps.borrow()[step].scope);
-        let inner = needed
-            .into_iter()
-            .filter(|&id| {
-                id != self.id && scope(id) == Some(0) && !g.slots.borrow()[id].is_container
-            })
-            .collect_vec();
-        if !inner.is_empty() {
-            let tapped = Value { draft: g, id: g.pick(&inner) };
-            let user = g.sometimes(45, || g.attempt(|| Some(tapped.then(Op::Neg))));
-            user.flatten().unwrap_or(tapped).expose();
-        }
-    }
 }
 
 impl Draft {
@@ -146,7 +124,13 @@ impl Draft {
         }
         ensure(self.fits.get())?;
         self.evaluate(id)?;
-        Some(self.interpreter.borrow().ty(&self.name(id))?.shape().into())
+        self.known_shape(id)
+    }
+
+    /// The shape of a value, if it is known without running anything.
+    pub(super) fn known_shape(&self, id: usize) -> Option<Vec<usize>> {
+        let computed = || Some(self.interpreter.borrow().ty(&self.name(id))?.shape().into());
+        self.slots.borrow()[id].shape.clone().or_else(computed)
     }
 
     /// Has the reference compute a value, and first all that it needs.
@@ -166,7 +150,7 @@ impl Draft {
     }
 
     /// Adds to `needed` the value `id`, all that it depends on, and its node's other results.
-    fn gather(&self, id: usize, needed: &mut BTreeSet<usize>) {
+    pub(super) fn gather(&self, id: usize, needed: &mut BTreeSet<usize>) {
         if needed.insert(id)
             && let Some(step) = self.slots.borrow()[id].step()
         {

@@ -10,6 +10,7 @@ mod dtypes;
 mod fill;
 mod finish;
 mod layout;
+mod mutate;
 mod operands;
 mod scale;
 mod sizes;
@@ -72,6 +73,10 @@ pub(crate) struct Draft {
     pub(crate) sizes: RefCell<Vec<usize>>,
     /// Whether later runs must keep the first one's sizes.
     pub(crate) pinned: Cell<bool>,
+    /// Whether operands may be [shared or computed](Value::companion).
+    mutates: Cell<bool>,
+    /// The axes that the latest node named, counted from the front.
+    latest_axes: RefCell<Vec<usize>>,
     /// The place in the [rota](ROTA).
     turn: u64,
     pub(crate) scale: Cell<Scale>,
@@ -163,6 +168,8 @@ impl Draft {
             variation,
             sizes: Default::default(),
             pinned: false.into(),
+            mutates: false.into(),
+            latest_axes: Default::default(),
             turn,
             scale: scale.into(),
             palette: source.bits(),
@@ -193,7 +200,8 @@ impl Draft {
     pub(crate) fn is_full(&self) -> bool {
         let elements: usize =
             self.slots.borrow().iter().flat_map(|slot| slot.shape.as_deref()).map(volume).sum();
-        self.steps.borrow().len() >= 12 || elements > if self.is_long() { 9000 } else { 3000 }
+        self.steps.borrow().len() >= 12
+            || elements > if self.scale.get() >= Scale::Broad { 9000 } else { 3000 }
     }
 
     /// A factor for an attribute such as `alpha`.

@@ -57,9 +57,13 @@ impl Draft {
 
     /// A parameter that holds `values`, or the nearest that its type has.
     pub(crate) fn integers(&self, dtype: DType, shape: &[usize], values: &[i64]) -> Value<'_> {
-        let (min, max) = codec::integer_range(dtype);
-        let bits = values.iter().map(|&value| i128::from(value).clamp(min, max) as u64);
-        self.literal(tensor(dtype, shape, bits))
+        self.literal(clamped(dtype, shape, values))
+    }
+
+    /// A list of integers that is always fed.
+    pub(super) fn fed_list(&self, dtype: DType, values: &[i64]) -> Value<'_> {
+        let shape = vec![values.len()];
+        self.operand(false, dtype, Some(shape.clone()), None, Some(clamped(dtype, &shape, values)))
     }
 
     /// One integer that is never fed, because a shape is computed from it.
@@ -108,6 +112,11 @@ impl Draft {
 
 pub(super) fn tensor_type(dtype: DType, shape: &[usize]) -> TensorType {
     TensorType::new(dtype, shape).expect("generated shapes are far within the limits")
+}
+
+fn clamped(dtype: DType, shape: &[usize], values: &[i64]) -> Tensor {
+    let (min, max) = codec::integer_range(dtype);
+    tensor(dtype, shape, values.iter().map(|&value| i128::from(value).clamp(min, max) as u64))
 }
 
 fn tensor(dtype: DType, shape: &[usize], bits: impl Iterator<Item = u64>) -> Tensor {

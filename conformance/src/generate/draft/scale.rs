@@ -16,6 +16,9 @@ pub(crate) enum Scale {
     Small,
     /// On both sides of vector widths and tile edges.
     Roomy,
+    /// Past the size of a block along one to three axes, and cheap enough to be crossed with every
+    /// attribute, optional operand and type.
+    Broad,
     /// Thousands of elements along one axis.
     Long,
     /// Enough elements to be shared among threads.
@@ -24,7 +27,7 @@ pub(crate) enum Scale {
 
 impl Scale {
     /// The scale of an op's case number `turn`.
-    pub(crate) fn of(turn: u64, standard_only: bool) -> Scale {
+    pub(crate) fn of(turn: u64, standard_only: bool, has_options: bool) -> Scale {
         // A rare op gets only the first few turns from a slow runtime. The engine is made to split
         // even small work among its threads.
         let (long_every, huge_every) = match turn {
@@ -32,9 +35,11 @@ impl Scale {
             ..32 => (5, 128),
             _ => (14, 128),
         };
+        let broad_every = if standard_only { 4 } else { 10 };
         match turn {
             _ if turn % huge_every == 18 => Scale::Huge,
             _ if turn % long_every == 1 => Scale::Long,
+            _ if turn % broad_every == 3 && has_options => Scale::Broad,
             _ if turn % 3 == 2 || !standard_only => Scale::Roomy,
             _ => Scale::Small,
         }
@@ -44,12 +49,49 @@ impl Scale {
 impl Draft {
     /// Keeps most of the draft's later shapes small.
     pub(crate) fn economize(&self) {
-        self.scale.set(if self.chance(94) { Scale::Small } else { Scale::Roomy });
+        self.scale.set(self.weighted(&[(91, Scale::Small), (5, Scale::Roomy), (4, Scale::Broad)]));
     }
 
     /// Whether new shapes are to have thousands of elements.
     pub(crate) fn is_long(&self) -> bool {
         self.scale.get() >= Scale::Long
+    }
+
+    /// Whether new shapes are to be [broad](Scale::Broad).
+    pub(crate) fn is_broad(&self) -> bool {
+        self.scale.get() == Scale::Broad
+    }
+
+    /// A shape of a thousand elements or so, which one to three of its axes share.
+    pub(super) fn broad_shape(&self, rank: usize) -> Vec<usize> {
+        let (mut shape, axes) = (vec![1; rank], self.shuffled(0..rank));
+        let (large, small) = axes.split_at(self.pick(&[1, 1, 2, 2, 2, 3]).min(rank));
+        let floors: &[usize] = match large.len() {
+            1 => &[self.pick(&[64, 128, 128, 256, 256, 512])],
+            2 => &self.pick(&[[16, 16], [32, 32], [64, 16], [64, 8], [128, 4], [256, 4]]),
+            _ => &self.pick(&[[8, 8, 8], [16, 8, 8], [32, 8, 4]]),
+        };
+        large.iter().zip(floors).for_each(|(&axis, &floor)| shape[axis] = self.at_or_past(floor));
+        for &axis in small {
+            shape[axis] = self.size(2..=3).min((1500 / volume(&shape)).max(1));
+        }
+        shape
+    }
+
+    /// An image with the channels of a real layer, or with rows of many vectors.
+    pub(super) fn broad_image(&self, rank: usize) -> Vec<usize> {
+        let (channels, width) =
+            self.pick(&[(8, 1), (16, 1), (16, 1), (32, 1), (64, 1), (8, 16), (1, 32), (1, 64)]);
+        let extent = |floor| if floor > 1 { self.at_or_past(floor) } else { self.size(2..=4) };
+        let mut shape = vec![self.pick(&[1, 1, 2]), extent(channels)];
+        shape.extend((1..rank).map(|_| self.size(2..=if rank < 3 { 4 } else { 2 })));
+        shape.push(extent(width));
+        shape
+    }
+
+    /// `floor`, the next multiple of a vector, or a size with a ragged tail.
+    fn at_or_past(&self, floor: usize) -> usize {
+        floor + self.pick(&[0, 1, floor.min(16) / 2, self.size(1..=floor.min(32) / 2)])
     }
 
     /// About the most elements that a new tensor should have, unless it [is long](Self::is_long).

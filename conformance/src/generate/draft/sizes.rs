@@ -26,6 +26,9 @@ impl Draft {
         if self.is_long() && rank > 0 {
             return self.long_shape(rank);
         }
+        if self.is_broad() && rank > 0 {
+            return self.broad_shape(rank);
+        }
         let largest = [7, 9, 7, 5, 4].get(rank).copied().unwrap_or(3);
         let small = |_| if self.chance(15) { 1 } else { self.size(2..=largest) };
         let mut shape: Vec<usize> = (0..rank).map(small).collect();
@@ -84,6 +87,7 @@ impl Draft {
         let largest = match self.scale.get() {
             Scale::Small => [8, 5, 3][rank - 1],
             Scale::Roomy => [12, 8, 4][rank - 1],
+            Scale::Broad => return self.broad_image(rank),
             Scale::Long | Scale::Huge => return self.long_image(rank),
         };
         let mut shape = vec![self.pick(&[1, 1, 1, 2, 2, 3]), self.pick(&[1, 2, 2, 3, 4, 4, 6])];
@@ -117,13 +121,18 @@ impl Draft {
 
     /// One more size for an op that already costs `work`; large only if that is affordable.
     pub(crate) fn extent(&self, work: usize) -> usize {
-        let limit = 16 * self.budget() / work.max(1);
+        let (reach, percent) = if self.is_broad() { (64, 65) } else { (16, 25) };
+        let limit = reach * self.budget() / work.max(1);
         // A size that is already in use hides a mix-up of axes from the checks on shapes.
         let recent = self.sizes.borrow().iter().rev().nth(self.below(3)).copied();
         let small =
             self.pick(&[self.size(1..=5), self.size(1..=5), recent.unwrap_or(1).clamp(1, 9)]);
         let large = self.near_threshold(limit);
-        if self.chance(25) && limit >= 8 { large } else { small.min(limit.max(self.size(1..=2))) }
+        if self.chance(percent) && limit >= 8 {
+            large
+        } else {
+            small.min(limit.max(self.size(1..=2)))
+        }
     }
 
     /// A shape that broadcasts to `shape`.
@@ -140,8 +149,9 @@ impl Draft {
             1001..=1500 => 2,
             _ => 1,
         };
-        match self.below(10) {
+        match self.below(11) {
             0..3 => shape.to_vec(),
+            10 => Vec::new(),
             // A kernel has one loop for an operand that repeats along its longest axis, and
             // another for one that does not.
             3..7 if self.is_long() => {
@@ -166,6 +176,9 @@ impl Draft {
 
     /// Some of the axes of a tensor of `rank`, at least one if it has any, not always in order.
     pub(crate) fn axes(&self, rank: usize) -> Vec<usize> {
+        if let Some(axes) = self.echoed_axes(rank) {
+            return axes;
+        }
         let mut axes = self.shuffled(0..rank);
         axes.truncate(if self.chance(40) { 1 } else { self.size(1..=rank) });
         if self.chance(65) {
@@ -176,6 +189,9 @@ impl Draft {
 
     /// An axis, with a liking for an empty one or else the longest.
     pub(crate) fn busy_axis(&self, shape: &[usize]) -> usize {
+        if let Some(axes) = self.echoed_axes(shape.len()) {
+            return axes[0];
+        }
         let longest = shape.iter().position_max_by_key(|&size| (size == 0, size)).unwrap_or(0);
         self.weighted(&[
             (1, self.below(shape.len())),
@@ -185,12 +201,17 @@ impl Draft {
 
     /// `axis` counted from the front or, where the opset allows, from the back.
     pub(crate) fn spell_axis(&self, axis: usize, rank: usize) -> i64 {
-        axis as i64 - if self.chance(45) && self.opset >= 11 { rank as i64 } else { 0 }
+        self.latest_axes.replace(vec![axis]);
+        // Some graphs never count from the back, so that their nodes agree to the letter.
+        let may_wrap = self.opset >= 11 && !self.palette.is_multiple_of(3);
+        axis as i64 - if self.chance(60) && may_wrap { rank as i64 } else { 0 }
     }
 
     /// Each of `axes`, [spelled](Self::spell_axis) either way.
     pub(crate) fn spell_axes(&self, axes: &[usize], rank: usize) -> Vec<i64> {
-        axes.iter().map(|&axis| self.spell_axis(axis, rank)).collect()
+        let spelled = axes.iter().map(|&axis| self.spell_axis(axis, rank)).collect();
+        self.latest_axes.replace(axes.into());
+        spelled
     }
 
     /// One of the numbers that divide `size`.

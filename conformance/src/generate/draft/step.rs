@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensorproof_ir::schema::{Parameter, Schema};
 use tensorproof_ir::{Attribute, DType, Op};
 
-use super::{Draft, Origin, Role, Slot, Value};
+use super::{Draft, Origin, Role, Slot, Value, ensure};
 
 /// A node whose operands and results are slots of its draft.
 #[derive(Clone)]
@@ -84,11 +84,31 @@ impl<'g> Pending<'g> {
         self
     }
 
+    /// Replaces the first operand with `x`, which must have its type and shape.
+    pub(crate) fn on(mut self, x: Value<'g>) -> Option<Self> {
+        let old = self.operands().next()?.1;
+        ensure(old.dtype() == x.dtype() && old.shape()? == x.shape()?)?;
+        self.step.inputs[0] = Some(x.id);
+        Some(self)
+    }
+
     /// Replaces the first operand with new data like it.
-    pub(crate) fn on_new_data(mut self) -> Option<Self> {
-        let (g, first) = (self.draft, self.step.inputs.first_mut()?);
-        let old = Value { draft: g, id: (*first)? };
-        *first = Some(g.leaf(Role::Data, old.dtype(), &old.shape()?, old.fill()).id);
+    pub(crate) fn on_new_data(self) -> Option<Self> {
+        let (g, old) = (self.draft, self.operands().next()?.1);
+        self.on(g.leaf(Role::Data, old.dtype(), &old.shape()?, old.fill()))
+    }
+
+    /// Replaces each later operand that holds weights with new ones like them.
+    pub(crate) fn on_new_weights(mut self) -> Option<Self> {
+        let g = self.draft;
+        for id in self.step.inputs.iter_mut().skip(1).flatten() {
+            let old = Value { draft: g, id: *id };
+            let is_data =
+                matches!(g.slots.borrow()[*id].origin, Origin::Leaf { literal: None, .. });
+            if is_data {
+                *id = g.leaf(Role::Weight, old.dtype(), &old.shape()?, old.fill()).id;
+            }
+        }
         Some(self)
     }
 
@@ -155,7 +175,7 @@ impl<'g> Pending<'g> {
         match (schema.and_then(|schema| position(schema, name)), values) {
             (Some(position), Some(values)) => {
                 self.step.inputs.resize(self.step.inputs.len().max(position + 1), None);
-                let list = self.draft.integers(dtype, &[values.len()], &values);
+                let list = self.draft.list_operand(dtype, &values);
                 self.step.inputs[position] = Some(list.id);
                 self
             }

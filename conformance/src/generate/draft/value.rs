@@ -109,14 +109,14 @@ impl<'g> Value<'g> {
 
     /// A new operand with this value's type and kind of data.
     pub(crate) fn peer(self, shape: &[usize]) -> Self {
-        self.draft.leaf(Role::Peer, self.dtype(), shape, self.fill())
+        self.companion(Role::Peer, shape, self.fill())
     }
 
     /// New weights that keep sums of products exact if this value's data allows it.
     pub(crate) fn weights(self, shape: &[usize]) -> Self {
         let exact =
             self.fill().is_exact() || self.dtype().is_integer() && self.fill() != Fill::Smooth;
-        self.filled(shape, if exact { Fill::Dyadic } else { Fill::Smooth })
+        self.companion(Role::Weight, shape, if exact { Fill::Dyadic } else { Fill::Smooth })
     }
 
     /// New weights of this value's type.

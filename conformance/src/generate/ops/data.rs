@@ -7,6 +7,8 @@ use crate::generate::draft::Value;
 #[rustfmt::skip]
 pub(super) const ANYTHING: &[(usize, Fill)] = &[
     (11, Mixed), (3, Smooth), (2, Dyadic), (1, Wide), (1, Large), (1, Small), (1, Close),
+    // An approximation leaves its range where the function saturates.
+    (2, Within(-24.0, 24.0)),
 ];
 /// Data for ops that only move elements, where it matters most that they all differ.
 pub(super) const DISTINCT: &[(usize, Fill)] = &[(4, Bits), (3, Mixed), (3, Smooth)];

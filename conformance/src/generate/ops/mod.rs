@@ -104,7 +104,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         GroupedMatMul => ("matmul", 1, product::grouped),
         Attention => ("attention", 6, attention::attention),
         RotaryEmbedding => ("attention", 2, attention::rotary),
-        GRU | LSTM | RNN => ("recurrent", 3, recurrent::layer),
+        GRU | LSTM | RNN => ("recurrent", 5, recurrent::layer),
 
         Conv => ("conv", 36, window::conv),
         ConvTranspose => ("conv", 16, window::conv_transpose),
@@ -125,7 +125,7 @@ pub(crate) fn generator(op: Op) -> Generator {
         Transpose => ("move", 12, movement::transpose),
         Concat => ("move", 10, movement::concat),
         Split => ("move", 8, movement::split),
-        Reshape => ("move", 8, movement::reshape),
+        Reshape => ("move", 10, movement::reshape),
         Expand => ("move", 7, movement::expand),
         Tile => ("move", 6, movement::tile),
         Trilu => ("move", 5, movement::triangle),
@@ -233,7 +233,10 @@ pub(crate) fn sample(g: &Draft, op: Op) -> Generated<'_> {
     } else {
         g.main_dtype(dtypes)
     };
-    g.blank(dtype).apply(op)
+    let is_mutated = g.rarely_mutate();
+    let y = g.blank(dtype).apply(op)?;
+    // Optimisers leave alone many a node that makes an output.
+    Some(if is_mutated { y.perhaps(60, &[Op::Neg, Op::Not]) } else { y })
 }
 
 impl<'g> Value<'g> {

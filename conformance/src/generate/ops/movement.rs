@@ -19,13 +19,25 @@ pub(crate) fn transpose_by<'g>(x: Value<'g>, permutation: &[usize]) -> Value<'g>
 }
 
 pub(super) fn reshape(op: Op, x: Value) -> Generated {
-    let (g, shape) = (x.draft, x.prefer(DISTINCT).shape()?);
+    let g = x.draft;
+    // `allowzero` matters only if the tensor is empty.
+    if g.chance(12) && x.is_blank() {
+        x.shape_or(|| g.shuffled([g.shape(g.size(1..=2)), vec![0]].concat()));
+    }
+    let shape = x.prefer(DISTINCT).shape()?;
     let count: usize = shape.iter().product();
     let (rank, run) = (g.size(usize::from(count != 1)..=4), g.per_run());
     if count == 0 {
         let allow_zero = g.chance(70) && g.opset >= 14;
         let target = match allow_zero {
-            true => run.shuffled((0..rank).map(|axis| axis as i64 * run.int(1..=2))),
+            // A runtime that copies sizes for the zeros fails on the first, and is wrong on the second.
+            true if run.chance(40) => {
+                run.shuffled((0..rank).map(|axis| axis as i64 * run.int(1..=2)))
+            }
+            true => shape
+                .iter()
+                .map(|&size| if size == 0 { 0 } else { run.pick(&[0, 0, size as i64, 2]) })
+                .collect(),
             false => signed(&shape),
         };
         let node = g.node(op, [x]).list("shape", target).or_default("allowzero", allow_zero, false);
@@ -89,7 +101,7 @@ pub(crate) fn unsqueeze_at(x: Value, axes: Vec<i64>) -> Value {
 
 pub(super) fn concat(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(DISTINCT).ranked(1..=5)?);
-    let axis = g.below(shape.len());
+    let axis = g.echoed_axes(shape.len()).map_or(g.below(shape.len()), |axes| axes[0]);
     let longest = if volume(&shape) / shape[axis].max(1) > 300 { 2 } else { 5000 };
     let part = |at| {
         let mut part = shape.clone();
@@ -138,9 +150,11 @@ pub(super) fn slice(op: Op, x: Value) -> Generated {
     if is_implicit {
         axes = (0..shape.len()).collect();
     }
-    let (has_steps, run) = (g.chance(70) && g.opset >= 10, g.per_run());
+    let (has_steps, run) = (g.chance(80) && g.opset >= 10, g.per_run());
+    // Exporters write out steps of 1.
+    let may_stride = has_steps && g.chance(80);
     let ranges =
-        axes.iter().map(|&axis| slice_range(&run, shape[axis] as i64, has_steps)).collect_vec();
+        axes.iter().map(|&axis| slice_range(&run, shape[axis] as i64, may_stride)).collect_vec();
     let column = |at: usize| Some(ranges.iter().map(|range| range[at]).collect());
     let dtype = g.index_dtype(op, 1);
     let node =
@@ -154,6 +168,9 @@ pub(super) fn slice(op: Op, x: Value) -> Generated {
 pub(crate) fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
     let step =
         if has_step { run.pick(&[1, 1, 2, 2, 3, -1, -1, -1, -2, -2, -3, size + 1]) } else { 1 };
+    if has_step && run.chance(8) {
+        return extreme_range(run, size);
+    }
     let low = run.int(0..=size / 2);
     let high = run.int((low + 1).min(size)..=size);
     let (start, end) = if step > 0 { (low, high) } else { (high - 1, low - 1) };
@@ -176,10 +193,20 @@ pub(crate) fn slice_range(run: &Source, size: i64, has_step: bool) -> [i64; 3] {
     }
 }
 
+/// A start, end and step that are each at an edge of the axis or of their type, with either sign.
+fn extreme_range(run: &Source, size: i64) -> [i64; 3] {
+    let edges = [0, 1, -1, size - 1, size, -size, i32::MAX.into(), i64::MAX, -size - 1, i64::MIN];
+    let step = run.pick(&[1, -1, -1, 2, -2, size + 1, -size - 1, i64::MAX, i64::MIN]);
+    // The last two are before the front, where the text and NumPy disagree on a backward start.
+    let starts = &edges[..edges.len() - if step < 0 { 2 } else { 0 }];
+    [run.pick(starts), run.pick(&edges), step]
+}
+
 /// The elements from `start` to `end` along `axis`.
 pub(crate) fn slice_of(x: Value, axis: usize, [start, end, step]: [i64; 3]) -> Value {
     let node = x.draft.node(Op::Slice, [x]).list("starts", vec![start]).list("ends", vec![end]);
-    node.list("axes", vec![axis as i64]).list("steps", (step != 1).then(|| vec![step])).output()
+    let is_spelled = x.draft.chance(50) && x.draft.opset >= 10 || step != 1;
+    node.list("axes", vec![axis as i64]).list("steps", is_spelled.then(|| vec![step])).output()
 }
 
 pub(super) fn pad(op: Op, x: Value) -> Generated {
@@ -251,6 +278,11 @@ pub(crate) fn pad_with<'g>(
 pub(super) fn expand(op: Op, x: Value) -> Generated {
     let g = x.draft;
     let shape = x.prefer(DISTINCT).shape_or(|| g.with_ones(&g.shape(g.size(0..=4))))?;
+    // An Expand that only adds axes looks like one that does nothing.
+    if g.chance(12) {
+        let target = [vec![1; g.size(1..=2)], shape].concat();
+        return Some(g.node(op, [x]).list("shape", signed(&target)).output());
+    }
     let (mut target, run) = (g.partner(&shape), g.per_run());
     let (rank, mut work) = (target.len(), 24 * volume(&shape));
     for (axis, size) in target.iter_mut().enumerate() {
@@ -279,7 +311,7 @@ pub(super) fn tile(op: Op, x: Value) -> Generated {
 pub(super) fn triangle(op: Op, x: Value) -> Generated {
     let (g, run) = (x.draft, x.draft.per_run());
     x.prefer(DISTINCT).ranked(2..=4)?;
-    let diagonal = run.weighted(&[(6, run.int(-3..=3)), (1, run.int(-40..=40))]);
+    let diagonal = run.weighted(&[(18, run.int(-3..=3)), (3, run.int(-40..=40)), (1, far(&run))]);
     let diagonal = g.sometimes(80, || g.integers(DType::I64, &[], &[diagonal]));
     Some(g.node(op, [x]).input(diagonal).flag("upper").output())
 }
@@ -329,6 +361,11 @@ pub(super) fn dropout(op: Op, x: Value) -> Generated {
 
 pub(super) fn shape(op: Op, x: Value) -> Generated {
     let (g, rank) = (x.draft, x.draft.int(1..=5));
-    let node = g.node(op, [x]).maybe("start", g.int(-rank - 1..=rank));
-    Some(node.maybe("end", g.int(-rank - 1..=rank + 1)).output())
+    let edge = || g.weighted(&[(9, g.int(-rank - 1..=rank + 1)), (1, far(g))]);
+    Some(g.node(op, [x]).maybe("start", edge()).maybe("end", edge()).output())
+}
+
+/// An index that is past any size, and that a cut to 32 bits or a careless sum would bring back.
+fn far(source: &Source) -> i64 {
+    source.pick(&[1 << 32, -(1 << 32), i64::MAX, i64::MIN])
 }

@@ -59,6 +59,24 @@ impl<'g> Quantizer<'g> {
         Quantizer { scale, zero_point, stored, axis, block }
     }
 
+    /// The given `scales`, of which there is one unless they lie along an `axis`.
+    pub(crate) fn stated(
+        g: &'g Draft,
+        stored: DType,
+        scales: &[f64],
+        zero: i64,
+        axis: Option<usize>,
+    ) -> Self {
+        let shape = Vec::from_iter(axis.map(|_| scales.len()));
+        let zero_point = Some(g.integers(stored, &shape, &vec![zero; scales.len()]));
+        let (scale, axis) = (g.numbers(DType::F32, &shape, scales), axis.map(|axis| axis as i64));
+        Quantizer { scale, zero_point, stored, axis, block: None }
+    }
+
+    pub(crate) fn is_per_tensor(self) -> bool {
+        self.axis.is_none()
+    }
+
     /// Another scale for a whole tensor, stored in the same type.
     pub(crate) fn sibling(self) -> Self {
         Self::new(self.scale.draft, DType::F32, self.stored, &[])
@@ -98,8 +116,12 @@ pub(super) fn quantize(op: Op, x: Value) -> Generated {
 
 pub(super) fn dequantize(op: Op, x: Value) -> Generated {
     let (g, shape) = (x.draft, x.prefer(&[(1, Bits)]).occupied(0..=4)?);
-    let real = g.dtype(&g.schema(op)?.outputs[0].dtypes);
-    Some(Quantizer::new(g, real, x.dtype(), &shape).dequantize(x))
+    let reals = &g.schema(op)?.outputs[0].dtypes;
+    let real = if g.chance(50) && g.is_first_sample() { g.pick(reals) } else { g.dtype(reals) };
+    let quantizer = Quantizer::new(g, real, x.dtype(), &shape);
+    let stated = (g.chance(60) && g.has(op, "output_dtype")).then(|| g.pick(reals));
+    let node = quantizer.node(op, x).given("output_dtype", stated);
+    Some(node.giving(stated.unwrap_or(quantizer.scale.dtype())).output())
 }
 
 pub(super) fn dynamic(op: Op, x: Value) -> Generated {

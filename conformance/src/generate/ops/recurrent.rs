@@ -27,7 +27,8 @@ pub(super) fn layer(op: Op, x: Value) -> Generated {
         Op::GRU => (3, 2),
         _ => (1, 1),
     };
-    let hidden = g.weighted(&[(9, g.size(1..=4)), (1, 9), (1, g.pick(&[16, 17, 35]))]);
+    let wide = if g.is_broad() { 20 } else { 1 };
+    let hidden = g.weighted(&[(9, g.size(1..=4)), (1, 9), (wide, g.pick(&[16, 17, 35]))]);
     let weights = |shape: &[usize]| x.filled(shape, Within(-0.6, 0.6));
     let state = if batch_first { [batch, ways, hidden] } else { [ways, batch, hidden] };
     let lengths = || g.leaf(Role::Peer, DType::I32, &[batch], Whole(1, steps as i64));
@@ -61,9 +62,21 @@ pub(super) fn layer(op: Op, x: Value) -> Generated {
         node = node.input(x.filled(shape, Within(0.001, 0.005)));
         node = node.input(g.leaf(Role::Parameter, stored, shape, Whole(zero, zero)));
     }
-    if g.chance(25) {
-        let name = |_| g.pick(&["Sigmoid", "Tanh", "Relu", "Softsign"]).to_string();
-        node = node.with("activations", (0..ways * functions).map(name).collect::<Vec<_>>());
+    if g.chance(30) {
+        // The text does not say whether a function that has no coefficients uses up any.
+        let has_coefficients = g.chance(40) && !is_quantized;
+        let names: &[&str] = match has_coefficients {
+            true => &["HardSigmoid", "ScaledTanh"],
+            false => &["Sigmoid", "Tanh", "Relu", "Softsign"],
+        };
+        let each = || 0..ways * functions;
+        node =
+            node.with("activations", each().map(|_| g.pick(names).to_string()).collect::<Vec<_>>());
+        for name in ["activation_alpha", "activation_beta"].into_iter().filter(|_| has_coefficients)
+        {
+            node =
+                node.with(name, each().map(|_| g.pick(&[0.25f32, 0.5, 0.75])).collect::<Vec<_>>());
+        }
     }
     let wanted = [g.chance(85), true, is_lstm && g.chance(80)];
     Some(node.some_outputs(&wanted[..g.schema(op)?.outputs.len()])[0])

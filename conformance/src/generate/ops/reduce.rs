@@ -9,7 +9,9 @@ use crate::generate::draft::{Generated, Value, ensure};
 #[rustfmt::skip]
 fn data_for(op: Op, x: Value) -> &'static [(usize, Fill)] {
     match (op, x.dtype().is_float()) {
-        // A fault in the tail of a long axis shows only if the element that is sought lies there.
+        // A fault in the tail of a long axis shows only if the element that is sought lies there,
+        // or is tied with one that does.
+        (Op::ArgMax | Op::ArgMin, _) if x.draft.is_long() && x.draft.chance(35) => &[(1, Dyadic)],
         (Op::ReduceMax | Op::ArgMax, _) if x.draft.is_long() => {
             &[(8, Rising), (2, Falling), (2, Smooth), (1, Close), (1, Ties)]
         }
@@ -39,7 +41,7 @@ pub(super) fn reduce(op: Op, x: Value) -> Generated {
     }
     let has_noop = g.has(op, "noop_with_empty_axes");
     let listed = match g.below(20) {
-        2..5 if has_noop => Some(Vec::new()),
+        2..6 if has_noop => Some(Vec::new()),
         3.. if rank > 0 => Some(g.spell_axes(&axes, rank)),
         _ => None,
     };

@@ -23,11 +23,19 @@ pub(super) fn resize(op: Op, x: Value) -> Generated {
     let g = x.draft;
     x.prefer(&[(1, Dyadic), (1, Smooth)]);
     let shape = x.shape_or(|| {
-        if g.chance(80) { g.image(g.pick(&[2, 2, 2, 2, 1, 3])) } else { g.shape(g.size(1..=4)) }
+        if g.chance(75) {
+            g.image(g.pick(&[2, 2, 2, 2, 1, 3]))
+        } else {
+            g.shape(g.pick(&[1, 2, 2, 2, 3, 4]))
+        }
     })?;
     let rank = shape.len();
     ensure(rank > 0 && !shape.contains(&0) && volume(&shape) <= 1500)?;
-    let mut resized = if g.chance(90) && rank > 2 { (2..rank).collect() } else { g.axes(rank) };
+    let mut resized = match rank {
+        3.. if g.chance(90) => (2..rank).collect(),
+        2 if g.chance(60) => vec![0, 1],
+        _ => g.axes(rank),
+    };
     resized.truncate(3);
     let is_early = op == Op::Upsample || g.opset < 11;
     // How an interpolated integer rounds is not specified.
@@ -77,7 +85,8 @@ pub(super) fn resize(op: Op, x: Value) -> Generated {
         };
         let sizes = axes.iter().map(size).collect_vec();
         let is_clear = can_keep_aspect(&axes.iter().map(|&axis| shape[axis]).collect_vec(), &sizes);
-        if g.chance(50) && names_axes && is_clear && !needs_whole && !is_cropped {
+        let may_keep = g.opset >= 18 && axes.len() == resized.len();
+        if g.chance(70) && may_keep && is_clear && !needs_whole && !is_cropped {
             node = node.with("keep_aspect_ratio_policy", g.pick(&["not_larger", "not_smaller"]));
         }
         node = node.input(absent()).list("sizes", signed(&sizes));

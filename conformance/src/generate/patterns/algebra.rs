@@ -20,7 +20,7 @@ pub(super) const ALL: &[Entry] = &[
     ("simplify/not-where", 10, 9, not_where),
     ("simplify/common-subexpression", 14, 7, twins),
     ("simplify/similar-constants", 3, 7, similar_constants),
-    ("simplify/constant-subgraph", 12, 7, constant_subgraph),
+    ("simplify/constant-subgraph", 24, 7, constant_subgraph),
 ];
 
 /// A number that may be NaN, infinite or extreme, and that another node has often made.
@@ -154,7 +154,11 @@ fn cast_chain(g: &Draft) -> Generated<'_> {
     let fill = if ends_in_integer && !from.is_float() { g.pick(&[Offset, Smooth]) } else { fill };
     let x = input(g, from, &[(1, fill)]);
     x.shape_or(|| vec![g.size(1..=2), g.size(8..=40)])?;
-    let y = x.cast(through).perhaps(12, &[Transpose, Reshape, Identity]).cast(to);
+    let y = x.cast(through).perhaps(12, &[Transpose, Reshape, Identity]);
+    let y = match g.chance(20) && g.opset >= 15 {
+        true => g.node(CastLike, [y, g.leaf(Role::Peer, to, &[], Dyadic)]).giving(to).output(),
+        false => y.cast(to),
+    };
     let y = if g.chance(15) { y.cast(g.pick(&[F32, F64, Bool])) } else { y };
     Some(y.perhaps(30, &[Transpose]))
 }
@@ -270,12 +274,31 @@ fn constant_subgraph(g: &Draft) -> Generated<'_> {
     const OPS: &[Op] = &[
         Div, Div, Div, Mod, Mod, Pow, Cast, Cast, Cast, Add, Sub, Mul, Round, Slice, Gather, Range,
         ReduceSum, ReduceMean, Transpose, Reshape, Concat, Where, Equal, Clip, Max, Sqrt, MatMul,
+        Min, Sum, Less, Neg, Abs, Floor, Expand, Tile, Squeeze, Unsqueeze, Flatten, Split, Pad, Shape,
+        ReduceMax, ReduceProd, Trilu, ScatterND, CumSum, ArgMax,
     ];
     g.economize();
     g.constancy.set(ALL_CONSTANT);
-    let folded = g.blank(g.dtype(&NUMBERS)).apply_any(OPS)?;
+    let folded = if g.chance(45) {
+        size_arithmetic(g)?.perhaps(40, OPS)
+    } else {
+        g.blank(g.dtype(&NUMBERS)).apply_any(OPS)?
+    };
     g.constancy.set(ALL_FED);
     let fed = g.leaf(Role::Data, folded.dtype(), &g.narrower(&folded.shape()?), Dyadic);
     let op = if folded.dtype() == DType::Bool { Xor } else { g.pick(&[Add, Mul]) };
     Some(folded.either_way(op, fed))
+}
+
+/// A few steps on short lists and scalars, as exporters leave them. That is most of what gets folded.
+fn size_arithmetic(g: &Draft) -> Generated<'_> {
+    let shape = vec![g.size(1..=4); g.pick(&[0, 1, 1, 1, 2])];
+    let mut y = g.leaf(Role::Data, DType::I64, &shape, Whole(-2, 6));
+    for _ in 0..g.size(1..=2) {
+        let op = g.pick(&[Add, Sub, Mul, Div, Mod, Max, Min]);
+        let fill = if matches!(op, Div | Mod) { Whole(1, 4) } else { Whole(-2, 3) };
+        let other = y.filled(if g.chance(60) { &[] } else { &shape }, fill);
+        y = g.attempt(|| Some(y.and(op, other)))?;
+    }
+    Some(y)
 }

@@ -16,7 +16,7 @@ pub(super) const ALL: &[Entry] = &[
     ("decomposed/root-norm", 5, 8, root_norm),
     ("decomposed/skip-norm", 3, 17, skip_norm),
     ("decomposed/gelu", 8, 9, gelu),
-    ("decomposed/activation", 16, 11, activation),
+    ("decomposed/activation", 24, 11, activation),
     ("decomposed/softmax", 7, 7, softmax),
     ("decomposed/attention", 8, 13, attention),
     ("decomposed/rotary", 1, 10, rotary),
@@ -62,7 +62,8 @@ fn affine_shape(g: &Draft, shape: &[usize]) -> Vec<usize> {
 }
 
 fn layer_norm(g: &Draft) -> Generated<'_> {
-    let x = smooth_input(g);
+    // A fused kernel may take the variance in one pass, which a large mean defeats.
+    let x = if g.chance(15) { input(g, DType::F32, &[(1, Offset)]) } else { smooth_input(g) };
     let shape = x.occupied(2..=4)?;
     let (rank, axes) = (shape.len(), usual_axes(g, shape.len()));
     let centred = x - reduce(x, ReduceMean, &axes, rank);

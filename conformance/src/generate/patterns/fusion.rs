@@ -15,7 +15,7 @@ pub(super) const ALL: &[Entry] = &[
     ("fuse/conv-activation", 12, 7, conv_activation),
     ("fuse/conv-residual", 6, 7, conv_residual),
     ("fuse/affine-conv", 6, 7, affine_conv),
-    ("fuse/ambiguous-broadcast", 16, 7, ambiguous_broadcast),
+    ("fuse/ambiguous-broadcast", 24, 7, ambiguous_broadcast),
     ("fuse/conv-conv", 4, 7, conv_conv),
     ("fuse/norm-activation", 6, 7, norm_activation),
     ("fuse/pad-conv", 10, 7, |g| padded(g, &[Conv])),

@@ -1,5 +1,7 @@
 //! Data movement that runtimes merge, cancel or push through other ops.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use tensorproof_ir::DType;
 use tensorproof_ir::Op::{self, *};
@@ -16,13 +18,15 @@ pub(super) const ALL: &[Entry] = &[
     ("layout/transpose-through", 20, 7, transpose_through),
     ("layout/transpose-binary", 6, 7, transpose_binary),
     ("layout/reshape-chain", 8, 7, reshape_chain),
-    ("layout/repeated-op", 12, 7, repeated),
+    ("layout/repeated-op", 20, 7, repeated),
     ("layout/slice-slice", 6, 10, slice_pair),
-    ("layout/near-identity", 12, 11, near_identity),
+    ("layout/pad-pad", 5, 7, pad_pair),
+    ("layout/near-identity", 16, 11, near_identity),
     ("layout/split-concat", 8, 7, split_concat),
+    ("layout/chunks", 8, 11, chunks),
     ("layout/concat-then", 6, 7, concat_then),
-    ("layout/expand-then", 5, 8, expand_then),
-    ("layout/shape-arithmetic", 8, 9, shape_arithmetic),
+    ("layout/expand-then", 10, 8, expand_then),
+    ("layout/shape-arithmetic", 18, 9, shape_arithmetic),
     ("layout/in-place", 10, 7, in_place),
     ("layout/shuffle", 4, 7, shuffle),
 ];
@@ -30,12 +34,12 @@ pub(super) const ALL: &[Entry] = &[
 const REDUCTIONS: &[Op] = &[ReduceSum, ReduceMean, ReduceMax, ReduceMin];
 const RESHAPES: &[Op] = &[Reshape, Reshape, Unsqueeze, Squeeze, Flatten];
 
-fn inverse(permutation: &[usize]) -> Vec<usize> {
+pub(super) fn inverse(permutation: &[usize]) -> Vec<usize> {
     (0..permutation.len()).sorted_by_key(|&axis| permutation[axis]).collect()
 }
 
 /// `x`, often with all its axes alike, so that no check on shapes tells one order from another.
-fn often_cubic(x: Value) -> Value {
+pub(super) fn often_cubic(x: Value) -> Value {
     let g = x.draft;
     if g.chance(35) {
         x.shape_or(|| vec![g.size(2..=3); g.size(3..=4)]);
@@ -112,11 +116,16 @@ fn repeated(g: &Draft) -> Generated<'_> {
     #[rustfmt::skip]
     const KINDS: &[&[Op]] = &[
         &[Slice], &[Slice], &[Pad], &[Pad], &[Concat], &[Gather], &[Reshape], &[Tile],
-        &[Expand], &[Unsqueeze, Squeeze], &[ReduceSum], &[ReduceMean], REDUCTIONS, &[MaxPool],
+        &[Expand], &[Squeeze], &[Squeeze], &[Unsqueeze], &[Unsqueeze, Squeeze],
+        &[ReduceSum], &[ReduceMean], REDUCTIONS, &[MaxPool],
         &[AveragePool], &[Resize], &[Slice, Pad], &[Softmax, LogSoftmax], &[MatMul],
     ];
     let ops = g.pick(KINDS);
-    float_input(g).apply_any(ops)?.apply_any(ops)
+    let x = float_input(g);
+    if ops.contains(&Squeeze) {
+        x.shape_or(|| g.shuffled([g.shape(g.size(1..=2)), vec![1; g.size(2..=4)]].concat()))?;
+    }
+    x.apply_any(ops)?.apply_any(ops)
 }
 
 fn slice_pair(g: &Draft) -> Generated<'_> {
@@ -131,13 +140,31 @@ fn slice_pair(g: &Draft) -> Generated<'_> {
     Some(y)
 }
 
+/// PyTorch exports `split`, `chunk` and `unbind` as a sequence, which optimisers turn into a Split.
+fn chunks(g: &Draft) -> Generated<'_> {
+    let x = float_input(g);
+    x.shape_or(|| (0..g.size(1..=2)).map(|_| g.size(4..=11)).collect())?;
+    x.apply(SplitToSequence)
+}
+
+fn pad_pair(g: &Draft) -> Generated<'_> {
+    let mut y = float_input(g);
+    let (rank, usual) = (y.occupied(1..=4)?.len(), g.pick(&["constant", "constant", "edge"]));
+    for _ in 0..2 {
+        let mode = if g.chance(80) { usual } else { g.pick(&["constant", "edge"]) };
+        let value = g.pick(&[None, Some(0.0), Some(1.0), Some(-2.5)]);
+        y = pad_with(y, (0..2 * rank).map(|_| g.pick(&[0, 0, 1, 2])).collect(), mode, value);
+    }
+    Some(y)
+}
+
 /// An op that keeps the shape, and either does nothing or only seems to.
 fn near_identity(g: &Draft) -> Generated<'_> {
     let x = number_input(g).perhaps(50, &[Neg, Abs]);
     let shape = x.occupied(1..=4)?;
     let (rank, axis) = (shape.len(), g.below(shape.len()));
     let size = shape[axis] as i64;
-    let y = match g.below(9) {
+    let y = match g.below(11) {
         0 | 1 => {
             let ranges = [
                 [0, i64::MAX, 1],
@@ -170,7 +197,11 @@ fn near_identity(g: &Draft) -> Generated<'_> {
             ensure(target.len() <= rank || target.ends_with(&shape) || volume(&target) == 1)?;
             g.node(Expand, [x]).list("shape", signed(&target)).output()
         }
-        5 => reshape_to(x, &g.shuffled(shape)),
+        5 | 9 | 10 => {
+            let mut target = signed(&if g.chance(70) { g.shuffled(shape) } else { shape });
+            target[axis] = g.pick(&[-1, -1, target[axis]]);
+            g.node(Reshape, [x]).list("shape", target).output()
+        }
         6 => {
             // Moving only axes of size one is a reshape. Swapping equal axes is not.
             let other = (0..rank)
@@ -245,19 +276,43 @@ fn shape_arithmetic(g: &Draft) -> Generated<'_> {
     let x = number_input(g).perhaps(30, &[Transpose, Relu, Concat]);
     let rank = x.occupied(2..=4)?.len();
     let sizes = x.then(Shape);
-    let size = |axis: usize| match g.below(3) {
-        0 => slice_of(sizes, 0, [axis as i64, axis as i64 + 1, 1]),
-        1 if g.opset >= 15 => g
-            .node(Shape, [x])
-            .with("start", g.spell_axis(axis, rank))
-            .with("end", axis as i64 + 1)
-            .output(),
+    let read = |Range { start, end }: Range<usize>| match g.below(4) {
+        0 => slice_of(sizes, 0, [start as i64, end as i64, 1]),
+        1 if g.opset >= 15 => {
+            let node = g.node(Shape, [x]).with("start", g.spell_axis(start, rank));
+            node.with("end", end as i64).output()
+        }
+        1 | 2 if end == start + 1 => unsqueeze_at(
+            sizes.and(Gather, g.size_constant(&[], g.spell_axis(start, rank))),
+            vec![0],
+        ),
         _ => {
-            unsqueeze_at(sizes.and(Gather, g.size_constant(&[], g.spell_axis(axis, rank))), vec![0])
+            let axes = (start..end).map(|axis| g.spell_axis(axis, rank)).collect_vec();
+            sizes.and(Gather, g.integers(DType::I64, &[axes.len()], &axes))
         }
     };
+    if g.chance(20) {
+        // As `x.view(x.size(0) * x.size(1), -1)` and `torch.arange(x.size(0) + x.size(1))` are.
+        let size = |axis| sizes.and(Gather, g.size_constant(&[], g.spell_axis(axis, rank)));
+        let op = g.pick(&[Mul, Mul, Add, Sub]);
+        let both = size(0).and(op, size(1));
+        if op != Mul {
+            let [zero, one] = [0, 1].map(|it| g.size_constant(&[], it));
+            return Some(g.node(Op::Range, [zero, both, one]).output());
+        }
+        let parts = [unsqueeze_at(both, vec![0]), g.size_constant(&[1], -1)];
+        return Some(x.and(Reshape, g.node(Concat, parts).with("axis", 0).output()));
+    }
+    if g.chance(30) {
+        // As `x.view(*x.shape[:-1], heads, -1)` is written.
+        let (kept, last) = (read(0..rank - 1), x.shape()?[rank - 1]);
+        let heads = g.divisor(last);
+        let rest = [heads as i64, g.pick(&[-1, (last / heads) as i64])];
+        let parts = [kept].into_iter().chain(rest.map(|size| g.size_constant(&[1], size)));
+        return Some(x.and(Reshape, g.node(Concat, parts).with("axis", 0).output()));
+    }
     let order = if g.chance(50) { (0..rank).collect() } else { g.shuffled(0..rank) };
-    let mut parts = order.into_iter().map(size).collect_vec();
+    let mut parts = order.into_iter().map(|axis: usize| read(axis..axis + 1)).collect_vec();
     match g.below(4) {
         0 => parts[g.below(rank)] = g.size_constant(&[1], -1),
         1 => parts = [&[parts[0] * parts[1]], &parts[2..]].concat(),

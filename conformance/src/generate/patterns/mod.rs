@@ -12,6 +12,7 @@ mod random;
 
 use tensorproof_ir::{DType, Op};
 
+pub(super) use self::composed::foldable;
 pub(super) use self::random::grow;
 use super::Entry;
 use super::draft::Fill::{self, *};
@@ -41,6 +42,7 @@ fn input<'g>(g: &'g Draft, dtype: DType, fills: &[(usize, Fill)]) -> Value<'g> {
     let constancies = [(16, EXPORTED), (2, [0, 75, 96, 30]), (1, [0, 35, 50, 100]), (1, ALL_FED)];
     g.constancy.set(g.weighted(&constancies));
     g.economize();
+    g.perhaps_mutate();
     g.blank(dtype).prefer(fills)
 }
 

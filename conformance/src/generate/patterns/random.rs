@@ -54,6 +54,7 @@ fn views(g: &Draft) -> Generated<'_> {
 fn walk<'g>(x: Value<'g>, nodes: usize, kinds: &[(usize, &[Op])]) -> Generated<'g> {
     let g = x.draft;
     g.economize();
+    g.perhaps_mutate();
     // Each value, and whether a later node uses it.
     let mut values = vec![(x, false)];
     for _ in 0..nodes {

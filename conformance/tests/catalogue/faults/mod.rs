@@ -1,6 +1,7 @@
 //! Faults of the kinds that runtimes have shipped.
 
 mod attributes;
+pub(crate) mod history;
 mod optimisers;
 mod precision;
 mod shapes;
