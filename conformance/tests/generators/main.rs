@@ -6,7 +6,7 @@ mod paths;
 
 use std::collections::BTreeSet;
 
-use tensorproof_conformance::{Case, Law, Property, Shrinker, Source, Target};
+use tensorproof_conformance::{Case, Law, Property, Shrinker, Source, Target, compare};
 use tensorproof_ir::limits::OPSETS;
 use tensorproof_ir::{Domain, ErrorKind, Op, Tensor, onnx};
 use tensorproof_reference::{self as reference, AllowedTensor, Coverage, Profile};
@@ -164,5 +164,16 @@ fn a_case_of_any_valid_property_can_be_shrunk() {
         let nodes = shrinker.finish(|_| true).model.graph.nodes.len();
         // A sequence needs a node to make it, and another to read it.
         assert!(nodes <= 2, "{} keeps {nodes} nodes", property.name);
+    }
+}
+
+/// A rewriter is judged by this result, so it would be blamed for the reference's own.
+#[test]
+fn the_reference_allows_its_own_result() {
+    for (name, case) in sample(&Target { opsets: 24..=*OPSETS.end(), ..Target::standard(29) }, 2) {
+        let Ok(allowed) = case.allowed(&Profile::default()) else { continue };
+        let own: Vec<_> =
+            case.runs.iter().map(|run| reference::run(&case.model, run).unwrap()).collect();
+        compare(&case.model.graph, &allowed, &own).unwrap_or_else(|it| panic!("{name}: {it}"));
     }
 }

@@ -94,8 +94,7 @@ pub(super) fn log_softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
     let log_share = |x: &Scalar| m.blur(m.sub(x.settled(), offset), roundings);
     let mut y = lane.iter().map(|x| log_share(x).within(f64::NEG_INFINITY, 0.0)).collect_vec();
     if let Some((peak, excess)) = excess_over_peak(m, lane) {
-        let stable = m.either_zero(m.neg(excess)).bounds();
-        y[peak] = y[peak].within(stable.lo, stable.hi);
+        y[peak] = stabilised(m, y[peak], m.neg(excess));
     }
     y
 }
@@ -103,7 +102,7 @@ pub(super) fn log_softmax(m: &Math, lane: &[Scalar]) -> Vec<Scalar> {
 /// The position of a lane's maximum, and by how much `log(sum(exp(x)))` exceeds it, if that must
 /// be computed stably: by `log1p` of the other terms, which adding them to 1 would round away.
 fn excess_over_peak(m: &Math, lane: &[Scalar]) -> Option<(usize, Scalar)> {
-    if !m.stable_formulas || m.rules.concrete || lane.iter().any(|x| x.bounds().nan) {
+    if !m.stable_formulas || lane.iter().any(|x| x.bounds().nan) {
         return None;
     }
     let peak = lane.iter().position_max_by(|a, b| a.bounds().lo.total_cmp(&b.bounds().lo))?;
@@ -114,6 +113,12 @@ fn excess_over_peak(m: &Math, lane: &[Scalar]) -> Option<(usize, Scalar)> {
     }
     let sum = m.sum(others().map(|x| m.exp(m.blur(m.sub(x, top), 1.0))));
     Some((peak, m.apply(Elementary::Log1p, m.blur(sum, 2.0 * m.function_roundings()))))
+}
+
+/// The part of `plain` that a stable formula allows too. A single value must be the stable one.
+fn stabilised(m: &Math, plain: Scalar, stable: Scalar) -> Scalar {
+    let Interval { lo, hi, .. } = m.either_zero(stable).bounds();
+    if m.rules.concrete { stable } else { plain.within(lo, hi) }
 }
 
 /// `log(sum(exp(x)))` at the lower and at the upper ends of its operands, in which it is monotonic.
@@ -191,8 +196,7 @@ fn float_log_sum_exp(m: &Math, lane: &[Scalar]) -> Scalar {
         y = m.either(y, unshifted(y.bounds()).into());
     }
     if let Some((peak, excess)) = excess_over_peak(m, lane) {
-        let stable = m.either_zero(m.blur(m.add(lane[peak].settled(), excess), 1.0)).bounds();
-        y = y.within(stable.lo, stable.hi);
+        y = stabilised(m, y, m.blur(m.add(lane[peak].settled(), excess), 1.0));
     }
     // A maximum that skips NaN may find an infinity, which is then returned as it is.
     if total.ends[1].0 == f64::INFINITY { m.either(y, f64::INFINITY.into()) } else { y }
