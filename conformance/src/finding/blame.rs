@@ -58,6 +58,14 @@ impl Blame {
     }
 }
 
+/// `trial`, with the optimiser's `passes` turned off.
+pub(super) fn without(trial: &Trial, passes: &[String]) -> Trial {
+    let mut settings = trial.settings.clone();
+    let disabled = settings.get(Knob::DISABLE).into_iter().chain(passes).join(",");
+    settings.insert(Knob::DISABLE.into(), disabled);
+    trial.with_settings(settings)
+}
+
 impl Search<'_> {
     /// The latest passes without which the trial passes, by bisection. An earlier one that would
     /// also do has most likely only prepared the way, as constant folding does.
@@ -85,10 +93,7 @@ impl Search<'_> {
     }
 
     fn passes_without(&mut self, passes: &[String]) -> Option<bool> {
-        let mut settings = self.trial.settings.clone();
-        let disabled = settings.get(Knob::DISABLE).into_iter().chain(passes).join(",");
-        settings.insert(Knob::DISABLE.into(), disabled);
-        self.passes(&self.trial.with_settings(settings))
+        self.passes(&without(self.trial, passes))
     }
 
     /// The least step towards a knob's plainest value that makes the trial pass.

@@ -84,6 +84,16 @@ impl Conditions {
         DType::ALL.iter().filter_map(|&dtype| family(dtype)).any(|it| self.traits.contains(it))
     }
 
+    /// What is left without the ops that only move data, if there are both kinds.
+    fn without_moves(&self) -> Option<Conditions> {
+        const MOVES: [&str; 7] =
+            ["Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+        let stays = |name: &&String| !name.split('.').next().is_some_and(|op| MOVES.contains(&op));
+        let [ops, traits] = [&self.ops, &self.traits]
+            .map(|all| all.iter().filter(stays).cloned().collect::<BTreeSet<_>>());
+        (1..self.ops.len()).contains(&ops.len()).then_some(Conditions { ops, traits })
+    }
+
     pub(super) fn has_one_op(&self) -> bool {
         self.ops.len() == 1
     }
@@ -223,6 +233,14 @@ impl Cause {
     /// many failures.
     pub(super) fn is_mild(&self) -> bool {
         self.habit().is_none() && (self.deviation != Deviation::Gross || self.kind == Kind::Refused)
+    }
+
+    /// Whether `other` meets these conditions, once any op that moves data may stand for any other.
+    pub(super) fn explains_but_for_moves(&self, other: &Cause) -> bool {
+        let rest = self.conditions.without_moves().zip(other.conditions.without_moves());
+        self.has_same_symptom(other)
+            && self.deviation.covers(other.deviation)
+            && rest.is_some_and(|(own, other)| own.ops == other.ops && own.hold_in(&other))
     }
 
     /// Whether `other` has the same symptom and all of these ops.

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::blame::Blame;
+use super::blame::{self, Blame};
 use super::cause::Cause;
 use super::triage::provoke;
 use super::{Counterexample, Finding, Origin, Suspect, Tracker};
@@ -53,10 +53,21 @@ pub(crate) fn investigate(
     };
     judge.limit = usual;
     if let Some(mut finding) = finding {
-        if tracker().would_keep(&finding) {
-            finding.add_script(judge);
+        let lookalikes = tracker().lookalikes(&finding);
+        // A pass that moves nodes past one another has one fault for many such nodes.
+        let mut lookalikes = lookalikes.into_iter().filter(|_| !finding.passes.is_empty());
+        let is_cured = |(_, trial): &(String, Trial)| {
+            matches!(judge.verdict(&blame::without(trial, &finding.passes)), Verdict::Passed(_))
+        };
+        match lookalikes.find(is_cured) {
+            Some((name, _)) if name != finding.name => tracker().record_under(&name, finding),
+            _ => {
+                if tracker().would_keep(&finding) {
+                    finding.add_script(judge);
+                }
+                tracker().record(finding);
+            }
         }
-        tracker().record(finding);
     }
     tracker().charge(kind, started.elapsed());
 }

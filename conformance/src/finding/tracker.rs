@@ -9,7 +9,7 @@ use super::cause::{Cause, Conditions};
 use super::{Counterexample, Finding, Origin, rank};
 use crate::backend::{Failure, Kind};
 use crate::report::{Reason, Unchecked};
-use crate::{Case, Evidence, Liberties, Verdict};
+use crate::{Case, Evidence, Liberties, Trial, Verdict};
 
 /// The suspects of one property that may wait at once.
 const WAITING: usize = 3;
@@ -48,6 +48,8 @@ impl Suspect {
 
 struct Known {
     finding: Finding,
+    /// Other conditions under which the same pass has shown the same fault.
+    aliases: Vec<Cause>,
     /// Cases that met its conditions and passed.
     misses: u64,
     /// How many of its [`RETRIES`] it has had.
@@ -145,6 +147,24 @@ impl Tracker {
         rivals.all(|known| !known.is_listed && is_better(finding, &known.finding))
     }
 
+    /// The names and cases of the findings that differ from `finding` only in how they move data.
+    pub(super) fn lookalikes(&self, finding: &Finding) -> Vec<(String, Trial)> {
+        let findings = self.known.iter().map(|known| &known.finding);
+        let alike = findings.filter(|it| it.cause.explains_but_for_moves(&finding.cause));
+        alike.filter_map(|it| Some((it.name.clone(), it.example.as_ref()?.trial.clone()))).collect()
+    }
+
+    /// Counts `finding` among the hits of the one called `name`, or else enters it.
+    pub(super) fn record_under(&mut self, name: &str, finding: Finding) {
+        match self.known.iter_mut().find(|known| known.finding.name == name) {
+            Some(known) => {
+                known.aliases.push(finding.cause.clone());
+                known.finding.absorb(finding);
+            }
+            None => self.record(finding),
+        }
+    }
+
     /// Enters a finding, united with any that have the same cause.
     pub(crate) fn record(&mut self, finding: Finding) {
         match self.known.iter_mut().find(|it| it.is_listed && it.absorbs(&finding.cause)) {
@@ -160,7 +180,7 @@ impl Tracker {
     }
 
     fn enter(&mut self, finding: Finding, is_listed: bool) {
-        let mut new = Known { finding, misses: 0, retries: 0, is_listed };
+        let mut new = Known { finding, aliases: Vec::new(), misses: 0, retries: 0, is_listed };
         let is_same = |old: &Known, new: &Known| {
             !old.is_listed
                 && (new.absorbs(&old.finding.cause)
@@ -172,6 +192,7 @@ impl Tracker {
             if !is_listed && !is_better(&new.finding, &old.finding) {
                 std::mem::swap(&mut new.finding, &mut old.finding);
             }
+            new.aliases.extend(old.aliases);
             new.finding.absorb(old.finding);
         }
         self.known.push(new);
@@ -194,7 +215,7 @@ impl Tracker {
     }
 
     fn explanation(&mut self, cause: &Cause) -> Option<&mut Known> {
-        self.known.iter_mut().find(|known| known.finding.cause.explains(cause))
+        self.known.iter_mut().find(|known| known.explains(cause))
     }
 
     /// The findings, the worst first, and the failures that there was no time to account for.
@@ -282,6 +303,10 @@ impl Tracker {
 }
 
 impl Known {
+    fn explains(&self, cause: &Cause) -> bool {
+        self.aliases.iter().chain([&self.finding.cause]).any(|known| known.explains(cause))
+    }
+
     /// Whether a finding with this `cause` is the same fault.
     fn absorbs(&self, cause: &Cause) -> bool {
         self.finding.cause.explains(cause) || self.finding.name == cause.name()

@@ -7,7 +7,7 @@ use tensorproof_conformance::Liberty;
 use tensorproof_conformance::campaign::Scope;
 use tensorproof_conformance::finding::{Rank, Standard};
 use tensorproof_conformance::report::page;
-use tensorproof_ir::{DType, Tensor};
+use tensorproof_ir::{DType, Node, Tensor};
 use tensorproof_reference::codec;
 
 use super::*;
@@ -175,6 +175,30 @@ fn the_passes_at_fault_are_named() {
     let report = campaign(&["*/Floor"], 10).run(&launch).unwrap();
     assert_eq!(report.findings[0].passes, ["fuse", "again"]);
     assert!(report.findings[0].to_string().contains("goes away with disable=fuse,again"));
+}
+
+#[test]
+fn one_pass_has_one_finding_whichever_op_moves_the_data() {
+    /// Its pass loses a Neg that follows a move.
+    const FAULT: Fault = |model, settings| {
+        let is_on =
+            !settings.contains_key(Knob::DISABLE) && !settings.contains_key(Knob::OPTIMISATION);
+        let nodes = &mut model.graph.nodes;
+        let moves =
+            nodes.iter().filter(|it| matches!(it.op, Op::Transpose | Op::Reshape | Op::Slice));
+        let moved: BTreeSet<_> = moves.map(|it| it.outputs[0].clone()).collect();
+        let is_lost = |it: &&mut Node| is_on && it.op == Op::Neg && moved.contains(&it.inputs[0]);
+        nodes.iter_mut().filter(is_lost).for_each(|node| node.op = Op::Identity);
+        Ok(())
+    };
+    let count = |passes: &[&str]| {
+        let description = planted(FAULT).description().clone().with_passes(passes.iter().copied());
+        let launch =
+            |_: &Limit| Ok(Box::new(Planted(FAULT, description.clone())) as Box<dyn Backend>);
+        Campaign { jobs: 1, ..campaign(&["graph/moves"], 60) }.run(&launch).unwrap().findings.len()
+    };
+    assert!(count(&[]) >= 3);
+    assert_eq!(count(&["push"]), 1);
 }
 
 #[test]
