@@ -37,12 +37,28 @@ pub(in crate::ops) fn mat_mul_to_float(call: &Call) -> Result<Value> {
     biased(call, &y, call.optional(6))
 }
 
-/// The text does not say how `A` is quantised. The op is the fusion of DynamicQuantizeLinear.
+/// The op is the fusion of DynamicQuantizeLinear, but its text does not say that `A` is quantised.
 pub(in crate::ops) fn dynamic_mat_mul(call: &Call) -> Result<Value> {
     let a = Step::new(Op::DynamicQuantizeLinear).outputs(call, &[call.optional(0)])?;
     let [_, b, scale, zero_point, bias] = [0, 1, 2, 3, 4].map(|index| call.optional(index));
     let inputs = [a.first(), b, a.get(1), scale, a.get(2), zero_point, bias];
-    Ok(Step::new(Op::MatMulIntegerToFloat).outputs(call, &inputs)?.swap_remove(0))
+    let fused = Step::new(Op::MatMulIntegerToFloat).outputs(call, &inputs)?.swap_remove(0);
+    let both = [fused.array(), by_dequantized_weights(call)?.array()];
+    call.zip(DType::F32, &both, &|x| call.math.either(x[0], x[1]))
+}
+
+/// DynamicQuantizeMatMul of an `A` that stays as it is.
+fn by_dequantized_weights(call: &Call) -> Result<Value> {
+    let (m, mut operands) = (&call.math, vec![call.input(1)?.array()]);
+    for column in [call.optional(2), call.optional(3)].into_iter().flatten() {
+        operands.push(call.read(&along(column, 0)?));
+    }
+    let weights = call.zip(DType::F32, &operands, &|x| {
+        let steps = x.get(2).map_or(x[0], |&zero| m.of(DType::I32).sub(x[0], zero));
+        m.mul(steps.bounds().into(), x[1])
+    })?;
+    let product = Step::new(Op::MatMul).outputs(call, &[call.optional(0), Some(&weights)])?;
+    biased(call, &product[0], call.optional(4))
 }
 
 /// An LSTM whose weights are bytes, and transposed. `recurrent/factors.rs` quantises the rest.

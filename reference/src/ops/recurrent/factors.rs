@@ -1,7 +1,7 @@
 //! The forms in which a layer's inputs and states enter their products.
 //!
 //! DynamicQuantizeLSTM quantises both as DynamicQuantizeLinear does. Its text does not say which
-//! values share a scale, so there is a form for each sensible answer.
+//! values share a scale, or that any is quantised, so there is a form for each sensible answer.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -66,8 +66,6 @@ fn split(all: &[Scalar], rows: usize) -> impl Iterator<Item = &[Scalar]> {
 }
 
 fn forms<'a>(row: &[Scalar], grids: Option<impl Iterator<Item = &'a ByteGrid<'a>>>) -> Vec<Row> {
-    match grids {
-        Some(grids) => grids.map(|grid| row.iter().map(|&x| grid.snap(x)).collect()).collect(),
-        None => vec![row.iter().copied().collect()],
-    }
+    let snapped = |grid: &ByteGrid| row.iter().map(|&x| grid.snap(x)).collect();
+    grids.into_iter().flatten().map(snapped).chain([row.iter().copied().collect()]).collect()
 }
