@@ -63,7 +63,8 @@ fn a_liberty_is_one_finding_and_hides_no_fault() {
 #[test]
 fn each_kind_of_wrong_value_has_its_rank() {
     use {Rank::*, Standard::*};
-    let changes: [(fn(f64) -> f64, _, _, _); 6] = [
+    type Change = fn(f64) -> f64;
+    let changes: [(Change, _, _, _); 6] = [
         (|x| if x < 0.0 { x - 1.0 } else { x }, "*/Neg", Wrong, Onnx),
         (|x| if x.is_infinite() { 0.0 } else { x }, "*/Ceil", Extreme, Ieee754),
         (|x| if x.abs() > 1e9 && x.is_finite() { 0.0 } else { x }, "*/Neg", Extreme, Onnx),

@@ -111,7 +111,7 @@ def scaled_mm(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any = None, _: Any = None, dtype: Any = None, *__: Any
 ) -> Tensor:
     if scale_a.numel() not in (1, a.shape[0]) or scale_b.numel() not in (1, b.shape[1]):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     product = a.float() @ b.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)
     result: Tensor = (product if bias is None else product + bias).to(dtype or a.dtype)
     return result
