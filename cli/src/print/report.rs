@@ -11,9 +11,13 @@ use super::text::{line, table};
 /// Prints a report that is saved in the folder `out`. A campaign's is about a screenful, unless it
 /// is to be `verbose`.
 pub(crate) fn report(report: &Report, out: &Path, verbose: bool) {
+    /// The most properties whose table leaves room on a screen.
+    const FEW: usize = 8;
     match &report.model {
         Some(model) => standings(model),
-        None if verbose => verdicts(report),
+        None if verbose || report.properties.len() <= FEW && report.findings.is_empty() => {
+            verdicts(report)
+        }
         None => {}
     }
     findings(report, out, verbose || report.model.is_some());
@@ -40,13 +44,17 @@ fn standings(model: &ModelReport) {
     let (proved, others): (Vec<_>, Vec<_>) =
         model.counts_by_op().into_iter().partition(|(_, counts)| counts[1..] == [0; 3]);
     let rest = (!proved.is_empty()).then(|| {
-        let name = format!("{} other op{}", proved.len(), if proved.len() == 1 { "" } else { "s" });
+        let name = counted(proved.len(), "other op");
         row(&name, [proved.iter().map(|(_, counts)| counts[0]).sum(), 0, 0, 0])
     });
     let rows = others.into_iter().map(|(op, counts)| row(op, counts));
     let heading = ["op"].into_iter().chain(Standing::ALL.iter().map(<&str>::from));
     table(heading.collect(), rows.chain(rest).chain([row("total", model.counts())]));
     line("");
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn row(name: &str, counts: impl IntoIterator<Item = usize>) -> Vec<String> {
@@ -94,15 +102,15 @@ fn summary(report: &Report, out: &Path) {
     let (new, all) = (report.new_findings().count(), report.findings.len());
     let left = report.left_unchecked().map(|part| part.reason.to_string()).unique().join(", ");
     let job = match &report.model {
-        Some(model) => format!("{} nodes of {}", model.nodes.len(), model.name),
-        None => format!("{} cases", report.total.cases),
+        Some(model) => format!("{} of {}", counted(model.nodes.len(), "node"), model.name),
+        None => counted(report.total.cases as usize, "case"),
     };
     let lesser = report.new_findings().filter(|finding| !report.fails_on(finding)).count();
     line(format_args!(
-        "{}: {job} in {:.1} s, {new} finding{}{}{}{}. See {}",
+        "{}: {job} in {:.1} s, {}{}{}{}. See {}",
         report.runtime(),
         report.seconds,
-        if new == 1 { "" } else { "s" },
+        counted(new, "finding"),
         if lesser > 0 { format!(" ({lesser} below --fail-on)") } else { String::new() },
         if all > new { format!(" and {} known", all - new) } else { String::new() },
         if left.is_empty() { left } else { format!("; incomplete ({left})") },

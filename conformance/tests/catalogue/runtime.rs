@@ -225,7 +225,7 @@ impl Call {
 
     /// A scalar of the result's type.
     pub(crate) fn scalar(&self, value: f64) -> Option<Tensor> {
-        codec::tensor(self.y.dtype(), &[], [value]).ok()
+        codec::tensor(self.y.dtype(), [], [value]).ok()
     }
 
     /// Goes on only if the first operand is of `dtype`.
