@@ -2,7 +2,7 @@
 
 use tensorproof_ir::Op;
 
-use super::draft::{Draft, FOLDABLE, Generated, Scale};
+use super::draft::{Draft, FOLDABLE, Generated, Scale, ensure};
 use super::kernels::{large_product, three_by_three, winograd};
 use super::patterns::{self, grow};
 use super::{Entry, Pattern};
@@ -37,7 +37,11 @@ fn divisible(g: &Draft) -> Generated<'_> {
 
 fn foldable(g: &Draft) -> Generated<'_> {
     g.constancy.set(FOLDABLE);
-    grow(g, g.size(2..=6))
+    let y = grow(g, g.size(2..=6))?;
+    // From this depth on a product's kernel, and so the order of its sums, depends on its operands'
+    // layouts, which folding changes. The engine promises only an allowed result there.
+    ensure(g.longest_axis(&[Op::Einsum, Op::Gemm, Op::MatMul]) < 32)?;
+    Some(y)
 }
 
 fn any_graph(g: &Draft) -> Generated<'_> {

@@ -80,8 +80,12 @@ pub(super) fn roi_align(call: &Call) -> Result<Value> {
             let outside = m.either(m.zero(), m.mul(m.zero(), x[[image, channel, 0, 0]]));
             let terms = |(row, column): (&Sample, &Sample)| {
                 let corners = row.0.iter().cartesian_product(&column.0);
-                let term =
-                    |(&(i, a), &(j, b))| m.mul(g.mul(a, b).settled(), x[[image, channel, i, j]]);
+                let term = |(&(i, a), &(j, b))| {
+                    let weight = g.mul(a, b).settled();
+                    let term = m.mul(weight, x[[image, channel, i, j]]);
+                    // A sample that may lie on the next pixel need not read this one at all.
+                    if weight.bounds().lo <= 0.0 { m.either(term, m.zero()) } else { term }
+                };
                 let term = |corner| {
                     if row.1 || column.1 { m.either(term(corner), outside) } else { term(corner) }
                 };

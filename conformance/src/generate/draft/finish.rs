@@ -133,6 +133,13 @@ impl Draft {
         self.slots.borrow()[id].shape.clone().or_else(computed)
     }
 
+    /// The longest axis of any operand of `ops`.
+    pub(crate) fn longest_axis(&self, ops: &[Op]) -> usize {
+        let steps = self.steps.borrow();
+        let operands = steps.iter().filter(|step| ops.contains(&step.op)).flat_map(|it| &it.inputs);
+        operands.flatten().filter_map(|&id| self.known_shape(id)).flatten().max().unwrap_or(0)
+    }
+
     /// Has the reference compute a value, and first all that it needs.
     fn evaluate(&self, id: usize) -> Option<()> {
         let name = self.name(id);

@@ -31,8 +31,9 @@ pub(super) fn branch(op: Op, x: Value) -> Generated {
 /// Something of the shape of `x` that is made from it and `other`, exactly if their data is dyadic.
 pub(super) fn update<'g>(x: Value<'g>, other: Value<'g>) -> Value<'g> {
     let g = x.draft;
-    let combined =
-        g.attempt(|| Some(x.either_way(g.pick(&[Op::Add, Op::Add, Op::Sub, Op::Max]), other)));
+    // Max broadcasts only from opset 8.
+    let ops = &[Op::Add, Op::Add, Op::Sub, Op::Max][..if g.opset >= 8 { 4 } else { 3 }];
+    let combined = g.attempt(|| Some(x.either_way(g.pick(ops), other)));
     combined.unwrap_or_else(|| x.then(Op::Identity)).perhaps(30, &[Op::Neg, Op::Relu, Op::Abs])
 }
 
