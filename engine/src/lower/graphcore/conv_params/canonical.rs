@@ -9,7 +9,7 @@ use tensorproof_ir::Result;
 use super::{ConvParams, OutputTransform, Transform};
 use crate::program::{Convolution, Dims, Window};
 
-/// Trimming settles at once unless two spacings keep missing each other. Stopping early then leaves
+/// Trimming settles at once unless two large spacings keep missing each other. Stopping early then leaves
 /// a correct convolution that is merely not the smallest.
 const ROUNDS: usize = 64;
 
@@ -106,6 +106,12 @@ impl ConvParams {
         }
         for _ in 0..ROUNDS {
             let [input, kernel, sums] = combs;
+            // Odd positions never meet even ones, however far they are trimmed.
+            let steps = combs.iter().filter(|comb| comb.count > 1).map(|comb| comb.step);
+            let period = steps.fold(0, num_integer::gcd);
+            if period > 0 && (input.first - kernel.first - sums.first) % period != 0 {
+                return None;
+            }
             let sums = sums.within(input.first - kernel.last(), input.last() - kernel.first)?;
             let kernel = kernel.within(input.first - sums.last(), input.last() - sums.first)?;
             let input = input.within(sums.first + kernel.first, sums.last() + kernel.last())?;
