@@ -24,6 +24,10 @@ fn moments_by(m: &Math, lane: &[Scalar], may_take_one_pass: bool) -> (Scalar, Sc
     if may_take_one_pass {
         variance =
             m.either(variance, m.sub(m.mean(lane.iter().map(|&x| m.square(x))), m.square(mean)));
+        // An infinite mean makes that NaN, which the usual clamp at zero may skip as any Max may.
+        if mean.bounds().magnitude() == f64::INFINITY {
+            variance = m.either(variance, m.zero());
+        }
     }
     // With an infinity in the lane, Welford's mean is NaN.
     (m.or_nan_if_unbounded(mean), variance)
