@@ -48,8 +48,10 @@ fn check_counts_cases_and_its_shards_merge() {
     let folder = tempfile::tempdir().unwrap();
     let (status, out, _) =
         run(&folder, "check --only arithmetic/Add --cases 9 --shard 1/3 --out a");
-    assert!(status == 0 && out.lines().count() == 2 && out.contains("3 cases"), "{out}");
-    assert!(run(&folder, "merge a --verbose").1.contains("arithmetic/Add"));
+    assert!(status == 0 && out.contains("arithmetic/Add") && out.contains("3 cases"), "{out}");
+    let (_, many, _) = run(&folder, "check --only arithmetic/* --cases 1 --out many");
+    assert_eq!(many.lines().count(), 2, "{many}");
+    assert!(run(&folder, "merge many --verbose").1.contains("arithmetic/Add"));
     assert_eq!(
         run_json(&folder, "check --only arithmetic/Add --cases 9 --shard 2/3 --out b")["cases"],
         3
