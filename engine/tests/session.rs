@@ -154,9 +154,11 @@ fn the_kernel_for_gates_gives_the_bits_of_their_formulas() {
 fn plans_with_large_constants_are_dropped_sooner() {
     let mut graph = GraphBuilder::new();
     let x = graph.dynamic_input("x", DType::F32, ["n".into()]);
-    let [zero, one] = [0i64, 1].map(|bound| graph.constant(Tensor::scalar(bound)));
     let len = graph.op(Op::Size, [&x]);
-    let y = graph.op(Op::Range, [&zero, &len, &one]);
+    // A range of floats is made for one length, and folded.
+    let len = graph.node(Op::Cast, [&len]).with("to", DType::F64).output();
+    let [start, step] = [0f64, 1.0].map(|bound| graph.constant(Tensor::scalar(bound)));
+    let y = graph.op(Op::Range, [&start, &len, &step]);
     let session = session(graph, &y);
     let hits_on_return = |first: usize| {
         let run = |len| session.run(&[Tensor::vector(vec![0.0f32; len])]).unwrap();
@@ -187,16 +189,37 @@ fn a_weight_that_was_packed_can_still_be_read() {
 }
 
 #[test]
-fn a_size_that_grows_by_one_is_planned_for_ahead() {
+fn arithmetic_on_shapes_is_lowered_once_for_many_sizes() {
     let mut graph = GraphBuilder::new();
-    let x = graph.dynamic_input("x", DType::F32, ["length".into()]);
-    let y = graph.op(Op::Neg, [&x]);
-    graph.output(&y);
-    let options = Options { threads: 2, ..Options::default() };
-    let session = Session::new(graph.finish(21).unwrap(), &options).unwrap();
-    for length in [3, 4, 5, 6, 7, 2] {
-        let outputs = session.run(&[Tensor::vector(vec![1f32; length])]).unwrap();
-        assert_eq!(outputs, [Tensor::vector(vec![-1f32; length])]);
+    let x = graph.dynamic_input("x", DType::I64, ["rows".into(), 2.into()]);
+    let [zero, one, free] = [0i64, 1, -1].map(|number| graph.constant(Tensor::vector([number])));
+    let shape = graph.op(Op::Shape, [&x]);
+    let rows = graph.op(Op::Gather, [&shape, &zero]);
+    let fewer = graph.op(Op::Sub, [&rows, &one]);
+    let kept = graph.op(Op::Slice, [&x, &zero, &fewer]);
+    let target = graph.node(Op::Concat, [&free, &fewer]).with("axis", 0).output();
+    let reshaped = graph.op(Op::Reshape, [&kept, &target]);
+    let y = graph.op(Op::Add, [&reshaped, &rows]);
+    let session = session(graph, &y);
+    for rows in [9, 4, 30, 5, 2] {
+        let x = Tensor::new([rows, 2], (0..2 * rows as i64).collect()).unwrap();
+        let y = Tensor::new([2, rows - 1], (rows as i64..3 * rows as i64 - 2).collect()).unwrap();
+        assert_eq!(session.run(&[x]).unwrap(), [y]);
     }
-    assert_eq!(session.plan_counts().hits, 3);
+    // With two rows an axis has size 1, and so the guards fail.
+    assert_eq!(session.template_counts(), CacheCounts { hits: 3, misses: 2 });
+}
+
+#[test]
+fn a_size_that_data_gives_is_lowered_once_too() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::I64, [5]);
+    let y = graph.op(Op::NonZero, [&x]);
+    let session = session(graph, &y);
+    for count in 2..=5 {
+        let x = Tensor::vector((0..5).map(|at| i64::from(at < count)).collect::<Vec<_>>());
+        let y = Tensor::new([1, count], (0..count as i64).collect()).unwrap();
+        assert_eq!(session.run(&[x]).unwrap(), [y]);
+    }
+    assert_eq!(session.template_counts(), CacheCounts { hits: 3, misses: 2 });
 }

@@ -2,6 +2,7 @@
 
 mod dtypes;
 mod ops_page;
+mod other_sizes;
 mod paths;
 
 use std::collections::BTreeSet;

@@ -1,11 +1,11 @@
 //! Constant folding, which runs the same kernels as any other plan.
 
-use tensorproof_ir::{DType, Tensor, TensorType};
+use tensorproof_ir::{DType, Tensor};
 use tensorproof_kernels::width;
 
-use super::{Builder, Built, Halt};
+use super::{Builder, Built, Halt, packed_bytes};
 use crate::Pass;
-use crate::plan::{NodeError, Plan};
+use crate::plan::{NodeError, Optimized};
 use crate::program::{Constant, Definition, Operation, Primitive, Value, fingerprint};
 
 /// Folded constants may total this many bytes, plus [`GROWTH`] times those that they come from.
@@ -15,7 +15,7 @@ const ALLOWANCE: usize = 16 << 20;
 const GROWTH: usize = 8;
 
 impl Builder<'_> {
-    /// The elements of `value`, in ONNX's storage, if it depends on no input.
+    /// The elements of `value`, in ONNX's storage, if it is constant.
     pub(crate) fn evaluate(&mut self, value: Value) -> Built<Option<Constant>> {
         if !self.is_constant(value) {
             return Ok(None);
@@ -24,11 +24,17 @@ impl Builder<'_> {
         self.fold(stored).map(Some).map_err(Halt::Failed)
     }
 
-    /// [`Builder::evaluate`], as a tensor of the value's type.
+    /// `value` as a tensor, unless it needs data. The sizes that it depends on become concrete.
     pub(crate) fn data(&mut self, value: Value) -> Built<Option<Tensor>> {
-        let Some(constant) = self.evaluate(value)? else { return Ok(None) };
-        let ty = TensorType::new(self.dtype(value), self.shape(value))?;
-        Ok(Some(Tensor::from_bytes(ty, constant.tensor()?.bytes().clone())?))
+        let bytes = match self.evaluate(value)? {
+            Some(constant) => constant.tensor()?.bytes().clone(),
+            None if self.needs_data(value) => return Ok(None),
+            None => {
+                let stored = self.storable(value);
+                self.planner.evaluate(&self.program, stored).map_err(Halt::Failed)?.bytes().clone()
+            }
+        };
+        Ok(Some(Tensor::from_bytes(self.concrete_type(value)?, bytes)?))
     }
 
     /// Frees `codes`, if they are a weight of `u8`, in favour of `signed`, which are 128 less.
@@ -42,15 +48,13 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Plans the computation of `outputs`, which come out in ONNX's storage.
-    pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<Plan, NodeError> {
+    /// The program for `outputs`, which come out in ONNX's storage, and what was folded for it.
+    pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<(Optimized, Vec<Constant>), NodeError> {
         let outputs: Vec<Value> = outputs.iter().map(|&output| self.storable(output)).collect();
         if self.planner.options.uses(Pass::Fold) {
             self.fold_all(&outputs)?;
         }
-        let mut plan = self.planner.plan(self.program, &outputs)?;
-        plan.derived.extend(self.folded);
-        Ok(plan)
+        Ok((Optimized::new(self.program, &outputs, self.planner.options), self.folded))
     }
 
     fn storable(&mut self, value: Value) -> Value {
@@ -58,7 +62,7 @@ impl Builder<'_> {
         if !definition.dtype.is_packed() {
             return value;
         }
-        let bytes = definition.dtype.bytes_for(definition.count());
+        let bytes = packed_bytes(definition.dtype, &definition.shape);
         self.define(Definition::new(Operation::Pack, &[value], DType::U8, &[bytes]))
     }
 
@@ -92,7 +96,7 @@ impl Builder<'_> {
         chosen.into_iter().rev().try_for_each(|value| self.fold(value).map(drop))
     }
 
-    /// What every plan calls the data of a value that depends on no input.
+    /// What every plan calls the data of a constant value.
     fn identity(&mut self, value: Value) -> u64 {
         let mut pending = vec![value];
         while let Some(next) = pending.pop() {
@@ -111,7 +115,7 @@ impl Builder<'_> {
         self.identities[&value]
     }
 
-    /// Computes a value that depends on no input, and redefines it as its data.
+    /// Computes a constant value, and redefines it as its data.
     fn fold(&mut self, value: Value) -> Result<Constant, NodeError> {
         let constant = match &self.program[self.unreshaped(value)].primitive {
             Primitive::Constant(constant) => constant.clone(),
@@ -136,7 +140,7 @@ impl Builder<'_> {
 }
 
 fn bytes(definition: &Definition) -> usize {
-    definition.count() * width(definition.dtype)
+    definition.count().concrete() * width(definition.dtype)
 }
 
 fn is_data(definition: &Definition) -> bool {

@@ -4,7 +4,7 @@ use std::ops;
 
 use tensorproof_ir::DType;
 
-use crate::program::{Binary, Map, Unary, Value};
+use crate::program::{Binary, Map, Unary, Value, Size};
 
 /// A tree of element-wise operations, which broadcast as NumPy's do. A number takes the type of
 /// the operand beside it. A part that is written twice is still computed once.
@@ -13,6 +13,7 @@ pub(crate) enum Formula {
     Value(Value),
     Real(f64),
     Integer(i64),
+    Size(Size),
     Apply(Map, Vec<Formula>),
     Cast(Box<Formula>, DType),
 }
@@ -38,6 +39,12 @@ impl From<i64> for Formula {
 impl From<usize> for Formula {
     fn from(size: usize) -> Self {
         Formula::Integer(size as i64)
+    }
+}
+
+impl From<Size> for Formula {
+    fn from(size: Size) -> Self {
+        if size.is_constant() { size.concrete_signed().into() } else { Formula::Size(size) }
     }
 }
 

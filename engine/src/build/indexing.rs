@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::{cast, less, less_or_equal, select};
 use super::{Builder, Built, resized, spliced};
-use crate::program::{Dims, Operation, Reduction, Value, out_of_range, position_of};
+use crate::program::{Operation, Reduction, Value, out_of_range, Primitive, Shape, Size, shape};
 
 impl Builder<'_> {
     /// NumPy's `take`: the axes of `indices` replace `axis`.
@@ -13,7 +13,10 @@ impl Builder<'_> {
         let shape = spliced(self.shape(x), axis..axis + 1, self.shape(indices));
         let taken = if self.is_constant(indices) && self.count(indices) == 1 {
             let (index, size) = (self.known_integers(indices)?[0], self.shape(x)[axis]);
-            let position = position_of(index, size).ok_or_else(|| out_of_range(index, size))?;
+            let position = if index < 0 { size + index } else { index.into() };
+            if position < 0 || position >= size {
+                return Err(out_of_range(index, size.concrete()).into());
+            }
             self.slice(x, axis, position..position + 1)?
         } else {
             let list = self.reshape(indices, &[self.count(indices)])?;
@@ -57,7 +60,7 @@ impl Builder<'_> {
             return Ok(x);
         }
         if let Some(short) = (0..shape.len()).find(|&a| a != axis && reach[a] < shape[a]) {
-            let reached = self.slice(x, short, 0..reach[short])?;
+            let reached = self.prefix(x, short, reach[short])?;
             let reached = self.scatter(reached, axis, indices, updates, reduction)?;
             let rest = self.slice(x, short, reach[short]..shape[short])?;
             return self.concat(&[reached, rest], short);
@@ -81,7 +84,7 @@ impl Builder<'_> {
         past: Value,
         new: Value,
         [before, after]: [Value; 2],
-        capacity: usize,
+        capacity: Size,
     ) -> Built {
         let shape = resized(self.shape(past), 2, capacity);
         let new = if self.shape(new)[2] > 0 { new } else { self.pad_with(new, 2, [0, 1], 0.0)? };
@@ -96,7 +99,7 @@ impl Builder<'_> {
         &mut self,
         indices: Value,
         axis: usize,
-        depth: usize,
+        depth: Size,
         [off, on]: [Value; 2],
     ) -> Built {
         let blank = self.broadcast(off, &resized(self.shape(indices), axis, depth))?;
@@ -110,23 +113,23 @@ impl Builder<'_> {
     }
 
     /// The row-major position in a tensor of `sizes` of each tuple along the last axis.
-    pub(crate) fn locate(&mut self, tuples: Value, sizes: &[usize]) -> Built {
+    pub(crate) fn locate(&mut self, tuples: Value, sizes: &[Size]) -> Built {
         self.positions(tuples, sizes, true)
     }
 
     /// `indices` as `i64`, failing the run unless each lies in `0..size`.
-    pub(crate) fn checked_indices(&mut self, indices: Value, size: usize) -> Built {
+    pub(crate) fn checked_indices(&mut self, indices: Value, size: Size) -> Built {
         let tuples = self.unsqueeze(indices, self.rank(indices))?;
         self.positions(tuples, &[size], false)
     }
 
-    fn positions(&mut self, tuples: Value, sizes: &[usize], from_end: bool) -> Built {
-        let shape: Dims = self.shape(tuples)[..self.rank(tuples) - 1].into();
+    fn positions(&mut self, tuples: Value, sizes: &[Size], from_end: bool) -> Built {
+        let shape: Shape = self.shape(tuples)[..self.rank(tuples) - 1].into();
         if sizes.is_empty() {
             return self.full(DType::I64, &shape, 0.0);
         }
         let tuples = self.cast(tuples, DType::I64)?;
-        let primitive = Operation::Locate { sizes: sizes.into(), from_end };
+        let primitive = Primitive::Locate { sizes: sizes.into(), from_end };
         self.push(primitive, &[tuples], DType::I64, &shape)
     }
 
@@ -134,8 +137,8 @@ impl Builder<'_> {
     pub(crate) fn non_zero(&mut self, x: Value) -> Built {
         let mask = self.compute(cast(x, DType::Bool))?;
         let count = self.push(Operation::CountTrue, &[mask], DType::I64, &[])?;
-        let count = self.known_integers(count)?[0] as usize;
-        self.push(Operation::FindTrue, &[mask], DType::I64, &[self.rank(x), count])
+        let count = self.known_sizes(count)?[0];
+        self.push(Operation::FindTrue, &[mask], DType::I64, &shape![self.rank(x), count])
     }
 
     /// Position `p` of `axis` becomes the sum over `t` of `weights[p, t]` times position

@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 use tensorproof_ir::{DType, require};
 
 use super::{Builder, Built, spliced};
-use crate::program::{Definition, Loop, Primitive, Value};
+use crate::plan::Optimized;
+use crate::program::{Definition, Loop, Primitive, Value, Size};
 
 /// What a loop's body yields, and what the whole loop does.
 pub(crate) struct Yielded {
@@ -19,7 +20,7 @@ pub(crate) struct Yielded {
 
 /// A loop whose body is being built.
 pub(crate) struct OpenLoop {
-    iterations: usize,
+    iterations: Size,
     reverses: bool,
     states: Vec<Value>,
     sequences: Vec<Value>,
@@ -34,7 +35,7 @@ impl Builder<'_> {
     /// changes. Whatever it computes without those is computed once, before the loop.
     pub(crate) fn iterate(
         &mut self,
-        iterations: usize,
+        iterations: Size,
         reverses: bool,
         operands: [&[Value]; 2],
         body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Built<Yielded>,
@@ -47,7 +48,7 @@ impl Builder<'_> {
     /// The first half of [`Builder::iterate`]. It also gives the body's states and entries.
     pub(crate) fn open_loop(
         &mut self,
-        iterations: usize,
+        iterations: Size,
         reverses: bool,
         [states, sequences]: [&[Value]; 2],
     ) -> Built<(OpenLoop, Vec<Value>, Vec<Value>)> {
@@ -83,9 +84,10 @@ impl Builder<'_> {
         let invariants = self.invariants(first, &inputs, &results);
         inputs.extend(&invariants);
         let (body, results) = self.program.extract(&inputs, &results);
+        let body = Optimized::new(body, &results, self.planner.options);
         let (args, count) = ([&states[..], sequences, &invariants].concat(), states.len());
         let repeated =
-            Loop { body, results, states: count, sequences: sequences.len(), iterations, reverses };
+            Loop { body, states: count, sequences: sequences.len(), iterations, reverses };
         let whole = self.push(Primitive::Loop(Arc::new(repeated)), &args, DType::U8, &[])?;
         let mut states = Vec::new();
         for (position, (dtype, shape)) in before.into_iter().chain(stacked).enumerate() {

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Tensor, bf16, f16, invalid, require};
 
 use super::formula::Formula;
 use super::{Builder, Built, broadcast_shapes};
-use crate::program::{Definition, Map, Operation, Primitive, Rounding, Value};
+use crate::program::{Definition, Map, Operation, Primitive, Rounding, Value, Size};
 
 /// The type that sums and composite ops work in: one of 32 bits for any that is narrower.
 pub(crate) fn wide(dtype: DType) -> DType {
@@ -32,12 +32,16 @@ impl Builder<'_> {
                 dtype if dtype.is_float() => self.scalar(dtype, *number as f64),
                 dtype => self.bit_pattern(dtype, *number as u64),
             },
+            Formula::Size(size) => {
+                let size = self.list_of(DType::I64, &[], &[*size]);
+                self.cast(size, beside()?)
+            }
             Formula::Cast(x, dtype) => {
                 let x = self.term(x, Some(*dtype))?;
                 self.cast(x, *dtype)
             }
             Formula::Apply(map, operands) => {
-                let is_number = |f: &Formula| matches!(f, Formula::Real(_) | Formula::Integer(_));
+                let is_number = |f: &Formula| matches!(f, Formula::Real(_) | Formula::Integer(_) | Formula::Size(_));
                 let mut order: SmallVec<[usize; 3]> = (0..operands.len()).collect();
                 order.sort_by_key(|&position| is_number(&operands[position]));
                 let (mut args, mut beside) = ([None; 3], None);
@@ -136,18 +140,18 @@ impl Builder<'_> {
     }
 
     fn bit_pattern(&mut self, dtype: DType, bits: u64) -> Built {
-        self.literal(dtype, &[], smallvec![bits])
+        Ok(self.literal(dtype, smallvec![], smallvec![bits]))
     }
 
     /// A tensor whose every element is `number`. It takes the memory of one.
-    pub(crate) fn full(&mut self, dtype: DType, shape: &[usize], number: f64) -> Built {
+    pub(crate) fn full(&mut self, dtype: DType, shape: &[Size], number: f64) -> Built {
         let scalar = self.scalar(dtype, number)?;
         self.broadcast(scalar, shape)
     }
 
     /// The `i64`s below `len`.
-    pub(crate) fn iota(&mut self, len: usize) -> Built {
-        self.push(Operation::Iota, &[], DType::I64, &[len])
+    pub(crate) fn iota(&mut self, len: impl Into<Size>) -> Built {
+        self.push(Operation::Iota, &[], DType::I64, &[len.into()])
     }
 
     /// The number that fills `x`, if that is a small constant.
@@ -162,7 +166,7 @@ impl Builder<'_> {
     }
 
     /// [`Builder::known`], for a value whose elements are `T`s.
-    fn known_elements<T: Pod>(&mut self, x: Value) -> Built<Vec<T>> {
+    pub(super) fn known_elements<T: Pod>(&mut self, x: Value) -> Built<Vec<T>> {
         if let Primitive::Constant(constant) = &self.definition(x).primitive
             && let Some(bytes) = constant.small_bytes()
         {
@@ -191,7 +195,6 @@ impl Builder<'_> {
 
     /// [`Builder::known`], cast to `i64`.
     pub(crate) fn known_integers(&mut self, x: Value) -> Built<Vec<i64>> {
-        let x = self.cast(x, DType::I64)?;
-        self.known_elements(x)
+        Ok(self.known_sizes(x)?.into_iter().map(Size::concrete_signed).collect())
     }
 }

@@ -8,6 +8,7 @@ mod maps;
 mod pad;
 mod products;
 mod reductions;
+mod sizes;
 mod views;
 
 use std::hash::BuildHasher;
@@ -22,9 +23,7 @@ pub(crate) use self::maps::wide;
 pub(crate) use self::pad::Border;
 pub(crate) use self::views::{broadcast_shapes, resized, spliced};
 use crate::plan::{NodeError, Planner};
-use crate::program::{
-    Constant, Definition, Operation, Plain, Primitive, Program, Stream, Value, fingerprint,
-};
+use crate::program::{Constant, Definition, Operation, Plain, Primitive, Program, Size, Stream, SymbolicType, Value, check_size, fingerprint, Dims};
 
 /// Why building stopped.
 #[derive(Debug)]
@@ -51,6 +50,15 @@ impl From<Error> for Halt {
 
 pub(crate) type Built<T = Value> = Result<T, Halt>;
 
+/// What must be known to compute a value. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Dependence {
+    Nothing,
+    /// The inputs' sizes. Such a value is not folded, for the program must serve other sizes.
+    Sizes,
+    Data,
+}
+
 pub(crate) struct Builder<'a> {
     pub planner: &'a Planner<'a>,
     /// Where the node that is being lowered draws its random numbers.
@@ -60,20 +68,19 @@ pub(crate) struct Builder<'a> {
     by_hash: FxHashMap<u64, Value>,
     /// The results of folding, which the plan keeps so that other plans can find them.
     folded: Vec<Constant>,
-    /// Whether each value depends on no input.
-    are_constant: Vec<bool>,
-    /// What identifies the data of such a value, as far as that has been asked.
+    dependences: Vec<Dependence>,
+    /// What identifies the data of a constant value, as far as that has been asked.
     identities: FxHashMap<Value, u64>,
-    /// The scalars and lists of sizes that lowering has made, by their type, rank and bits.
-    literals: FxHashMap<(DType, usize, SmallVec<[u64; 4]>), Value>,
+    /// The scalars and lists of sizes that lowering has made, by their type, shape and bits.
+    literals: FxHashMap<(DType, Dims, SmallVec<[u64; 4]>), Value>,
     origin: usize,
-    /// What [`Builder::known`] has yet to return for this node, the last first.
-    answers: Vec<Tensor>,
+    /// What [`Builder::answered`] has yet to return for this node, the last first.
+    answers: Vec<Value>,
 }
 
 impl<'a> Builder<'a> {
     pub(crate) fn new(planner: &'a Planner<'a>) -> Self {
-        let (program, by_hash, folded, are_constant, identities, literals, answers) =
+        let (program, by_hash, folded, dependences, identities, literals, answers) =
             Default::default();
         Builder {
             planner,
@@ -81,7 +88,7 @@ impl<'a> Builder<'a> {
             program,
             by_hash,
             folded,
-            are_constant,
+            dependences,
             identities,
             literals,
             origin: 0,
@@ -93,13 +100,13 @@ impl<'a> Builder<'a> {
     pub(crate) fn reserve(&mut self, values: usize) {
         self.program.reserve(values);
         self.by_hash.reserve(values);
-        self.are_constant.reserve(values);
+        self.dependences.reserve(values);
     }
 
     /// Starts on node number `origin`. `answers` are the values that it halted for before.
-    pub(crate) fn begin_node(&mut self, origin: usize, answers: &[Tensor]) {
+    pub(crate) fn begin_node(&mut self, origin: usize, answers: &[Value]) {
         self.origin = origin;
-        self.answers = answers.iter().rev().cloned().collect();
+        self.answers = answers.iter().rev().copied().collect();
     }
 
     pub(crate) fn definition(&self, value: Value) -> &Definition {
@@ -110,13 +117,27 @@ impl<'a> Builder<'a> {
         self.program[value].dtype
     }
 
-    pub(crate) fn shape(&self, value: Value) -> &[usize] {
+    pub(crate) fn shape(&self, value: Value) -> &[Size] {
         &self.program[value].shape
     }
 
-    /// Whether `value` depends on no input.
+    pub(crate) fn symbolic_type(&self, value: Value) -> SymbolicType {
+        SymbolicType { dtype: self.dtype(value), shape: self.dims(value) }
+    }
+
+    /// The type of `value`, with [concrete](Size::concrete) sizes.
+    pub(crate) fn concrete_type(&self, value: Value) -> Result<TensorType, Error> {
+        TensorType::new(self.dtype(value), &self.concrete_dims(value)[..])
+    }
+
+    /// Whether `value` depends on no input, nor on an input's size.
     pub(crate) fn is_constant(&self, value: Value) -> bool {
-        self.are_constant[value.index()]
+        self.dependences[value.index()] == Dependence::Nothing
+    }
+
+    /// Whether `value` cannot be computed before a run.
+    pub(crate) fn needs_data(&self, value: Value) -> bool {
+        self.dependences[value.index()] == Dependence::Data
     }
 
     /// Adds a primitive. Only the result's size is checked: that the arguments suit the
@@ -126,10 +147,14 @@ impl<'a> Builder<'a> {
         primitive: impl Into<Primitive>,
         args: &[Value],
         dtype: DType,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Built {
-        TensorType::check_size(shape)?;
-        Ok(self.define(Definition::new(primitive, args, dtype, shape)))
+        check_size(shape)?;
+        let definition = Definition::new(primitive, args, dtype, shape);
+        match self.compute_with_sizes(&definition) {
+            Some(sizes) => Ok(self.list_of(dtype, shape, &sizes)),
+            None => Ok(self.define(definition)),
+        }
     }
 
     /// [`Builder::push`], for a [`Plain`] operation.
@@ -138,19 +163,19 @@ impl<'a> Builder<'a> {
         plain: Plain,
         args: &[Value],
         dtype: DType,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Built {
         self.push(Operation::Plain(plain), args, dtype, shape)
     }
 
     /// Numbers from `[0, 1)` that equal no others, and are drawn anew at each run and iteration.
-    pub(crate) fn random(&mut self, dtype: DType, shape: &[usize]) -> Built {
+    pub(crate) fn random(&mut self, dtype: DType, shape: &[Size]) -> Built {
         let (stream, site) = (self.stream.clone(), self.program.len());
         self.plain(Plain::Random { stream, site }, &[], dtype, shape)
     }
 
     /// The plan's input at `position`.
-    pub(crate) fn input(&mut self, position: usize, ty: &TensorType) -> Value {
+    pub(crate) fn input(&mut self, position: usize, ty: &SymbolicType) -> Value {
         self.stored(Primitive::Input(position), ty)
     }
 
@@ -160,49 +185,49 @@ impl<'a> Builder<'a> {
         self.identified_constant(&Constant::new(tensor, identity))
     }
 
-    /// A scalar or a vector with these bit patterns.
-    pub(crate) fn literal(
-        &mut self,
-        dtype: DType,
-        shape: &[usize],
-        bits: SmallVec<[u64; 4]>,
-    ) -> Built {
-        let key = (dtype, shape.len(), bits);
+    /// A small tensor with these bit patterns, one for each element.
+    fn literal(&mut self, dtype: DType, shape: Dims, bits: SmallVec<[u64; 4]>) -> Value {
+        let key = (dtype, shape, bits);
         if let Some(&known) = self.literals.get(&key) {
-            return Ok(known);
+            return known;
         }
-        let value = self
-            .constant(Tensor::from_bits(TensorType::new(dtype, shape)?, key.2.iter().copied())?);
+        let tensor = TensorType::new(dtype, &key.1[..])
+            .and_then(|ty| Tensor::from_bits(ty, key.2.iter().copied()));
+        let value = self.constant(tensor.expect("a literal is small"));
         self.literals.insert(key, value);
-        Ok(value)
+        value
     }
 
     pub(crate) fn identified_constant(&mut self, constant: &Constant) -> Value {
-        self.stored(Primitive::Constant(constant.clone()), constant.ty())
+        self.stored(Primitive::Constant(constant.clone()), &constant.ty().into())
     }
 
     /// A result of [`Builder::evaluate`], in this builder or another.
-    pub(crate) fn evaluated(&mut self, constant: &Constant, ty: &TensorType) -> Value {
+    pub(crate) fn evaluated(&mut self, constant: &Constant, ty: &SymbolicType) -> Value {
         self.stored(Primitive::Constant(constant.clone()), ty)
     }
 
-    /// The elements of `value`, for a node whose result's shape depends on them. If they depend on
-    /// an input this halts; the node is lowered again once they are computed, and must then ask
-    /// for the same values in the same order. Each distinct answer costs a plan.
+    /// The elements of `value`, for a node whose result's shape depends on them. The program then
+    /// serves only these. It may halt, as [`Builder::answered`] does.
     pub(crate) fn known(&mut self, value: Value) -> Built<Tensor> {
-        match self.data(value)? {
-            Some(tensor) => Ok(tensor),
-            None => self.answers.pop().ok_or(Halt::Needs(value)),
-        }
+        let value = self.answered(value)?;
+        Ok(self.data(value)?.expect("an answer needs no data"))
+    }
+
+    /// A value that equals `value` and needs no data. If there is none this halts; the node is
+    /// lowered again once `value` is computed, and must then ask the same in the same order.
+    fn answered(&mut self, value: Value) -> Built {
+        if self.needs_data(value) { self.answers.pop().ok_or(Halt::Needs(value)) } else { Ok(value) }
     }
 
     /// A value for bytes in ONNX's storage, where narrow types are packed.
-    fn stored(&mut self, source: Primitive, ty: &TensorType) -> Value {
-        if !ty.dtype().is_packed() {
-            return self.define(Definition::new(source, &[], ty.dtype(), ty.shape()));
+    fn stored(&mut self, source: Primitive, SymbolicType { dtype, shape }: &SymbolicType) -> Value {
+        if !dtype.is_packed() {
+            return self.define(Definition::new(source, &[], *dtype, shape));
         }
-        let bytes = self.define(Definition::new(source, &[], DType::U8, &[ty.byte_len()]));
-        self.define(Definition::new(Operation::Unpack, &[bytes], ty.dtype(), ty.shape()))
+        let len = packed_bytes(*dtype, shape);
+        let bytes = self.define(Definition::new(source, &[], DType::U8, &[len]));
+        self.define(Definition::new(Operation::Unpack, &[bytes], *dtype, shape))
     }
 
     /// Adds a definition, unless it is there already.
@@ -212,12 +237,20 @@ impl<'a> Builder<'a> {
         {
             return known;
         }
-        let varies = matches!(definition.primitive, Primitive::Input(_) | Primitive::Parameter(_))
-            || definition.primitive.is_random();
-        let is_constant = !varies && definition.args.iter().all(|&arg| self.is_constant(arg));
-        self.are_constant.push(is_constant);
+        let own = match &definition.primitive {
+            Primitive::Input(_) | Primitive::Parameter(_) => Dependence::Data,
+            primitive if primitive.is_random() => Dependence::Data,
+            _ if definition.is_symbolic() => Dependence::Sizes,
+            _ => Dependence::Nothing,
+        };
+        let inherited = definition.args.iter().map(|arg| self.dependences[arg.index()]);
+        self.dependences.push(inherited.fold(own, Ord::max));
         let value = self.program.push(definition, self.origin);
         self.by_hash.insert(hash, value);
         value
     }
+}
+
+fn packed_bytes(dtype: DType, shape: &[Size]) -> Size {
+    (shape.iter().product::<Size>() * dtype.bits()).div_ceil(8)
 }

@@ -1,11 +1,11 @@
 //! Padding and cropping.
 
 use strum::EnumString;
-use tensorproof_ir::{TensorType, invalid, require};
+use tensorproof_ir::{invalid, require};
 
 use super::formula::min;
 use super::{Builder, Built, resized};
-use crate::program::{Dims, Value};
+use crate::program::{Value, Shape, Size, check_size};
 
 /// Padding an axis can treble the tiles. Past this many they are joined before the next.
 const MOST_TILES: usize = 9;
@@ -25,20 +25,20 @@ pub(crate) enum Border {
 
 impl Builder<'_> {
     /// Adds `[before, after]` positions to each axis. Negative amounts crop, and do so first.
-    pub(crate) fn pad(&mut self, mut x: Value, pads: &[[i64; 2]], border: Border) -> Built {
-        let mut shape = Dims::new();
+    pub(crate) fn pad(&mut self, mut x: Value, pads: &[[Size; 2]], border: Border) -> Built {
+        let mut shape = Shape::new();
         for (&size, &[before, after]) in self.shape(x).iter().zip(pads) {
-            let padded = size as i128 + i128::from(before) + i128::from(after);
+            let padded = size + (before + after);
             require!(padded >= 0, "pads {before} and {after} remove more than {size} positions");
-            shape.push(padded.try_into().unwrap_or(usize::MAX));
+            shape.push(padded);
         }
-        TensorType::check_size(&shape)?;
-        if shape.contains(&0) {
+        check_size(&shape)?;
+        if shape.contains(&Size::ZERO) {
             return self.full(self.dtype(x), &shape, 0.0);
         }
         for (axis, pads) in pads.iter().enumerate() {
-            let [front, back] = pads.map(|pad| pad.min(0).unsigned_abs() as usize);
-            x = self.slice(x, axis, front..self.shape(x)[axis].saturating_sub(back))?;
+            let [front, back] = pads.map(|pad| -pad.min(0));
+            x = self.slice(x, axis, front..self.shape(x)[axis] - back)?;
         }
         if self.count(x) == 0 {
             let Border::Constant(fill) = border else {
@@ -47,10 +47,10 @@ impl Builder<'_> {
             return self.broadcast(fill, &shape);
         }
         // Each tile spans the axes that are yet to be padded, so it can be padded by itself.
-        let origin = Dims::from_elem(0, shape.len());
+        let origin = Shape::from_elem(Size::ZERO, shape.len());
         let (mut tiles, mut grown) = (vec![(x, origin.clone())], self.dims(x));
         for (axis, pads) in pads.iter().enumerate().rev() {
-            let (pads @ [before, after], size) = (pads.map(|pad| pad.max(0) as usize), grown[axis]);
+            let (pads @ [before, after], size) = (pads.map(|pad| pad.max(0)), grown[axis]);
             if before + after == 0 {
                 continue;
             }
@@ -72,9 +72,9 @@ impl Builder<'_> {
     }
 
     /// Pads only `axis`, with copies of `fill`.
-    pub(crate) fn pad_with(&mut self, x: Value, axis: usize, pads: [usize; 2], fill: f64) -> Built {
+    pub(crate) fn pad_with(&mut self, x: Value, axis: usize, pads: [impl Into<Size>; 2], fill: f64) -> Built {
         let fill = self.scalar(self.dtype(x), fill)?;
-        let [front, back] = self.margins(x, axis, pads, Border::Constant(fill))?;
+        let [front, back] = self.margins(x, axis, pads.map(Into::into), Border::Constant(fill))?;
         self.concat(&[front, x, back], axis)
     }
 
@@ -83,7 +83,7 @@ impl Builder<'_> {
         &mut self,
         x: Value,
         axis: usize,
-        pads: [usize; 2],
+        pads: [Size; 2],
         border: Border,
     ) -> Built<[Value; 2]> {
         let ([before, after], shape) = (pads, self.dims(x));
@@ -101,12 +101,12 @@ impl Builder<'_> {
                 self.stride(x, axis, size - 2, -1, after)?,
             ],
             Border::Wrap if widest <= size => {
-                [self.slice(x, axis, size - before..size)?, self.slice(x, axis, 0..after)?]
+                [self.slice(x, axis, size - before..size)?, self.prefix(x, axis, after)?]
             }
             _ => {
                 let all = self.pad_periodically(x, axis, pads, border)?;
                 let end = before + size;
-                [self.slice(all, axis, 0..before)?, self.slice(all, axis, end..end + after)?]
+                [self.prefix(all, axis, before)?, self.slice(all, axis, end..end + after)?]
             }
         })
     }
@@ -116,11 +116,11 @@ impl Builder<'_> {
         &mut self,
         x: Value,
         axis: usize,
-        [before, after]: [usize; 2],
+        [before, after]: [Size; 2],
         border: Border,
     ) -> Built {
         let size = self.shape(x)[axis];
-        let period = if border == Border::Reflect { 2 * size - 2 } else { size };
+        let period = if border == Border::Reflect { size * 2 - 2 } else { size };
         let positions = self.iota(before + size + after)?;
         let mut sources = self.compute((positions + (period - before % period)) % period)?;
         if border == Border::Reflect {

@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, require};
 use super::formula::cast;
 use super::{Builder, Built, broadcast_shapes, spliced, wide};
 use crate::Pass;
-use crate::program::{Convolution, Dims, Map, Operation, Pooling, Value, Window, widens_exactly};
+use crate::program::{Convolution, Map, Operation, Pooling, Value, Window, widens_exactly, Shape, Size};
 
 impl Builder<'_> {
     /// NumPy's `matmul`.
@@ -26,7 +26,7 @@ impl Builder<'_> {
         let (right_batch, columns) = right.split_at(right.len() - 2);
         require!(rows[1] == columns[0], "cannot multiply {left:?} by {right:?}");
         let batch = broadcast_shapes([left_batch, right_batch])?;
-        let batched = |matrix: &[usize]| spliced(matrix, 0..0, &batch);
+        let batched = |matrix: &[Size]| spliced(matrix, 0..0, &batch);
         let (dtype, [a, b]) = self.factors(a, b)?;
         let args = [self.broadcast(a, &batched(rows))?, self.broadcast(b, &batched(columns))?];
         let shape = batched(&[rows[0], columns[1]]);
@@ -39,17 +39,17 @@ impl Builder<'_> {
         x: Value,
         weights: Value,
         convolution: Convolution,
-        field: &[usize],
+        field: &[Size],
     ) -> Built {
         let (input, kernel, groups) = (self.dims(x), self.dims(weights), convolution.groups);
         require!(
-            kernel[1].checked_mul(groups) == Some(input[1]) && kernel[0].is_multiple_of(groups),
+            kernel[1] * groups == input[1] && kernel[0].is_multiple_of(groups),
             "weights {kernel:?} in {groups} groups do not fit input {input:?}"
         );
         let (dtype, args) = self.factors(x, weights)?;
         let shape = spliced(field, 0..0, &[input[0], kernel[0]]);
         let is_point = |w: &Window| (w.size, w.stride, w.input_dilation, w.before) == (1, 1, 1, 0);
-        if kernel[1] == 1 && shape == input && convolution.windows.iter().all(is_point) {
+        if kernel[1] == 1 && convolution.windows.iter().all(is_point) && shape == input {
             let scales = self.reshape(args[1], &kernel[..1])?;
             let scales = self.align(scales, 1, shape.len())?;
             return self.compute(cast(args[0], dtype) * cast(scales, dtype));
@@ -63,7 +63,7 @@ impl Builder<'_> {
         x: Value,
         pooling: Pooling,
         windows: &[Window],
-        field: &[usize],
+        field: &[Size],
     ) -> Built {
         let is_arithmetic = pooling != Pooling::ArgMax && self.dtype(x).is_float();
         let x = match self.dtype(x) {
@@ -72,12 +72,12 @@ impl Builder<'_> {
             _ => self.cast(x, DType::F32)?,
         };
         let dtype = if pooling == Pooling::ArgMax { DType::I64 } else { self.dtype(x) };
-        let shape: Dims = spliced(field, 0..0, &self.shape(x)[..2]);
+        let shape: Shape = spliced(field, 0..0, &self.shape(x)[..2]);
         self.push(Operation::Pool { pooling, windows: windows.to_vec() }, &[x], dtype, &shape)
     }
 
     /// See [`Operation::Col2Im`].
-    pub(crate) fn col2im(&mut self, blocks: Value, windows: Vec<Window>, image: &[usize]) -> Built {
+    pub(crate) fn col2im(&mut self, blocks: Value, windows: Vec<Window>, image: &[Size]) -> Built {
         let (blocks, shape) = (self.widen(blocks)?, spliced(image, 0..0, &self.shape(blocks)[..2]));
         self.push(Operation::Col2Im(windows), &[blocks], self.dtype(blocks), &shape)
     }

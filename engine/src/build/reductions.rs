@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::exp;
 use super::{Builder, Built, Formula, resized};
-use crate::program::{Dims, Operation, Rank, Reduction, Scan, Value};
+use crate::program::{Dims, Operation, Rank, Reduction, Scan, Value, Size};
 
 impl Builder<'_> {
     /// Keeps each of `axes` with size 1.
@@ -18,7 +18,7 @@ impl Builder<'_> {
         if axes.is_empty() {
             return Ok(x);
         }
-        axes.iter().for_each(|&axis| shape[axis] = 1);
+        axes.iter().for_each(|&axis| shape[axis] = Size::ONE);
         self.push(Operation::Reduce { reduction, axes }, &[x], self.dtype(x), &shape)
     }
 
@@ -29,7 +29,7 @@ impl Builder<'_> {
 
     pub(crate) fn mean(&mut self, x: impl Into<Formula>, axes: &[usize]) -> Built {
         let x = self.compute(x)?;
-        let count: usize = axes.iter().map(|&axis| self.shape(x)[axis]).product();
+        let count: Size = axes.iter().map(|&axis| self.shape(x)[axis]).product();
         let sum = self.sum(x, axes)?;
         self.compute(sum / count)
     }
@@ -38,7 +38,7 @@ impl Builder<'_> {
         /// With this many lines side by side, working across them beats transposing twice.
         const MANY: usize = 16;
         let x = self.widen(x)?;
-        if !log && self.shape(x)[axis + 1..].iter().product::<usize>() >= MANY {
+        if !log && self.shape(x)[axis + 1..].iter().product::<Size>() >= MANY {
             let top = self.reduce(x, Reduction::Max, &[axis])?;
             let powers = self.compute(exp(x - top))?;
             let total = self.sum(powers, &[axis])?;
@@ -68,7 +68,7 @@ impl Builder<'_> {
     }
 
     /// The positions along `axis` of the `count` elements that rank first, in that order.
-    pub(crate) fn top(&mut self, x: Value, rank: Rank, axis: usize, count: usize) -> Built {
+    pub(crate) fn top(&mut self, x: Value, rank: Rank, axis: usize, count: Size) -> Built {
         let size = self.shape(x)[axis];
         require!(count <= size, "cannot choose {count} of the {size} positions of axis {axis}");
         let x = self.widen_stored(x)?;

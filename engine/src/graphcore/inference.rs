@@ -33,7 +33,7 @@ impl<'a> Inference<'a> {
             Inference { model, builder: Builder::new(&planner), values: FxHashMap::default() };
         for (position, input) in model.graph.inputs.iter().enumerate() {
             if let Some(ty) = input.fixed_type().transpose()? {
-                inference.values.insert(&input.name, inference.builder.input(position, &ty));
+                inference.values.insert(&input.name, inference.builder.input(position, &(&ty).into()));
             }
         }
         for (name, tensor) in &model.graph.constants {
@@ -50,7 +50,7 @@ impl<'a> Inference<'a> {
     /// The type and shape of a tensor, if they are known.
     pub(super) fn ty(&self, name: &str) -> Option<TensorType> {
         let value = *self.values.get(name)?;
-        TensorType::new(self.builder.dtype(value), self.builder.shape(value)).ok()
+        self.builder.concrete_type(value).ok()
     }
 
     /// Computes a tensor, if it depends on no input.

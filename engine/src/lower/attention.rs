@@ -6,7 +6,7 @@ use super::call::{Call, bounded};
 use super::create::by_diagonal;
 use crate::build::formula::{cast, equal, less, less_or_equal, select, tanh};
 use crate::build::{Builder, Built, Formula, resized, wide};
-use crate::program::{Reduction, Value};
+use crate::program::{Reduction, Value, Size};
 
 /// `x` as `[batch, heads, length, head size]`. One of rank 3 has the attribute `name`'s heads.
 fn heads_of(b: &mut Builder, call: &Call, x: Value, name: &str) -> Built {
@@ -18,8 +18,8 @@ fn heads_of(b: &mut Builder, call: &Call, x: Value, name: &str) -> Built {
 }
 
 /// `[batch, length, hidden]` as `[batch, heads, length, head size]`.
-pub(super) fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Built {
-    let [_, _, hidden] = b.sizes(x, "a batch of sequences")?;
+pub(super) fn split_heads(b: &mut Builder, x: Value, heads: impl Into<Size>) -> Built {
+    let ([_, _, hidden], heads) = (b.sizes(x, "a batch of sequences")?, heads.into());
     require!(hidden.is_multiple_of(heads), "a hidden size of {hidden} makes no {heads} heads");
     let x = b.regroup(x, 2..3, &[heads, hidden / heads])?;
     b.swap_axes(x, 1, 2)
@@ -76,7 +76,7 @@ pub(super) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
 }
 
 /// Query heads that share a key head get an axis of their own, along which it is broadcast.
-pub(super) fn grouped(b: &mut Builder, x: Value, [heads, shared]: [usize; 2]) -> Built {
+pub(super) fn grouped(b: &mut Builder, x: Value, [heads, shared]: [Size; 2]) -> Built {
     match b.shape(x)[1] {
         size if size == heads && shared > 0 => b.regroup(x, 1..2, &[shared, heads / shared]),
         _ => b.unsqueeze(x, 2),
@@ -94,7 +94,7 @@ pub(super) fn scores(
     let (rows, columns) = (grouped(b, queries, counts)?, grouped(b, keys, counts)?);
     let columns = b.swap_axes(columns, 3, 4)?;
     let products = b.matmul(rows, columns)?;
-    let scores = b.compute(products * scale.map_or((depth as f64).sqrt().recip(), f64::from))?;
+    let scores = b.compute(products * scale.map_or_else(|| (depth.concrete() as f64).sqrt().recip(), f64::from))?;
     Ok(match call.real("softcap", 0.0) {
         cap if cap > 0.0 => [scores, b.compute(tanh(scores / cap) * cap)?],
         _ => [scores; 2],
@@ -107,7 +107,7 @@ struct Heads {
     keys: Value,
     values: Value,
     /// The length of the cache.
-    past: usize,
+    past: Size,
 }
 
 impl Heads {
@@ -126,7 +126,7 @@ impl Heads {
             "{heads} query heads cannot share {shared} key heads"
         );
 
-        let mut past = 0;
+        let mut past = Size::ZERO;
         if call.optional(4).or(call.optional(5)).is_some() {
             let Some((past_keys, past_values)) = call.optional(4).zip(call.optional(5)) else {
                 return Err(invalid!("past_key and past_value must be given together").into());
@@ -163,7 +163,7 @@ fn window(call: &Call) -> Built<[Option<i64>; 2]> {
 }
 
 /// What is added to scores of `shape`. It has rank 4, and size 1 along axes that it is even on.
-fn bias(b: &mut Builder, call: &Call, shape: [usize; 4], past: usize) -> Built<Option<Value>> {
+fn bias(b: &mut Builder, call: &Call, shape: [Size; 4], past: Size) -> Built<Option<Value>> {
     let ([batch, _, length, total], dtype) = (shape, wide(b.dtype(call.input(0))));
     let zero = b.scalar(dtype, 0.0)?;
     let only_where = |is_seen: Formula| select(is_seen, zero, f64::NEG_INFINITY);
@@ -177,7 +177,7 @@ fn bias(b: &mut Builder, call: &Call, shape: [usize; 4], past: usize) -> Built<O
             && covered < total
             && call.opset >= 24
         {
-            mask = b.pad_with(mask, b.rank(mask) - 1, [0, total - covered], f64::NEG_INFINITY)?;
+            mask = b.pad_with(mask, b.rank(mask) - 1, [Size::ZERO, total - covered], f64::NEG_INFINITY)?;
         }
         b.broadcast(mask, &shape)?;
         terms.push(b.align(mask, 4 - b.rank(mask), 4)?);
@@ -210,7 +210,7 @@ pub(super) fn rotary_embedding(b: &mut Builder, call: &Call) -> Built {
     let x = heads_of(b, call, call.input(0), "num_heads")?;
     let [batch, heads, length, depth] = b.sizes(x, "X")?;
     let asked = bounded("rotary_embedding_dim", call.int("rotary_embedding_dim").unwrap_or(0), 0)?;
-    let rotated = if asked == 0 { depth } else { asked };
+    let rotated = if asked == 0 { depth } else { asked.into() };
     require!(
         rotated <= depth && rotated.is_multiple_of(2),
         "cannot rotate {rotated} of a head's {depth} elements in pairs"
@@ -222,7 +222,7 @@ pub(super) fn rotary_embedding(b: &mut Builder, call: &Call) -> Built {
             b.sizes::<2>(positions, "position_ids")?;
             table = b.take(table, 0, positions)?;
         }
-        let rows = if b.shape(table).first() == Some(&1) { 1 } else { batch };
+        let rows = if b.shape(table).first() == Some(&Size::ONE) { Size::ONE } else { batch };
         b.require_shape(table, name, &[rows, length, rotated / 2])?;
         let table = b.unsqueeze(table, 1)?;
         let table = b.widen(table)?;

@@ -7,11 +7,11 @@ use itertools::{Itertools, chain};
 use tensorproof_ir::limits::{MAX_NODES, MAX_RANK};
 use tensorproof_ir::schema::Schema;
 use tensorproof_ir::{
-    AttributeKind, DType, Error, Node, Op, OpError, Tensor, TensorType, invalid, require,
+    AttributeKind, DType, Error, Node, Op, OpError, Tensor, invalid, require,
 };
 
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Dims, Value, position_of};
+use crate::program::{Dims, Value, position_of, Shape, Size, check_size};
 
 pub(super) struct Call<'a> {
     pub node: &'a Node,
@@ -119,13 +119,13 @@ impl Call<'_> {
         axis_of(self.int("axis").unwrap_or(default), b.rank(x))
     }
 
-    /// A list that is the attribute `name` in older opsets and an input in newer ones.
-    pub(super) fn list(
+    /// A list of sizes that is the attribute `name` in older opsets and an input in newer ones.
+    pub(super) fn sizes(
         &self,
         b: &mut Builder,
         name: &str,
         position: usize,
-    ) -> Built<Option<Vec<i64>>> {
+    ) -> Built<Option<Vec<Size>>> {
         let Some(list) = self.optional(position) else {
             // Some lists were never attributes, and have only an input's name.
             let is_input =
@@ -134,21 +134,37 @@ impl Call<'_> {
                 self.declares(name, AttributeKind::Ints) || is_input(),
                 "no op has '{name}'"
             );
-            return Ok(self.node.ints(name).map(<[i64]>::to_vec));
+            return Ok(self.node.ints(name).map(|all| all.iter().map(|&it| it.into()).collect()));
         };
         let [len] = b.sizes(list, name)?;
-        Error::check_limit("the length of a list", len as u128, MAX_NODES as u64)?;
-        b.known_integers(list).map(Some)
+        len.check_limit("the length of a list", MAX_NODES as u64)?;
+        b.known_sizes(list).map(Some)
     }
 
-    /// A [`Call::list`] that the signature requires.
-    pub(super) fn required_list(
+    /// [`Call::sizes`] that the signature requires.
+    pub(super) fn required_sizes(
         &self,
         b: &mut Builder,
         name: &str,
         position: usize,
-    ) -> Built<Vec<i64>> {
-        Ok(self.list(b, name, position)?.unwrap_or_default())
+    ) -> Built<Vec<Size>> {
+        Ok(self.sizes(b, name, position)?.unwrap_or_default())
+    }
+
+    /// [`Call::required_sizes`] as a shape.
+    pub(super) fn shape(&self, b: &mut Builder, name: &str, position: usize) -> Built<Shape> {
+        shape_of(&self.required_sizes(b, name, position)?)
+    }
+
+    /// [`Call::sizes`] as plain numbers, such as axes.
+    pub(super) fn list(
+        &self,
+        b: &mut Builder,
+        name: &str,
+        position: usize,
+    ) -> Built<Option<Vec<i64>>> {
+        let plain = |sizes: Vec<Size>| sizes.into_iter().map(Size::concrete_signed).collect();
+        Ok(self.sizes(b, name, position)?.map(plain))
     }
 
     /// An attribute that names a float type to compute in.
@@ -162,28 +178,39 @@ impl Call<'_> {
 }
 
 /// The size of the axis that follows the batch.
-pub(super) fn channels(b: &Builder, x: Value) -> Built<usize> {
+pub(super) fn channels(b: &Builder, x: Value) -> Built<Size> {
     require!(b.rank(x) >= 2, "the input must be [N, C, ..], not {:?}", b.shape(x));
     Ok(b.shape(x)[1])
 }
 
 /// `x` with rank 0. A vector of one element will do, as it does for other runtimes.
 pub(super) fn scalar_of(b: &mut Builder, x: Value, name: &str) -> Built {
-    require!(matches!(b.shape(x), [] | [1]), "{name} must be a scalar, not {:?}", b.shape(x));
+    require!(b.is_single(x), "{name} must be a scalar, not {:?}", b.shape(x));
     b.reshape(x, &[])
 }
 
 /// The integer in the scalar `x`, for a node whose result's shape depends on it.
-pub(super) fn known_integer(b: &mut Builder, x: Value, name: &str) -> Built<i64> {
+pub(super) fn known_size(b: &mut Builder, x: Value, name: &str) -> Built<Size> {
     scalar_of(b, x, name)?;
-    Ok(b.known_integers(x)?[0])
+    Ok(b.known_sizes(x)?[0])
+}
+
+/// [`known_size`] as a plain number.
+pub(super) fn known_integer(b: &mut Builder, x: Value, name: &str) -> Built<i64> {
+    Ok(known_size(b, x, name)?.concrete_signed())
 }
 
 /// A count of at least `least`, and small enough that products of two such cannot overflow.
-pub(super) fn bounded(name: &str, count: i64, least: i64) -> Built<usize> {
+pub(super) fn bounded_size(name: &str, count: Size, least: impl Into<Size>) -> Built<Size> {
+    let least = least.into();
     require!(count >= least, "'{name}' must be at least {least}, not {count}");
-    Error::check_limit("a size in an attribute", count as u128, i32::MAX as u64)?;
-    Ok(count as usize)
+    count.check_limit("a size in an attribute", i32::MAX as u64)?;
+    Ok(count)
+}
+
+/// [`bounded_size`] as a plain number.
+pub(super) fn bounded(name: &str, count: impl Into<Size>, least: i64) -> Built<usize> {
+    Ok(bounded_size(name, count.into(), least)?.concrete())
 }
 
 pub(crate) fn axis_of(axis: i64, rank: usize) -> Built<usize> {
@@ -208,10 +235,10 @@ pub(super) fn check_rank(rank: usize) -> Built<()> {
 }
 
 /// A list of sizes as a shape within the limits.
-pub(super) fn shape_of(sizes: &[i64]) -> Built<Dims> {
+pub(super) fn shape_of(sizes: &[impl Into<Size> + Copy]) -> Built<Shape> {
     check_rank(sizes.len())?;
-    require!(sizes.iter().all(|&size| size >= 0), "{sizes:?} has a negative size");
-    let shape: Dims = sizes.iter().map(|&size| size as usize).collect();
-    TensorType::check_size(&shape)?;
+    let shape: Shape = sizes.iter().map(|&size| size.into()).collect();
+    require!(shape.iter().all(|&size| size >= 0), "{shape:?} has a negative size");
+    check_size(&shape)?;
     Ok(shape)
 }

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use tensorproof_ir::limits::MAX_NODES;
-use tensorproof_ir::{DType, Datum, Error, Node, Op, Tensor, invalid, require};
+use tensorproof_ir::{DType, Datum, Node, Op, Tensor, invalid, require};
 
-use super::call::{Call, axis_of, known_integer, scalar_of, shape_of};
+use super::call::{Call, axis_of, known_integer, scalar_of};
 use crate::build::{Builder, Built};
-use crate::program::{Value, position_of};
+use crate::program::{Value, position_of, Size};
 
 pub(crate) fn tensor(datum: &Datum<Value>) -> Built {
     match datum {
@@ -120,28 +120,21 @@ fn split(b: &mut Builder, call: &Call, x: Value, split: Option<Value>) -> Built<
         Some(split) => {
             require_index(b, split, "split")?;
             require!(b.rank(split) <= 1, "'split' cannot have shape {:?}", b.shape(split));
-            b.known_integers(split)?
+            b.known_sizes(split)?
         }
-        None => vec![1],
+        None => vec![Size::ONE],
     };
-    let sizes: Vec<usize> = if split.is_some_and(|split| b.rank(split) == 1) {
-        given.iter().map(|&size| shape_of(&[size]).map(|it| it[0])).try_collect()?
-    } else {
-        require!(given[0] > 0, "'split' must be positive, not {}", given[0]);
-        let size = given[0] as usize;
-        Error::check_limit(
-            "the length of a sequence",
-            length.div_ceil(size) as u128,
-            MAX_NODES as u64,
-        )?;
-        (0..length).step_by(size).map(|start| size.min(length - start)).collect()
+    if split.is_some_and(|split| b.rank(split) == 1) {
+        return b.split(x, axis, &given);
+    }
+    let size = given[0];
+    require!(size > 0, "'split' must be positive, not {size}");
+    let count = length.div_ceil(size);
+    count.check_limit("the length of a sequence", MAX_NODES as u64)?;
+    let keeps_axis = split.is_some() || call.flag("keepdims").unwrap_or(true);
+    let part = |at: usize| match keeps_axis {
+        true => b.stride(x, axis, size * at, 1, size.min(length - size * at)),
+        false => b.pick(x, axis, at),
     };
-    let total = sizes.iter().fold(0usize, |total, &size| total.saturating_add(size));
-    require!(total == length, "{sizes:?} does not split {length} positions");
-    let (keeps_axis, mut end) = (split.is_some() || call.flag("keepdims").unwrap_or(true), 0);
-    let part = |size: usize| {
-        end += size;
-        if keeps_axis { b.slice(x, axis, end - size..end) } else { b.pick(x, axis, end - 1) }
-    };
-    sizes.into_iter().map(part).collect()
+    (0..count.concrete()).map(part).collect()
 }

@@ -2,7 +2,7 @@
 
 use strum::EnumString;
 use tensorproof_ir::limits::MAX_ELEMENTS;
-use tensorproof_ir::{Error, require};
+use tensorproof_ir::require;
 
 use super::activation::{Coefficients, swish};
 use super::call::{Call, bounded};
@@ -10,7 +10,7 @@ use super::quantize::dequantized;
 use super::window::{self, Sliding};
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
-use crate::program::{Convolution, Dims, Value, Window};
+use crate::program::{Convolution, Dims, Value, Window, Shape, Size, shape};
 
 pub(super) fn conv(b: &mut Builder, call: &Call) -> Built {
     let sums = match dequantized::correlate(b, call)? {
@@ -47,31 +47,31 @@ pub(super) fn transposed(b: &mut Builder, call: &Call) -> Built {
     let extras = window::sizes(call, "output_padding", axes.len(), 0)?;
     let wanted = output_shape(call, axes.len())?;
 
-    let (mut windows, mut field) = (Vec::new(), Dims::new());
+    let (mut windows, mut field) = (Vec::new(), Shape::new());
     for (index, (axis, extra)) in axes.iter().zip(extras).enumerate() {
         require!(
             extra < axis.stride.max(axis.dilation),
             "'output_padding' {extra} must be below the stride or the dilation"
         );
-        let full = axis.reach(axis.input) + extra as i128;
-        Error::check_limit("an axis spread out by its stride", full.unsigned_abs(), MAX_ELEMENTS)?;
-        let same = auto_pad.is_same().then_some(axis.input as i128 * axis.stride as i128);
-        let (before, size) = match wanted.as_ref().map(|field| field[index] as i128).or(same) {
+        let full = axis.reach(axis.input) + extra;
+        full.check_limit("an axis spread out by its stride", MAX_ELEMENTS)?;
+        let same = auto_pad.is_same().then_some(axis.input * axis.stride);
+        let (before, size) = match wanted.as_ref().map(|field| field[index].into()).or(same) {
             Some(size) => (auto_pad.split(full - size)[0], size),
-            None => (axis.pads[0], full - (axis.pads[0] + axis.pads[1]) as i128),
+            None => (axis.pads[0], full - (axis.pads[0] + axis.pads[1])),
         };
         require!(size >= 0, "pads {:?} remove more than all {full} positions", axis.pads);
-        field.push(size.try_into().unwrap_or(usize::MAX));
+        field.push(size);
         windows.push(Window {
             size: axis.kernel,
             stride: 1,
             dilation: axis.dilation,
-            before: (axis.span() - 1 - before as i128) as isize,
+            before: axis.span() as isize - 1 - before as isize,
             input_dilation: axis.stride,
         });
     }
 
-    let mut mirrored = b.regroup(weights, 0..1, &[groups, kernel[0] / groups])?;
+    let mut mirrored = b.regroup(weights, 0..1, &shape![groups, kernel[0] / groups])?;
     mirrored = b.swap_axes(mirrored, 1, 2)?;
     for axis in 3..b.rank(mirrored) {
         mirrored = b.flip(mirrored, axis)?;
@@ -102,9 +102,10 @@ pub(super) fn causal(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let [x, weights] = call.required();
     let ([batch, channels, length], [_, _, size]) =
         (b.sizes(x, "input")?, b.sizes(weights, "weight")?);
-    b.require_shape(weights, "weight", &[channels, 1, size])?;
+    b.require_shape(weights, "weight", &shape![channels, 1, size])?;
     let dilation = call.positive("dilation", Some(1))?;
-    let history = (bounded("the kernel's size", size as i64, 1)? - 1) * dilation;
+    let size = bounded("the kernel's size", size, 1)?;
+    let history = Size::from((size - 1) * dilation);
 
     let past = match call.optional(3) {
         Some(past) => past,
@@ -113,7 +114,7 @@ pub(super) fn causal(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     b.require_shape(past, "past_state", &[batch, channels, history])?;
     let joined = b.concat(&[past, x], 2)?;
     let windows = vec![Window { size, dilation, ..Window::POINT }];
-    let sums = match channels {
+    let sums = match channels.concrete() {
         0 => x,
         groups => b.conv(joined, weights, Convolution { groups, windows }, &[length])?,
     };

@@ -4,13 +4,13 @@ use std::f64::consts::TAU;
 
 use tensorproof_ir::{DType, Op, require};
 
-use super::call::{Call, known_integer, scalar_of, shape_of};
+use super::call::{Call, known_size, scalar_of, shape_of};
 use crate::build::formula::{cast, equal, less_or_equal, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Move, Unary, Value, View};
+use crate::program::{Move, Unary, Value, View, Size};
 
 pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
-    let shape = shape_of(&call.required_list(b, "the shape", 0)?)?;
+    let shape = call.shape(b, "the shape", 0)?;
     let Some(value) = call.tensor("value") else { return b.full(DType::F32, &shape, 0.0) };
     require!(value.count() == 1, "'value' must have one element, not be {}", value.ty());
     let value = b.constant(value.clone());
@@ -36,29 +36,34 @@ pub(super) fn range(b: &mut Builder, call: &Call) -> Built {
     call.finish(b, cast(steps, dtype) * delta + start)
 }
 
-fn real_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
+fn real_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<Size> {
     let [start, limit, delta] = bounds;
     let [start, limit, delta] =
         [b.known_reals(start)?[0], b.known_reals(limit)?[0], b.known_reals(delta)?[0]];
     let steps = ((limit - start) / delta).ceil();
     require!(delta != 0.0 && !steps.is_nan(), "cannot go from {start} to {limit} by {delta}");
-    Ok(steps as usize)
+    Ok((steps as usize).into())
 }
 
-fn integer_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<usize> {
-    let mut known = |bound| b.known_integers(bound).map(|numbers| i128::from(numbers[0]));
+fn integer_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<Size> {
+    let mut known = |bound| b.known_sizes(bound).map(|sizes| sizes[0]);
     let [start, limit, delta] = [known(bounds[0])?, known(bounds[1])?, known(bounds[2])?];
+    if delta == 1 {
+        return Ok((limit - start).max(0));
+    }
+    // Longer steps can cover a distance that no size holds.
+    let [start, limit, delta] = [start, limit, delta].map(|it| i128::from(it.concrete_signed()));
     require!(delta != 0, "cannot go from {start} to {limit} by 0");
     let distance = ((limit - start) * delta.signum()).max(0) as u128;
-    Ok(distance.div_ceil(delta.unsigned_abs()) as usize)
+    Ok((distance.div_ceil(delta.unsigned_abs()) as usize).into())
 }
 
 /// HannWindow, HammingWindow and BlackmanWindow.
 pub(super) fn cosine_window(b: &mut Builder, call: &Call) -> Built {
-    let size = known_integer(b, call.input(0), "the size")?;
+    let size = known_size(b, call.input(0), "the size")?;
     let (size, dtype) = (shape_of(&[size])?[0], call.dtype("output_datatype")?);
     let dtype = dtype.unwrap_or(DType::F32);
-    let period = if call.flag("periodic").unwrap_or(true) { size } else { size.saturating_sub(1) };
+    let period = if call.flag("periodic").unwrap_or(true) { size } else { (size - 1).max(0) };
     if period == 0 {
         return b.full(dtype, &[size], 1.0);
     }
@@ -98,7 +103,7 @@ pub(super) fn trilu(b: &mut Builder, call: &Call) -> Built {
 /// and stored once. `element` may broadcast the vector of diagonals to more, leading, axes.
 pub(super) fn by_diagonal(
     b: &mut Builder,
-    [rows, columns]: [usize; 2],
+    [rows, columns]: [Size; 2],
     element: impl FnOnce(Value) -> Formula,
 ) -> Built {
     let positions = b.iota(rows + columns)?;

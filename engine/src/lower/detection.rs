@@ -3,19 +3,19 @@
 use strum::EnumString;
 use tensorproof_ir::{DType, require};
 
-use super::call::{Call, bounded, known_integer, scalar_of};
+use super::call::{Call, bounded, bounded_size, known_size, scalar_of};
 use super::window;
 use crate::build::formula::less_or_equal;
 use crate::build::{Builder, Built};
-use crate::program::{Plain, RegionPooling, Value};
+use crate::program::{Plain, RegionPooling, Value, Size, shape};
 
 pub(super) fn non_max_suppression(b: &mut Builder, call: &Call) -> Built {
     let [mut boxes, scores] = call.required();
     let [batch, classes, count] = b.sizes(scores, "the scores")?;
-    b.require_shape(boxes, "the boxes", &[batch, count, 4])?;
-    bounded("the number of boxes", count as i64, 0)?;
-    let most = call.optional(2).map(|most| known_integer(b, most, "the limit")).transpose()?;
-    let shape = [batch, classes, most.unwrap_or(0).clamp(0, count as i64) as usize];
+    b.require_shape(boxes, "the boxes", &shape![batch, count, 4])?;
+    bounded_size("the number of boxes", count, 0)?;
+    let most = call.optional(2).map(|most| known_size(b, most, "the limit")).transpose()?;
+    let shape = [batch, classes, most.unwrap_or(Size::ZERO).clamp(0, count)];
     let format = call.int("center_point_box").unwrap_or(0);
     require!(matches!(format, 0 | 1), "'center_point_box' cannot be {format}");
     if format == 1 {
@@ -56,7 +56,7 @@ enum Coordinates {
 pub(super) fn roi_align(b: &mut Builder, call: &Call) -> Built {
     let [_, regions, images] = call.required();
     let [count] = b.sizes(images, "'batch_indices'")?;
-    b.require_shape(regions, "the regions", &[count, 4])?;
+    b.require_shape(regions, "the regions", &shape![count, 4])?;
     let coordinates: Option<Coordinates> = call.choice("coordinate_transformation_mode")?;
     let is_exact = coordinates.map_or(call.opset >= 16, |it| it == Coordinates::HalfPixel);
     let how = RegionPooling::Align {
@@ -71,7 +71,7 @@ pub(super) fn roi_align(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn max_roi_pool(b: &mut Builder, call: &Call) -> Built {
     let regions = call.input(1);
     let [count, _] = b.sizes(regions, "the regions")?;
-    b.require_shape(regions, "the regions", &[count, 5])?;
+    b.require_shape(regions, "the regions", &shape![count, 5])?;
     let (images, corners) = (b.pick(regions, 1, 0)?, b.slice(regions, 1, 1..5)?);
     let images = b.cast(images, DType::I64)?;
     pool(
@@ -96,7 +96,7 @@ fn pool(
     let shift = if matches!(how, RegionPooling::Align { is_exact: true, .. }) { 0.5 } else { 0.0 };
     let regions = b.compute(regions * call.real("spatial_scale", 1.0) - shift)?;
     let (x, shape) =
-        (b.transpose(x, &[0, 2, 3, 1])?, [b.count(images), bins[0], bins[1], channels]);
+        (b.transpose(x, &[0, 2, 3, 1])?, shape![b.count(images), bins[0], bins[1], channels]);
     let y = b.plain(Plain::PoolRegions(how), &[x, regions, images], b.dtype(x), &shape)?;
     let y = b.transpose(y, &[0, 3, 1, 2])?;
     call.finish(b, y)

@@ -6,7 +6,7 @@ use tensorproof_ir::{Error, require};
 
 use super::call::Call;
 use crate::build::{Builder, Built};
-use crate::program::{Dims, Move, Value, View};
+use crate::program::{Dims, Move, Value, View, Shape, Size};
 
 /// Choosing the order of the products takes time that grows with the square of this.
 const MOST_OPERANDS: u64 = 256;
@@ -32,7 +32,7 @@ pub(super) fn einsum(b: &mut Builder, call: &Call) -> Built {
     let terms = left.split(',').collect_vec();
     require!(terms.len() == values.len(), "'{equation}' does not have {} terms", values.len());
 
-    let (mut inputs, mut sizes) = (Vec::new(), FxHashMap::<Label, usize>::default());
+    let (mut inputs, mut sizes) = (Vec::new(), FxHashMap::<Label, Size>::default());
     for (term, &value) in terms.iter().zip(&values) {
         let shape = b.shape(value);
         let letters = term.chars().filter(|&symbol| symbol != '.').count();
@@ -95,7 +95,7 @@ fn diagonal(
     b: &mut Builder,
     value: Value,
     labels: &[Label],
-    sizes: &FxHashMap<Label, usize>,
+    sizes: &FxHashMap<Label, Size>,
 ) -> Built<Operand> {
     let (from, distinct) = (b.dims(value), labels.iter().copied().unique().collect_vec());
     let mut view = View::new(labels.len(), []);
@@ -106,7 +106,7 @@ fn diagonal(
         let full = sources.into_iter().filter(|&source| from[source] == sizes[label]);
         view.moves.extend(full.map(|source| Move::along(axis, source)));
     }
-    let shape: Dims = distinct.iter().map(|label| sizes[label]).collect();
+    let shape: Shape = distinct.iter().map(|label| sizes[label]).collect();
     Ok(Operand { value: b.view(value, view, &shape)?, labels: distinct })
 }
 
@@ -137,8 +137,8 @@ impl Operand {
     /// The tensor with an axis for each of `labels`, of size 1 for one that it lacks.
     fn arrange(&self, b: &mut Builder, labels: &[Label]) -> Built {
         let axis = |label: &Label| self.labels.iter().position(|own| own == label);
-        let size = |label| axis(label).map_or(1, |axis| b.shape(self.value)[axis]);
-        let shape: Dims = labels.iter().map(size).collect();
+        let size = |label| axis(label).map_or(Size::ONE, |axis| b.shape(self.value)[axis]);
+        let shape: Shape = labels.iter().map(size).collect();
         let ordered = b.transpose(self.value, &labels.iter().filter_map(axis).collect::<Dims>())?;
         b.reshape(ordered, &shape)
     }

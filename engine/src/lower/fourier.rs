@@ -10,7 +10,7 @@ use tensorproof_ir::DType;
 
 use crate::build::formula::{cast, equal, less, min, select, unary};
 use crate::build::{Builder, Built};
-use crate::program::{Unary, Value};
+use crate::program::{Unary, Value, shape};
 
 /// The longest transforms that are one product: where the length splits, and where it does not.
 const DIRECT: [usize; 2] = [64, 512];
@@ -46,7 +46,7 @@ impl Complex {
     /// The two halves of `axis`.
     fn halves(b: &mut Builder, x: Value, axis: usize) -> Built<Complex> {
         let half = b.shape(x)[axis] / 2;
-        Ok(Complex { re: b.slice(x, axis, 0..half)?, im: Some(b.slice(x, axis, half..2 * half)?) })
+        Ok(Complex { re: b.prefix(x, axis, half)?, im: Some(b.slice(x, axis, half..half * 2)?) })
     }
 }
 
@@ -61,6 +61,7 @@ impl Fourier {
     /// The first `bins` of the transform of each row of `x`.
     pub(super) fn transform(self, b: &mut Builder, x: Complex, bins: usize) -> Built<Complex> {
         let [rows, length] = b.sizes(x.re, "the signal")?;
+        let length = length.concrete();
         let divides = |factor: &usize| length.is_multiple_of(*factor) && *factor < length;
         let small = (2..=FACTOR.min(length.isqrt())).rev().find(divides);
         let first = match small.or_else(|| (2..=DIRECT[1]).find(divides)) {
@@ -73,7 +74,7 @@ impl Fourier {
             }
         };
         let rest = length / first;
-        let planes = x.map(|plane| b.reshape(plane, &[rows, first, rest]))?.planes();
+        let planes = x.map(|plane| b.reshape(plane, &shape![rows, first, rest]))?.planes();
         let (planes, table) = (b.concat(&planes, 1)?, self.table(b, x, first, first)?);
         let table = b.swap_axes(table, 0, 1)?;
         let product = b.matmul(table, planes)?;
@@ -82,7 +83,7 @@ impl Fourier {
         let turned = turned.map(|plane| b.flatten(plane, 0..2))?;
         let kept = bins.div_ceil(first);
         self.transform(b, turned, kept)?.map(|plane| {
-            let plane = b.reshape(plane, &[rows, first, kept])?;
+            let plane = b.reshape(plane, &shape![rows, first, kept])?;
             let plane = b.swap_axes(plane, 1, 2)?;
             let plane = b.flatten(plane, 1..3)?;
             b.slice(plane, 1, 0..bins)
@@ -90,7 +91,7 @@ impl Fourier {
     }
 
     fn by_convolution(self, b: &mut Builder, x: Complex, bins: usize) -> Built<Complex> {
-        let length = b.shape(x.re)[1];
+        let length = b.shape(x.re)[1].concrete();
         let size = (length + bins - 1).next_power_of_two();
         let steps = b.iota(length)?;
         let squares = b.compute(steps * steps)?;

@@ -21,7 +21,7 @@ pub(super) fn tuples(b: &mut Builder, call: &Call) -> Built {
     let [x, tuples] = call.required();
     let (shape, indexing) = (b.dims(x), b.dims(tuples));
     let asked = call.int("batch_dims").unwrap_or(0);
-    let (batch, length) = (asked as usize, indexing.last().copied().unwrap_or(0));
+    let (batch, length) = (asked as usize, indexing.last().map_or(0, |size| size.concrete()));
     require!(
         batch < shape.len().min(indexing.len())
             && shape[..batch] == indexing[..batch]

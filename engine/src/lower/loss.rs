@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op};
 use super::call::{Call, channels};
 use crate::build::formula::{cast, equal, select};
 use crate::build::{Builder, Built, spliced};
-use crate::program::{Dims, Rank, Value};
+use crate::program::{Dims, Rank, Value, Size};
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13 they span all the axes from `axis` on.
 pub(super) fn softmax(b: &mut Builder, call: &Call) -> Built {
@@ -19,7 +19,7 @@ pub(super) fn softmax(b: &mut Builder, call: &Call) -> Built {
     let result = match call.op {
         _ if b.count(x) == 0 => x,
         Op::Hardmax => {
-            let first = b.top(x, Rank::Greatest, axis, 1)?;
+            let first = b.top(x, Rank::Greatest, axis, Size::ONE)?;
             let marks = [b.scalar(b.dtype(x), 0.0)?, b.scalar(b.dtype(x), 1.0)?];
             b.one_hot(first, axis, b.shape(x)[axis], marks)?
         }

@@ -8,7 +8,7 @@ use super::call::{Call, axes_of, channels};
 use super::reduction;
 use crate::build::formula::{cast, equal, select, sqrt};
 use crate::build::{Builder, Built, wide};
-use crate::program::{Dims, Pooling, Value, Window};
+use crate::program::{Dims, Pooling, Value, Window, Size};
 
 fn epsilon(call: &Call) -> f64 {
     call.real("epsilon", 1e-5)
@@ -77,11 +77,11 @@ pub(super) fn group(b: &mut Builder, call: &Call) -> Built {
     let (shape, channels) = (b.dims(x), channels(b, x)?);
     let (mut grouped, mut layout) = (x, vec![channels]);
     if call.op == Op::GroupNormalization {
-        let groups = call.positive("num_groups", None)?;
+        let groups = Size::from(call.positive("num_groups", None)?);
         require!(channels.is_multiple_of(groups), "{channels} channels make no {groups} groups");
         grouped = b.regroup(x, 1..2, &[groups, channels / groups])?;
         // At opset 18 a whole group shares its scale and bias.
-        layout = vec![groups, if call.opset < 21 { 1 } else { channels / groups }];
+        layout = vec![groups, if call.opset < 21 { Size::ONE } else { channels / groups }];
     }
     let mut parameter = |name, position| {
         b.require_shape(call.input(position), name, &[layout.iter().product()])?;
@@ -105,7 +105,7 @@ pub(super) fn batch(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         return Err(unsupported!("training mode before opset 14").into());
     }
     let features = match &shape[1..] {
-        [] => &[1],
+        [] => &[Size::ONE],
         all if call.flag("spatial") == Some(false) => all,
         all => &all[..1],
     };
@@ -156,7 +156,7 @@ pub(super) fn lp(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn local_response(b: &mut Builder, call: &Call) -> Built {
     let x = b.widen(call.input(0))?;
     let (shape, channels, size) = (b.dims(x), channels(b, x)?, call.positive("size", None)?);
-    let [before, after] = [(size - 1) / 2, size / 2].map(|reach| reach.min(channels));
+    let [before, after] = [(size - 1) / 2, size / 2].map(|reach| channels.min(reach).concrete());
     let window = Window { size: before + 1 + after, before: before as isize, ..Window::POINT };
     // The window slides along the channels, so they trade places with the field.
     let x = b.flatten(x, 2..shape.len())?;

@@ -1,6 +1,6 @@
 //! Pooling, and spreading windows back over their image.
 
-use tensorproof_ir::{DType, TensorType, require};
+use tensorproof_ir::{DType, require};
 
 use super::arithmetic::power;
 use super::call::{Call, channels, shape_of};
@@ -8,7 +8,7 @@ use super::reduction::Reducer;
 use super::window::{self, Axis, Sliding};
 use crate::build::formula::{self, abs, cast, clamp, sqrt};
 use crate::build::{Builder, Built, Formula, spliced};
-use crate::program::{Dims, Pooling, Unary, Value};
+use crate::program::{Dims, Pooling, Unary, Value, Size, check_size, shape};
 
 pub(super) fn average(b: &mut Builder, call: &Call) -> Built {
     let x = call.input(0);
@@ -24,22 +24,22 @@ pub(super) fn average(b: &mut Builder, call: &Call) -> Built {
 }
 
 /// How many taps count in each of `steps` windows, or one number if it is the same for all.
-fn taps(b: &mut Builder, axis: &Axis, steps: usize, counts_pads: bool) -> Built {
+fn taps(b: &mut Builder, axis: &Axis, steps: Size, counts_pads: bool) -> Built {
     let [before, after] = axis.pads;
-    let end = before + axis.input;
+    let end = axis.input + before;
     let (low, high) = if counts_pads { (0, end + after) } else { (before, end) };
     // Under `ceil_mode` a window can overhang the padding. PyTorch leaves that part out; for the
     // dilated windows that it lacks, ONNX's own tests count it.
     let counts_overhang = counts_pads && axis.dilation > 1;
-    if counts_overhang || low == 0 && axis.reach(steps) <= high as i128 {
-        return b.full(DType::I64, &[1], axis.kernel as f64);
+    if counts_overhang || low == 0 && axis.reach(steps) <= high {
+        return b.full(DType::I64, &shape![1], axis.kernel as f64);
     }
     let starts = b.iota(steps)?;
-    let taps_below = |bound: usize| {
+    let taps_below = |bound: Size| {
         let distance = -(starts * axis.stride) + bound;
         clamp((distance + (axis.dilation - 1)) / axis.dilation, 0.0, axis.kernel)
     };
-    b.compute(taps_below(high) - taps_below(low))
+    b.compute(taps_below(high) - taps_below(low.into()))
 }
 
 pub(super) fn max(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
@@ -58,13 +58,13 @@ pub(super) fn max(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         let channels = b.iota(shape[0] * shape[1])?;
         let channels = b.reshape(channels, &shape[..2])?;
         let channels = b.align(channels, 0, shape.len())?;
-        outputs.push(b.compute(channels * shape[2..].iter().product::<usize>() + positions)?);
+        outputs.push(b.compute(channels * shape[2..].iter().product::<Size>() + positions)?);
     }
     Ok(outputs)
 }
 
 /// Renumbers row-major positions in `shape`.
-fn column_major(b: &mut Builder, mut positions: Value, shape: &[usize]) -> Built {
+fn column_major(b: &mut Builder, mut positions: Value, shape: &[Size]) -> Built {
     let mut renumbered = b.scalar(b.dtype(positions), 0.0)?;
     for &size in shape.iter().rev() {
         renumbered = b.compute(renumbered * size + positions % size)?;
@@ -111,10 +111,9 @@ pub(super) fn unpool(b: &mut Builder, call: &Call) -> Built {
     let input = b.dims(x);
     b.require_shape(positions, "I", &input)?;
     let (axes, _) = window::axes(call, &input, None)?;
-    let sizes = call.list(b, "output_shape", 2)?.unwrap_or_else(|| {
-        let size = |axis: &Axis| axis.reach(axis.input) - (axis.pads[0] + axis.pads[1]) as i128;
-        let field = axes.iter().map(|axis| size(axis).try_into().unwrap_or(i64::MAX));
-        input[..2].iter().map(|&size| size as i64).chain(field).collect()
+    let sizes = call.sizes(b, "output_shape", 2)?.unwrap_or_else(|| {
+        let size = |axis: &Axis| axis.reach(axis.input) - (axis.pads[0] + axis.pads[1]);
+        input[..2].iter().copied().chain(axes.iter().map(size)).collect()
     });
     let shape = shape_of(&sizes)?;
     require!(shape.len() == input.len(), "output_shape {shape:?} does not fit input {input:?}");
@@ -131,12 +130,12 @@ pub(super) fn unpool(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn blocks_to_image(b: &mut Builder, call: &Call) -> Built {
     let x = call.input(0);
     let [_, rows, count] = b.sizes(x, "the input")?;
-    let image = shape_of(&call.required_list(b, "image_shape", 1)?)?;
-    let block = shape_of(&call.required_list(b, "block_shape", 2)?)?;
-    let [input, weights] = [&image, &block].map(|field| spliced(field, 0..0, &[1, 1]));
+    let image = call.shape(b, "image_shape", 1)?;
+    let block = call.shape(b, "block_shape", 2)?;
+    let [input, weights] = [&image, &block].map(|field| spliced(field, 0..0, &shape![1, 1]));
     let Sliding { windows, field, .. } = Sliding::new(call, &input, Some(&weights))?;
-    TensorType::check_size(&field)?;
-    let [taps, places] = [&block, &field].map(|shape| shape.iter().product::<usize>());
+    check_size(&field)?;
+    let [taps, places] = [&block, &field].map(|shape| shape.iter().product::<Size>());
     require!(
         rows.is_multiple_of(taps) && count == places,
         "input {:?} does not hold {field:?} blocks of {block:?}",

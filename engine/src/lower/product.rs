@@ -6,8 +6,7 @@ use super::call::Call;
 use super::quantize::dequantized;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
-use crate::program::Plain;
-use crate::program::Value;
+use crate::program::{Plain, Size, shape, Value};
 
 pub(super) fn matmul(b: &mut Builder, call: &Call) -> Built {
     let product = multiply(b, call.required(), false)?;
@@ -70,7 +69,7 @@ pub(super) fn grouped(b: &mut Builder, call: &Call) -> Built {
 
     let mut y = if rows * choices < groups {
         let matrices = b.take(weights, 0, chosen)?;
-        let vectors = b.regroup(x, 0..1, &[rows, 1, 1])?;
+        let vectors = b.regroup(x, 0..1, &shape![rows, 1, 1])?;
         let products = b.matmul(vectors, matrices)?;
         b.squeeze(products, &[2])?
     } else {
@@ -92,7 +91,7 @@ pub(super) fn determinant(b: &mut Builder, call: &Call) -> Built {
     let is_square = matches!(shape[..], [.., rows, columns] if rows == columns);
     require!(is_square, "the input must hold square matrices, not have shape {shape:?}");
     let batch = &shape[..shape.len() - 2];
-    if shape.contains(&0) {
+    if shape.contains(&Size::ZERO) {
         return b.full(b.dtype(call.input(0)), batch, 1.0);
     }
     let matrices = b.flatten(x, 0..batch.len())?;

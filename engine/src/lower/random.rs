@@ -7,10 +7,10 @@ use tensorproof_ir::{DType, Op, require};
 use super::call::{Call, bounded, shape_of};
 use crate::build::formula::{cast, clamp, exp, less, log, min, sqrt, unary};
 use crate::build::{Builder, Built, wide};
-use crate::program::{Dims, Plain, Reduction, Scan, Unary};
+use crate::program::{Plain, Reduction, Scan, Unary, Shape, shape};
 
 /// The type and shape of the result, which are stated or else those of the input.
-fn result_type(b: &Builder, call: &Call) -> Built<(DType, Dims)> {
+fn result_type(b: &Builder, call: &Call) -> Built<(DType, Shape)> {
     let (dtype, shape) = match call.optional(0) {
         Some(x) => (b.dtype(x), b.dims(x)),
         None => (DType::F32, shape_of(call.ints("shape").unwrap_or_default())?),
@@ -52,8 +52,8 @@ pub(super) fn multinomial(b: &mut Builder, call: &Call) -> Built {
     let weights = b.compute(cast(exp(logits - top), DType::F64))?;
     let steps = b.scan(weights, Scan::Sum, 1)?;
     let total = b.slice(steps, 1, classes - 1..classes)?;
-    let fractions = b.random(DType::F64, &[batch, samples])?;
+    let fractions = b.random(DType::F64, &shape![batch, samples])?;
     let heights = b.compute(fractions * total)?;
-    let chosen = b.plain(Plain::Search, &[steps, heights], DType::I64, &[batch, samples])?;
+    let chosen = b.plain(Plain::Search, &[steps, heights], DType::I64, &shape![batch, samples])?;
     b.compute(cast(min(chosen, classes - 1), call.dtype("dtype")?.unwrap_or(DType::I32)))
 }

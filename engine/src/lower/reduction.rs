@@ -116,7 +116,7 @@ pub(super) fn cumulative(b: &mut Builder, call: &Call, scan: Scan) -> Built {
     }
     x = b.scan(x, scan, axis)?;
     if call.is_set("exclusive") && size > 0 {
-        let earlier = b.slice(x, axis, 0..size - 1)?;
+        let earlier = b.prefix(x, axis, size - 1)?;
         x = b.pad_with(earlier, axis, [1, 0], if scan == Scan::Product { 1.0 } else { 0.0 })?;
     }
     if reverses {

@@ -4,21 +4,21 @@ use itertools::Itertools;
 use strum::EnumString;
 use tensorproof_ir::{DType, Error, require, unsupported};
 
-use super::call::{Call, shape_of};
+use super::call::Call;
 use crate::build::formula::{abs, cast, clamp, equal, less, min, round_even, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Unary, Value};
+use crate::program::{Unary, Value, Size, concrete, shape};
 
 /// Each adds steps of its own to the plan.
 const MAX_TAPS: u64 = 256;
 
 pub(super) fn affine_grid(b: &mut Builder, call: &Call) -> Built {
-    let size = shape_of(&call.required_list(b, "size", 1)?)?;
+    let size = call.shape(b, "size", 1)?;
     require!(matches!(size.len(), 4 | 5), "'size' must have 4 or 5 entries, not {size:?}");
     let (batch, rank) = (size[0], size.len() - 2);
-    b.require_shape(call.input(0), "theta", &[batch, rank, rank + 1])?;
+    b.require_shape(call.input(0), "theta", &shape![batch, rank, rank + 1])?;
     let theta = b.widen(call.input(0))?;
-    let theta = b.regroup(theta, 2..2, &vec![1; rank])?;
+    let theta = b.regroup(theta, 2..2, &vec![Size::ONE; rank])?;
     // Each coordinate has a plane of its own, for long rows. Only the last sum fills a whole one.
     let mut planes = b.pick(theta, rank + 2, rank)?;
     for (axis, &length) in size[2..].iter().enumerate() {
@@ -69,10 +69,10 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
     let (shape, points, dtype) = (b.dims(x), b.dims(grid), b.dtype(x));
     let rank = shape.len().saturating_sub(2);
     require!(
-        rank > 0 && points.len() == rank + 2 && [points[0], points[rank + 1]] == [shape[0], rank],
+        rank > 0 && points.len() == rank + 2 && [points[0], points[rank + 1]] == [shape[0], rank.into()],
         "grid {points:?} does not fit input {shape:?}"
     );
-    require!(!shape[2..].contains(&0), "input {shape:?} has no element to sample");
+    require!(!shape[2..].contains(&Size::ZERO), "input {shape:?} has no element to sample");
     let mode = call.choice("mode")?.unwrap_or_default();
     if let Some(name) = call.string("mode").filter(|_| mode != Mode::Nearest) {
         let opset = call.opset;
@@ -91,7 +91,7 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
         is_aligned: call.is_set("align_corners"),
         index: index_type(b.shape(lines)[1]),
     };
-    let taps = sampler.taps(b, grid, &shape[2..])?;
+    let taps = sampler.taps(b, grid, &concrete(&shape[2..]))?;
 
     let samples = sampler.sample(b, lines, &taps)?;
     let samples = call.finish(b, samples)?;
@@ -99,8 +99,8 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
     b.swap_axes(y, 0, 1)
 }
 
-fn index_type(positions: usize) -> DType {
-    if i32::try_from(positions).is_ok() { DType::I32 } else { DType::I64 }
+fn index_type(positions: Size) -> DType {
+    if positions <= i32::MAX { DType::I32 } else { DType::I64 }
 }
 
 struct Sampler {
@@ -158,7 +158,7 @@ impl Sampler {
             }
             let position = b.cast(position, DType::I64)?;
             let weight = b.broadcast(weight, &b.dims(position))?;
-            let column = [b.count(position), 1];
+            let column = [b.count(position), Size::ONE];
             positions.push(b.reshape(position, &column)?);
             weights.push(b.reshape(weight, &column)?);
         }

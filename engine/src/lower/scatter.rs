@@ -4,11 +4,11 @@ use strum::EnumString;
 use tensorproof_ir::{DType, require};
 
 use super::arithmetic::floor_modulo;
-use super::call::{Call, axis_of, known_integer};
+use super::call::{Call, axis_of, known_size};
 use super::reduction::roomy;
 use crate::build::formula::{less, select};
 use crate::build::{Builder, Built, resized, spliced};
-use crate::program::{Reduction, Value};
+use crate::program::{Reduction, Value, Size};
 
 /// Scatter and ScatterElements.
 pub(super) fn elements(b: &mut Builder, call: &Call) -> Built {
@@ -21,7 +21,7 @@ pub(super) fn elements(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn tuples(b: &mut Builder, call: &Call) -> Built {
     let [x, tuples, updates] = call.required();
     let (shape, indexing) = (b.dims(x), b.dims(tuples));
-    let (&length, lists) = indexing.split_last().unwrap_or((&usize::MAX, &[]));
+    let (length, lists) = indexing.split_last().map_or((usize::MAX, &[][..]), |(last, lists)| (last.concrete(), lists));
     require!(
         !shape.is_empty() && length <= shape.len(),
         "indices {indexing:?} do not fit data {shape:?}"
@@ -90,7 +90,7 @@ pub(super) fn cache(b: &mut Builder, call: &Call) -> Built {
     let [cache, update] = call.required();
     let (shape, axis) = (b.dims(cache), call.axis(b, cache, -2)?);
     require!(axis > 0, "'axis' cannot be the batch axis");
-    let (capacity, length) = (shape[axis], b.shape(update).get(axis).copied().unwrap_or(0));
+    let (capacity, length) = (shape[axis], b.shape(update).get(axis).copied().unwrap_or(Size::ZERO));
     b.require_shape(update, "the update", &resized(&shape, axis, length))?;
     require!(length <= capacity, "an update of length {length} does not fit in {capacity}");
 
@@ -107,7 +107,7 @@ pub(super) fn cache(b: &mut Builder, call: &Call) -> Built {
             b.checked_indices(positions, capacity)?
         }
         Mode::Circular => {
-            let capacity = b.scalar(DType::I64, capacity as f64)?;
+            let capacity = b.list_of(DType::I64, &[], &[capacity]);
             let starts = floor_modulo(b, starts, capacity)?;
             b.compute((starts + steps) % capacity)?
         }
@@ -118,9 +118,9 @@ pub(super) fn cache(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn one_hot(b: &mut Builder, call: &Call) -> Built {
     let [indices, depth, values] = call.required();
     let axis = axis_of(call.int("axis").unwrap_or(-1), b.rank(indices) + 1)?;
-    let depth = known_integer(b, depth, "depth")?;
+    let depth = known_size(b, depth, "depth")?;
     require!(depth > 0, "the depth cannot be {depth}");
-    b.require_shape(values, "values", &[2])?;
+    b.require_shape(values, "values", &[2.into()])?;
     let marks = [b.pick(values, 0, 0)?, b.pick(values, 0, 1)?];
 
     let counts_from_end = call.opset >= 11 && !b.dtype(indices).is_unsigned_integer();
@@ -129,5 +129,5 @@ pub(super) fn one_hot(b: &mut Builder, call: &Call) -> Built {
     if counts_from_end {
         indices = b.compute(select(less(indices, 0.0), indices + depth, indices))?;
     }
-    b.one_hot(indices, axis, depth as usize, marks)
+    b.one_hot(indices, axis, depth, marks)
 }

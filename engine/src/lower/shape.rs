@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 use strum::EnumString;
-use tensorproof_ir::{DType, Tensor, require};
+use tensorproof_ir::{DType, require};
 
 use super::call::{Call, axes_of, axis_of, check_rank, shape_of};
 use crate::build::{Builder, Built, broadcast_shapes};
+use crate::program::{Size};
 
 pub(super) fn shape(b: &mut Builder, call: &Call) -> Built {
     let shape = b.dims(call.input(0));
@@ -14,30 +15,30 @@ pub(super) fn shape(b: &mut Builder, call: &Call) -> Built {
         let axis = call.int(name).unwrap_or(default);
         (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize
     });
-    let sizes = shape[start..end.max(start)].iter().map(|&size| size as u64);
-    b.literal(DType::I64, &[sizes.len()], sizes.collect())
+    let sizes = &shape[start..end.max(start)];
+    Ok(b.list_of(DType::I64, &[sizes.len().into()], sizes))
 }
 
 pub(super) fn size(b: &mut Builder, call: &Call) -> Built {
-    Ok(b.constant(Tensor::scalar(b.count(call.input(0)) as i64)))
+    Ok(b.list_of(DType::I64, &[], &[b.count(call.input(0))]))
 }
 
 pub(super) fn reshape(b: &mut Builder, call: &Call) -> Built {
-    let (x, asked) = (call.input(0), call.required_list(b, "shape", 1)?);
+    let (x, asked) = (call.input(0), call.required_sizes(b, "shape", 1)?);
     check_rank(asked.len())?;
     let (from, mut sizes) = (b.dims(x), asked.clone());
     if !call.is_set("allowzero") {
         for axis in asked.iter().positions(|&size| size == 0) {
             require!(axis < from.len(), "{asked:?} copies an axis that {from:?} lacks");
-            sizes[axis] = from[axis] as i64;
+            sizes[axis] = from[axis];
         }
     }
     if let Some(free) = sizes.iter().position(|&size| size == -1) {
-        sizes[free] = 1;
-        let others: usize = shape_of(&sizes)?.iter().product();
+        sizes[free] = Size::ONE;
+        let others: Size = shape_of(&sizes)?.iter().product();
         let divides = others > 0 && b.count(x).is_multiple_of(others);
         require!(divides, "cannot reshape {from:?} to {asked:?}");
-        sizes[free] = (b.count(x) / others) as i64;
+        sizes[free] = b.count(x) / others;
     }
     b.reshape(x, &shape_of(&sizes)?)
 }
@@ -65,12 +66,12 @@ pub(super) fn unsqueeze(b: &mut Builder, call: &Call) -> Built {
     // Exporters sometimes give a single axis as a scalar.
     let axes = match call.optional(1) {
         Some(axis) if b.rank(axis) == 0 => b.known_integers(axis)?,
-        _ => call.required_list(b, "axes", 1)?,
+        _ => call.list(b, "axes", 1)?.unwrap_or_default(),
     };
     let mut shape = b.dims(x);
     check_rank(shape.len() + axes.len())?;
     for axis in axes_of(&axes, shape.len() + axes.len())?.into_iter().sorted() {
-        shape.insert(axis, 1);
+        shape.insert(axis, Size::ONE);
     }
     b.reshape(x, &shape)
 }
@@ -88,12 +89,12 @@ pub(super) fn transpose(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn expand(b: &mut Builder, call: &Call) -> Built {
-    let (x, asked) = (call.input(0), shape_of(&call.required_list(b, "shape", 1)?)?);
+    let (x, asked) = (call.input(0), call.shape(b, "shape", 1)?);
     b.broadcast(x, &broadcast_shapes([b.shape(x), &asked])?)
 }
 
 pub(super) fn tile(b: &mut Builder, call: &Call) -> Built {
-    let (x, repeats) = (call.input(0), shape_of(&call.required_list(b, "repeats", 1)?)?);
+    let (x, repeats) = (call.input(0), call.shape(b, "repeats", 1)?);
     b.tile(x, &repeats)
 }
 
@@ -107,7 +108,7 @@ enum BlockOrder {
 }
 
 pub(super) fn depth_to_space(b: &mut Builder, call: &Call) -> Built {
-    let (x, block) = (call.input(0), call.positive("blocksize", None)?);
+    let (x, block) = (call.input(0), Size::from(call.positive("blocksize", None)?));
     let [batch, channels, height, width] = b.sizes(x, "the input")?;
     require!(
         channels.is_multiple_of(block * block),
@@ -124,7 +125,7 @@ pub(super) fn depth_to_space(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn space_to_depth(b: &mut Builder, call: &Call) -> Built {
-    let (x, block) = (call.input(0), call.positive("blocksize", None)?);
+    let (x, block) = (call.input(0), Size::from(call.positive("blocksize", None)?));
     let [_, _, height, width] = b.sizes(x, "the input")?;
     require!(
         height.is_multiple_of(block) && width.is_multiple_of(block),

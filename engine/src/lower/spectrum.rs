@@ -6,7 +6,7 @@ use super::call::{Call, axis_of, bounded, known_integer, scalar_of};
 use super::fourier::{Complex, Fourier};
 use crate::build::formula::{cast, equal, less, max, select};
 use crate::build::{Builder, Built};
-use crate::program::{Move, Value, View};
+use crate::program::{Move, Value, View, shape};
 
 /// The edges of the bands are worked out while planning.
 const MOST_BANDS: u64 = 1 << 20;
@@ -20,7 +20,7 @@ const LONGEST_F64_FRAME: usize = 64;
 fn planes(b: &mut Builder, x: Value) -> Built<Complex> {
     let (x, last) = (b.widen(x)?, b.rank(x) - 1);
     let parts = b.shape(x)[last];
-    require!(matches!(parts, 1 | 2), "the last axis of {:?} must have size 1 or 2", b.shape(x));
+    require!(parts == 1 || parts == 2, "the last axis of {:?} must have size 1 or 2", b.shape(x));
     Ok(Complex {
         re: b.pick(x, last, 0)?,
         im: (parts == 2).then(|| b.pick(x, last, 1)).transpose()?,
@@ -35,7 +35,7 @@ fn transform(b: &mut Builder, x: Complex, sign: f64, bins: usize) -> Built<Compl
     spectra.map(|plane| b.regroup(plane, 0..1, &shape[..last]))
 }
 
-fn known_size(b: &mut Builder, x: Value, name: &str, least: i64) -> Built<usize> {
+fn known_count(b: &mut Builder, x: Value, name: &str, least: i64) -> Built<usize> {
     bounded(name, known_integer(b, x, name)?, least)
 }
 
@@ -47,11 +47,11 @@ pub(super) fn dft(b: &mut Builder, call: &Call) -> Built {
     };
     let (axis, last) = (axis_of(axis, b.rank(x))?, b.rank(x) - 1);
     require!(axis < last, "the last axis holds the parts of a number, and cannot be transformed");
-    let (given, mut signal) = (b.shape(x)[axis], planes(b, x)?);
+    let (given, mut signal) = (b.shape(x)[axis].concrete(), planes(b, x)?);
     let fits = !is_half || signal.im.is_some() == is_inverse;
     require!(fits, "a one-sided spectrum is complex, and its signal is real");
     let length = match call.optional(1) {
-        Some(length) => known_size(b, length, "dft_length", 1)?,
+        Some(length) => known_count(b, length, "dft_length", 1)?,
         None if is_half && is_inverse => bounded("dft_length", 2 * (given as i64 - 1), 1)?,
         None => bounded("dft_length", given as i64, 1)?,
     };
@@ -84,14 +84,14 @@ pub(super) fn stft(b: &mut Builder, call: &Call) -> Built {
     let x = call.input(0);
     let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
     let [batch, samples, _] = b.sizes(x, "the signal")?;
-    let step = known_size(b, call.input(1), "frame_step", 1)?;
+    let step = known_count(b, call.input(1), "frame_step", 1)?;
     let window = call.optional(2);
     let length = match call.optional(3) {
-        Some(length) => known_size(b, length, "frame_length", 1)?,
-        None => bounded("frame_length", window.map_or(samples, |it| b.count(it)) as i64, 1)?,
+        Some(length) => known_count(b, length, "frame_length", 1)?,
+        None => bounded("frame_length", window.map_or(samples, |it| b.count(it)), 1)?,
     };
-    window.map(|window| b.require_shape(window, "the window", &[length])).transpose()?;
-    require!(length <= samples, "a frame of {length} does not fit in {samples} samples");
+    window.map(|window| b.require_shape(window, "the window", &shape![length])).transpose()?;
+    require!(samples >= length, "a frame of {length} does not fit in {samples} samples");
     let is_double = length <= LONGEST_F64_FRAME || b.dtype(x) == DType::F64;
     let dtype = if is_double { DType::F64 } else { DType::F32 };
     let (x, window) = (b.cast(x, dtype)?, window.map(|it| b.cast(it, dtype)).transpose()?);
@@ -101,7 +101,7 @@ pub(super) fn stft(b: &mut Builder, call: &Call) -> Built {
     let view = View::new(2, [Move::along(0, 0), hop, Move::along(2, 1)]);
     let frames = signal.map(|plane| {
         let frames =
-            b.view(plane, view.clone(), &[batch, (samples - length) / step + 1, length])?;
+            b.view(plane, view.clone(), &shape![batch, (samples - length) / step + 1, length])?;
         window.map_or(Ok(frames), |window| b.compute(frames * window))
     })?;
     let y = transform(b, frames, -1.0, if is_half { length / 2 + 1 } else { length })?;
@@ -110,10 +110,10 @@ pub(super) fn stft(b: &mut Builder, call: &Call) -> Built {
 }
 
 pub(super) fn mel_weights(b: &mut Builder, call: &Call) -> Built {
-    let bands = known_size(b, call.input(0), "num_mel_bins", 0)?;
+    let bands = known_count(b, call.input(0), "num_mel_bins", 0)?;
     Error::check_limit("the number of mel bins", bands as u128, MOST_BANDS)?;
-    let length = known_size(b, call.input(1), "dft_length", 0)?;
-    let rate = known_size(b, call.input(2), "sample_rate", 1)?;
+    let length = known_count(b, call.input(1), "dft_length", 0)?;
+    let rate = known_count(b, call.input(2), "sample_rate", 1)?;
     let mut hertz = |position| {
         let edge = scalar_of(b, call.input(position), "an edge")?;
         b.known_reals(edge).map(|edge| edge[0])
@@ -127,7 +127,7 @@ pub(super) fn mel_weights(b: &mut Builder, call: &Call) -> Built {
     let edges = b.constant(Tensor::vector((0..bands + 2).map(edge).collect::<Vec<_>>()));
     let mut from = |first| b.slice(edges, 0, first..first + bands);
     let (left, peak, right, places) = (from(0)?, from(1)?, from(2)?, b.iota(bins)?);
-    let places = b.reshape(places, &[bins, 1])?;
+    let places = b.reshape(places, &shape![bins, 1])?;
     let at = b.cast(places, DType::F64)?;
     let slope = select(less(at, peak), (at - left) / (peak - left), (right - at) / (right - peak));
     let weights = select(equal(at, peak), 1.0, max(slope, 0.0));

@@ -5,7 +5,7 @@ use tensorproof_ir::DType;
 use super::call::{Call, axis_of};
 use crate::build::formula::{cast, equal, less, not, select};
 use crate::build::{Builder, Built};
-use crate::program::{Plain, Reduction, Scan, Value};
+use crate::program::{Plain, Reduction, Scan, Value, Size};
 
 pub(super) fn unique(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let x = call.input(0);
@@ -21,7 +21,7 @@ pub(super) fn unique(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let keys = keys(b, x, axis)?;
     let order = sorting(b, keys)?;
     let sorted = b.take(keys, 0, order)?;
-    let (earlier, later) = (b.slice(sorted, 0, 0..count - 1)?, b.slice(sorted, 0, 1..count)?);
+    let (earlier, later) = (b.prefix(sorted, 0, count - 1)?, b.slice(sorted, 0, Size::ONE..count)?);
     let differs = b.compute(cast(not(equal(earlier, later)), DType::U8))?;
     let is_new = b.reduce(differs, Reduction::Max, &[1])?;
     let is_new = b.squeeze(is_new, &[1])?;
@@ -29,8 +29,8 @@ pub(super) fn unique(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
 
     let starts = b.non_zero(is_new)?;
     let starts = b.squeeze(starts, &[0])?;
-    let ends = b.slice(starts, 0, 1..b.count(starts))?;
-    let ends = b.pad_with(ends, 0, [0, 1], count as f64)?;
+    let ends = b.slice(starts, 0, Size::ONE..b.count(starts))?;
+    let ends = b.pad_with(ends, 0, [0, 1], count.concrete() as f64)?;
     let (mut firsts, mut counts) = (b.take(order, 0, starts)?, b.compute(ends - starts)?);
     let steps = b.cast(is_new, DType::I64)?;
     let groups = b.scan(steps, Scan::Sum, 0)?;
@@ -53,7 +53,7 @@ fn sorting(b: &mut Builder, rows: Value) -> Built {
 /// are equal, and so are all NaNs, which come last.
 fn keys(b: &mut Builder, x: Value, axis: usize) -> Built {
     if b.count(x) == 0 {
-        return b.full(DType::I64, &[b.shape(x)[axis], 1], 0.0);
+        return b.full(DType::I64, &[b.shape(x)[axis], Size::ONE], 0.0);
     }
     let mut order: Vec<usize> = (0..b.rank(x)).collect();
     order[..=axis].rotate_right(1);

@@ -5,7 +5,7 @@ use tensorproof_ir::require;
 
 use super::call::{Call, bounded};
 use crate::build::Built;
-use crate::program::{Dims, Window};
+use crate::program::{Dims, Window, Shape, Size};
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
@@ -24,8 +24,8 @@ impl AutoPad {
     }
 
     /// Shares out padding between the two ends of an axis.
-    pub(super) fn split(self, total: i128) -> [usize; 2] {
-        let total = total.max(0) as usize;
+    pub(super) fn split(self, total: Size) -> [usize; 2] {
+        let total = total.max(0).concrete();
         let before = if self == AutoPad::SameUpper { total / 2 } else { total.div_ceil(2) };
         [before, total - before]
     }
@@ -33,7 +33,7 @@ impl AutoPad {
 
 /// What a node's attributes say of one spatial axis.
 pub(super) struct Axis {
-    pub input: usize,
+    pub input: Size,
     pub kernel: usize,
     pub stride: usize,
     pub dilation: usize,
@@ -42,13 +42,13 @@ pub(super) struct Axis {
 
 impl Axis {
     /// The positions from the first tap to the last.
-    pub(super) fn span(&self) -> i128 {
-        (self.kernel as i128 - 1) * self.dilation as i128 + 1
+    pub(super) fn span(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
     }
 
     /// The positions that `steps` windows cover.
-    pub(super) fn reach(&self, steps: usize) -> i128 {
-        (steps as i128 - 1) * self.stride as i128 + self.span()
+    pub(super) fn reach(&self, steps: Size) -> Size {
+        (steps - 1) * self.stride + self.span()
     }
 }
 
@@ -62,8 +62,8 @@ pub(super) fn sizes(call: &Call, name: &str, len: usize, least: i64) -> Built<Di
 /// The spatial axes of `input`, with their explicit padding. A convolution has `weights`.
 pub(super) fn axes(
     call: &Call,
-    input: &[usize],
-    weights: Option<&[usize]>,
+    input: &[Size],
+    weights: Option<&[Size]>,
 ) -> Built<(Vec<Axis>, AutoPad)> {
     require!(input.len() >= 3, "the input must be [N, C, field..], not {input:?}");
     let rank = input.len() - 2;
@@ -71,10 +71,10 @@ pub(super) fn axes(
     if let Some(weights) = weights {
         require!(weights.len() == input.len(), "weights {weights:?} do not fit input {input:?}");
         require!(
-            call.ints("kernel_shape").is_none() || kernel[..] == weights[2..],
+            call.ints("kernel_shape").is_none() || weights[2..] == kernel[..],
             "'kernel_shape' {kernel:?} does not fit weights {weights:?}"
         );
-        let positive = |&size: &usize| bounded("kernel_shape", size as i64, 1);
+        let positive = |&size: &Size| bounded("kernel_shape", size, 1);
         kernel = weights[2..].iter().map(positive).collect::<Built<Dims>>()?;
     }
     let (strides, dilations) =
@@ -89,7 +89,7 @@ pub(super) fn axes(
         let (kernel, stride, dilation) = (kernel[axis], strides[axis], dilations[axis]);
         let pads = [pads[axis], pads[rank + axis]];
         let axis = Axis { input: input[2 + axis], kernel, stride, dilation, pads };
-        bounded("kernel_shape", axis.span() as i64, 1).map(|_| axis)
+        bounded("kernel_shape", axis.span(), 1).map(|_| axis)
     };
     Ok(((0..rank).map(axis).collect::<Built<_>>()?, auto_pad))
 }
@@ -100,28 +100,28 @@ pub(super) struct Sliding {
     pub axes: Vec<Axis>,
     pub windows: Vec<Window>,
     /// The result's spatial shape.
-    pub field: Dims,
+    pub field: Shape,
 }
 
 impl Sliding {
-    pub(super) fn new(call: &Call, input: &[usize], weights: Option<&[usize]>) -> Built<Sliding> {
+    pub(super) fn new(call: &Call, input: &[Size], weights: Option<&[Size]>) -> Built<Sliding> {
         let (mut axes, auto_pad) = axes(call, input, weights)?;
         let rounds_up = auto_pad == AutoPad::NotSet && call.is_set("ceil_mode");
-        let mut field = Dims::new();
+        let mut field = Shape::new();
         for axis in &mut axes {
             if auto_pad.is_same() {
                 let steps = axis.input.div_ceil(axis.stride);
-                axis.pads = auto_pad.split(axis.reach(steps) - axis.input as i128);
+                axis.pads = auto_pad.split(axis.reach(steps) - axis.input);
                 field.push(steps);
                 continue;
             }
-            let padded = axis.pads[0] + axis.input + axis.pads[1];
+            let padded = axis.input + axis.pads[0] + axis.pads[1];
             let room =
-                padded as i128 - axis.span() + if rounds_up { axis.stride as i128 - 1 } else { 0 };
+                padded - axis.span() + if rounds_up { axis.stride - 1 } else { 0 };
             require!(room >= 0, "a window over {} positions does not fit in {padded}", axis.span());
-            let last = room as usize / axis.stride;
-            let starts_past_input = last * axis.stride >= axis.pads[0] + axis.input;
-            field.push(if rounds_up && starts_past_input { last } else { last + 1 });
+            let last = room / axis.stride;
+            let starts_past_input = || last * axis.stride >= axis.input + axis.pads[0];
+            field.push(if rounds_up && starts_past_input() { last } else { last + 1 });
         }
         let window = |axis: &Axis| Window {
             size: axis.kernel,

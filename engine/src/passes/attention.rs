@@ -57,9 +57,10 @@ fn recognise(
 
     let (rows, sizes) =
         (softmax.shape[last - 1], [queries, values].map(|x| program[x].shape[last]));
-    let suits = (rows >= Attention::FEWEST_QUERIES || Attention::goes_by_query(rows, sizes))
-        && softmax.shape[last] > 0
-        && sizes.iter().all(|size| (1..=WIDEST_HEAD).contains(size));
+    let suits = sizes.iter().all(|&size| size >= 1 && size <= WIDEST_HEAD)
+        && (sizes.iter().all(|size| size.is_multiple_of(Attention::FEATURES_BY_QUERY))
+            || rows >= Attention::FEWEST_QUERIES)
+        && softmax.shape[last] > 0;
     let scales = [query_scale, key_scale, scale].map(f32::to_bits);
     let attention = Attention { scales, divides, clears_nan: cleared.is_some() };
     suits.then(|| (attention, [queries, keys, values].into_iter().chain(bias).collect()))

@@ -4,9 +4,7 @@ use tensorproof_ir::DType;
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{
-    Binary, Definition, Map, Operation, PostOp, Primitive, Program, SHORT_ROW, Value,
-};
+use crate::program::{Binary, Definition, Map, Operation, PostOp, Primitive, Program, SHORT_ROW, Value, Size};
 
 /// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
 const LONGEST: usize = 7;
@@ -40,7 +38,7 @@ pub(super) fn fuse(program: &mut Program, readers: &Readers) {
                 program[product].operation().filter(|_| readers.of(product) == 1)?;
                 let mut fused = program[product].clone();
                 let is_long =
-                    |axis: usize| fused.shape[axis..].iter().product::<usize>() > SHORT_ROW;
+                    |axis: usize| fused.shape[axis..].iter().product::<Size>() > SHORT_ROW;
                 let Primitive::Kernel(operation) = &mut fused.primitive else { return None };
                 let epilogue = match operation {
                     Operation::MatMul { epilogue }

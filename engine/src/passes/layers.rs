@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{Binary, Map, Operation, Primitive, Program, Reduction, Unary, Value};
+use crate::program::{Binary, Map, Operation, Primitive, Program, Reduction, Unary, Value, Size};
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
     for &value in &readers.needed {
@@ -126,7 +126,7 @@ impl Matcher<'_> {
         let (x, axes) = self.reduced(Reduction::Sum, sum)?;
         let first = *axes.iter().min()?;
         let is_trailing = self.0[sum].shape[first..].iter().all(|&size| size == 1);
-        let size: usize = self.0[x].shape[first..].iter().product();
-        (is_trailing && self.is(count, size as f32)).then_some((x, first))
+        let size: Size = self.0[x].shape[first..].iter().product();
+        (is_trailing && self.is_size(count, size)).then_some((x, first))
     }
 }

@@ -2,9 +2,7 @@
 
 use tensorproof_ir::DType;
 
-use crate::program::{
-    Binary, Dims, Map, Move, Operation, Primitive, Program, Reduction, Unary, Value,
-};
+use crate::program::{Binary, Dims, Map, Move, Operation, Primitive, Program, Reduction, Unary, Value, Definition, Size};
 
 /// Each method gives the operands of a value, if it has the form that the method is named for.
 pub(super) struct Matcher<'a>(pub &'a Program);
@@ -62,18 +60,32 @@ impl Matcher<'_> {
     pub(super) fn is(&self, value: Value, number: f32) -> bool {
         uniform_f32(self.0, value) == Some(number)
     }
+
+    /// Whether `size` fills an `f32` value.
+    pub(super) fn is_size(&self, value: Value, size: Size) -> bool {
+        if size.is_constant() {
+            return self.is(value, size.concrete() as f32);
+        }
+        let Definition { primitive, args, dtype, .. } = &self.0[unviewed(self.0, value)];
+        matches!((primitive, dtype), (Primitive::Map(Map::Cast(_)), DType::F32))
+            && matches!(&self.0[args[0]].primitive, Primitive::Sizes(sizes) if *sizes == [size])
+    }
 }
 
 /// The one element that fills an `f32` value, if that is a constant.
-pub(super) fn uniform_f32(program: &Program, mut value: Value) -> Option<f32> {
-    loop {
-        let definition = &program[value];
-        match &definition.primitive {
-            Primitive::View(_) | Primitive::Reshape => value = definition.args[0],
-            Primitive::Constant(constant) if definition.dtype == DType::F32 => {
-                return bytemuck::try_pod_read_unaligned(constant.small_bytes()?).ok();
-            }
-            _ => return None,
+pub(super) fn uniform_f32(program: &Program, value: Value) -> Option<f32> {
+    match &program[unviewed(program, value)] {
+        Definition { primitive: Primitive::Constant(constant), dtype: DType::F32, .. } => {
+            bytemuck::try_pod_read_unaligned(constant.small_bytes()?).ok()
         }
+        _ => None,
     }
+}
+
+/// What `value` only rearranges, which may be itself.
+fn unviewed(program: &Program, mut value: Value) -> Value {
+    while matches!(program[value].primitive, Primitive::View(_) | Primitive::Reshape) {
+        value = program[value].args[0];
+    }
+    value
 }

@@ -14,9 +14,8 @@ use tensorproof_kernels::{BufferId, CACHE_LINE, Operand, Workers, width};
 use super::place::Placer;
 use super::step::{Action, Step};
 use super::{NodeError, Plan};
-use crate::build::spliced;
 use crate::interrupt;
-use crate::program::Loop;
+use crate::program::{Loop, Definition};
 
 pub(super) struct BoundLoop {
     body: Plan,
@@ -38,18 +37,19 @@ struct Section {
     bytes: Range<usize>,
 }
 
-impl Placer<'_, '_> {
+impl Placer<'_> {
     /// Adds the loop's step, and returns a stand-in for it by which its results are found.
     pub(super) fn place_loop(
         &mut self,
         repeated: &Loop,
         args: &[&Operand],
     ) -> Result<Operand, NodeError> {
-        let &Loop { ref body, ref results, states, sequences, iterations, reverses } = repeated;
+        let &Loop { ref body, states, sequences, iterations, reverses } = repeated;
+        let iterations = self.sizes.of(iterations);
         let (varying, invariants) = args.split_at(states + sequences);
         let given =
             chain!(varying.iter().map(|_| None), invariants.iter().copied().cloned().map(Some));
-        let mut plan = self.planner.plan_with(body.clone(), results, &given.collect_vec())?;
+        let mut plan = self.planner.plan(body, self.sizes, &given.collect_vec())?;
         self.derived.append(&mut plan.derived);
 
         let mut sections = Vec::new();
@@ -63,14 +63,10 @@ impl Placer<'_, '_> {
         self.collect_steps()?;
 
         let (buffer, mut offset, mut operands) = (self.schedule.next_buffer(), 0, Vec::new());
-        for (position, &result) in results.iter().enumerate() {
-            let (dtype, shape, is_state) =
-                (body[result].dtype, &body[result].shape, position < states);
-            let shape = spliced(
-                shape,
-                0..0,
-                if is_state { &[] } else { std::slice::from_ref(&iterations) },
-            );
+        for (position, &result) in body.outputs.iter().enumerate() {
+            let (&Definition { dtype, ref shape, .. }, is_state) = (&body.program[result], position < states);
+            let mut shape = self.sizes.dims(shape);
+            shape.insert_many(0, (!is_state).then_some(iterations));
             TensorType::check_size(&shape).map_err(|error| self.blame(error.into()))?;
             operands.push(Operand::in_buffer(buffer, offset / width(dtype), dtype, &shape));
             offset += padded(operands[position].byte_len()) * if is_state { 2 } else { 1 };

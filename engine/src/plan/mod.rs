@@ -1,9 +1,12 @@
-//! From a [`Program`] to a [`Plan`]: fuse, bind kernels, and assign memory.
+//! From a [`Program`] to a [`Plan`]: fuse once, and for each set of sizes bind kernels and assign
+//! memory.
 
 mod loops;
 mod memory;
+mod optimized;
 mod orders;
 mod place;
+mod precedent;
 mod run;
 mod step;
 
@@ -11,12 +14,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tensorproof_ir::{DType, Error, OpError, Tensor, TensorType};
-use tensorproof_kernels::{BufferPool, ConstantCache, Operand, Schedule, Workers};
+use tensorproof_kernels::{BufferPool, ConstantCache, ForkSafeMutex, Operand, Workers};
 
+pub(crate) use self::optimized::Optimized;
+use self::place::Placer;
+pub(crate) use self::precedent::Precedent;
 pub(crate) use self::run::{Observer, Plan};
 pub(crate) use self::step::Step;
-use crate::program::{Program, Value};
-use crate::{Options, passes};
+use crate::program::{Program, Valuation, Value};
+use crate::Options;
 
 /// A refusal while planning or running, and the number of the node that it is about.
 #[derive(Debug)]
@@ -39,31 +45,49 @@ pub(crate) struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub(crate) fn plan(&self, program: Program, outputs: &[Value]) -> Result<Plan, NodeError> {
-        self.plan_with(program, outputs, &[])
-    }
-
-    /// An input that is `given` lies as that says, and any other in row-major order.
-    fn plan_with(
+    /// Binds `optimized` for these `sizes`. See [`Placer::given`].
+    fn plan(
         &self,
-        mut program: Program,
-        outputs: &[Value],
+        optimized: &Optimized,
+        sizes: &Valuation,
         given: &[Option<Operand>],
     ) -> Result<Plan, NodeError> {
-        passes::apply(&mut program, outputs, self.options);
-        let (config, inputs) = (self.options.kernel_config(), program.inputs());
-        let schedule = Schedule::new(&config, self.cache, self.workers, inputs);
-        place::all(self, schedule, &program, outputs, given)
+        let config = self.options.kernel_config();
+        let mut placer = Placer::new(self, &config, optimized, sizes);
+        placer.given = given;
+        Ok(placer.bind_all()?.0)
     }
 
-    /// Computes a value that depends on no input, as a vector of its elements.
+    /// Binds a program that may be bound for other sizes too, by the `precedent` if that applies.
+    /// If not, this plan sets the next. With `None` nothing is remembered.
+    pub(crate) fn plan_by(
+        &self,
+        optimized: &Optimized,
+        sizes: &Valuation,
+        precedent: Option<&ForkSafeMutex<Option<Arc<Precedent>>>>,
+    ) -> Result<Plan, NodeError> {
+        let config = self.options.kernel_config();
+        let placer = || Placer::new(self, &config, optimized, sizes);
+        let latest = precedent.and_then(|cell| cell.with(|latest| latest.clone()));
+        if let Some(plan) = latest.and_then(|latest| latest.follow(placer(), optimized)) {
+            return Ok(plan);
+        }
+        let (plan, bindings) = placer().bind_all()?;
+        if let Some(cell) = precedent {
+            let next = Arc::new(Precedent::new(optimized, &plan, bindings));
+            cell.with(|latest| *latest = Some(next));
+        }
+        Ok(plan)
+    }
+
+    /// Computes a value that needs no data, as a vector of its elements.
     pub(crate) fn evaluate(&self, program: &Program, value: Value) -> Result<Tensor, NodeError> {
         let (part, outputs) = program.extract(&[], &[value]);
-        let plan = self.plan(part, &outputs)?;
+        let plan = self.plan(&Optimized::new(part, &outputs, self.options), &Valuation::Concrete, &[])?;
         let buffer = plan.run(self.workers, &Arc::<BufferPool>::default(), &[], None)?.remove(0);
         let definition = &program[value];
         let dtype = if definition.dtype.is_packed() { DType::U8 } else { definition.dtype };
-        TensorType::new(dtype, [definition.count()])
+        TensorType::new(dtype, [definition.count().concrete()])
             .and_then(|ty| Tensor::from_bytes(ty, Bytes::from_owner(buffer)))
             .map_err(NodeError::at(program.origin(value)))
     }

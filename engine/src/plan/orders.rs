@@ -2,18 +2,14 @@
 
 use tensorproof_kernels::row_major_order;
 
-use crate::program::{Definition, Dims, Operation, Primitive, Program, Value};
+use crate::program::{Definition, Dims, Operation, Primitive, Program, Value, Size};
 
 /// For each value, the order of axes in which its first reader would need no copy.
-pub(super) fn preferred_orders(
-    program: &Program,
-    needed: &[Value],
-    outputs: &[Value],
-) -> Vec<Option<Dims>> {
+pub(super) fn preferred_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {
     let rows = |value: Value| Some(row_major_order(program[value].shape.len()));
     let mut preferences: Vec<Option<Dims>> = vec![None; program.len()];
     outputs.iter().for_each(|&output| preferences[output.index()] = rows(output));
-    for &value in needed.iter().rev() {
+    for value in program.values().rev() {
         let (Definition { primitive, args, shape, .. }, preference) =
             (&program[value], preferences[value.index()].clone());
         for &arg in args {
@@ -23,7 +19,7 @@ pub(super) fn preferred_orders(
                 Primitive::Reshape => preference
                     .as_ref()
                     .map(|order| reshaped_order(order, shape, &program[arg].shape)),
-                Primitive::Map(_) | Primitive::Kernel(Operation::Map(_) | Operation::Concat(_)) => {
+                Primitive::Map(_) | Primitive::Kernel(Operation::Map(_)) | Primitive::Concat(_) => {
                     preference.clone()
                 }
                 Primitive::View(view) => preference.as_ref().and_then(|order| {
@@ -45,12 +41,12 @@ pub(super) fn preferred_orders(
 }
 
 /// Whether two shapes differ by more than axes of size 1.
-fn changes_sizes(a: &[usize], b: &[usize]) -> bool {
+fn changes_sizes(a: &[Size], b: &[Size]) -> bool {
     !a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
 }
 
 /// `order` of the axes of `shape`, for a shape `other` that differs only by axes of size 1.
-fn reshaped_order(order: &[usize], shape: &[usize], other: &[usize]) -> Dims {
+fn reshaped_order(order: &[usize], shape: &[Size], other: &[Size]) -> Dims {
     let places: Dims = (0..other.len()).filter(|&axis| other[axis] != 1).collect();
     let rank_of = |axis: usize| shape[..axis].iter().filter(|&&size| size != 1).count();
     let mut reordered = row_major_order(other.len());

@@ -3,68 +3,36 @@
 //! Views move no data, and each kernel picks the order of its result's axes. So a convolution's
 //! channels-last result stays that way through the layers after it, until something needs rows.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tensorproof_ir::{OpError, Tensor, unsupported};
-use tensorproof_kernels::{BufferId, Operand, Request, Schedule};
+use tensorproof_ir::{OpError, Tensor, TensorType, unsupported};
+use tensorproof_kernels::operation::View;
+use tensorproof_kernels::{BufferId, Config, Operand, Request, Schedule};
 
-use super::orders::preferred_orders;
 use super::step::{Action, Step};
-use super::{NodeError, Plan, Planner};
-use crate::passes::Readers;
-use crate::program::{
-    Constant, Definition, Dims, Expression, Operation, Primitive, Program, Value,
-};
+use super::{NodeError, Optimized, Plan, Planner};
+use crate::program::{Constant, Definition, Dims, Expression, Operation, Primitive, Value, Valuation, fingerprint};
 
-/// Binds what `outputs` need of `program`.
-pub(super) fn all(
-    planner: &Planner,
-    schedule: Schedule,
-    program: &Program,
-    outputs: &[Value],
-    given: &[Option<Operand>],
-) -> Result<Plan, NodeError> {
-    let needed = Readers::count(program, outputs).needed;
-    let preferences = preferred_orders(program, &needed, outputs);
-    let (steps, derived, loops) = Default::default();
-    let inputs = program.inputs();
-    let mut placer = Placer { planner, schedule, given, inputs, origin: 0, steps, derived, loops };
-    // The position among `operands` of each value that is needed.
-    let (mut positions, mut operands) = (vec![0; program.len()], Vec::with_capacity(needed.len()));
-    for value in needed {
-        let definition = &program[value];
-        let args = definition.args.iter().map(|arg| &operands[positions[arg.index()]]);
-        placer.origin = program.origin(value);
-        let order = preferences[value.index()].as_ref();
-        let operand = placer.place(definition, &args.collect::<SmallVec<[_; 4]>>(), order)?;
-        positions[value.index()] = operands.len();
-        operands.push(operand);
-    }
-    let mut is_taken = vec![false; placer.steps.len()];
-    let mut deliver = |&output: &Value| {
-        let operand = &operands[positions[output.index()]];
-        let whole = placer.writer_of_all(operand);
-        if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true)) {
-            return Ok(step);
-        }
-        placer.origin = program.origin(output);
-        placer.schedule.copy_to_rows(operand);
-        placer.collect_steps().map(|()| placer.steps.len() - 1)
-    };
-    let outputs = outputs.iter().map(&mut deliver).collect::<Result<Vec<usize>, _>>()?;
-    let Placer { schedule, steps, mut derived, .. } = placer;
-    derived.extend(schedule.into_derived());
-    Ok(Plan::new(inputs, steps, &outputs, derived, planner.options))
+/// What binding one value came to.
+pub(super) struct Binding {
+    pub operand: Operand,
+    /// The steps that it added.
+    pub steps: Range<usize>,
+    /// See [`Schedule::take_inquiries`].
+    pub inquiries: u64,
 }
 
 /// Step number `n` writes the buffer that comes `n` after the inputs.
-pub(super) struct Placer<'a, 's> {
+pub(super) struct Placer<'a> {
     pub planner: &'a Planner<'a>,
-    pub schedule: Schedule<'s>,
-    given: &'a [Option<Operand>],
-    inputs: usize,
+    pub schedule: Schedule<'a>,
+    optimized: &'a Optimized,
+    pub sizes: &'a Valuation,
+    /// An input that is given lies as that says, and any other in row-major order.
+    pub given: &'a [Option<Operand>],
     /// The node that is being placed.
     pub origin: usize,
     pub steps: Vec<Step>,
@@ -74,7 +42,58 @@ pub(super) struct Placer<'a, 's> {
     pub loops: FxHashMap<BufferId, Vec<Operand>>,
 }
 
-impl Placer<'_, '_> {
+impl<'a> Placer<'a> {
+    pub(super) fn new(
+        planner: &'a Planner<'a>,
+        config: &'a Config,
+        optimized: &'a Optimized,
+        sizes: &'a Valuation,
+    ) -> Self {
+        let schedule = Schedule::new(config, planner.cache, planner.workers, optimized.inputs);
+        let (given, origin, steps, derived, loops) = Default::default();
+        Placer { planner, schedule, optimized, sizes, given, origin, steps, derived, loops }
+    }
+
+    /// Binds every value, in order.
+    pub(super) fn bind_all(mut self) -> Result<(Plan, Vec<Binding>), NodeError> {
+        let program = &self.optimized.program;
+        let mut bindings: Vec<Binding> = Vec::with_capacity(program.len());
+        for value in program.values() {
+            let args = program[value].args.iter().map(|arg| &bindings[arg.index()].operand);
+            let binding = self.bind(value, &args.collect::<SmallVec<[_; 8]>>())?;
+            bindings.push(binding);
+        }
+        Ok((self.finish(|output| bindings[output.index()].operand.clone())?, bindings))
+    }
+
+    pub(super) fn bind(&mut self, value: Value, args: &[&Operand]) -> Result<Binding, NodeError> {
+        let (Optimized { program, orders, .. }, first) = (self.optimized, self.steps.len());
+        self.origin = program.origin(value);
+        let operand = self.place(&program[value], args, orders[value.index()].as_ref())?;
+        let inquiries = self.schedule.take_inquiries();
+        Ok(Binding { operand, steps: first..self.steps.len(), inquiries })
+    }
+
+    /// Gives each output a step of its own. `operand` tells where one lies.
+    pub(super) fn finish(mut self, operand: impl Fn(Value) -> Operand) -> Result<Plan, NodeError> {
+        let Optimized { program, inputs, outputs, .. } = self.optimized;
+        let mut is_taken = vec![false; self.steps.len()];
+        let deliver = |&output: &Value| {
+            let operand = operand(output);
+            let whole = self.writer_of_all(&operand);
+            if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true)) {
+                return Ok(step);
+            }
+            self.origin = program.origin(output);
+            self.schedule.copy_to_rows(&operand);
+            self.collect_steps().map(|()| self.steps.len() - 1)
+        };
+        let outputs = outputs.iter().map(deliver).collect::<Result<Vec<usize>, _>>()?;
+        let Placer { planner, schedule, steps, mut derived, .. } = self;
+        derived.extend(schedule.into_derived());
+        Ok(Plan::new(*inputs, steps, &outputs, derived, planner.options))
+    }
+
     fn place(
         &mut self,
         definition: &Definition,
@@ -83,7 +102,8 @@ impl Placer<'_, '_> {
     ) -> Result<Operand, NodeError> {
         static NOTHING: LazyLock<Constant> =
             LazyLock::new(|| Constant::new(Tensor::vector::<u64>([]), 0));
-        let (dtype, shape) = (definition.dtype, &definition.shape[..]);
+        let sizes = self.sizes;
+        let (dtype, shape) = (definition.dtype, &sizes.dims(&definition.shape)[..]);
         let request = Request { dtype, shape, order };
         let operand = match &definition.primitive {
             _ if shape.contains(&0) => Ok(Operand::of_constant(&NOTHING, dtype, shape)),
@@ -92,7 +112,27 @@ impl Placer<'_, '_> {
                 _ => Operand::in_buffer(BufferId(*position), 0, dtype, shape),
             }),
             Primitive::Constant(constant) => Ok(Operand::of_constant(constant, dtype, shape)),
-            Primitive::View(view) => args[0].viewed(view, shape),
+            Primitive::Sizes(list) => {
+                let bits = list.iter().map(|&size| sizes.signed(size) as u64);
+                let tensor = TensorType::new(dtype, shape).and_then(|ty| Tensor::from_bits(ty, bits));
+                let tensor = tensor.map_err(NodeError::at(self.origin))?;
+                let identity = fingerprint(&tensor);
+                // In a buffer, so that its readers are bound alike whatever the sizes are.
+                let list = Operand::of_constant(&Constant::new(tensor, identity), dtype, shape);
+                Ok(self.schedule.copy_to_rows(&list))
+            }
+            Primitive::View(View { start, moves }) => {
+                let start = start.iter().map(|&at| sizes.of(at)).collect();
+                args[0].viewed(&View { start, moves: moves.clone() }, shape)
+            }
+            Primitive::Concat(corners) => {
+                let corners = corners.iter().map(|corner| sizes.dims(corner)).collect();
+                self.schedule.bind(&Operation::Concat(corners), args, request)
+            }
+            Primitive::Locate { sizes: bounds, from_end } => {
+                let locate = Operation::Locate { sizes: sizes.dims(bounds), from_end: *from_end };
+                self.schedule.bind(&locate, args, request)
+            }
             Primitive::Reshape => self.schedule.reshape(args[0], shape),
             Primitive::Map(map) => {
                 let expression =
@@ -127,7 +167,7 @@ impl Placer<'_, '_> {
     /// The step whose whole result `operand` is, in row-major order.
     fn writer_of_all(&self, operand: &Operand) -> Option<usize> {
         let (BufferId(buffer), _) = operand.row_major_start()?;
-        let step = buffer.checked_sub(self.inputs)?;
+        let step = buffer.checked_sub(self.optimized.inputs)?;
         (self.steps[step].output_bytes() == operand.byte_len()).then_some(step)
     }
 }

@@ -27,9 +27,13 @@ impl Step {
         }
     }
 
+    pub(super) fn kernel(&self) -> Option<&tensorproof_kernels::Step> {
+        if let Action::Kernel(kernel) = &self.action { Some(kernel) } else { None }
+    }
+
     /// Whether it only puts an operand into the form that a later step reads.
     pub(crate) fn only_rearranges(&self) -> bool {
-        matches!(&self.action, Action::Kernel(kernel) if kernel.only_rearranges())
+        self.kernel().is_some_and(|kernel| kernel.only_rearranges())
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = BufferId> {

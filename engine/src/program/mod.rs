@@ -1,8 +1,9 @@
-//! The engine's own graph: a few primitives on values whose types and shapes are all known.
+//! The engine's own graph: a few primitives on values whose types and ranks are known.
 //!
 //! Values are logical tensors. Where their elements lie in memory is decided later, by `plan`.
 
 mod primitive;
+mod size;
 
 use std::collections::hash_map::Entry;
 use std::ops::Index;
@@ -13,7 +14,10 @@ use tensorproof_ir::DType;
 pub(crate) use tensorproof_kernels::operation::*;
 pub(crate) use tensorproof_kernels::{Constant, fingerprint};
 
-pub(crate) use self::primitive::{Loop, Primitive};
+pub(crate) use self::primitive::{Loop, Primitive, View};
+pub(crate) use self::size::{
+    Shape, Size, SymbolicType, Tape, Valuation, check_size, concrete, shape, to_shape,
+};
 
 /// A tensor of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +36,7 @@ pub(crate) struct Definition {
     pub args: SmallVec<[Value; 3]>,
     /// Types narrower than a byte take a whole one, in its low bits; signed ones are extended.
     pub dtype: DType,
-    pub shape: Dims,
+    pub shape: Shape,
 }
 
 impl Definition {
@@ -40,13 +44,13 @@ impl Definition {
         primitive: impl Into<Primitive>,
         args: &[Value],
         dtype: DType,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Self {
         Definition {
             primitive: primitive.into(),
             args: SmallVec::from_slice(args),
             dtype,
-            shape: Dims::from_slice(shape),
+            shape: Shape::from_slice(shape),
         }
     }
 
@@ -54,8 +58,13 @@ impl Definition {
         if let Primitive::Kernel(operation) = &self.primitive { Some(operation) } else { None }
     }
 
-    pub(crate) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> Size {
         self.shape.iter().product()
+    }
+
+    /// Whether it has a size that is not constant.
+    pub(crate) fn is_symbolic(&self) -> bool {
+        self.shape.iter().any(|size| !size.is_constant()) || self.primitive.is_symbolic()
     }
 }
 
@@ -113,6 +122,22 @@ impl Program {
             renamed.insert(value, part.push(definition, self.origin(value)));
         }
         (part, outputs.iter().map(|output| renamed[output]).collect())
+    }
+
+    /// Drops all but the values that are `needed`, in order. Returns each value's new name.
+    pub(crate) fn retain(&mut self, needed: &[Value]) -> impl Fn(&Value) -> Value + use<> {
+        let mut renamed = vec![Value(0); self.len()];
+        for (position, &value) in needed.iter().enumerate() {
+            renamed[value.index()] = Value(position as u32);
+            self.definitions.swap(position, value.index());
+            self.origins.swap(position, value.index());
+            self.definitions[position].args.iter_mut().for_each(|arg| *arg = renamed[arg.index()]);
+        }
+        self.definitions.truncate(needed.len());
+        self.origins.truncate(needed.len());
+        self.definitions.shrink_to_fit();
+        self.origins.shrink_to_fit();
+        move |value| renamed[value.index()]
     }
 
     /// How many inputs there are, up to the last that is defined.

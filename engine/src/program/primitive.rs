@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Constant, Map, Operation, Plain, Program, Value, View};
+use super::{Constant, Definition, Map, Operation, Plain, Shape, Size};
+use crate::plan::Optimized;
+
+pub(crate) type View = tensorproof_kernels::operation::View<Size>;
 
 /// A way of computing a value from its arguments. The result's type and shape are those of its
 /// [`Definition`](super::Definition), and lowering has checked that they fit the arguments. Nothing
@@ -13,6 +16,8 @@ pub(crate) enum Primitive {
     Input(usize),
     /// Row-major data. The constant's own type and shape mean nothing: the definition has those.
     Constant(Constant),
+    /// A few `i64`s or `i32`s that follow from the inputs' sizes, in row-major order.
+    Sizes(Vec<Size>),
     /// The same elements in the same row-major order.
     Reshape,
     /// A transposition, broadcast, slice, diagonal or any mix of them. It moves no data.
@@ -20,7 +25,11 @@ pub(crate) enum Primitive {
     /// One element-wise operation, which a pass may join with its neighbours. Every argument has the
     /// result's shape.
     Map(Map),
-    /// The work of a kernel.
+    /// [`Operation::Concat`], with these corners.
+    Concat(Vec<Shape>),
+    /// [`Operation::Locate`].
+    Locate { sizes: Shape, from_end: bool },
+    /// The work of a kernel, where no parameter is a size.
     Kernel(Operation),
     /// What changes from one iteration to the next, in the body of a loop that is being built.
     Parameter(usize),
@@ -37,8 +46,21 @@ impl Primitive {
             Primitive::Kernel(operation) => {
                 matches!(operation, Operation::Plain(Plain::Random { .. }))
             }
+            Primitive::Loop(repeated) => repeated.has(|it| it.primitive.is_random()),
+            _ => false,
+        }
+    }
+
+    /// Whether it has a size that is not constant.
+    pub(super) fn is_symbolic(&self) -> bool {
+        let has_symbol = |sizes: &[Size]| sizes.iter().any(|size| !size.is_constant());
+        match self {
+            Primitive::Sizes(_) => true,
+            Primitive::View(View { start: sizes, .. }) => has_symbol(sizes),
+            Primitive::Locate { sizes, .. } => has_symbol(sizes),
+            Primitive::Concat(corners) => corners.iter().any(|corner| has_symbol(corner)),
             Primitive::Loop(repeated) => {
-                repeated.body.values().any(|value| repeated.body[value].primitive.is_random())
+                !repeated.iterations.is_constant() || repeated.has(Definition::is_symbolic)
             }
             _ => false,
         }
@@ -57,13 +79,19 @@ impl From<Operation> for Primitive {
 /// body's inputs are the same, but for having the present states and one entry of each sequence.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Loop {
-    pub body: Program,
-    /// The next states, and then what this iteration adds to each output.
-    pub results: Vec<Value>,
+    /// Its outputs are the next states, and then what this iteration adds to each of the loop's.
+    pub body: Optimized,
     pub states: usize,
     pub sequences: usize,
     /// The length of the first axis of each sequence and output.
-    pub iterations: usize,
+    pub iterations: Size,
     /// Whether it goes from the last entry to the first.
     pub reverses: bool,
+}
+
+impl Loop {
+    fn has(&self, test: impl Fn(&Definition) -> bool) -> bool {
+        let program = &self.body.program;
+        program.values().any(|value| test(&program[value]))
+    }
 }

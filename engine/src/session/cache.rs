@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorproof_ir::{Datum, Result, TensorType, TensorView};
 use tensorproof_kernels::{ForkGuard, ForkSafeMutex};
 
-use super::forecast::Forecast;
-use super::stage::Stage;
+use super::stage::{Stage, Template};
+use crate::program::Valuation;
 
 /// The plans that are kept, beside room for the later stages of two runs. Finding one is a search.
 const CAPACITY: usize = 128;
@@ -74,13 +75,21 @@ pub(super) struct StageCache(ForkSafeMutex<Stages>);
 #[derive(Default)]
 struct Stages {
     recent: Recent<Key, Stage>,
-    /// What the stages hold, with each constant counted once.
+    /// What the stages hold, with what they share counted once.
     bytes: usize,
-    /// For each large constant, how many stages hold it and the bytes that it was counted as.
-    holders: FxHashMap<u64, (usize, usize)>,
+    /// How many hold each thing that is shared, and the bytes that it was counted as.
+    holders: FxHashMap<Shared, (usize, usize)>,
     /// The most stages that one run has had after its first, and the most bytes that they held.
     deepest: usize,
     largest_run: usize,
+    template_counts: CacheCounts,
+}
+
+/// A template by its address, or a large constant by its identity.
+#[derive(PartialEq, Eq, Hash)]
+enum Shared {
+    Template(usize),
+    Constant(u64),
 }
 
 impl StageCache {
@@ -88,13 +97,20 @@ impl StageCache {
         self.0.with(|stages| stages.recent.find(|key| key.matches(query)))
     }
 
-    pub(super) fn has_inputs(&self, types: &[TensorType]) -> bool {
-        self.0.with(|stages| stages.inputs().any(|known| known == types))
-    }
-
-    /// What is likely to follow inputs of these types, given those of the run before.
-    pub(super) fn forecast(&self, types: &[TensorType]) -> Option<Forecast> {
-        self.0.with(|stages| Forecast::after(stages.inputs().next()?, types))
+    /// A template for this `form` that admits the `variables`, and the sizes that they give.
+    pub(super) fn find_template(
+        &self,
+        form: u64,
+        variables: &[i64],
+    ) -> Option<(Arc<Template>, Valuation)> {
+        self.0.with(|stages| {
+            let templates = stages.recent.entries.iter().map(|(_, stage)| &stage.template);
+            let mut templates = templates.filter(|it| it.form == form).unique_by(|it| address(it));
+            let found = templates.find_map(|it| Some((it.clone(), it.tape.replay(variables)?)));
+            let CacheCounts { hits, misses } = &mut stages.template_counts;
+            *if found.is_some() { hits } else { misses } += 1;
+            found
+        })
     }
 
     pub(super) fn newest(&self) -> Option<Arc<Stage>> {
@@ -119,40 +135,57 @@ impl StageCache {
     pub(super) fn counts(&self) -> CacheCounts {
         self.0.with(|stages| stages.recent.counts)
     }
+
+    pub(super) fn template_counts(&self) -> CacheCounts {
+        self.0.with(|stages| stages.template_counts)
+    }
 }
 
 impl Stages {
-    /// The types that first stages were planned for, the latest first.
-    fn inputs(&self) -> impl Iterator<Item = &[TensorType]> {
-        self.recent.entries.iter().filter_map(|(key, _)| match key {
-            Key::Inputs(types) => Some(&types[..]),
-            _ => None,
-        })
-    }
-
     fn add(&mut self, stage: &Stage) {
         self.bytes += stage.own_bytes;
-        for constant in stage.large_constants() {
-            let (holders, _) = self.holders.entry(constant.identity()).or_insert_with(|| {
-                let bytes = constant.resident_bytes();
-                self.bytes += bytes;
-                (0, bytes)
-            });
-            *holders += 1;
+        let template = &stage.template;
+        let is_new = self.hold(Shared::Template(address(template)), || template.own_bytes);
+        let folded = is_new.then(|| template.large_constants()).into_iter().flatten();
+        for constant in stage.large_constants().chain(folded) {
+            self.hold(Shared::Constant(constant.identity()), || constant.resident_bytes());
         }
     }
 
     fn remove(&mut self, stage: &Stage) {
         self.bytes -= stage.own_bytes;
-        for constant in stage.large_constants() {
-            if let Entry::Occupied(mut entry) = self.holders.entry(constant.identity()) {
-                entry.get_mut().0 -= 1;
-                if entry.get().0 == 0 {
-                    self.bytes -= entry.remove().1;
-                }
-            }
+        let was_last = self.release(Shared::Template(address(&stage.template)));
+        let folded = was_last.then(|| stage.template.large_constants()).into_iter().flatten();
+        for constant in stage.large_constants().chain(folded) {
+            self.release(Shared::Constant(constant.identity()));
         }
     }
+
+    /// Tells whether this is its first holder.
+    fn hold(&mut self, shared: Shared, bytes: impl FnOnce() -> usize) -> bool {
+        let (holders, _) = self.holders.entry(shared).or_insert_with(|| {
+            let bytes = bytes();
+            self.bytes += bytes;
+            (0, bytes)
+        });
+        *holders += 1;
+        *holders == 1
+    }
+
+    /// Tells whether this was its last holder.
+    fn release(&mut self, shared: Shared) -> bool {
+        let Entry::Occupied(mut entry) = self.holders.entry(shared) else { return false };
+        entry.get_mut().0 -= 1;
+        let was_last = entry.get().0 == 0;
+        if was_last {
+            self.bytes -= entry.remove().1;
+        }
+        was_last
+    }
+}
+
+fn address(template: &Arc<Template>) -> usize {
+    Arc::as_ptr(template).addr()
 }
 
 /// The plans that were used most recently, up to a fixed number.

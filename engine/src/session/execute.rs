@@ -10,7 +10,8 @@ use tensorproof_ir::{
 use tensorproof_kernels::{Buffer, Workers};
 
 use super::cache::{Key, Query};
-use super::stage::{Continuation, Repeat, Stage, Start};
+use super::listing::Repetition;
+use super::stage::{Continuation, Next, Stage, Start};
 use super::{Output, Session};
 use crate::interrupt;
 use crate::plan::{NodeError, Observer};
@@ -47,25 +48,25 @@ impl Execution<'_, '_> {
                 let kept = kept.iter().map(|&position| std::mem::take(&mut carried[position]));
                 carried = kept.chain(results).collect();
             };
-            stage = match &stage.continuation {
-                Continuation::End(_) => return Ok((stage, results)),
-                Continuation::Resume { question, kept, next } => {
+            stage = match &stage.template.continuation {
+                Continuation::End => return Ok((stage, results)),
+                Continuation::Resume(next) => {
                     let answer = results.pop().expect("the answer is the last result");
-                    carry(kept, results);
+                    carry(&next.kept, results);
                     self.stage_after(&stage, &answer, || {
-                        let answer = Tensor::from_bytes(question.clone(), answer.to_vec());
-                        Ok(next.answered(answer?, &stage))
+                        let question = stage.results[0].tensors()[0].clone();
+                        Ok(stage.start_of(next).answered(Tensor::from_bytes(question, answer.to_vec())?))
                     })?
                 }
-                Continuation::Repeat { repeat, kept, next } => {
-                    let count: usize = repeat.initial.iter().map(|it| it.tensors().len()).sum();
+                &Continuation::Repeat { number, trips, ref next } => {
+                    let count: usize = stage.results.iter().map(|it| it.tensors().len()).sum();
                     let states = results.drain(results.len() - count..).collect();
-                    carry(kept, results);
-                    let (types, results) =
-                        self.repeat(&stage, repeat, next, &joined(fed, &carried), states)?;
+                    carry(&next.kept, results);
+                    let (repetition, outer) = (&listing.loops[number], joined(fed, &carried));
+                    let (types, results) = self.repeat(&stage, next, (repetition, trips), &outer, states)?;
+                    drop(outer);
                     carried.extend(results);
-                    let start =
-                        || Ok(next.after_loop(&listing.loops[repeat.number], &types, &stage));
+                    let start = || Ok(stage.start_of(next).after_loop(repetition, &types));
                     self.stage_after(&stage, format!("after {types:?}").as_bytes(), start)?
                 }
             };
@@ -90,16 +91,15 @@ impl Execution<'_, '_> {
     fn repeat(
         &mut self,
         stage: &Arc<Stage>,
-        &Repeat { number, trips, ref initial }: &Repeat,
-        start: &Start,
+        next: &Next,
+        (repetition, trips): (&Repetition, u64),
         outer: &[&[u8]],
         mut states: Buffers,
     ) -> Result<(Types, Buffers)> {
         let Session { memory, listing, .. } = self.session;
-        let repetition = &listing.loops[number];
         let blame =
             |cause| listing.blame(NodeError { origin: repetition.instructions.start, cause });
-        let (mut types, mut body) = (initial.clone(), None);
+        let (mut types, mut body) = (stage.results.clone(), None);
         let collected = |is_list| Collected { is_list, ..Collected::default() };
         let stacks = repetition.declared.iter().map(|_| collected(false));
         let mut yields =
@@ -109,7 +109,7 @@ impl Execution<'_, '_> {
             let first = match body.take() {
                 Some(same) => same,
                 None => self.stage_after(stage, format!("body {types:?}").as_bytes(), || {
-                    Ok(start.of_body(repetition, &types, stage))
+                    Ok(stage.start_of(next).of_body(repetition, &types))
                 })?,
             };
             let counter = [count as i64];
@@ -121,7 +121,7 @@ impl Execution<'_, '_> {
 
             let (mut results, verdicts) = (results.into_iter(), repetition.proceeds.iter().len());
             let proceeds = results.by_ref().take(verdicts).all(|verdict| verdict[0] != 0);
-            let (next, yielded) = last.outputs()[verdicts..].split_at(types.len());
+            let (next, yielded) = last.results[verdicts..].split_at(types.len());
             states =
                 results.by_ref().take(next.iter().map(|it| it.tensors().len()).sum()).collect();
             for ((all, ty), data) in yields.iter_mut().zip(yielded).zip(results) {

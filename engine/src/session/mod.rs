@@ -4,7 +4,6 @@ mod aligned;
 mod cache;
 mod defaults;
 mod execute;
-mod forecast;
 mod listing;
 mod routine;
 mod stage;
@@ -28,7 +27,6 @@ pub use self::cache::CacheCounts;
 pub(crate) use self::cache::PlanCache;
 use self::cache::{Key, Query, StageCache};
 use self::execute::Execution;
-use self::forecast::Forecast;
 use self::listing::Listing;
 pub use self::routine::TensorMut;
 pub(crate) use self::routine::{Routine, Routines};
@@ -173,6 +171,11 @@ impl Session {
         self.stages.counts()
     }
 
+    /// How often a new plan could be bound from what had been lowered and fused for other sizes.
+    pub fn template_counts(&self) -> CacheCounts {
+        self.stages.template_counts()
+    }
+
     /// Computes the model's outputs from `inputs`, which come in the order of the graph's.
     /// [`Graph::order_inputs`](tensorproof_ir::Graph::order_inputs) puts named ones in that order.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -201,7 +204,7 @@ impl Session {
         let mut results = results.into_iter();
         let mut output =
             |ty: &TensorType| Output { ty: ty.clone(), data: results.next().unwrap_or_default() };
-        Ok(last.outputs().iter().map(|types| types.map(&mut output)).collect())
+        Ok(last.results.iter().map(|types| types.map(&mut output)).collect())
     }
 
     /// Runs once, and times each step.
@@ -239,16 +242,8 @@ impl Session {
                 .first_stage(inputs.iter().map(TensorView::ty).collect::<Result<_>>()?, &workers)?,
         };
         let fed: SmallVec<[&[u8]; 8]> = fed.bytes().collect();
-        let next = first.forecast.as_ref().and_then(Forecast::take);
-        let next = next.filter(|next| !self.stages.has_inputs(next)).map(<[_]>::to_vec);
-        let run = || Execution { session: self, workers: &workers, observer }.finish(first, &fed);
-        let (last, results) = match next {
-            // If that fails, the run that needs the plan will say why.
-            Some(next) => {
-                workers.beside(|| _ = self.first_stage(next.clone(), &Workers::new(1)), run)
-            }
-            None => run(),
-        }?;
+        let (last, results) =
+            Execution { session: self, workers: &workers, observer }.finish(first, &fed)?;
         let mut results = results.into_iter();
         let output = |(ty, declared): (&Datum<TensorType>, &ValueInfo)| match ty {
             Datum::Tensor(ty) => {
@@ -259,7 +254,7 @@ impl Session {
                 Err(Error::from(cause).in_tensor(&declared.name))
             }
         };
-        last.outputs().iter().zip(&self.skeleton.graph.outputs).map(output).collect()
+        last.results.iter().zip(&self.skeleton.graph.outputs).map(output).collect()
     }
 
     fn first_stage(&self, types: Vec<TensorType>, workers: &Workers) -> Result<Arc<Stage>> {
@@ -284,17 +279,13 @@ impl Session {
             types.len()
         );
         declared.iter().zip(types).try_for_each(|(input, ty)| input.check_datum(ty))?;
-        self.plan(key, &Start::of_model(types), workers)
+        self.plan(key, &Start::of_model(declared, types), workers)
     }
 
     fn plan(&self, key: Key, start: &Start, workers: &Workers) -> Result<Arc<Stage>> {
         let _no_fork = ForkGuard::new();
         let planner = Planner { options: &self.options, cache: &self.cache, workers };
-        let mut stage = stage::plan(&planner, &self.listing, self.skeleton.opset, start)?;
-        if let (Key::Inputs(types), 2..) = (&key, self.options.threads) {
-            stage.forecast = self.stages.forecast(types);
-        }
-        let stage = Arc::new(stage);
+        let stage = Arc::new(Stage::new(&planner, &self.listing, &self.stages, start)?);
         if self.options.uses(Pass::CachePlans) {
             self.stages.insert(key, stage.clone());
         }

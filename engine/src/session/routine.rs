@@ -67,7 +67,7 @@ impl<K: Clone + PartialEq> Routines<K> {
             let mut session = Session::new(model(&types)?, &self.options)?;
             session.memory = self.memory.clone();
             let stage = session.stages.newest().expect("fixed shapes are planned at once");
-            let [Datum::Tensor(output)] = stage.outputs() else {
+            let [Datum::Tensor(output)] = &stage.results[..] else {
                 unreachable!("a shape depends on data")
             };
             Ok(((key.clone(), types), Routine { output: output.clone(), session, stage }))

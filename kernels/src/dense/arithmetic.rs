@@ -2,7 +2,7 @@
 
 use tensorproof_ir::{DType, OpError, unsupported};
 
-use crate::schedule::{Operand, width};
+use crate::schedule::{Inquiries, Operand, width};
 use crate::simd::dense::Dense;
 use crate::simd::*;
 
@@ -36,9 +36,9 @@ impl Arithmetic {
     /// The fastest arithmetic that is exact wherever the plain one is.
     pub(super) fn fastest(
         isa: Isa,
+        inquiries: &Inquiries,
         sum: DType,
-        left: &Operand,
-        right: &Operand,
+        [left, right]: [&Operand; 2],
     ) -> Result<Arithmetic, OpError> {
         let is_small = |bytes: &[u8]| {
             bytes.iter().fold(true, |all, byte| all & (byte.wrapping_add(64) <= 128))
@@ -46,7 +46,7 @@ impl Arithmetic {
         let has_quads = || {
             isa == Isa::Avx512
                 || isa == Isa::Avx2
-                    && right.constant().is_some_and(|it| it.passes("within 64", is_small))
+                    && inquiries.passes(right, "within 64", is_small)
         };
         match (sum, [left.dtype, right.dtype]) {
             (DType::I32, [DType::U8, DType::I8]) if has_quads() => Ok(Arithmetic::ByteQuads),

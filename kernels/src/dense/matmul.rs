@@ -44,7 +44,7 @@ pub(crate) fn matmul(
     let part = match dot::plan(schedule, sum, left, right, destination)? {
         Some(part) => part,
         None if isa.has_bf16_dot() && problem.suits_bf16() => problem.plan_in_bf16(schedule)?,
-        None => problem.plan(schedule, Arithmetic::fastest(isa, sum, left, right)?)?,
+        None => problem.plan(schedule, Arithmetic::fastest(isa, &schedule.inquiries, sum, [left, right])?)?,
     };
     Ok(part::emit(schedule, vec![part], dtype, layout))
 }
@@ -137,8 +137,8 @@ impl Problem {
         let factors =
             [&self.left, &self.right].into_iter().filter(|value| value.dtype == DType::BF16);
         let (constant, fed): (Vec<&Operand>, _) = factors.partition(|value| value.is_constant());
-        let mut constant = constant.iter().filter_map(|value| value.constant());
-        if !constant.all(|it| it.passes("no tiny bf16", |bytes| !has_tiny_bf16(bytes))) {
+        let is_safe = |x| schedule.inquiries.passes(x, "no tiny bf16", |all| !has_tiny_bf16(all));
+        if !constant.into_iter().all(is_safe) {
             return self.plan(schedule, Arithmetic::F32);
         }
         let mut problem = self.clone();
@@ -148,7 +148,7 @@ impl Problem {
         inputs.extend(fed.into_iter().cloned());
         let operands = problem.destination.epilogue.iter_mut().map(|step| &mut step.1);
         for value in operands.chain([&mut problem.left, &mut problem.right]) {
-            Fallback::carry(value, &mut inputs);
+            Fallback::carry(schedule, value, &mut inputs);
         }
         let fallback =
             Fallback::new(schedule.config, move |schedule| problem.plan(schedule, Arithmetic::F32));

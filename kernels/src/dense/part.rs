@@ -93,12 +93,13 @@ impl Fallback {
     }
 
     /// Adds `value` to a kernel's `inputs`, and makes it refer to that input. A constant needs no
-    /// carrying, and so can be freed.
-    pub(super) fn carry(value: &mut Operand, inputs: &mut Vec<Operand>) {
-        if !value.is_constant() {
-            inputs.push(value.clone());
-            value.slot = Slot::Buffer(BufferId(inputs.len() - 1));
+    /// carrying, and so can be freed, but then the kernel serves no other.
+    pub(super) fn carry(schedule: &Schedule, value: &mut Operand, inputs: &mut Vec<Operand>) {
+        if value.is_constant() {
+            return schedule.inquiries.note(&value.slot);
         }
+        inputs.push(value.clone());
+        value.slot = Slot::Buffer(BufferId(inputs.len() - 1));
     }
 
     /// # Safety

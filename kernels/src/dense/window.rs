@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use itertools::iproduct;
 use num_integer::gcd;
 
 use crate::operation::{Dims, Window};
@@ -79,10 +78,16 @@ pub(super) fn tap_offsets(strides: &[isize], windows: &[Window]) -> Vec<isize> {
 /// The row-major positions along axes that are each a size and a stride.
 pub(super) fn offsets(axes: impl IntoIterator<Item = (usize, isize)>) -> Vec<isize> {
     axes.into_iter().fold(vec![0], |outer, (size, stride)| {
-        iproduct!(outer, 0..size as isize)
-            .map(|(base, index)| base.wrapping_add(stride.wrapping_mul(index)))
-            .collect()
+        let along: Vec<_> = (0..size as isize).map(|index| stride.wrapping_mul(index)).collect();
+        outer_sum(outer.into_iter(), &along)
     })
+}
+
+/// Each of `outer` plus each of `inner`, in row-major order.
+pub(super) fn outer_sum(outer: impl Iterator<Item = isize>, inner: &[isize]) -> Vec<isize> {
+    let mut sums = Vec::with_capacity(outer.size_hint().0 * inner.len());
+    outer.for_each(|base| sums.extend(inner.iter().map(|&offset| base.wrapping_add(offset))));
+    sums
 }
 
 /// Which of `count` positions, `step` apart from `first` on, lie on an axis of `size` elements.

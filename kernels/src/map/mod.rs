@@ -35,7 +35,7 @@ pub(crate) fn bind(
 ) -> Result<Operand, OpError> {
     let order = choose_order(args, request);
     let args: Vec<Operand> = args.iter().map(|arg| untransposed(schedule, arg, &order)).collect();
-    let uniform: SmallVec<[Option<&[u8]>; 8]> = args.iter().map(uniform_constant).collect();
+    let uniform: SmallVec<[Option<&[u8]>; 8]> = args.iter().map(|arg| schedule.inquiries.uniform(arg)).collect();
     let stages = schedule.cache.expressions.get(schedule.config.isa, expression, &uniform)?;
 
     let layout = Layout::dense(request.shape, &order);
@@ -58,11 +58,6 @@ pub(crate) fn bind(
         blocks,
     };
     Ok(schedule.emit(kernel, &args.iter().collect::<Vec<_>>(), request.dtype, layout))
-}
-
-fn uniform_constant(arg: &Operand) -> Option<&[u8]> {
-    let bytes = arg.constant().filter(|_| arg.layout.is_uniform())?.small_bytes()?;
-    bytes.get(arg.layout.offset * width(arg.dtype)..)?.get(..width(arg.dtype))
 }
 
 /// Boxes, unless it costs less to go row by row than to gather operands.

@@ -145,10 +145,12 @@ pub struct Attention {
 impl Attention {
     /// With fewer, most lanes would be idle if each worked for one query.
     pub const FEWEST_QUERIES: usize = 8;
+    /// Fewer are taken one by one, if the sizes of a key and of a value are multiples of this.
+    pub const FEATURES_BY_QUERY: usize = 16;
 
     /// Whether queries are taken one by one, given the sizes of a key and of a value.
-    pub fn goes_by_query(queries: usize, sizes: [usize; 2]) -> bool {
-        queries < Self::FEWEST_QUERIES && sizes.iter().all(|size| size.is_multiple_of(16))
+    pub(crate) fn goes_by_query(queries: usize, sizes: [usize; 2]) -> bool {
+        queries < Self::FEWEST_QUERIES && sizes.iter().all(|size| size.is_multiple_of(Self::FEATURES_BY_QUERY))
     }
 }
 

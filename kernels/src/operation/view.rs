@@ -2,24 +2,22 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Dims;
-
-/// Says which element of the argument each element of the result is.
+/// Says which element of the argument each element of the result is. Positions have the type `P`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct View {
+pub struct View<P = usize> {
     /// The argument's index of the result's first element.
-    pub start: Dims,
+    pub start: SmallVec<[P; 4]>,
     /// An axis of the result that has no move is broadcast.
     pub moves: SmallVec<[Move; 4]>,
 }
 
-impl View {
+impl<P: Clone + From<usize>> View<P> {
     /// A view from the first element of an argument of `rank` on.
-    pub fn new(rank: usize, moves: impl IntoIterator<Item = Move>) -> View {
-        View { start: smallvec![0; rank], moves: moves.into_iter().collect() }
+    pub fn new(rank: usize, moves: impl IntoIterator<Item = Move>) -> Self {
+        View { start: smallvec![0.into(); rank], moves: moves.into_iter().collect() }
     }
 
-    pub fn identity(rank: usize) -> View {
+    pub fn identity(rank: usize) -> Self {
         View::new(rank, (0..rank).map(|axis| Move::along(axis, axis)))
     }
 }

@@ -65,30 +65,6 @@ impl Workers {
         });
     }
 
-    /// Does `main`, whose steps have one thread fewer until another has done `errand`.
-    pub fn beside<R>(&self, errand: impl Fn() + Sync, main: impl FnOnce() -> R) -> R {
-        /// Sees the errand done even if `main` panics, since it borrows from this frame.
-        struct Join<'a>(&'a JobState);
-        impl Drop for Join<'_> {
-            fn drop(&mut self) {
-                self.0.do_errand();
-                while !spin_until(|| self.0.errand.stage.load(Acquire) == Errand::NONE) {
-                    thread::yield_now();
-                }
-            }
-        }
-        let pool = self.pool.get_or_init(|| Pool::borrow(self.threads));
-        let Errand { stage, task } = &*pool.state.errand;
-        assert_eq!(stage.load(Acquire), Errand::NONE, "errands do not nest");
-        let errand = |_| errand();
-        // SAFETY: no errand is posted, so nothing reads the cell, and `Join` outlasts this one.
-        unsafe { *task.get() = Some(std::mem::transmute::<&Task<'_>, &Task<'static>>(&errand)) };
-        stage.store(Errand::POSTED, SeqCst);
-        let _join = Join(&pool.state);
-        pool.workers.last().inspect(|worker| worker.unpark());
-        main()
-    }
-
     fn run(&self, count: usize, task: &Task<'_>) {
         if count <= 1 || self.threads <= 1 {
             return (0..count).for_each(task);
@@ -124,25 +100,10 @@ struct JobState {
     shares: Vec<CachePadded<Share>>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     panicked: AtomicBool,
-    errand: CachePadded<Errand>,
-}
-
-/// Work for any one thread, which no job waits for.
-#[derive(Default)]
-struct Errand {
-    stage: AtomicUsize,
-    task: UnsafeCell<Option<&'static Task<'static>>>,
-}
-
-impl Errand {
-    const NONE: usize = 0;
-    const POSTED: usize = 1;
-    const TAKEN: usize = 2;
 }
 
 // SAFETY: `task` is written only while no job is open and `active` has been seen at zero, and is
-// read only by a worker that raised `active` and then saw the job still open. The errand's is
-// written only while there is none, and read only by the thread that took it.
+// read only by a worker that raised `active` and then saw the job still open.
 unsafe impl Sync for JobState {}
 
 /// One thread's part of the job. Others take from it when they run out.
@@ -172,7 +133,6 @@ impl Pool {
             shares: (0..threads).map(|_| CachePadded::default()).collect(),
             panic: Mutex::new(None),
             panicked: AtomicBool::new(false),
-            errand: CachePadded::default(),
         });
         // If the system refuses a thread, the others take over its share.
         let workers = (1..threads).map_while(|thread| {
@@ -229,25 +189,10 @@ impl JobState {
         }
     }
 
-    /// Does the errand, if one is posted and no other thread takes it.
-    fn do_errand(&self) {
-        let Errand { stage, task } = &*self.errand;
-        if stage.load(Relaxed) == Errand::POSTED
-            && stage.compare_exchange(Errand::POSTED, Errand::TAKEN, Acquire, Relaxed).is_ok()
-        {
-            // SAFETY: the errand stays alive until its stage falls back.
-            let task = unsafe { *task.get() };
-            // Nothing waits for its result, and the panic has been printed.
-            _ = catch_unwind(AssertUnwindSafe(|| task.map(|task| task(0))));
-            stage.store(Errand::NONE, Release);
-        }
-    }
-
     /// Returns the epoch of an open job other than `served`.
     fn wait_for_job(&self, thread: usize, served: usize) -> usize {
         let mut epoch = served;
         let mut is_posted = || {
-            self.do_errand();
             epoch = self.epoch.load(SeqCst);
             epoch % 2 == 1 && epoch != served
         };
@@ -315,22 +260,6 @@ mod tests {
                 chunk.iter_mut().zip(start..).for_each(|(visit, index)| *visit += index + 1);
             });
             assert!(visits.into_iter().eq(1..=count));
-        }
-    }
-
-    #[test]
-    fn an_errand_is_done_once_and_holds_up_no_job() {
-        for threads in 1..4 {
-            let (workers, errands, sum) =
-                (Workers::new(threads), AtomicUsize::new(0), AtomicUsize::new(0));
-            let errand = || {
-                while sum.load(Relaxed) != 28 {
-                    thread::yield_now();
-                }
-                errands.fetch_add(1, Relaxed);
-            };
-            workers.beside(errand, || workers.for_each(8, |at| _ = sum.fetch_add(at, Relaxed)));
-            assert_eq!(errands.into_inner(), 1);
         }
     }
 

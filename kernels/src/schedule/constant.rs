@@ -99,7 +99,7 @@ impl Constant {
     }
 
     /// Whether the bytes are known to pass the test called `name`, which runs only once.
-    pub(crate) fn passes(&self, name: &'static str, test: impl FnOnce(&[u8]) -> bool) -> bool {
+    pub(super) fn passes(&self, name: &'static str, test: impl FnOnce(&[u8]) -> bool) -> bool {
         let known = self.0.state.with(|state| state.facts.iter().copied().find(|it| it.0 == name));
         known.map(|(_, outcome)| outcome).unwrap_or_else(|| {
             let Ok(tensor) = self.tensor() else { return false };

@@ -6,6 +6,7 @@ mod constant;
 mod dispatch;
 mod extent;
 mod index;
+mod inquiries;
 mod layout;
 mod operand;
 mod step;
@@ -21,6 +22,7 @@ pub use self::cache::{ConstantCache, fingerprint};
 pub use self::constant::Constant;
 pub(crate) use self::extent::{Extent, Extents};
 pub(crate) use self::index::{step_index, unravel};
+pub(crate) use self::inquiries::Inquiries;
 pub use self::layout::row_major_order;
 pub(crate) use self::layout::{Layout, coalesce};
 pub(crate) use self::operand::Slot;
@@ -62,8 +64,9 @@ pub struct Schedule<'a> {
     pub(crate) cache: &'a ConstantCache,
     /// For work done while binding, such as packing weights.
     pub(crate) workers: &'a Workers,
+    pub(crate) inquiries: Inquiries,
     /// The bytes of the constants that the steps so far read.
-    pub(crate) constant_bytes: usize,
+    constant_bytes: usize,
     pub(crate) derived: Vec<Constant>,
     buffers: usize,
     steps: Vec<Result<Step, OpError>>,
@@ -77,8 +80,8 @@ impl<'a> Schedule<'a> {
         workers: &'a Workers,
         inputs: usize,
     ) -> Self {
-        let (constant_bytes, derived, steps) = Default::default();
-        Schedule { config, cache, workers, constant_bytes, derived, buffers: inputs, steps }
+        let (inquiries, constant_bytes, derived, steps) = Default::default();
+        Schedule { config, cache, workers, inquiries, constant_bytes, derived, buffers: inputs, steps }
     }
 
     /// Numbers the next buffer, for a step of the caller's own to write.
@@ -91,6 +94,27 @@ impl<'a> Schedule<'a> {
     /// memory for a constant that it reads.
     pub fn take_steps(&mut self) -> impl Iterator<Item = Result<Step, OpError>> {
         self.steps.drain(..)
+    }
+
+    /// Stands for all that binding has learnt since the last call, beyond its operands'
+    /// [forms](Operand::form). An operation gets the same kernels for operands of the same forms,
+    /// if this is the same too.
+    pub fn take_inquiries(&mut self) -> u64 {
+        self.inquiries.take()
+    }
+
+    /// The step that writes the next buffer, by the kernel of `model` from what `earlier` reads.
+    /// It is as sound as any, for [`Step::run`] checks each buffer against its kernel.
+    pub fn repeat(&mut self, earlier: &Step, model: &Step) -> Step {
+        self.constant_bytes += model.constant_bytes();
+        self.next_buffer();
+        earlier.with_kernel_of(model)
+    }
+
+    /// The bytes of the constants that the steps so far read. Whatever asks is like no other.
+    pub(crate) fn constant_bytes(&self) -> usize {
+        self.inquiries.note(self.buffers);
+        self.constant_bytes
     }
 
     /// The packed forms that only the [`ConstantCache`] knows. Other schedules find them there
@@ -107,10 +131,9 @@ impl<'a> Schedule<'a> {
         dtype: DType,
         layout: Layout,
     ) -> Operand {
-        let constants = inputs.iter().filter_map(|input| input.constant());
-        self.constant_bytes += constants.map(|constant| constant.ty().byte_len()).sum::<usize>();
-        let bytes = layout.count() * width(dtype);
-        self.steps.push(Step::new(Box::new(kernel), inputs, bytes));
+        let step = Step::new(Box::new(kernel), inputs, layout.count() * width(dtype));
+        self.constant_bytes += step.as_ref().map_or(0, Step::constant_bytes);
+        self.steps.push(step);
         Operand { slot: Slot::Buffer(self.next_buffer()), dtype, layout }
     }
 

@@ -1,5 +1,7 @@
 //! Tensors in memory.
 
+use std::hash::Hash;
+
 use tensorproof_ir::{DType, OpError, TensorType, require};
 
 use super::{Constant, Layout, row_major_order, width};
@@ -80,6 +82,21 @@ impl Operand {
     pub fn renumbered(&self, buffer: BufferId) -> Operand {
         let slot = self.buffer().map_or_else(|| self.slot.clone(), |_| Slot::Buffer(buffer));
         Operand { slot, dtype: self.dtype, layout: self.layout.clone() }
+    }
+
+    /// All that binding can tell of this without [inquiring](super::Schedule::take_inquiries).
+    pub fn form(&self) -> impl Hash + Eq + '_ {
+        (self.dtype, &self.layout, self.constant().map(|constant| constant.ty().byte_len()))
+    }
+
+    /// Stands for the buffer or the constant that this lies in.
+    pub fn memory(&self) -> impl Hash + Eq + '_ {
+        &self.slot
+    }
+
+    /// This memory, with the shape and strides of `model`.
+    pub fn laid_out_as(&self, model: &Operand) -> Operand {
+        self.with_layout(model.layout.clone())
     }
 
     /// The result of `view`, which has `shape`.

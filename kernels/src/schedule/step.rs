@@ -61,11 +61,19 @@ pub(crate) trait InPlace {
 }
 
 /// A kernel that is bound to shapes and constants, and writes one buffer.
+#[derive(Clone)]
 pub struct Step {
+    bound: Arc<Bound>,
+    sources: Arc<[Source]>,
+}
+
+/// What the steps of like layers share.
+struct Bound {
     kernel: Box<dyn Kernel>,
-    /// Each with the length that it must have at least.
-    inputs: SmallVec<[(Source, usize); 3]>,
+    /// The length that each input must have at least.
+    input_bytes: SmallVec<[usize; 6]>,
     output_bytes: usize,
+    constant_bytes: usize,
 }
 
 enum Source {
@@ -81,8 +89,8 @@ impl Step {
     ) -> Result<Step, OpError> {
         let (extents, aligned) = (kernel.extents(inputs), kernel.needs_alignment());
         assert_eq!(extents.inputs.len(), inputs.len(), "a kernel has an extent for each input");
-        let mut sources = SmallVec::with_capacity(inputs.len());
-        for (input, extent) in inputs.iter().zip(extents.inputs) {
+        let mut sources = SmallVec::<[Source; 8]>::new();
+        for input in inputs {
             let source = match &input.slot {
                 Slot::Buffer(buffer) => Source::Buffer(*buffer),
                 Slot::Constant(constant) => {
@@ -91,38 +99,61 @@ impl Step {
             };
             // Any aligned copy is made now, so that a run never waits for another's.
             source.bytes(|_| &[]);
-            sources.push((source, extent.needed()));
+            sources.push(source);
         }
-        let step = Step { kernel, inputs: sources, output_bytes };
+        let constants = inputs.iter().filter_map(|input| input.constant());
+        let bound = Bound {
+            kernel,
+            input_bytes: extents.inputs.into_iter().map(Extent::needed).collect(),
+            output_bytes,
+            constant_bytes: constants.map(|constant| constant.ty().byte_len()).sum(),
+        };
+        let step = Step { bound: Arc::new(bound), sources: sources.into_iter().collect() };
         match extents.output.needed() {
             needed if needed > output_bytes => Err(step.misfit("its result", needed, output_bytes)),
             _ => Ok(step),
         }
     }
 
+    /// # Panics
+    /// If the two have different numbers of inputs.
+    pub(super) fn with_kernel_of(&self, model: &Step) -> Step {
+        assert_eq!(self.sources.len(), model.sources.len());
+        Step { bound: model.bound.clone(), sources: self.sources.clone() }
+    }
+
+    /// Whether both read the same buffers and constants, in the same order.
+    pub fn reads_same_as(&self, other: &Step) -> bool {
+        self.sources == other.sources
+    }
+
+    pub(super) fn constant_bytes(&self) -> usize {
+        self.bound.constant_bytes
+    }
+
     /// What a profile calls this step, such as `matmul f32, packed`.
     pub fn name(&self) -> String {
-        self.kernel.name()
+        self.bound.kernel.name()
     }
 
     /// Whether this only puts an operand into the form that a later step reads.
     pub fn only_rearranges(&self) -> bool {
-        self.kernel.only_rearranges()
+        self.bound.kernel.only_rearranges()
     }
 
     /// The buffers that this reads.
     pub fn reads(&self) -> impl Iterator<Item = BufferId> {
-        self.inputs.iter().filter_map(|(source, _)| source.buffer())
+        self.sources.iter().filter_map(Source::buffer)
     }
 
     /// The size of the buffer that this writes.
     pub fn output_bytes(&self) -> usize {
-        self.output_bytes
+        self.bound.output_bytes
     }
 
     /// About the memory that this takes, apart from its constants.
     pub fn own_bytes(&self) -> usize {
-        size_of::<Step>() + size_of_val(&*self.kernel) + self.kernel.table_bytes()
+        size_of::<Bound>() + size_of_val(&*self.bound.kernel) + self.bound.kernel.table_bytes()
     }
 
     /// Fills `output` from the buffers that `read` gives. It is an error if one of them is too
@@ -138,7 +169,7 @@ impl Step {
         output: &mut [u8],
     ) -> Result<(), OpError> {
         let mut inputs = SmallVec::<[&[u8]; 8]>::new();
-        for (source, _) in &self.inputs {
+        for source in &*self.sources {
             inputs.push(source.bytes(&read));
         }
         self.check(inputs.iter().map(|input| input.len()), output.len())?;
@@ -147,12 +178,12 @@ impl Step {
             return unsafe { self.run_isolated(workers, &inputs, output) };
         }
         // SAFETY: the extents have just been checked.
-        unsafe { self.kernel.run(workers, &inputs, output) }
+        unsafe { self.bound.kernel.run(workers, &inputs, output) }
     }
 
     /// Whether [`Step::run_in_place`] can work.
     pub fn can_run_in_place(&self) -> bool {
-        self.kernel.in_place().is_some()
+        self.bound.kernel.in_place().is_some()
     }
 
     /// As [`Step::run`], where `output` holds the buffer `replaced` on entry. That must have the
@@ -164,11 +195,11 @@ impl Step {
         replaced: BufferId,
         output: &mut [u8],
     ) -> Result<(), OpError> {
-        let kernel = self.kernel.in_place().ok_or_else(|| invalid!("it cannot run in place"))?;
-        let bytes = |(source, _): &'a (Source, usize)| {
+        let kernel = self.bound.kernel.in_place().ok_or_else(|| invalid!("it cannot run in place"))?;
+        let bytes = |source: &'a Source| {
             (source.buffer() != Some(replaced)).then(|| source.bytes(&read))
         };
-        let inputs: SmallVec<[Option<&[u8]>; 8]> = self.inputs.iter().map(bytes).collect();
+        let inputs: SmallVec<[Option<&[u8]>; 8]> = self.sources.iter().map(bytes).collect();
         self.check(inputs.iter().map(|input| input.unwrap_or(output).len()), output.len())?;
         kernel.run_in_place(workers, &inputs, output);
         Ok(())
@@ -176,13 +207,13 @@ impl Step {
 
     #[inline]
     fn check(&self, inputs: impl Iterator<Item = usize>, output: usize) -> Result<(), OpError> {
-        for (position, (&(_, needed), given)) in self.inputs.iter().zip(inputs).enumerate() {
+        for (position, (&needed, given)) in self.bound.input_bytes.iter().zip(inputs).enumerate() {
             if given < needed {
                 return Err(self.misfit(&format!("operand {position}"), needed, given));
             }
         }
-        if output != self.output_bytes {
-            return Err(self.misfit("its result", self.output_bytes, output));
+        if output != self.bound.output_bytes {
+            return Err(self.misfit("its result", self.bound.output_bytes, output));
         }
         Ok(())
     }
@@ -213,14 +244,25 @@ impl Step {
             Ok::<(Vec<u8>, usize), OpError>((copy, skew))
         };
         let copies =
-            inputs.iter().zip(&self.inputs).map(|(bytes, input)| isolate(&bytes[..input.1]));
+            inputs.iter().zip(&self.bound.input_bytes).map(|(bytes, &len)| isolate(&bytes[..len]));
         let copies = copies.collect::<Result<Vec<_>, _>>()?;
         let inputs: Vec<&[u8]> = copies.iter().map(|(copy, skew)| &copy[*skew..]).collect();
         let (mut result, skew) = isolate(output)?;
         // SAFETY: each copy holds its extent.
-        unsafe { self.kernel.run(workers, &inputs, &mut result[skew..])? };
+        unsafe { self.bound.kernel.run(workers, &inputs, &mut result[skew..])? };
         output.copy_from_slice(&result[skew..]);
         Ok(())
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Source) -> bool {
+        match (self, other) {
+            (Source::Constant { tensor: a, aligned }, Source::Constant { tensor: b, aligned: other }) => {
+                Arc::ptr_eq(a, b) && aligned == other
+            }
+            _ => self.buffer() == other.buffer(),
+        }
     }
 }
 

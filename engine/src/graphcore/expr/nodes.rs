@@ -8,6 +8,7 @@ use tensorproof_ir::{
 use super::{Expr, Term, arg};
 use crate::build::broadcast_shapes;
 use crate::graphcore::graphs::{integers, model_of};
+use crate::program::{concrete};
 
 /// Bounds the depth of recursion.
 const MAX_TERMS: u64 = 2048;
@@ -36,7 +37,7 @@ impl Expr {
             if fills_shape {
                 return Ok(result);
             }
-            let shape = graph.constant(Tensor::vector(integers(&shape)));
+            let shape = graph.constant(Tensor::vector(integers(&concrete(&shape))));
             Ok(graph.op(Op::Expand, [result, shape]))
         })
     }

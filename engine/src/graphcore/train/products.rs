@@ -6,6 +6,7 @@ use tensorproof_ir::{Node, Op, Result, unsupported};
 use super::tape::{Tape, Typed};
 use crate::build::broadcast_shapes;
 use crate::lower;
+use crate::program::{concrete};
 
 fn factors(tape: &Tape, node: &Node) -> Result<[Typed; 2]> {
     Ok([tape.differentiable(&node.inputs[0])?, tape.differentiable(&node.inputs[1])?])
@@ -57,7 +58,7 @@ fn product(tape: &mut Tape, factors: &[Typed; 2], position: usize, dy: &Typed) -
 
 fn product_shape(a: &Typed, b: &Typed) -> Result<Vec<usize>> {
     let [a, b] = [a, b].map(|x| x.shape().split_at(x.shape().len() - 2));
-    Ok([&broadcast_shapes([a.0, b.0])?[..], &[a.1[0], b.1[1]]].concat())
+    Ok([&concrete(&broadcast_shapes([a.0, b.0])?)[..], &[a.1[0], b.1[1]]].concat())
 }
 
 /// Transposes each matrix.

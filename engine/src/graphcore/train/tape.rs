@@ -9,6 +9,7 @@ use crate::build::{broadcast_shapes, wide};
 use crate::graphcore::expr::{Expr, arg};
 use crate::graphcore::graphs::{self, integers};
 use crate::graphcore::inference::Inference;
+use crate::program::{concrete};
 
 /// A tensor of the graph.
 #[derive(Clone)]
@@ -60,7 +61,7 @@ impl<'s, 'a> Tape<'s, 'a> {
     /// An expression whose result has the type of its first operand.
     pub(super) fn compute(&mut self, expr: Expr, operands: &[&Typed]) -> Result<Typed> {
         let arguments = operands.iter().map(|x| (x.name.as_str(), x.ty.dtype())).collect_vec();
-        let shape = broadcast_shapes(operands.iter().map(|x| x.shape()))?;
+        let shape = concrete(&broadcast_shapes(operands.iter().map(|x| x.shape()))?);
         operands[0].like(expr.add_to(&mut self.graph, &arguments)?, &shape)
     }
 

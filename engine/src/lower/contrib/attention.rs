@@ -7,9 +7,9 @@ use super::{add_bias, pair, refuse_if};
 use crate::build::formula::{equal, less, less_or_equal, not, select};
 use crate::build::{Builder, Built, Formula};
 use crate::lower::attention::{grouped, scores, split_heads};
-use crate::lower::call::{Call, bounded};
+use crate::lower::call::{Call, bounded_size};
 use crate::lower::create::by_diagonal;
-use crate::program::Value;
+use crate::program::{Value, Size, shape};
 
 /// Attends with operands that are split by heads, and joins the heads. The `bias` has rank 4.
 pub(super) fn attend(
@@ -41,10 +41,10 @@ pub(super) fn attend(
 pub(super) fn given_bias(
     b: &mut Builder,
     bias: Option<Value>,
-    shape: [usize; 4],
+    shape: [Size; 4],
 ) -> Built<Option<Value>> {
     let Some(bias) = bias else { return Ok(None) };
-    let given: [usize; 4] = b.sizes(bias, "attention_bias")?;
+    let given: [Size; 4] = b.sizes(bias, "attention_bias")?;
     let fits = (0..4).all(|axis| given[axis] == shape[axis] || axis < 2 && given[axis] == 1);
     require!(fits, "an attention_bias of {given:?} does not fit scores of {shape:?}");
     b.widen(bias).map(Some)
@@ -55,22 +55,22 @@ fn real_keys(
     b: &mut Builder,
     call: &Call,
     mask: Value,
-    [batch, _, length, total]: [usize; 4],
+    [batch, _, length, total]: [Size; 4],
 ) -> Built<Formula> {
     let keys = b.iota(total)?;
     let bounds = |b: &mut Builder, half: usize| {
-        let bounds = b.slice(mask, 0, half * batch..(half + 1) * batch)?;
+        let bounds = b.slice(mask, 0, batch * half..batch * (half + 1))?;
         let bounds = b.cast(bounds, DType::I64)?;
         b.align(bounds, 0, 4)
     };
     let rows = match *b.shape(mask) {
         [count] if count == batch => return Ok(less(keys, bounds(b, 0)?)),
-        [count] if count == 2 * batch && call.op == Op::MsAttention => {
+        [count] if count == batch * 2 && call.op == Op::MsAttention => {
             return Ok(less(keys, bounds(b, 0)?) & less_or_equal(bounds(b, 1)?, keys));
         }
-        [entries, columns] if [entries, columns] == [batch, total] => 1,
+        [entries, columns] if [entries, columns] == [batch, total] => Size::ONE,
         [entries, rows, columns] if [entries, rows, columns] == [batch, length, total] => length,
-        ref shape if shape.len() == 4 || shape == [3 * batch + 2] => {
+        ref shape if shape.len() == 4 || shape == [batch * 3 + 2] => {
             return Err(unsupported!("a mask of shape {shape:?}").into());
         }
         ref shape => {
@@ -79,7 +79,7 @@ fn real_keys(
             );
         }
     };
-    Ok(not(equal(b.reshape(mask, &[batch, 1, rows, total])?, 0.0)))
+    Ok(not(equal(b.reshape(mask, &shape![batch, 1, rows, total])?, 0.0)))
 }
 
 /// [`attend`] after `past` cached keys, with the mask and the bias at these input positions.
@@ -87,7 +87,7 @@ fn attend_masked(
     b: &mut Builder,
     call: &Call,
     heads: [Value; 3],
-    past: usize,
+    past: Size,
     [mask, bias]: [usize; 2],
 ) -> Built {
     let ([batch, count, length, _], total) = (b.sizes(heads[0], "Q")?, b.shape(heads[1])[2]);
@@ -113,14 +113,12 @@ fn attend_masked(
 }
 
 /// Cuts the last axis of `x` into three parts of these `widths`.
-pub(super) fn thirds(b: &mut Builder, x: Value, widths: [usize; 3]) -> Built<[Value; 3]> {
-    let (last, [q, k, v]) = (b.rank(x) - 1, widths);
-    require!(
-        b.shape(x)[last] == q + k + v,
-        "{:?} does not hold Q, K and V of {widths:?}",
-        b.shape(x)
-    );
-    Ok([b.slice(x, last, 0..q)?, b.slice(x, last, q..q + k)?, b.slice(x, last, q + k..q + k + v)?])
+pub(super) fn thirds(b: &mut Builder, x: Value, widths: [Size; 3]) -> Built<[Value; 3]> {
+    let last = b.rank(x) - 1;
+    let fits = b.shape(x)[last] == widths.iter().sum::<Size>();
+    require!(fits, "{:?} does not hold Q, K and V of {widths:?}", b.shape(x));
+    let parts = b.split(x, last, &widths)?;
+    Ok([parts[0], parts[1], parts[2]])
 }
 
 /// `com.microsoft.Attention`, which projects its input first.
@@ -129,21 +127,21 @@ pub(in crate::lower) fn projecting(b: &mut Builder, call: &Call) -> Built<Vec<Va
     refuse_if(call.is_set("past_present_share_buffer"), "'past_present_share_buffer'")?;
     let ([x, weights], count) = (call.required(), call.positive("num_heads", None)?);
     let ([batch, _, _], [_, width]) = (b.sizes(x, "the input")?, b.sizes(weights, "the weights")?);
-    let even = [width as i64 / 3; 3];
+    let even = [width.concrete_signed() / 3; 3];
     let widths = call.ints("qkv_hidden_sizes").unwrap_or(&even);
-    let widths: Vec<usize> =
-        widths.iter().map(|&width| bounded("qkv_hidden_sizes", width, 1)).try_collect()?;
+    let widths: Vec<Size> =
+        widths.iter().map(|&width| bounded_size("qkv_hidden_sizes", width.into(), 1)).try_collect()?;
     let widths =
         widths.try_into().map_err(|given| invalid!("'qkv_hidden_sizes' cannot be {given:?}"))?;
     let projected = b.matmul(x, weights)?;
     let projected = add_bias(b, projected, call.optional(2))?;
-    let (mut heads, mut past) = (thirds(b, projected, widths)?, 0);
+    let (mut heads, mut past) = (thirds(b, projected, widths)?, Size::ZERO);
     for part in &mut heads {
         *part = split_heads(b, *part, count)?;
     }
     if let Some(cache) = call.optional(4) {
         past = b.sizes::<5>(cache, "the past")?[3];
-        b.require_shape(cache, "the past", &[2, batch, count, past, widths[1] / count])?;
+        b.require_shape(cache, "the past", &shape![2, batch, count, past, widths[1] / count])?;
         let cache = b.widen(cache)?;
         for side in 0..2 {
             let cached = b.pick(cache, 0, side)?;
@@ -163,7 +161,7 @@ pub(in crate::lower) fn projecting(b: &mut Builder, call: &Call) -> Built<Vec<Va
 fn unpacked(b: &mut Builder, call: &Call, count: usize) -> Built<[Value; 3]> {
     let part = |b: &mut Builder, packed: Value, position: usize, parts: usize| {
         let [batch, length, _, _, depth] = b.sizes(packed, "a packed input")?;
-        b.require_shape(packed, "a packed input", &[batch, length, count, parts, depth])?;
+        b.require_shape(packed, "a packed input", &shape![batch, length, count, parts, depth])?;
         let part = b.pick(packed, 3, position)?;
         b.swap_axes(part, 1, 2)
     };
@@ -190,14 +188,14 @@ pub(in crate::lower) fn multi_head(b: &mut Builder, call: &Call) -> Built<Vec<Va
     refuse_if(call.optional(9).is_some(), "cache_indirection")?;
     refuse_if(call.wants_from(3), "the output qk")?;
     let count = call.positive("num_heads", None)?;
-    let (mut heads, mut past) = (unpacked(b, call, count)?, 0);
+    let (mut heads, mut past) = (unpacked(b, call, count)?, Size::ZERO);
     if let Some(bias) = call.optional(3) {
         b.sizes::<1>(bias, "the bias")?;
-        let biases = thirds(b, bias, heads.map(|x| count * b.shape(x)[3]))?;
+        let biases = thirds(b, bias, heads.map(|x| b.shape(x)[3] * count))?;
         // Keys and values of rank 4 come from a cache, and have had their bias.
         let is_cached = call.optional(1).is_some_and(|keys| b.rank(keys) == 4);
         for (x, bias) in heads.iter_mut().zip(biases).take(if is_cached { 1 } else { 3 }) {
-            let bias = b.reshape(bias, &[count, 1, b.shape(*x)[3]])?;
+            let bias = b.reshape(bias, &shape![count, 1, b.shape(*x)[3]])?;
             let sum = b.widen(*x)? + b.widen(bias)?;
             *x = call.finish(b, sum)?;
         }

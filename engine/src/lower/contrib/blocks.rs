@@ -6,7 +6,7 @@ use super::{add_bias, refuse_if};
 use crate::build::formula::{cast, less, less_or_equal, select};
 use crate::build::{Builder, Built, Formula, resized, spliced};
 use crate::lower::call::{Call, axis_of};
-use crate::program::{LowBit, Operation, Value};
+use crate::program::{LowBit, Operation, Value, Size, shape};
 
 fn bits(call: &Call) -> Built<usize> {
     let bits = call.positive("bits", Some(4))?;
@@ -24,16 +24,16 @@ fn block_size(call: &Call) -> Built<usize> {
 }
 
 /// The first `count` codes of `bits` bits in each row of `bytes`.
-fn unpack(b: &mut Builder, bytes: Value, bits: usize, count: usize) -> Built {
+fn unpack(b: &mut Builder, bytes: Value, bits: usize, count: Size) -> Built {
     let last = b.rank(bytes) - 1;
     if bits == 8 {
-        return b.slice(bytes, last, 0..count);
+        return b.prefix(bytes, last, count);
     }
     let shape = resized(b.shape(bytes), last, b.shape(bytes)[last] * 8 / bits);
     let flat = b.reshape(bytes, &[b.count(bytes)])?;
     let codes =
         b.push(Operation::Unpack, &[flat], if bits == 4 { DType::U4 } else { DType::U2 }, &shape)?;
-    b.slice(codes, last, 0..count)
+    b.prefix(codes, last, count)
 }
 
 /// `(codes - zeros) * scales` in `f32`, where each `block` along `axis` has a scale and a zero.
@@ -45,15 +45,15 @@ fn dequantize(
     block: usize,
 ) -> Built {
     let (shape, blocks) = (b.dims(codes), b.shape(scales)[axis]);
-    let block = block.min(shape[axis].max(1));
+    let block = shape[axis].clamp(1, block);
     let codes = b.cast(codes, DType::F32)?;
-    let codes = b.pad_with(codes, axis, [0, blocks * block - shape[axis]], 0.0)?;
+    let codes = b.pad_with(codes, axis, [Size::ZERO, blocks * block - shape[axis]], 0.0)?;
     let codes = b.regroup(codes, axis..axis + 1, &[blocks, block])?;
     let zeros = b.broadcast(zeros, &b.dims(scales))?;
     let (scales, zeros) = (b.unsqueeze(scales, axis + 1)?, b.unsqueeze(zeros, axis + 1)?);
     let y = b.compute((codes - cast(zeros, DType::F32)) * cast(scales, DType::F32))?;
     let y = b.flatten(y, axis..axis + 2)?;
-    b.slice(y, axis, 0..shape[axis])
+    b.prefix(y, axis, shape[axis])
 }
 
 pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
@@ -63,27 +63,27 @@ pub(in crate::lower) fn matmul(b: &mut Builder, call: &Call) -> Built {
     let (bits, block, level) =
         (bits(call)?, block_size(call)?, call.int("accuracy_level").unwrap_or(0));
     require!((0..=4).contains(&level), "'accuracy_level' must be 0 to 4, not {level}");
-    require!(b.shape(x).last() == Some(&depth), "A is {:?}, but 'K' is {depth}", b.shape(x));
+    require!(b.shape(x).last() == Some(&depth.into()), "A is {:?}, but 'K' is {depth}", b.shape(x));
     let (blocks, shape) = (depth.div_ceil(block), resized(b.shape(x), b.rank(x) - 1, columns));
     let (full, given) = ([columns, blocks, block * bits / 8], b.sizes::<3>(bytes, "B")?);
     require!(
-        (0..3).all(|axis| [0, full[axis]].contains(&given[axis])),
+        (0..3).all(|axis| given[axis] == 0 || given[axis] == full[axis]),
         "B must be {full:?}, not {given:?}"
     );
-    let y = if given.contains(&0) {
+    let y = if given.contains(&Size::ZERO) {
         b.full(DType::F32, &shape, 0.0)?
     } else {
         let by_column = |b: &mut Builder, x: Value, name: &str, each: usize| {
             if b.shape(x) != [columns * each] {
-                b.require_shape(x, name, &[columns, each])?;
+                b.require_shape(x, name, &shape![columns, each])?;
             }
-            b.reshape(x, &[columns, each])
+            b.reshape(x, &shape![columns, each])
         };
         let scales = by_column(b, scales, "the scales", blocks)?;
         let zeros = match call.optional(3) {
             Some(packed) if b.dtype(packed) == DType::U8 => {
                 let packed = by_column(b, packed, "the zero points", (blocks * bits).div_ceil(8))?;
-                Some(unpack(b, packed, bits, blocks)?)
+                Some(unpack(b, packed, bits, blocks.into())?)
             }
             Some(zeros) => {
                 require!(
@@ -120,7 +120,7 @@ fn product(
 ) -> Built {
     let ([columns, blocks, _], last) = (b.sizes(bytes, "B")?, b.rank(x) - 1);
     let x = b.widen(x)?;
-    let x = b.pad_with(x, last, [0, blocks * form.block - b.shape(x)[last]], 0.0)?;
+    let x = b.pad_with(x, last, [Size::ZERO, blocks * form.block - b.shape(x)[last]], 0.0)?;
     let mut args = vec![x, b.flatten(bytes, 1..3)?, scales];
     args.extend(zeros.map(|zeros| b.cast(zeros, DType::F32)).transpose()?);
     let shape = resized(b.shape(x), last, columns);
@@ -139,7 +139,7 @@ fn regrouped_product(
     if b.shape(groups) != [blocks * form.block] {
         b.require_shape(groups, "g_idx", &[depth])?;
     }
-    let groups = b.slice(groups, 0, 0..depth)?;
+    let groups = b.prefix(groups, 0, depth)?;
     let (groups, zeros) =
         (b.checked_indices(groups, blocks)?, b.broadcast(zeros, &b.dims(scales))?);
     let (parameters, bytes) =
@@ -165,7 +165,7 @@ pub(in crate::lower) fn gather(b: &mut Builder, call: &Call) -> Built {
     require!(zeros.is_none() || !stored.is_float(), "{stored} has no zero point");
     let shape = resized(b.shape(data), last, b.shape(data)[last] * 8 / bits);
     let block = match call.int("block_size") {
-        Some(0) if stored.is_float() => shape[blocked].max(1),
+        Some(0) if stored.is_float() => shape[blocked].max(1).concrete(),
         _ => block_size(call)?,
     };
     let blocks = resized(&shape, blocked, shape[blocked].div_ceil(block));
@@ -181,7 +181,7 @@ pub(in crate::lower) fn gather(b: &mut Builder, call: &Call) -> Built {
             &resized(&blocks, last, (blocks[last] * bits).div_ceil(8)),
         )?;
     }
-    let (size, result) = (shape[axis] as i64, spliced(&shape, axis..axis + 1, b.shape(indices)));
+    let (size, result) = (shape[axis], spliced(&shape, axis..axis + 1, b.shape(indices)));
     if size == 0 {
         return b.full(dtype, &result, 0.0);
     }
@@ -194,7 +194,7 @@ pub(in crate::lower) fn gather(b: &mut Builder, call: &Call) -> Built {
     // Along the gathered axis, each row brings its own block's scale.
     let (scale_rows, block) =
         if axis == blocked { (b.compute(rows / block)?, 1) } else { (rows, block) };
-    let mut codes = |x: Value, rows: Value, count: usize| {
+    let mut codes = |x: Value, rows: Value, count: Size| {
         let taken = b.take(x, axis, rows)?;
         if bits == 8 { Ok(taken) } else { unpack(b, taken, bits, count) }
     };

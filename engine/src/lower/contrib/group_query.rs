@@ -8,8 +8,8 @@ use super::{pair, refuse_if};
 use crate::build::formula::{cast, less, less_or_equal, min, select};
 use crate::build::{Builder, Built, resized};
 use crate::lower::attention::split_heads;
-use crate::lower::call::{Call, bounded, known_integer};
-use crate::program::Value;
+use crate::lower::call::{Call, bounded_size, known_size};
+use crate::program::{Value, Size, shape};
 
 /// How many tokens each batch entry has cached, as columns of `i64`.
 struct Lengths {
@@ -35,10 +35,10 @@ pub(in crate::lower) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Val
 
     let [mut queries, mut keys, values] = by_heads(b, call)?;
     let [batch, heads, length, _] = b.sizes(queries, "Q")?;
-    let total = known_integer(b, call.input(6), "total_sequence_length")?;
-    let total = bounded("total_sequence_length", total, length as i64)?;
+    let total = known_size(b, call.input(6), "total_sequence_length")?;
+    let total = bounded_size("total_sequence_length", total, length)?;
     let cached =
-        caches.map_or(Ok(0), |caches| b.sizes::<4>(caches[0], "past_key").map(|sizes| sizes[2]))?;
+        caches.map_or(Ok(Size::ZERO), |caches| b.sizes::<4>(caches[0], "past_key").map(|sizes| sizes[2]))?;
     let lengths = Lengths::new(b, call, [batch, length], [cached, total])?;
     if call.is_set("do_rotary") {
         let angles = rotation(b, call, lengths.positions, total)?;
@@ -56,7 +56,7 @@ pub(in crate::lower) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Val
         // A cache that has room is a buffer that keeps its length.
         present[side] =
             b.append(past, present[side], [lengths.before, lengths.after], total.max(cached))?;
-        seen[side] = b.slice(present[side], 2, 0..total)?;
+        seen[side] = b.prefix(present[side], 2, total)?;
     }
     let mut bias = lengths.mask(b, call, total)?;
     if let Some(given) = given_bias(b, call.optional(10), [batch, heads, length, total])? {
@@ -66,7 +66,7 @@ pub(in crate::lower) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Val
         // A sink is one more key and value of zeros, whose bias is its score.
         let biases = [
             b.broadcast(bias, &[batch, heads, length, total])?,
-            b.broadcast(sinks, &[batch, heads, length, 1])?,
+            b.broadcast(sinks, &shape![batch, heads, length, 1])?,
         ];
         bias = b.concat(&biases, 3)?;
         seen = [b.pad_with(seen[0], 2, [0, 1], 0.0)?, b.pad_with(seen[1], 2, [0, 1], 0.0)?];
@@ -102,13 +102,13 @@ impl Lengths {
     fn new(
         b: &mut Builder,
         call: &Call,
-        [batch, length]: [usize; 2],
-        [cached, total]: [usize; 2],
+        [batch, length]: [Size; 2],
+        [cached, total]: [Size; 2],
     ) -> Built<Lengths> {
-        if b.shape(call.input(5)) != [batch, 1] {
+        if b.shape(call.input(5)) != [batch, Size::ONE] {
             b.require_shape(call.input(5), "seqlens_k", &[batch])?;
         }
-        let lasts = b.reshape(call.input(5), &[batch, 1])?;
+        let lasts = b.reshape(call.input(5), &shape![batch, 1])?;
         let lasts = b.checked_indices(lasts, total)?;
         let after = b.compute(lasts + 1i64)?;
         let mut new = min(after, length);
@@ -123,7 +123,7 @@ impl Lengths {
     }
 
     /// Zero for each of `total` keys that a query sees, and minus infinity for the others.
-    fn mask(&self, b: &mut Builder, call: &Call, total: usize) -> Built {
+    fn mask(&self, b: &mut Builder, call: &Call, total: Size) -> Built {
         let (causal, window) =
             (call.int("causal").unwrap_or(1), call.int("local_window_size").unwrap_or(-1));
         require!(matches!(causal, 0 | 1), "'causal' must be 0 or 1, not {causal}");
@@ -135,15 +135,15 @@ impl Lengths {
         let (keys, zero) = (b.iota(total)?, b.scalar(DType::F32, 0.0)?);
         let keys = cast(b.unsqueeze(keys, 1)?, DType::I32);
         let [batch, length] = b.sizes(self.positions, "the positions")?;
-        let own = cast(b.reshape(self.positions, &[batch, 1, 1, length])?, DType::I32);
+        let own = cast(b.reshape(self.positions, &shape![batch, 1, 1, length])?, DType::I32);
         let is_seen = match window {
             _ if causal == 0 => {
-                less(keys, cast(b.reshape(self.after, &[batch, 1, 1, 1])?, DType::I32))
+                less(keys, cast(b.reshape(self.after, &shape![batch, 1, 1, 1])?, DType::I32))
             }
             -1 => less_or_equal(keys, own),
             _ => {
                 less_or_equal(keys.clone(), own.clone())
-                    & less(own - keys, window.min(total as i64))
+                    & less(own - keys, window.min(i32::MAX.into()))
             }
         };
         let mask = b.compute(select(is_seen, zero, f64::NEG_INFINITY))?;
@@ -152,7 +152,7 @@ impl Lengths {
 }
 
 /// The angles of tokens at `positions`, unless position_ids says otherwise.
-fn rotation(b: &mut Builder, call: &Call, mut positions: Value, total: usize) -> Built<[Value; 2]> {
+fn rotation(b: &mut Builder, call: &Call, mut positions: Value, total: Size) -> Built<[Value; 2]> {
     let Some(tables) = pair(call, [7, 8], "cos_cache and sin_cache")? else {
         return Err(invalid!("'do_rotary' needs cos_cache and sin_cache").into());
     };
@@ -168,11 +168,11 @@ fn rotation(b: &mut Builder, call: &Call, mut positions: Value, total: usize) ->
     }
     let pairs = b.sizes::<2>(tables[0], "cos_cache")?[1];
     require!(pairs > 0, "cos_cache has no angles");
-    angles(b, tables, positions, 2 * pairs)
+    angles(b, tables, positions, pairs * 2)
 }
 
 /// What each head adds to its softmax as a score, if anything.
-fn sinks(b: &mut Builder, call: &Call, heads: usize) -> Built<Option<Value>> {
+fn sinks(b: &mut Builder, call: &Call, heads: Size) -> Built<Option<Value>> {
     let Some(sinks) = call.optional(11) else {
         return (call.int("smooth_softmax") == Some(1))
             .then(|| b.scalar(DType::F32, 0.0))

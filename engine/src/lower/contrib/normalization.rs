@@ -4,9 +4,9 @@ use tensorproof_ir::{DType, Op, require};
 
 use super::{add_bias, pair};
 use crate::build::formula::{cast, sqrt};
-use crate::build::{Builder, Built};
+use crate::build::{Builder, Built, resized};
 use crate::lower::call::Call;
-use crate::program::Value;
+use crate::program::{Value, Size};
 
 fn epsilon(call: &Call) -> f64 {
     call.real("epsilon", 1e-12)
@@ -31,7 +31,7 @@ pub(in crate::lower) fn skip(b: &mut Builder, call: &Call) -> Built<Vec<Value>> 
     let (shape, given) = (b.dims(x), b.dims(skip));
     require!(matches!(shape.len(), 2 | 3), "the input must have rank 2 or 3, not shape {shape:?}");
     let is_shared =
-        shape.len() == 3 && (given[..] == shape[1..] || given[..] == [1, shape[1], shape[2]]);
+        shape.len() == 3 && (given[..] == shape[1..] || given[..] == [Size::ONE, shape[1], shape[2]]);
     require!(given == shape || is_shared, "a skip of {given:?} does not fit an input of {shape:?}");
     let (beta, bias) = if is_centred(call) {
         (call.optional(3), call.optional(4))
@@ -43,8 +43,7 @@ pub(in crate::lower) fn skip(b: &mut Builder, call: &Call) -> Built<Vec<Value>> 
     let sum = b.compute(x + skip)?;
     let y = normalize(b, call, sum, gamma, beta)?;
     let rows = [shape.len() - 1];
-    let mut mean = b.full(DType::F32, &[&shape[..rows[0]], &[1]].concat(), 0.0)?;
-    // A decoder has two of these in each layer and plans at every token, so spare it the formulas.
+    let mut mean = b.full(DType::F32, &resized(&shape, rows[0], 1), 0.0)?;
     let mut inverse = mean;
     if call.outputs.iter().take(3).skip(1).any(|name| !name.is_empty()) {
         if is_centred(call) {
@@ -68,7 +67,7 @@ pub(in crate::lower) fn embed(b: &mut Builder, call: &Call) -> Built<Vec<Value>>
         b.widen(found)
     };
     let positions = call.optional(8).map_or_else(|| b.iota(length), Ok)?;
-    if call.optional(8).is_some() && b.shape(positions) != [1, length] {
+    if call.optional(8).is_some() && b.shape(positions) != [Size::ONE, length] {
         b.require_shape(positions, "position_ids", &[batch, length])?;
     }
     let mut sum = look_up(b, words, ids)? + look_up(b, call.input(3), positions)?;

@@ -22,10 +22,9 @@ pub(in crate::lower) fn linear(
 
 /// The product in `f32` of two tensors of bytes, each with its scale, and their `zeros`.
 fn product(b: &mut Builder, [left, right]: [[Value; 2]; 2], zeros: [Option<Value>; 2]) -> Built {
-    let is_single = |b: &Builder, x: Value| matches!(b.shape(x), [] | [1]);
-    let are_single = zeros[0].iter().chain([&left[1]]).all(|&x| is_single(b, x));
+    let are_single = zeros[0].iter().chain([&left[1]]).all(|&x| b.is_single(x));
     refuse_if(!are_single, "a scale or zero point for each column of A")?;
-    for &parameter in zeros[1].iter().chain([&right[1]]).filter(|&&x| !is_single(b, x)) {
+    for &parameter in zeros[1].iter().chain([&right[1]]).filter(|&&x| !b.is_single(x)) {
         let columns = b.shape(right[0]).iter().skip(1).last().copied();
         b.require_shape(parameter, "B's scale or zero point", columns.as_slice())?;
     }
@@ -33,7 +32,7 @@ fn product(b: &mut Builder, [left, right]: [[Value; 2]; 2], zeros: [Option<Value
         (part(Op::MatMulInteger, []), [Some(left[0]), Some(right[0]), zeros[0], zeros[1]]);
     let sums = products::matmul_integer(b, &Call { node: &node, opset: OPSET, inputs: &inputs })?;
     let mut scale = |x: Value| {
-        let x = if is_single(b, x) { b.reshape(x, &[])? } else { x };
+        let x = if b.is_single(x) { b.reshape(x, &[])? } else { x };
         Built::Ok(cast(x, DType::F32))
     };
     let scale = scale(left[1])? * scale(right[1])?;

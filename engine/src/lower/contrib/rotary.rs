@@ -5,16 +5,16 @@ use tensorproof_ir::require;
 use super::refuse_if;
 use crate::build::{Builder, Built};
 use crate::lower::attention::{join_heads, split_heads};
-use crate::lower::call::{Call, bounded};
-use crate::program::Value;
+use crate::lower::call::{Call, bounded_size};
+use crate::program::{Value, Size, shape};
 
 pub(in crate::lower) fn embedding(b: &mut Builder, call: &Call) -> Built {
     refuse_if(call.real("scale", 1.0) != 1.0, "a 'scale' other than 1")?;
     refuse_if(call.is_set("is_packed_batching"), "'is_packed_batching'")?;
     let [mut x, mut positions, cos, sin] = call.required();
-    let size = |name| bounded(name, call.int(name).unwrap_or(0), 0);
+    let size = |name| bounded_size(name, call.int(name).unwrap_or(0).into(), 0);
     let (mut heads, asked) = (size("num_heads")?, size("rotary_embedding_dim")?);
-    let widest = 2 * b.sizes::<2>(cos, "cos_cache")?[1];
+    let widest = b.sizes::<2>(cos, "cos_cache")?[1] * 2;
     if let [_, _, hidden] = *b.shape(x) {
         if heads == 0 {
             require!(asked == 0, "'rotary_embedding_dim' needs 'num_heads'");
@@ -30,8 +30,8 @@ pub(in crate::lower) fn embedding(b: &mut Builder, call: &Call) -> Built {
         widest == rotated || widest == depth,
         "tables for {widest} elements fit neither {rotated} nor {depth}"
     );
-    if matches!(b.shape(positions), [] | [1]) {
-        let (first, steps) = (b.reshape(positions, &[1, 1])?, b.iota(length)?);
+    if b.is_single(positions) {
+        let (first, steps) = (b.reshape(positions, &shape![1, 1])?, b.iota(length)?);
         positions = b.compute(first + steps)?;
     } else {
         b.require_shape(positions, "position_ids", &[batch, length])?;
@@ -46,16 +46,16 @@ pub(super) fn angles(
     b: &mut Builder,
     tables: [Value; 2],
     positions: Value,
-    rotated: usize,
+    rotated: Size,
 ) -> Built<[Value; 2]> {
     let [rows, width] = b.sizes(tables[0], "cos_cache")?;
     b.require_shape(tables[1], "sin_cache", &[rows, width])?;
-    let fits = rotated.is_multiple_of(2) && rotated <= 2 * width;
+    let fits = rotated.is_multiple_of(2) && rotated <= width * 2;
     require!(fits, "{width} angles cannot turn {rotated} elements in pairs");
     let positions = b.checked_indices(positions, rows)?;
     let mut found = |table: Value| {
         let angles = b.take(table, 0, positions)?;
-        let angles = b.slice(angles, 2, 0..rotated / 2)?;
+        let angles = b.prefix(angles, 2, rotated / 2)?;
         let angles = b.unsqueeze(angles, 1)?;
         b.widen(angles)
     };
@@ -70,7 +70,7 @@ pub(super) fn rotate(
     interleaved: bool,
 ) -> Built {
     let ([batch, heads, length, depth], pairs) = (b.sizes(x, "a head")?, b.shape(cos)[3]);
-    require!(2 * pairs <= depth, "cannot rotate {pairs} pairs of a head's {depth} elements");
+    require!(pairs * 2 <= depth, "cannot rotate {pairs} pairs of a head's {depth} elements");
     let shape = [batch, heads, length, pairs];
     let (x, angles) = (b.widen(x)?, [b.broadcast(cos, &shape)?, b.broadcast(sin, &shape)?]);
     b.rotate(x, angles, interleaved)

@@ -8,11 +8,11 @@ use crate::build::{Border, Builder, Built, spliced, wide};
 use crate::lower::call::Call;
 use crate::lower::convolution::add_bias;
 use crate::lower::window::Sliding;
-use crate::program::Value;
+use crate::program::{Value, Size, to_shape};
 
 pub(in crate::lower) fn general(b: &mut Builder, call: &Call) -> Built {
     let [x, mut weights] = call.required();
-    let params = ConvParams::of_node(call, &type_of(b, x)?, &type_of(b, weights)?)?;
+    let params = ConvParams::of_node(call, &b.concrete_type(x)?, &b.concrete_type(weights)?)?;
     let dtype = params.input_type;
     require!(
         call.optional(2).is_none() || dtype.is_float8(),
@@ -42,7 +42,7 @@ pub(in crate::lower) fn multi(b: &mut Builder, call: &Call) -> Built<Vec<Value>>
     let mut lists = Lists { node: call, dims: 0 };
     let mut all = Vec::new();
     for first in (0..count).map(|index| 3 * index) {
-        let [x, weights] = [first, first + 1].map(|position| type_of(b, call.input(position)));
+        let [x, weights] = [first, first + 1].map(|position| b.concrete_type(call.input(position)));
         all.push(lists.next(&x?, &weights?)?);
     }
     lists.finish()?;
@@ -67,7 +67,7 @@ pub(crate) fn params_of_conv(
     [x, w]: [&TensorType; 2],
 ) -> Built<ConvParams> {
     let mut params = ConvParams::grouped(x, w)?;
-    let sliding = Sliding::new(&Call { node, opset, inputs: &[] }, x.shape(), Some(w.shape()))?;
+    let sliding = Sliding::new(&Call { node, opset, inputs: &[] }, &to_shape(x.shape()), Some(&to_shape(w.shape())))?;
     for (dim, axis) in sliding.axes.iter().enumerate() {
         let input = &mut params.input_transform;
         [input.padding_lower[dim], input.padding_upper[dim]] = axis.pads;
@@ -131,16 +131,12 @@ impl Lists<'_> {
     }
 }
 
-fn type_of(b: &Builder, x: Value) -> Result<TensorType> {
-    TensorType::new(b.dtype(x), b.shape(x))
-}
-
 /// The unrounded result, for `weights` of the shape `[groups * out_channels, in_channels, ..]`.
 /// Truncations and flips are views, and all other transforms are window arithmetic.
 fn convolve(b: &mut Builder, params: &ConvParams, x: Value, weights: Value) -> Built {
     let (output, params) = (params.output()?, params.canonical()?);
     if params.is_all_zero() {
-        return b.full(wide(params.input_type), output.shape(), 0.0);
+        return b.full(wide(params.input_type), &to_shape(output.shape()), 0.0);
     }
     let mut x = truncate_and_flip(b, x, &params.input_transform)?;
     let mut weights = truncate_and_flip(b, weights, &params.kernel_transform)?;
@@ -148,21 +144,21 @@ fn convolve(b: &mut Builder, params: &ConvParams, x: Value, weights: Value) -> B
         (x, weights) = (b.unsqueeze(x, 2)?, b.unsqueeze(weights, 2)?);
     }
     let (convolution, field) = params.core()?;
-    let sums = b.conv(x, weights, convolution, &field)?;
+    let sums = b.conv(x, weights, convolution, &to_shape(&field))?;
     let shape = spliced(b.shape(sums), output.shape().len()..b.rank(sums), &[]);
     let sums = b.reshape(sums, &shape)?;
 
     let transform = &params.output_transform;
     let pads = transform.padding_lower.iter().zip(&transform.padding_upper);
-    let pads = pads.map(|(&lower, &upper)| [lower as i64, upper as i64]);
+    let pads = pads.map(|(&lower, &upper)| [lower, upper].map(Size::from));
     let zero = b.scalar(b.dtype(sums), 0.0)?;
-    b.pad(sums, &[[0, 0]; 2].into_iter().chain(pads).collect::<Vec<_>>(), Border::Constant(zero))
+    b.pad(sums, &[[Size::ZERO; 2]; 2].into_iter().chain(pads).collect::<Vec<_>>(), Border::Constant(zero))
 }
 
 fn truncate_and_flip(b: &mut Builder, mut x: Value, transform: &Transform) -> Built {
     for (dim, &is_flipped) in transform.flip.iter().enumerate() {
         let end = b.shape(x)[2 + dim] - transform.truncation_upper[dim];
-        x = b.slice(x, 2 + dim, transform.truncation_lower[dim]..end)?;
+        x = b.slice(x, 2 + dim, transform.truncation_lower[dim].into()..end)?;
         if is_flipped {
             x = b.flip(x, 2 + dim)?;
         }

@@ -41,5 +41,5 @@ pub(super) fn masked_one_hot(b: &mut Builder, call: &Call) -> Built {
     // A negative index marks nothing, just as the large one with the same bits does not.
     let indices = b.cast(indices, DType::I64)?;
     let column = b.unsqueeze(indices, 1)?;
-    b.one_hot(column, 1, length, values)
+    b.one_hot(column, 1, length.into(), values)
 }

@@ -11,7 +11,7 @@ use crate::Pass;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::lower::call::Call;
-use crate::program::{Affine, Binary, Definition, Map, Primitive, Value};
+use crate::program::{Affine, Binary, Definition, Map, Primitive, Value, Size};
 
 /// The most products of differences of bytes whose sum fits `i32`.
 const DEEPEST: usize = 1 << 15;
@@ -46,7 +46,7 @@ pub(in crate::lower) fn matmul(
 /// The same for a convolution, unless it is depthwise, which is faster in floats.
 pub(in crate::lower) fn correlate(b: &mut Builder, call: &Call) -> Built<Option<Value>> {
     let kernel = b.shape(call.input(1));
-    if kernel.len() < 3 || kernel[1] < 2 || kernel[1..].iter().product::<usize>() > DEEPEST {
+    if kernel.len() < 3 || kernel[1] < 2 || kernel[1..].iter().product::<Size>() > DEEPEST {
         return Ok(None);
     }
     let Some([x, mut weights]) = operands(b, call.required(), 0)? else { return Ok(None) };

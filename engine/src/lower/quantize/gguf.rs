@@ -8,7 +8,7 @@ use tensorproof_ir::{DType, Tensor, invalid, require, unsupported};
 use crate::build::formula::{binary, cast, equal, less, select};
 use crate::build::{Builder, Built, Formula};
 use crate::lower::call::{Call, shape_of};
-use crate::program::{Binary, Value};
+use crate::program::{Binary, Value, Size, shape};
 
 #[derive(Clone, Copy, PartialEq, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -67,9 +67,9 @@ pub(in crate::lower) fn dequantize(b: &mut Builder, call: &Call) -> Built {
         (shape_of(call.ints("shape").unwrap_or_default())?, format.sizes());
     let fits = shape.last().is_some_and(|last| last.is_multiple_of(elements));
     require!(fits, "the rows of {shape:?} are not made of blocks of {elements}");
-    let count = shape.iter().product::<usize>() / elements;
+    let count = shape.iter().product::<Size>() / elements;
     b.require_shape(call.input(0), "the data", &[count * size])?;
-    let bytes = b.reshape(call.input(0), &[count, size])?;
+    let bytes = b.reshape(call.input(0), &shape![count, size])?;
     let y = Blocks { b, bytes, count }.decode(format)?;
     let y = b.cast(y, call.dtype("output_dtype")?.unwrap_or(DType::F32))?;
     b.reshape(y, &shape)
@@ -87,7 +87,7 @@ fn real(x: impl Into<Formula>) -> Formula {
 struct Blocks<'a, 'b> {
     b: &'a mut Builder<'b>,
     bytes: Value,
-    count: usize,
+    count: Size,
 }
 
 impl Blocks<'_, '_> {
@@ -173,8 +173,8 @@ impl Blocks<'_, '_> {
             }
         };
         let (scales, codes) = (self.b.compute(scales)?, self.b.compute(real(codes))?);
-        let groups = self.b.shape(scales)[1];
-        let codes = self.b.regroup(codes, 1..2, &[groups, format.sizes()[0] / groups])?;
+        let groups = self.b.shape(scales)[1].concrete();
+        let codes = self.b.regroup(codes, 1..2, &shape![groups, format.sizes()[0] / groups])?;
         let mut y = self.b.unsqueeze(scales, 2)? * codes;
         if let Some(offsets) = offsets {
             let offsets = self.b.compute(offsets)?;
@@ -210,7 +210,7 @@ impl Blocks<'_, '_> {
     /// Fields of `bits`. Each `run` of bytes gives all its lowest fields, then all its next.
     fn planes(&mut self, range: Range<usize>, bits: usize, run: usize) -> Built {
         let runs = self.b.slice(self.bytes, 1, range.clone())?;
-        let runs = self.b.reshape(runs, &[self.count, range.len() / run, 1, run])?;
+        let runs = self.b.reshape(runs, &shape![self.count, range.len() / run, 1, run])?;
         let shifts: Vec<i32> = (0..8).step_by(bits).collect();
         let shifts = self.b.constant(Tensor::new([8 / bits, 1], shifts)?);
         let fields =

@@ -12,7 +12,7 @@ use super::call::{Call, scalar_of};
 use super::cast::{packed_range, rounding};
 use crate::build::formula::{cast, clamp, round_even};
 use crate::build::{Builder, Built, Formula, resized};
-use crate::program::{Operation, Value};
+use crate::program::{Operation, Value, Size, shape};
 
 pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
     let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
@@ -113,15 +113,15 @@ impl Aligned {
             b.require_shape(scale, "the scale", &[size])?;
             return parts.map(b, |b, parameter| b.align(parameter, axis, shape.len()));
         }
-        let block = (block as usize).min(size.max(1));
+        let block = size.clamp(1, block);
         b.require_shape(scale, "the scale", &resized(&shape, axis, size.div_ceil(block)))?;
         if size.is_multiple_of(block) {
             let x = b.regroup(x, axis..axis + 1, &[size / block, block])?;
             return Aligned { x, ..parts }.map(b, |b, parameter| b.unsqueeze(parameter, axis + 1));
         }
         parts.map(b, |b, parameter| {
-            let stretched = b.stretch(parameter, &resized(&vec![1; shape.len()], axis, block))?;
-            b.slice(stretched, axis, 0..size)
+            let stretched = b.stretch(parameter, &resized(&vec![Size::ONE; shape.len()], axis, block))?;
+            b.prefix(stretched, axis, size)
         })
     }
 
@@ -133,7 +133,7 @@ impl Aligned {
 
 pub(super) fn dynamic(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let x = call.input(0);
-    let parameters = b.push(Operation::ByteRange, &[x], DType::F32, &[2])?;
+    let parameters = b.push(Operation::ByteRange, &[x], DType::F32, &shape![2])?;
     let [scale, zero] = [b.pick(parameters, 0, 0)?, b.pick(parameters, 0, 1)?];
     Ok(vec![store(b, call, x / scale, Some(zero), DType::U8)?, scale, b.cast(zero, DType::U8)?])
 }

@@ -8,7 +8,7 @@ use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::lower::call::{Call, scalar_of};
 use crate::lower::convolution::add_bias;
-use crate::program::Value;
+use crate::program::{Value, Size};
 
 /// Which operand of a product a scale or zero point belongs to.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ impl Side {
             (Side::Rows, _) => (parameter, 0),
             (Side::Columns, _) => (parameter, 1),
         };
-        let along_sum = b.shape(aligned).iter().rev().nth(summed).copied().unwrap_or(1);
+        let along_sum = b.shape(aligned).iter().rev().nth(summed).copied().unwrap_or(Size::ONE);
         require!(
             rank >= 2 && along_sum == 1 && b.broadcast(aligned, &shape).is_ok(),
             "a scale or zero point of shape {given:?} does not fit an operand of shape {shape:?}"

@@ -17,7 +17,7 @@ use crate::build::{Border, Builder, Built, resized};
 use crate::lower::call::Call;
 use crate::lower::convolution::correlate;
 use crate::lower::window::Sliding;
-use crate::program::{Convolution, Dims, Value, Window};
+use crate::program::{Convolution, Dims, Value, Window, Size, shape};
 
 /// An operand, with a zero point that broadcasts to it.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ fn centre(
     b: &mut Builder,
     mut sums: Value,
     [x, weights]: [Bytes; 2],
-    depth: usize,
+    depth: Size,
     totals: [&dyn Fn(&mut Builder) -> Built; 2],
 ) -> Built {
     if let Some(zero) = x.zero {
@@ -93,11 +93,11 @@ pub(super) fn product(b: &mut Builder, left: Bytes, right: Bytes) -> Built {
         let (sums, depth) =
             (b.matmul(x.codes, weights.codes)?, b.shape(x.codes)[b.rank(x.codes) - 1]);
         let of_rows = |b: &mut Builder| {
-            let ones = b.full(DType::I8, &[depth, 1], 1.0)?;
+            let ones = b.full(DType::I8, &shape![depth, 1], 1.0)?;
             b.matmul(x.codes, ones)
         };
         let of_columns = |b: &mut Builder| {
-            let ones = b.full(DType::U8, &[1, depth], 1.0)?;
+            let ones = b.full(DType::U8, &shape![1, depth], 1.0)?;
             b.matmul(ones, weights.codes)
         };
         return centre(b, sums, [x, weights], depth, [&of_rows, &of_columns]);
@@ -126,13 +126,11 @@ pub(super) fn correlation(b: &mut Builder, call: &Call, image: Bytes, filters: B
         // Padding with the zero point makes it cancel there too.
         let mut padded = x.codes;
         if let Some(zero) = x.zero {
-            let mut pads = vec![[0; 2]; 2];
+            let mut pads = vec![[Size::ZERO; 2]; 2];
             for (window, &inputs, &outputs) in izip!(&mut windows, &b.shape(padded)[2..], &field) {
-                let reach = (outputs as i64 - 1) * window.stride as i64
-                    + (window.size as i64 - 1) * window.dilation as i64
-                    + 1;
-                let before = std::mem::take(&mut window.before) as i64;
-                pads.push([before, (reach - before - inputs as i64).max(0)]);
+                let reach = (outputs - 1) * window.stride + (window.size - 1) * window.dilation + 1;
+                let before = Size::from(std::mem::take(&mut window.before) as i64);
+                pads.push([before, (reach - before - inputs).max(0)]);
             }
             let zero = b.cast(zero, DType::U8)?;
             padded = b.pad(padded, &pads, Border::Constant(zero))?;

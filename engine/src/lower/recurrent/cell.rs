@@ -9,7 +9,7 @@ use crate::build::formula::{clamp, less, select};
 use crate::build::{Builder, Built, Formula, Yielded, spliced};
 use crate::lower::call::Call;
 use crate::lower::contrib::quantized::dynamic_product;
-use crate::program::{Operation, Value};
+use crate::program::{Operation, Value, shape};
 
 /// One direction of a layer.
 pub(super) struct Cell<'a> {
@@ -137,14 +137,14 @@ impl<'a> Cell<'a> {
             None => b.matmul(x, weights)?,
         };
         let Some(biases) = self.biases else { return Ok(product) };
-        let bias = b.slice(biases, 1, first..first + b.shape(weights)[1])?;
+        let bias = b.stride(biases, 1, first, 1, b.shape(weights)[1])?;
         b.compute(product + bias)
     }
 
     /// The recurrence's share, from `state`, of the gates in `gates`.
     fn recur(&self, b: &mut Builder, state: Value, gates: Range<usize>) -> Built {
         let columns = gates.start * self.hidden..gates.end * self.hidden;
-        let first = b.shape(self.recurrence)[1] + columns.start;
+        let first = b.shape(self.recurrence)[1].concrete() + columns.start;
         let weights = b.slice(self.recurrence, 1, columns)?;
         self.affine(b, state, weights, first)
     }
@@ -204,7 +204,7 @@ impl<'a> Cell<'a> {
         let recurred = self.recur(b, state, 0..4)?;
         let sums = b.compute(recurred + input)?;
         if self.has_kernel(b, state) {
-            let shape = spliced(b.shape(state), 0..0, &[2]);
+            let shape = spliced(b.shape(state), 0..0, &shape![2]);
             return Ok(vec![b.push(Operation::LstmCell, &[sums, cell], DType::F32, &shape)?]);
         }
         let gate = |b: &mut Builder, index, cell: Value| {

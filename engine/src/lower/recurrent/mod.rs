@@ -10,7 +10,7 @@ use self::cell::Cell;
 use self::functions::functions;
 use super::call::Call;
 use crate::build::{Builder, Built};
-use crate::program::Value;
+use crate::program::{Value, Size, shape};
 
 #[derive(Clone, Copy, Default, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -56,17 +56,17 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     b.sizes::<3>(x, "X")?;
     let x = relaid(b, x)?;
     let [steps, batch, features] = b.sizes(x, "X")?;
-    let hidden = call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2]))?;
-    b.require_shape(input_weights, "W", &[directions, gates * hidden, features])?;
-    b.require_shape(recurrence, "R", &[directions, gates * hidden, hidden])?;
+    let hidden = call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2].concrete()))?;
+    b.require_shape(input_weights, "W", &shape![directions, gates * hidden, features])?;
+    b.require_shape(recurrence, "R", &shape![directions, gates * hidden, hidden])?;
     let state_shape =
-        if layout == 0 { [directions, batch, hidden] } else { [batch, directions, hidden] };
-    let optional: [(&str, &[usize]); 5] = [
-        ("B", &[directions, 2 * gates * hidden]),
+        if layout == 0 { shape![directions, batch, hidden] } else { shape![batch, directions, hidden] };
+    let optional: [(&str, &[Size]); 5] = [
+        ("B", &shape![directions, 2 * gates * hidden]),
         ("sequence_lens", &[batch]),
         ("initial_h", &state_shape),
         ("initial_c", &state_shape),
-        ("P", &[directions, 3 * hidden]),
+        ("P", &shape![directions, 3 * hidden]),
     ];
     for (position, (name, shape)) in (3..).zip(optional) {
         call.optional(position).map_or(Ok(()), |given| b.require_shape(given, name, shape))?;
@@ -88,7 +88,7 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
         for position in 5..5 + states {
             let all = match call.optional(position) {
                 Some(all) => relaid(b, all)?,
-                None => b.full(b.dtype(x), &[directions, batch, hidden], 0.0)?,
+                None => b.full(b.dtype(x), &shape![directions, batch, hidden], 0.0)?,
             };
             let own = b.pick(all, 0, direction)?;
             initial.push(b.widen(own)?);

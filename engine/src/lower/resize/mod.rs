@@ -12,7 +12,7 @@ use self::mapping::{Mapping, Transform};
 use super::call::{Call, axes_or_all, shape_of};
 use crate::build::formula::{cast, round_even, select};
 use crate::build::{Builder, Built};
-use crate::program::{Dims, Value};
+use crate::program::{Dims, Value, Size, concrete, to_shape};
 
 /// The entries of one axis's table of sources, which is made while planning. Ten minutes of
 /// audio at 48 kHz take 2^25.8 if they are interpolated linearly.
@@ -41,7 +41,7 @@ pub(super) fn resize(b: &mut Builder, call: &Call) -> Built {
     let shape: Dims = mappings.iter().map(|mapping| mapping.output).collect();
     TensorType::check_size(&shape)?;
     if shape.contains(&0) {
-        return b.full(dtype, &shape, 0.0);
+        return b.full(dtype, &to_shape(&shape), 0.0);
     }
     require!(b.count(x) > 0, "cannot resize the empty {:?} to {shape:?}", b.shape(x));
 
@@ -65,7 +65,7 @@ pub(super) fn resize(b: &mut Builder, call: &Call) -> Built {
             }
         };
     }
-    y = b.stretch(y, &repeats)?;
+    y = b.stretch(y, &to_shape(&repeats))?;
     for (axis, mapping) in mappings.iter().enumerate().filter(|(_, mapping)| mapping.crops()) {
         let is_outside = (0..mapping.output).map(|at| mapping.is_outside(at)).collect_vec();
         if is_outside.contains(&true) {
@@ -141,7 +141,7 @@ enum AspectRatio {
 
 /// How each axis of the result lies over the input.
 fn mappings(b: &mut Builder, call: &Call) -> Built<Vec<Mapping>> {
-    let shape = b.dims(call.input(0));
+    let shape = b.concrete_dims(call.input(0));
     let axes = axes_or_all(call.ints("axes"), shape.len())?;
     let transform = Transform::of(call, is_early(call))?;
     let mut mappings = shape.iter().map(|&size| Mapping::identity(size)).collect_vec();
@@ -149,7 +149,7 @@ fn mappings(b: &mut Builder, call: &Call) -> Built<Vec<Mapping>> {
         let Some(list) = call.optional(position).filter(|&list| b.count(list) > 0) else {
             return Ok(None);
         };
-        b.require_shape(list, name, &[len])?;
+        b.require_shape(list, name, &[Size::from(len)])?;
         b.known_reals(list).map(Some)
     };
     let scales = match call.floats("scales") {
@@ -170,7 +170,7 @@ fn mappings(b: &mut Builder, call: &Call) -> Built<Vec<Mapping>> {
             axes.iter().zip(scales).for_each(|(&axis, scale)| mappings[axis].scale_by(scale));
         }
         (None, Some(sizes)) => {
-            let sizes = shape_of(&sizes)?;
+            let sizes = concrete(&shape_of(&sizes)?);
             require!(sizes.len() == axes.len(), "sizes {sizes:?} do not fit {} axes", axes.len());
             let ratios =
                 axes.iter().zip(sizes).map(|(&axis, size)| [size, shape[axis]]).collect_vec();

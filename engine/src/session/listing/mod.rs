@@ -61,7 +61,7 @@ pub(super) struct Listing {
     pub loops: Vec<Repetition>,
     /// The stream of each random instruction, which all of its plans share.
     pub streams: FxHashMap<usize, Stream>,
-    opset: u32,
+    pub opset: u32,
     pub constants: FxHashMap<Id, Constant>,
     /// The constants of the main graph, in the order of their names.
     pub initializers: Vec<Constant>,

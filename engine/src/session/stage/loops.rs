@@ -9,10 +9,10 @@ use itertools::Itertools;
 use tensorproof_ir::limits::MAX_NODES;
 use tensorproof_ir::{DType, Datum, Tensor, invalid, require, unsupported};
 
-use super::{Flow, Walk};
+use super::walk::{Flow, Walk};
 use crate::build::{Built, Halt, Yielded, spliced};
 use crate::lower::{axis_of, containers};
-use crate::program::Value;
+use crate::program::{Value, Size, to_shape};
 use crate::session::listing::{Direction, Id, Repetition};
 
 /// The instructions that a stage may follow in trying the first two ways.
@@ -49,7 +49,7 @@ impl Walk<'_> {
                 (Datum::Sequence(tensors), true) => tensors.len(),
                 (Datum::Tensor(_), true) if position > 0 => continue,
                 (Datum::Tensor(x), false) => {
-                    self.builder.shape(x)[axis_of(axis, self.builder.rank(x))?]
+                    self.builder.shape(x)[axis_of(axis, self.builder.rank(x))?].concrete()
                 }
                 (other, _) => return Err(invalid!("it cannot go through {}", other.kind()).into()),
             };
@@ -75,7 +75,7 @@ impl Walk<'_> {
         for declared in &repetition.declared {
             results.push(match declared {
                 Some(ty) => {
-                    let shape = spliced(ty.shape(), 0..0, &[0]);
+                    let shape = spliced(&to_shape(ty.shape()), 0..0, &[Size::ZERO]);
                     Datum::Tensor(self.builder.full(ty.dtype(), &shape, 0.0)?)
                 }
                 None => {
@@ -100,7 +100,7 @@ impl Walk<'_> {
         require!(trips <= longest && !repetition.header.maps, "it cannot be one step");
         let trips = trips as usize;
         let (states, counts) = (tensors(initial)?, self.builder.iota(trips)?);
-        let (open, states, counter) = self.builder.open_loop(trips, false, [&states, &[counts]])?;
+        let (open, states, counter) = self.builder.open_loop(trips.into(), false, [&states, &[counts]])?;
         let states = states.into_iter().map(Datum::Tensor).collect();
         let (proceeds, results) = self.iteration(repetition, counter[0], states)?;
         require!(proceeds == Some(true) || trips <= 1, "it may stop early");
@@ -187,7 +187,7 @@ impl Walk<'_> {
         if let Some(controls) = parameters.controls {
             let values = [counter, self.builder.scalar(DType::Bool, 1.0)?];
             for ((id, rank), value) in controls.into_iter().zip(values) {
-                let value = self.builder.reshape(value, &[1][..rank])?;
+                let value = self.builder.reshape(value, &[Size::ONE][..rank])?;
                 self.values.insert(id, Datum::Tensor(value));
             }
         }
@@ -229,7 +229,7 @@ impl Walk<'_> {
             if let Some((&(source, _), _)) = header.sources.first().zip(header.limit) {
                 let source = self.value(source)?;
                 let missing = self.builder.shape(source)[0] - self.builder.shape(y)[0];
-                y = self.builder.pad_with(y, 0, [0, missing], 0.0)?;
+                y = self.builder.pad_with(y, 0, [Size::ZERO, missing], 0.0)?;
             }
             let b = &mut self.builder;
             if reverses {

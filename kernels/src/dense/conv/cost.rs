@@ -12,7 +12,7 @@ use crate::dense::arithmetic::{Arithmetic, lanes};
 use crate::dense::gemm::TILE_ROWS;
 use crate::dense::stencil::Combine;
 use crate::dense::window::Overlap;
-use crate::schedule::{Config, Layout, Schedule};
+use crate::schedule::{Config, Inquiries, Layout, Schedule};
 use crate::simd::Isa;
 
 // The costs below only rank algorithms, so they need be right only to about a tenth.
@@ -58,15 +58,17 @@ pub(crate) struct Choice {
 #[derive(Clone, Copy)]
 pub(super) struct Setting<'a> {
     pub config: &'a Config,
+    pub inquiries: &'a Inquiries,
     /// Whether earlier layers have many weights. Then more of them cost memory, and evict the rest.
     pub is_crowded: bool,
 }
 
 impl<'a> Setting<'a> {
-    pub(super) fn after(schedule: &Schedule<'a>) -> Self {
+    pub(super) fn after(schedule: &'a Schedule) -> Self {
         /// About a core's share of the last-level cache.
         const MANY_BYTES: usize = 8 << 20;
-        Setting { config: schedule.config, is_crowded: schedule.constant_bytes > MANY_BYTES }
+        let is_crowded = schedule.config.winograd && schedule.constant_bytes() > MANY_BYTES;
+        Setting { config: schedule.config, inquiries: &schedule.inquiries, is_crowded }
     }
 }
 

@@ -4,7 +4,7 @@
 //! sum lies from the first. Vectors run across the filters if the result has its channels last, and
 //! across the pixels if it is planar.
 
-use itertools::{Itertools, chain, iproduct};
+use itertools::{Itertools, chain};
 use tensorproof_ir::OpError;
 
 use super::problem::{CHANNEL, FIELD, GROUP, IMAGE, Problem};
@@ -12,7 +12,7 @@ use crate::dense::arithmetic::Arithmetic;
 use crate::dense::arrange::{self, Strips};
 use crate::dense::gemm::{Left, Product, Right, Walk};
 use crate::dense::part::Part;
-use crate::dense::window::{Overlap, offsets, tap_offsets};
+use crate::dense::window::{Overlap, offsets, outer_sum, tap_offsets, within};
 use crate::operation::{Dims, Window};
 use crate::schedule::{Layout, Operand, Schedule, row_major_order};
 
@@ -61,14 +61,31 @@ pub(super) fn across_filters(
         arithmetic,
         left: left.permuted(&outer),
         depth: channels.len() * taps.len(),
-        left_walk: Walk::Offsets(
-            iproduct!(channels, &taps).map(|(channel, tap)| channel * stride + tap).collect(),
-        ),
+        left_walk: match taps[..] {
+            [0] => Walk::Stride(stride),
+            _ => Walk::Offsets(outer_sum(channels.map(|channel| channel * stride), &taps)),
+        },
         right: Right::packed(schedule, arithmetic, &weights, 1, Left { rows, dtype: input.dtype })?,
         destination: destination
             .viewed(|layout| layout.permuted(&[&outer[..], &[CHANNEL]].concat())),
     };
     product.plan(schedule)
+}
+
+/// A long signal in three parts, so that only its two ends are copied to be padded.
+pub(super) fn stretches(problem: &Problem, arithmetic: Arithmetic) -> Option<Vec<Problem>> {
+    /// Each end reads the weights again, which costs as much as copying this many rows for each.
+    const ROWS_PER_FILTER: usize = 4;
+    let (&[window], &[outputs]) = (&problem.windows[..], problem.outputs()) else { return None };
+    let [first, last] = [0, window.size.checked_sub(1)?].map(|tap| {
+        let start = (tap * window.dilation) as isize - window.before;
+        within(start, window.stride, outputs, problem.input.shape()[FIELD])
+    });
+    let middle = first.start..last.end;
+    let pays = middle.len() >= ROWS_PER_FILTER * problem.filters() * window.size;
+    readable_in_place(&pays.then(|| problem.stretch(middle.clone()))?, arithmetic)?;
+    let parts = [0..middle.start, middle.clone(), middle.end..outputs];
+    Some(parts.into_iter().filter(|it| !it.is_empty()).map(|it| problem.stretch(it)).collect())
 }
 
 /// Where each output's first tap lies, if a product across filters can read the input as it is.
@@ -113,7 +130,7 @@ pub(super) fn across_pixels(
             let (strips, taps) =
                 in_strips(schedule, problem, arithmetic, &row_major_order(rank), Some(merged + 1))?;
             let channels = offsets([(problem.channels(), strips.layout.strides[CHANNEL])]);
-            let steps = iproduct!(channels, &taps).map(|(channel, tap)| channel + tap).collect();
+            let steps = outer_sum(channels.into_iter(), &taps);
             Right::rows(isa, arithmetic, strips.permuted(&batch), steps)
         }
     };

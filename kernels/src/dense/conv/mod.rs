@@ -19,7 +19,7 @@ use super::window::{all_normalized, channels_last};
 use crate::operation::signature::is_convolution;
 use crate::operation::{Convolution, Dims, PostOp, sum_type};
 use crate::schedule::{
-    BufferId, Config, Layout, Operand, Request, Schedule, Slot, row_major_order,
+    BufferId, Config, Inquiries, Layout, Operand, Request, Schedule, Slot, row_major_order,
 };
 
 pub(crate) fn conv(
@@ -32,6 +32,11 @@ pub(crate) fn conv(
     check_limits(convolution, args[1].shape(), request.shape)?;
     let Strategy { layout, arithmetic, phases } =
         Strategy::new(Setting::after(schedule), convolution, epilogue, args, request)?;
+    let phases = phases.into_iter().flat_map(|(problem, choice)| {
+        let is_direct = matches!(choice.algorithm, Algorithm::AcrossFilters);
+        let stretches = is_direct.then(|| direct::stretches(&problem, arithmetic)).flatten();
+        stretches.unwrap_or_else(|| vec![problem]).into_iter().map(move |it| (it, choice.clone()))
+    });
     let plan = |(mut problem, choice): (Problem, Choice)| match choice.algorithm {
         Algorithm::AcrossFilters => direct::across_filters(schedule, &problem, arithmetic),
         Algorithm::AcrossPixels(merged) => {
@@ -45,7 +50,7 @@ pub(crate) fn conv(
             depthwise(schedule, &problem, combine, is_planar)
         }
     };
-    let parts = phases.into_iter().map(plan).collect::<Result<_, _>>()?;
+    let parts = phases.map(plan).collect::<Result<_, _>>()?;
     let result = part::emit(schedule, parts, request.dtype, layout);
     match request.order.filter(|order| !result.layout.is_dense(order)) {
         // Going by images and lines, each core finds the result in its own cache.
@@ -89,7 +94,7 @@ pub fn conv_estimate(
     let cycles = |strategy: Strategy| strategy.cycles() + cost::reordering(&strategy.layout, &rows);
     let [planar, last] = [row_major_order(input.len()), channels_last(input.len())].map(|order| {
         let args = [&fed(Layout::dense(input, &order)), &fed(Layout::row_major(weights))];
-        let setting = Setting { config, is_crowded: false };
+        let setting = Setting { config, inquiries: &Inquiries::default(), is_crowded: false };
         let strategy = Strategy::new(setting, convolution, &[], &args, request);
         (strategy.map_or(f64::INFINITY, cycles), order)
     });
@@ -144,7 +149,7 @@ impl Strategy {
                 Some(cost::depthwise(phase, combine, is_planar, isa))
             }));
         } else {
-            let fastest = Arithmetic::fastest(isa, sum, args[0], args[1])?;
+            let fastest = Arithmetic::fastest(isa, setting.inquiries, sum, [args[0], args[1]])?;
             candidates.extend(with(false, fastest, &|phase| {
                 Some(cost::channels_last(phase, fastest, setting))
             }));

@@ -1,5 +1,7 @@
 //! A convolution with its groups as an axis of their own.
 
+use std::ops::Range;
+
 use itertools::{Itertools, iproduct, izip};
 use num_integer::gcd;
 
@@ -109,6 +111,18 @@ impl Problem {
             phases.insert(0, self.without_terms());
         }
         phases
+    }
+
+    /// Only these `outputs` along the first spatial axis.
+    pub(crate) fn stretch(&self, outputs: Range<usize>) -> Problem {
+        let mut part = self.clone();
+        part.windows[0].before -= (outputs.start * self.windows[0].stride) as isize;
+        part.destination = self.destination.viewed(|layout| {
+            let mut rest = every(layout, FIELD, outputs.start, 1);
+            rest.shape[FIELD] = outputs.len();
+            rest
+        });
+        part
     }
 
     /// A problem with the same destination, whose sums are all empty.

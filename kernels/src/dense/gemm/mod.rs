@@ -62,9 +62,9 @@ impl Product {
         let unit = if right.low_bit.is_some() { GROUP } else { 1 };
         let block_depth = pieces(0..depth, most_steps, unit).next().map_or(1, |first| first.len());
 
-        let left_bytes = width(left.dtype) as isize;
+        let (left_bytes, group_bits) = (width(left.dtype) as isize, arithmetic.group().ilog2());
         let in_words = |[left, right]: [isize; 2]| {
-            [left * left_bytes / 4, right * words as isize / arithmetic.group() as isize]
+            [left * left_bytes / 4, (right * words as isize) >> group_bits]
         };
         let right_walk =
             if right.is_in_place { &right.walk } else { &Walk::Stride(pitch as isize) };

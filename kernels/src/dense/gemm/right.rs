@@ -133,7 +133,7 @@ impl Right {
         let width = panel_columns(isa, arithmetic, value.shape()[last]);
         let is_streamed = left.rows <= FEW_ROWS;
         let stored = match arithmetic {
-            Arithmetic::F32 if is_streamed && !widens_in_registers(value, left.dtype) => {
+            Arithmetic::F32 if is_streamed && !widens_in_registers(schedule, value, left.dtype) => {
                 DType::BF16
             }
             Arithmetic::F32 if last == batch_axes + 1 && is_large_bf16(schedule, value) => {
@@ -165,9 +165,7 @@ fn is_large_bf16(schedule: &Schedule, value: &Operand) -> bool {
     };
     value.dtype == DType::F32
         && value.layout.count() / 16 >= schedule.config.task_size
-        && value
-            .constant()
-            .is_some_and(|it| it.passes("bf16", |all| all.chunks(4096).all(is_exact)))
+        && schedule.inquiries.passes(value, "bf16", |all| all.chunks(4096).all(is_exact))
 }
 
 /// Pads `axis` with zeros to a multiple of `group`.
@@ -187,14 +185,12 @@ fn in_whole_groups(
 
 /// Whether a tile can read these floats as they are. It reads E4M3 too small, and the left
 /// factor must be of a type whose products then do not underflow.
-fn widens_in_registers(right: &Operand, left: DType) -> bool {
+fn widens_in_registers(schedule: &Schedule, right: &Operand, left: DType) -> bool {
     let lacks = |test, mask: u8, nan: u8| {
         let has_nan =
             |bytes: &[u8]| bytes.iter().fold(false, |found, code| found | (code & mask == nan));
         !matches!(left, DType::F32 | DType::BF16)
-            && right
-                .constant()
-                .is_some_and(|constant| constant.passes(test, |bytes| !has_nan(bytes)))
+            && schedule.inquiries.passes(right, test, |bytes| !has_nan(bytes))
     };
     match right.dtype {
         DType::F32 | DType::F16 | DType::BF16 | DType::F8E5M2 => true,

@@ -50,11 +50,14 @@ impl Steps {
             let [left, right] = in_words([left, right]);
             return Ok(Steps::Even(left, right));
         }
+        let mut all_fit = true;
         let step = |step| {
-            let [left, right] = in_words(walks.map(|walk| walk.offset(step)));
-            Some([left.try_into().ok()?, right.try_into().ok()?])
+            let [left, right] = in_words([walks[0].offset(step), walks[1].offset(step)]);
+            all_fit &= i32::try_from(left).is_ok() & i32::try_from(right).is_ok();
+            [left as i32, right as i32]
         };
-        let listed = (0..count).map(step).collect::<Option<_>>().map(Steps::Listed);
+        let listed = (0..count).map(step).collect();
+        let listed = all_fit.then_some(Steps::Listed(listed));
         listed.ok_or_else(|| unsupported!("a sum whose terms lie over 2^31 elements apart"))
     }
 }

@@ -54,7 +54,7 @@ pub(super) fn plan(
     inputs.extend(problem.destination.operands().cloned());
     let operands = problem.destination.epilogue.iter_mut().map(|step| &mut step.1);
     for value in chain!([&mut problem.input], operands, [&mut problem.weights]) {
-        Fallback::carry(value, &mut inputs);
+        Fallback::carry(schedule, value, &mut inputs);
     }
     let fallback = Fallback::new(schedule.config, move |schedule| {
         if is_planar {
