@@ -155,9 +155,9 @@ fn plans_with_large_constants_are_dropped_sooner() {
     let mut graph = GraphBuilder::new();
     let x = graph.dynamic_input("x", DType::F32, ["n".into()]);
     let len = graph.op(Op::Size, [&x]);
-    // A range of floats is made for one length, and folded.
+    // This range is made for one length, and folded.
     let len = graph.node(Op::Cast, [&len]).with("to", DType::F64).output();
-    let [start, step] = [0f64, 1.0].map(|bound| graph.constant(Tensor::scalar(bound)));
+    let [start, step] = [0.5f64, 1.0].map(|bound| graph.constant(Tensor::scalar(bound)));
     let y = graph.op(Op::Range, [&start, &len, &step]);
     let session = session(graph, &y);
     let hits_on_return = |first: usize| {

@@ -49,7 +49,10 @@ impl Builder<'_> {
     }
 
     /// The program for `outputs`, which come out in ONNX's storage, and what was folded for it.
-    pub(crate) fn finish(mut self, outputs: &[Value]) -> Result<(Optimized, Vec<Constant>), NodeError> {
+    pub(crate) fn finish(
+        mut self,
+        outputs: &[Value],
+    ) -> Result<(Optimized, Vec<Constant>), NodeError> {
         let outputs: Vec<Value> = outputs.iter().map(|&output| self.storable(output)).collect();
         if self.planner.options.uses(Pass::Fold) {
             self.fold_all(&outputs)?;

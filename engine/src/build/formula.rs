@@ -4,7 +4,7 @@ use std::ops;
 
 use tensorproof_ir::DType;
 
-use crate::program::{Binary, Map, Unary, Value, Size};
+use crate::program::{Binary, Map, Size, Unary, Value};
 
 /// A tree of element-wise operations, which broadcast as NumPy's do. A number takes the type of
 /// the operand beside it. A part that is written twice is still computed once.

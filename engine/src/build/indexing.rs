@@ -5,7 +5,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::{cast, less, less_or_equal, select};
 use super::{Builder, Built, resized, spliced};
-use crate::program::{Operation, Reduction, Value, out_of_range, Primitive, Shape, Size, shape};
+use crate::program::{Operation, Primitive, Reduction, Shape, Size, Value, out_of_range, shape};
 
 impl Builder<'_> {
     /// NumPy's `take`: the axes of `indices` replace `axis`.

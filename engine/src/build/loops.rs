@@ -8,7 +8,7 @@ use tensorproof_ir::{DType, require};
 
 use super::{Builder, Built, spliced};
 use crate::plan::Optimized;
-use crate::program::{Definition, Loop, Primitive, Value, Size};
+use crate::program::{Definition, Loop, Primitive, Size, Value};
 
 /// What a loop's body yields, and what the whole loop does.
 pub(crate) struct Yielded {

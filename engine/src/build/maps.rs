@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Tensor, bf16, f16, invalid, require};
 
 use super::formula::Formula;
 use super::{Builder, Built, broadcast_shapes};
-use crate::program::{Definition, Map, Operation, Primitive, Rounding, Value, Size};
+use crate::program::{Definition, Map, Operation, Primitive, Rounding, Size, Value};
 
 /// The type that sums and composite ops work in: one of 32 bits for any that is narrower.
 pub(crate) fn wide(dtype: DType) -> DType {
@@ -41,7 +41,9 @@ impl Builder<'_> {
                 self.cast(x, *dtype)
             }
             Formula::Apply(map, operands) => {
-                let is_number = |f: &Formula| matches!(f, Formula::Real(_) | Formula::Integer(_) | Formula::Size(_));
+                let is_number = |f: &Formula| {
+                    matches!(f, Formula::Real(_) | Formula::Integer(_) | Formula::Size(_))
+                };
                 let mut order: SmallVec<[usize; 3]> = (0..operands.len()).collect();
                 order.sort_by_key(|&position| is_number(&operands[position]));
                 let (mut args, mut beside) = ([None; 3], None);

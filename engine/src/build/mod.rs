@@ -23,7 +23,10 @@ pub(crate) use self::maps::wide;
 pub(crate) use self::pad::Border;
 pub(crate) use self::views::{broadcast_shapes, resized, spliced};
 use crate::plan::{NodeError, Planner};
-use crate::program::{Constant, Definition, Operation, Plain, Primitive, Program, Size, Stream, SymbolicType, Value, check_size, fingerprint, Dims};
+use crate::program::{
+    Constant, Definition, Dims, Operation, Plain, Primitive, Program, Size, Stream, SymbolicType,
+    Value, check_size, fingerprint,
+};
 
 /// Why building stopped.
 #[derive(Debug)]
@@ -217,7 +220,11 @@ impl<'a> Builder<'a> {
     /// A value that equals `value` and needs no data. If there is none this halts; the node is
     /// lowered again once `value` is computed, and must then ask the same in the same order.
     fn answered(&mut self, value: Value) -> Built {
-        if self.needs_data(value) { self.answers.pop().ok_or(Halt::Needs(value)) } else { Ok(value) }
+        if self.needs_data(value) {
+            self.answers.pop().ok_or(Halt::Needs(value))
+        } else {
+            Ok(value)
+        }
     }
 
     /// A value for bytes in ONNX's storage, where narrow types are packed.

@@ -5,7 +5,7 @@ use tensorproof_ir::{invalid, require};
 
 use super::formula::min;
 use super::{Builder, Built, resized};
-use crate::program::{Value, Shape, Size, check_size};
+use crate::program::{Shape, Size, Value, check_size};
 
 /// Padding an axis can treble the tiles. Past this many they are joined before the next.
 const MOST_TILES: usize = 9;
@@ -72,7 +72,13 @@ impl Builder<'_> {
     }
 
     /// Pads only `axis`, with copies of `fill`.
-    pub(crate) fn pad_with(&mut self, x: Value, axis: usize, pads: [impl Into<Size>; 2], fill: f64) -> Built {
+    pub(crate) fn pad_with(
+        &mut self,
+        x: Value,
+        axis: usize,
+        pads: [impl Into<Size>; 2],
+        fill: f64,
+    ) -> Built {
         let fill = self.scalar(self.dtype(x), fill)?;
         let [front, back] = self.margins(x, axis, pads.map(Into::into), Border::Constant(fill))?;
         self.concat(&[front, x, back], axis)

@@ -5,7 +5,9 @@ use tensorproof_ir::{DType, require};
 use super::formula::cast;
 use super::{Builder, Built, broadcast_shapes, spliced, wide};
 use crate::Pass;
-use crate::program::{Convolution, Map, Operation, Pooling, Value, Window, widens_exactly, Shape, Size};
+use crate::program::{
+    Convolution, Map, Operation, Pooling, Shape, Size, Value, Window, widens_exactly,
+};
 
 impl Builder<'_> {
     /// NumPy's `matmul`.

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require};
 
 use super::formula::exp;
 use super::{Builder, Built, Formula, resized};
-use crate::program::{Dims, Operation, Rank, Reduction, Scan, Value, Size};
+use crate::program::{Dims, Operation, Rank, Reduction, Scan, Size, Value};
 
 impl Builder<'_> {
     /// Keeps each of `axes` with size 1.

@@ -2,8 +2,8 @@
 //! which are followed here element by element, so that each size stays symbolic.
 
 use itertools::{Itertools, izip};
-use tensorproof_ir::limits::MAX_RANK;
 use tensorproof_ir::DType;
+use tensorproof_ir::limits::MAX_RANK;
 
 use super::{Builder, Built};
 use crate::program::{
@@ -73,22 +73,29 @@ impl Builder<'_> {
             Primitive::Concat(corners) => {
                 let element = |index: Vec<usize>| {
                     izip!(corners, &shapes, &lists).find_map(|(corner, shape, list)| {
-                        let within = |(at, start): (&usize, &Size)| at.wrapping_sub(start.concrete());
-                        Some(list[position(&index.iter().zip(corner).map(within).collect(), shape)?])
+                        let within =
+                            |(at, start): (&usize, &Size)| at.wrapping_sub(start.concrete());
+                        Some(
+                            list[position(&index.iter().zip(corner).map(within).collect(), shape)?],
+                        )
                     })
                 };
                 indices.map(element).collect::<Option<_>>()?
             }
             Primitive::Kernel(Operation::Gather(_)) if shape.len() == 1 => {
                 let chosen = |index: &Size| position_of(index.concrete_signed(), lists[0].len());
-                lists[1].iter().map(|index| Some(lists[0][chosen(index)?])).collect::<Option<_>>()?
+                lists[1]
+                    .iter()
+                    .map(|index| Some(lists[0][chosen(index)?]))
+                    .collect::<Option<_>>()?
             }
             Primitive::Kernel(Operation::Reduce { reduction: Reduction::Product, .. }) => {
                 indices.exactly_one().ok()?;
                 vec![unsaturated(lists[0].iter().product())?]
             }
             Primitive::Map(map) => {
-                let element = |at| apply(*map, &lists.iter().map(|list| list[at]).collect_vec(), *dtype);
+                let element =
+                    |at| apply(*map, &lists.iter().map(|list| list[at]).collect_vec(), *dtype);
                 (0..lists[0].len()).map(element).collect::<Option<_>>()?
             }
             _ => return None,

@@ -6,7 +6,10 @@ use smallvec::{SmallVec, smallvec};
 use tensorproof_ir::{OpError, require};
 
 use super::{Builder, Built};
-use crate::program::{Definition, Dims, Move, Operation, Primitive, Value, View, Shape, Size, check_size, concrete, shape};
+use crate::program::{
+    Definition, Dims, Move, Operation, Primitive, Shape, Size, Value, View, check_size, concrete,
+    shape,
+};
 
 /// The shape that NumPy broadcasts all of `shapes` to.
 pub(crate) fn broadcast_shapes<'a, S: Copy + Into<Size> + 'a>(
@@ -179,7 +182,8 @@ impl Builder<'_> {
         if times.iter().all(|&times| times == 1) {
             return Ok(x);
         }
-        let x = self.reshape(x, &shape.iter().flat_map(|&size| nest(size, Size::ONE)).collect::<Shape>())?;
+        let x = self
+            .reshape(x, &shape.iter().flat_map(|&size| nest(size, Size::ONE)).collect::<Shape>())?;
         let nested: Shape =
             shape.iter().zip(times).flat_map(|(&size, &times)| nest(size, times)).collect();
         let x = self.broadcast(x, &nested)?;

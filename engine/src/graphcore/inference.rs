@@ -33,7 +33,9 @@ impl<'a> Inference<'a> {
             Inference { model, builder: Builder::new(&planner), values: FxHashMap::default() };
         for (position, input) in model.graph.inputs.iter().enumerate() {
             if let Some(ty) = input.fixed_type().transpose()? {
-                inference.values.insert(&input.name, inference.builder.input(position, &(&ty).into()));
+                inference
+                    .values
+                    .insert(&input.name, inference.builder.input(position, &(&ty).into()));
             }
         }
         for (name, tensor) in &model.graph.constants {

@@ -6,7 +6,7 @@ use super::call::{Call, bounded};
 use super::create::by_diagonal;
 use crate::build::formula::{cast, equal, less, less_or_equal, select, tanh};
 use crate::build::{Builder, Built, Formula, resized, wide};
-use crate::program::{Reduction, Value, Size};
+use crate::program::{Reduction, Size, Value};
 
 /// `x` as `[batch, heads, length, head size]`. One of rank 3 has the attribute `name`'s heads.
 fn heads_of(b: &mut Builder, call: &Call, x: Value, name: &str) -> Built {
@@ -94,7 +94,9 @@ pub(super) fn scores(
     let (rows, columns) = (grouped(b, queries, counts)?, grouped(b, keys, counts)?);
     let columns = b.swap_axes(columns, 3, 4)?;
     let products = b.matmul(rows, columns)?;
-    let scores = b.compute(products * scale.map_or_else(|| (depth.concrete() as f64).sqrt().recip(), f64::from))?;
+    let scores = b.compute(
+        products * scale.map_or_else(|| (depth.concrete() as f64).sqrt().recip(), f64::from),
+    )?;
     Ok(match call.real("softcap", 0.0) {
         cap if cap > 0.0 => [scores, b.compute(tanh(scores / cap) * cap)?],
         _ => [scores; 2],
@@ -177,7 +179,12 @@ fn bias(b: &mut Builder, call: &Call, shape: [Size; 4], past: Size) -> Built<Opt
             && covered < total
             && call.opset >= 24
         {
-            mask = b.pad_with(mask, b.rank(mask) - 1, [Size::ZERO, total - covered], f64::NEG_INFINITY)?;
+            mask = b.pad_with(
+                mask,
+                b.rank(mask) - 1,
+                [Size::ZERO, total - covered],
+                f64::NEG_INFINITY,
+            )?;
         }
         b.broadcast(mask, &shape)?;
         terms.push(b.align(mask, 4 - b.rank(mask), 4)?);

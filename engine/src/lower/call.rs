@@ -6,12 +6,10 @@ use std::str::FromStr;
 use itertools::{Itertools, chain};
 use tensorproof_ir::limits::{MAX_NODES, MAX_RANK};
 use tensorproof_ir::schema::Schema;
-use tensorproof_ir::{
-    AttributeKind, DType, Error, Node, Op, OpError, Tensor, invalid, require,
-};
+use tensorproof_ir::{AttributeKind, DType, Error, Node, Op, OpError, Tensor, invalid, require};
 
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Dims, Value, position_of, Shape, Size, check_size};
+use crate::program::{Dims, Shape, Size, Value, check_size, position_of};
 
 pub(super) struct Call<'a> {
     pub node: &'a Node,

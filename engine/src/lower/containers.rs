@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Datum, Node, Op, Tensor, invalid, require};
 
 use super::call::{Call, axis_of, known_integer, scalar_of};
 use crate::build::{Builder, Built};
-use crate::program::{Value, position_of, Size};
+use crate::program::{Size, Value, position_of};
 
 pub(crate) fn tensor(datum: &Datum<Value>) -> Built {
     match datum {

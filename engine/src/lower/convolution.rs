@@ -10,7 +10,7 @@ use super::quantize::dequantized;
 use super::window::{self, Sliding};
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
-use crate::program::{Convolution, Dims, Value, Window, Shape, Size, shape};
+use crate::program::{Convolution, Dims, Shape, Size, Value, Window, shape};
 
 pub(super) fn conv(b: &mut Builder, call: &Call) -> Built {
     let sums = match dequantized::correlate(b, call)? {

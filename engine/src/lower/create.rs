@@ -7,7 +7,7 @@ use tensorproof_ir::{DType, Op, require};
 use super::call::{Call, known_size, scalar_of, shape_of};
 use crate::build::formula::{cast, equal, less_or_equal, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Move, Unary, Value, View, Size};
+use crate::program::{Map, Move, Size, Unary, Value, View};
 
 pub(super) fn constant_of_shape(b: &mut Builder, call: &Call) -> Built {
     let shape = call.shape(b, "the shape", 0)?;
@@ -38,6 +38,15 @@ pub(super) fn range(b: &mut Builder, call: &Call) -> Built {
 
 fn real_steps(b: &mut Builder, bounds: [Value; 3]) -> Built<Size> {
     let [start, limit, delta] = bounds;
+    // Exporters count up to a size in floats too, and `f32` holds such a size exactly.
+    if let Some((Map::Cast(_), size)) = b.mapped(limit)
+        && let Some(&[size]) = b.symbolic_list(size)
+        && b.dtype(limit).bits() >= 32
+        && size.clamp(0, 1 << f32::MANTISSA_DIGITS) == size
+        && [b.uniform(start)?, b.uniform(delta)?] == [Some(0.0), Some(1.0)]
+    {
+        return Ok(size);
+    }
     let [start, limit, delta] =
         [b.known_reals(start)?[0], b.known_reals(limit)?[0], b.known_reals(delta)?[0]];
     let steps = ((limit - start) / delta).ceil();

@@ -23,8 +23,7 @@ pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
     );
     require!(!input[2..].contains(&Size::ZERO), "input {input:?} has no element to sample");
     let (taps, points): (Size, Size) = (kernel[2..].iter().product(), field.iter().product());
-    let planes =
-        |count: usize| spliced(&field, 0..0, &[batch, taps * sets * count]);
+    let planes = |count: usize| spliced(&field, 0..0, &[batch, taps * sets * count]);
     b.require_shape(offsets, "the offsets", &planes(rank))?;
 
     let most = Plain::MOST_INTERPOLATED_AXES as u64;
@@ -51,7 +50,10 @@ pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
     let (usual, offsets) = (b.stack(&usual, 3)?, by_point(b, offsets, rank)?);
     let coordinates = b.compute(cast(usual, b.dtype(offsets)) + offsets)?;
     let pixels = b.widen(x)?;
-    let pixels = b.reshape(pixels, &shape![batch, sets, channels / sets, input[2..].iter().product::<Size>()])?;
+    let pixels = b.reshape(
+        pixels,
+        &shape![batch, sets, channels / sets, input[2..].iter().product::<Size>()],
+    )?;
     let mut args = vec![b.swap_axes(pixels, 2, 3)?, b.flatten(coordinates, 1..3)?];
     let shape = shape![batch, points * taps, sets, channels / sets];
     if let Some(mask) = call.optional(4) {
@@ -59,7 +61,8 @@ pub(super) fn convolution(b: &mut Builder, call: &Call) -> Built {
         let mask = by_point(b, mask, 1)?;
         args.push(b.reshape(mask, &shape[..3])?);
     }
-    let samples = b.plain(Plain::Interpolate(concrete(&input[2..])), &args, b.dtype(pixels), &shape)?;
+    let samples =
+        b.plain(Plain::Interpolate(concrete(&input[2..])), &args, b.dtype(pixels), &shape)?;
 
     let samples = b.reshape(samples, &shape![batch * points, taps, groups, kernel[1]])?;
     let samples = b.transpose(samples, &[2, 0, 1, 3])?;

@@ -7,7 +7,7 @@ use super::call::{Call, bounded, bounded_size, known_size, scalar_of};
 use super::window;
 use crate::build::formula::less_or_equal;
 use crate::build::{Builder, Built};
-use crate::program::{Plain, RegionPooling, Value, Size, shape};
+use crate::program::{Plain, RegionPooling, Size, Value, shape};
 
 pub(super) fn non_max_suppression(b: &mut Builder, call: &Call) -> Built {
     let [mut boxes, scores] = call.required();

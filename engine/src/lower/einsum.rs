@@ -6,7 +6,7 @@ use tensorproof_ir::{Error, require};
 
 use super::call::Call;
 use crate::build::{Builder, Built};
-use crate::program::{Dims, Move, Value, View, Shape, Size};
+use crate::program::{Dims, Move, Shape, Size, Value, View};
 
 /// Choosing the order of the products takes time that grows with the square of this.
 const MOST_OPERANDS: u64 = 256;

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require};
 use super::call::{Call, bounded};
 use crate::build::formula::exp;
 use crate::build::{Builder, Built};
-use crate::program::{Plain, Value, Size, shape};
+use crate::program::{Plain, Size, Value, shape};
 
 #[derive(Clone, Copy, Default, EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -59,7 +59,8 @@ pub(super) fn linear_attention(b: &mut Builder, call: &Call) -> Built<Vec<Value>
     require!(fits && heads.is_multiple_of(keys), "{queries}, {keys} and {heads} heads do not fit");
     let ([batch, steps, packed], [_, _, packed_values]) =
         (b.sizes(query, "the query")?, b.sizes(value, "the value")?);
-    let (rows, columns, readers) = (packed.concrete() / queries, packed_values.concrete() / heads, queries / keys);
+    let (rows, columns, readers) =
+        (packed.concrete() / queries, packed_values.concrete() / heads, queries / keys);
     require!(rows > 0 && columns > 0, "a head is empty");
 
     let tokens = Tokens { batch, steps, heads };

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, Op};
 use super::call::{Call, channels};
 use crate::build::formula::{cast, equal, select};
 use crate::build::{Builder, Built, spliced};
-use crate::program::{Dims, Rank, Value, Size};
+use crate::program::{Dims, Rank, Size, Value};
 
 /// Softmax, LogSoftmax and Hardmax. Before opset 13 they span all the axes from `axis` on.
 pub(super) fn softmax(b: &mut Builder, call: &Call) -> Built {

@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require, unsupported};
 use super::call::{Call, axes_of, axes_or_all, known_integer, scalar_of};
 use crate::Pass;
 use crate::build::{Border, Builder, Built};
-use crate::program::{Value, Size};
+use crate::program::{Size, Value};
 
 /// The result of an op that only copies `x`.
 pub(super) fn unchanged(b: &mut Builder, x: Value) -> Built {

@@ -8,7 +8,7 @@ use super::call::{Call, axes_of, channels};
 use super::reduction;
 use crate::build::formula::{cast, equal, select, sqrt};
 use crate::build::{Builder, Built, wide};
-use crate::program::{Dims, Pooling, Value, Window, Size};
+use crate::program::{Dims, Pooling, Size, Value, Window};
 
 fn epsilon(call: &Call) -> f64 {
     call.real("epsilon", 1e-5)

@@ -8,7 +8,7 @@ use super::reduction::Reducer;
 use super::window::{self, Axis, Sliding};
 use crate::build::formula::{self, abs, cast, clamp, sqrt};
 use crate::build::{Builder, Built, Formula, spliced};
-use crate::program::{Dims, Pooling, Unary, Value, Size, check_size, shape};
+use crate::program::{Dims, Pooling, Size, Unary, Value, check_size, shape};
 
 pub(super) fn average(b: &mut Builder, call: &Call) -> Built {
     let x = call.input(0);

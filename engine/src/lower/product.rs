@@ -6,7 +6,7 @@ use super::call::Call;
 use super::quantize::dequantized;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
-use crate::program::{Plain, Size, shape, Value};
+use crate::program::{Plain, Size, Value, shape};
 
 pub(super) fn matmul(b: &mut Builder, call: &Call) -> Built {
     let product = multiply(b, call.required(), false)?;

@@ -7,7 +7,7 @@ use tensorproof_ir::{DType, Op, require};
 use super::call::{Call, bounded, shape_of};
 use crate::build::formula::{cast, clamp, exp, less, log, min, sqrt, unary};
 use crate::build::{Builder, Built, wide};
-use crate::program::{Plain, Reduction, Scan, Unary, Shape, shape};
+use crate::program::{Plain, Reduction, Scan, Shape, Unary, shape};
 
 /// The type and shape of the result, which are stated or else those of the input.
 fn result_type(b: &Builder, call: &Call) -> Built<(DType, Shape)> {

@@ -4,7 +4,7 @@ use tensorproof_ir::require;
 
 use super::call::{Call, known_size};
 use crate::build::{Builder, Built};
-use crate::program::{Rank, Value, Size};
+use crate::program::{Rank, Size, Value};
 
 /// ArgMax and ArgMin.
 pub(super) fn arg(b: &mut Builder, call: &Call, rank: Rank) -> Built {

@@ -7,7 +7,7 @@ use tensorproof_ir::{DType, Error, require, unsupported};
 use super::call::Call;
 use crate::build::formula::{abs, cast, clamp, equal, less, min, round_even, select, unary};
 use crate::build::{Builder, Built, Formula};
-use crate::program::{Unary, Value, Size, concrete, shape};
+use crate::program::{Size, Unary, Value, concrete, shape};
 
 /// Each adds steps of its own to the plan.
 const MAX_TAPS: u64 = 256;
@@ -69,7 +69,9 @@ pub(super) fn grid_sample(b: &mut Builder, call: &Call) -> Built {
     let (shape, points, dtype) = (b.dims(x), b.dims(grid), b.dtype(x));
     let rank = shape.len().saturating_sub(2);
     require!(
-        rank > 0 && points.len() == rank + 2 && [points[0], points[rank + 1]] == [shape[0], rank.into()],
+        rank > 0
+            && points.len() == rank + 2
+            && [points[0], points[rank + 1]] == [shape[0], rank.into()],
         "grid {points:?} does not fit input {shape:?}"
     );
     require!(!shape[2..].contains(&Size::ZERO), "input {shape:?} has no element to sample");

@@ -8,7 +8,7 @@ use super::call::{Call, axis_of, known_size};
 use super::reduction::roomy;
 use crate::build::formula::{less, select};
 use crate::build::{Builder, Built, resized, spliced};
-use crate::program::{Reduction, Value, Size};
+use crate::program::{Reduction, Size, Value};
 
 /// Scatter and ScatterElements.
 pub(super) fn elements(b: &mut Builder, call: &Call) -> Built {
@@ -21,7 +21,9 @@ pub(super) fn elements(b: &mut Builder, call: &Call) -> Built {
 pub(super) fn tuples(b: &mut Builder, call: &Call) -> Built {
     let [x, tuples, updates] = call.required();
     let (shape, indexing) = (b.dims(x), b.dims(tuples));
-    let (length, lists) = indexing.split_last().map_or((usize::MAX, &[][..]), |(last, lists)| (last.concrete(), lists));
+    let (length, lists) = indexing
+        .split_last()
+        .map_or((usize::MAX, &[][..]), |(last, lists)| (last.concrete(), lists));
     require!(
         !shape.is_empty() && length <= shape.len(),
         "indices {indexing:?} do not fit data {shape:?}"
@@ -90,7 +92,8 @@ pub(super) fn cache(b: &mut Builder, call: &Call) -> Built {
     let [cache, update] = call.required();
     let (shape, axis) = (b.dims(cache), call.axis(b, cache, -2)?);
     require!(axis > 0, "'axis' cannot be the batch axis");
-    let (capacity, length) = (shape[axis], b.shape(update).get(axis).copied().unwrap_or(Size::ZERO));
+    let (capacity, length) =
+        (shape[axis], b.shape(update).get(axis).copied().unwrap_or(Size::ZERO));
     b.require_shape(update, "the update", &resized(&shape, axis, length))?;
     require!(length <= capacity, "an update of length {length} does not fit in {capacity}");
 

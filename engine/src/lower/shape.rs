@@ -6,7 +6,7 @@ use tensorproof_ir::{DType, require};
 
 use super::call::{Call, axes_of, axis_of, check_rank, shape_of};
 use crate::build::{Builder, Built, broadcast_shapes};
-use crate::program::{Size};
+use crate::program::Size;
 
 pub(super) fn shape(b: &mut Builder, call: &Call) -> Built {
     let shape = b.dims(call.input(0));

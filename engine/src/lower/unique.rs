@@ -5,7 +5,7 @@ use tensorproof_ir::DType;
 use super::call::{Call, axis_of};
 use crate::build::formula::{cast, equal, less, not, select};
 use crate::build::{Builder, Built};
-use crate::program::{Plain, Reduction, Scan, Value, Size};
+use crate::program::{Plain, Reduction, Scan, Size, Value};
 
 pub(super) fn unique(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     let x = call.input(0);

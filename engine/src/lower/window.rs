@@ -5,7 +5,7 @@ use tensorproof_ir::require;
 
 use super::call::{Call, bounded};
 use crate::build::Built;
-use crate::program::{Dims, Window, Shape, Size};
+use crate::program::{Dims, Shape, Size, Window};
 
 #[derive(Clone, Copy, Default, PartialEq, EnumString)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
@@ -116,8 +116,7 @@ impl Sliding {
                 continue;
             }
             let padded = axis.input + axis.pads[0] + axis.pads[1];
-            let room =
-                padded - axis.span() + if rounds_up { axis.stride - 1 } else { 0 };
+            let room = padded - axis.span() + if rounds_up { axis.stride - 1 } else { 0 };
             require!(room >= 0, "a window over {} positions does not fit in {padded}", axis.span());
             let last = room / axis.stride;
             let starts_past_input = || last * axis.stride >= axis.input + axis.pads[0];

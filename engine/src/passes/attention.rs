@@ -57,7 +57,7 @@ fn recognise(
 
     let (rows, sizes) =
         (softmax.shape[last - 1], [queries, values].map(|x| program[x].shape[last]));
-    let suits = sizes.iter().all(|&size| size >= 1 && size <= WIDEST_HEAD)
+    let suits = sizes.iter().all(|&size| size > 0 && size <= WIDEST_HEAD)
         && (sizes.iter().all(|size| size.is_multiple_of(Attention::FEATURES_BY_QUERY))
             || rows >= Attention::FEWEST_QUERIES)
         && softmax.shape[last] > 0;

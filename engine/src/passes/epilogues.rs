@@ -4,7 +4,9 @@ use tensorproof_ir::DType;
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{Binary, Definition, Map, Operation, PostOp, Primitive, Program, SHORT_ROW, Value, Size};
+use crate::program::{
+    Binary, Definition, Map, Operation, PostOp, Primitive, Program, SHORT_ROW, Size, Value,
+};
 
 /// Enough for a bias, an unfolded batch normalisation, a residual and a clamp on both sides.
 const LONGEST: usize = 7;

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::Readers;
 use super::matcher::{Matcher, uniform_f32};
-use crate::program::{Binary, Map, Operation, Primitive, Program, Reduction, Unary, Value, Size};
+use crate::program::{Binary, Map, Operation, Primitive, Program, Reduction, Size, Unary, Value};
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
     for &value in &readers.needed {

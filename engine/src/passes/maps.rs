@@ -1,5 +1,6 @@
 //! Joins element-wise operations into expressions that make one pass over memory.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorproof_ir::DType;
 
@@ -37,17 +38,19 @@ pub(super) fn fuse_into_sums(program: &mut Program, readers: &Readers) {
 }
 
 pub(super) fn fuse(program: &mut Program, readers: &Readers) {
-    let mut absorbed = vec![false; program.len()];
-    for &root in readers.needed.iter().rev() {
+    let (mut absorbed, mut readers) = (vec![false; program.len()], readers.clone());
+    for root in std::mem::take(&mut readers.needed).into_iter().rev() {
         if absorbed[root.index()] || !matches!(program[root].primitive, Primitive::Map(_)) {
             continue;
         }
-        let mut members = group(program, readers, root);
+        let mut members = group(program, &readers, root);
         members.iter().for_each(|member| absorbed[member.index()] = true);
-        let shared = shared_widenings(program, &members);
-        members.extend(shared);
+        for widening in shared_widenings(program, &members) {
+            // Its operand gains a reader, and so must stay a result of its own.
+            readers.counts[program[widening].args[0].index()] += 1;
+            members.push(widening);
+        }
         members.sort();
-        members.dedup();
         let (expression, args) = expression(program, &members);
         program.redefine(root, Operation::Map(expression), &args);
     }
@@ -80,7 +83,8 @@ fn shared_widenings(program: &Program, members: &[Value]) -> Vec<Value> {
         matches!(primitive, Primitive::Map(Map::Cast(_) | Map::Dequantize(_)))
             && program[args[0]].dtype.bits() < dtype.bits()
     };
-    members.iter().flat_map(|&member| &program[member].args).copied().filter(widens).collect()
+    let args = members.iter().flat_map(|&member| &program[member].args);
+    args.copied().filter(|arg| widens(arg) && !members.contains(arg)).unique().collect()
 }
 
 fn expression(program: &Program, members: &[Value]) -> (Expression, Vec<Value>) {

@@ -2,7 +2,10 @@
 
 use tensorproof_ir::DType;
 
-use crate::program::{Binary, Dims, Map, Move, Operation, Primitive, Program, Reduction, Unary, Value, Definition, Size};
+use crate::program::{
+    Binary, Definition, Dims, Map, Move, Operation, Primitive, Program, Reduction, Size, Unary,
+    Value,
+};
 
 /// Each method gives the operands of a value, if it has the form that the method is named for.
 pub(super) struct Matcher<'a>(pub &'a Program);

@@ -29,6 +29,7 @@ pub(crate) fn apply(program: &mut Program, outputs: &[Value], options: &Options)
 
 /// The values that some outputs need, and how many times each is read. Being an output counts as
 /// once.
+#[derive(Clone)]
 pub(crate) struct Readers {
     counts: Vec<u32>,
     /// In the program's order.

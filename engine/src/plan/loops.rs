@@ -15,7 +15,7 @@ use super::place::Placer;
 use super::step::{Action, Step};
 use super::{NodeError, Plan};
 use crate::interrupt;
-use crate::program::{Loop, Definition};
+use crate::program::{Definition, Loop};
 
 pub(super) struct BoundLoop {
     body: Plan,
@@ -64,7 +64,8 @@ impl Placer<'_> {
 
         let (buffer, mut offset, mut operands) = (self.schedule.next_buffer(), 0, Vec::new());
         for (position, &result) in body.outputs.iter().enumerate() {
-            let (&Definition { dtype, ref shape, .. }, is_state) = (&body.program[result], position < states);
+            let (&Definition { dtype, ref shape, .. }, is_state) =
+                (&body.program[result], position < states);
             let mut shape = self.sizes.dims(shape);
             shape.insert_many(0, (!is_state).then_some(iterations));
             TensorType::check_size(&shape).map_err(|error| self.blame(error.into()))?;

@@ -21,8 +21,8 @@ use self::place::Placer;
 pub(crate) use self::precedent::Precedent;
 pub(crate) use self::run::{Observer, Plan};
 pub(crate) use self::step::Step;
-use crate::program::{Program, Valuation, Value};
 use crate::Options;
+use crate::program::{Program, Valuation, Value};
 
 /// A refusal while planning or running, and the number of the node that it is about.
 #[derive(Debug)]
@@ -83,7 +83,8 @@ impl Planner<'_> {
     /// Computes a value that needs no data, as a vector of its elements.
     pub(crate) fn evaluate(&self, program: &Program, value: Value) -> Result<Tensor, NodeError> {
         let (part, outputs) = program.extract(&[], &[value]);
-        let plan = self.plan(&Optimized::new(part, &outputs, self.options), &Valuation::Concrete, &[])?;
+        let plan =
+            self.plan(&Optimized::new(part, &outputs, self.options), &Valuation::Concrete, &[])?;
         let buffer = plan.run(self.workers, &Arc::<BufferPool>::default(), &[], None)?.remove(0);
         let definition = &program[value];
         let dtype = if definition.dtype.is_packed() { DType::U8 } else { definition.dtype };

@@ -2,7 +2,7 @@
 
 use tensorproof_kernels::row_major_order;
 
-use crate::program::{Definition, Dims, Operation, Primitive, Program, Value, Size};
+use crate::program::{Definition, Dims, Operation, Primitive, Program, Size, Value};
 
 /// For each value, the order of axes in which its first reader would need no copy.
 pub(super) fn preferred_orders(program: &Program, outputs: &[Value]) -> Vec<Option<Dims>> {

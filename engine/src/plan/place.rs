@@ -14,7 +14,9 @@ use tensorproof_kernels::{BufferId, Config, Operand, Request, Schedule};
 
 use super::step::{Action, Step};
 use super::{NodeError, Optimized, Plan, Planner};
-use crate::program::{Constant, Definition, Dims, Expression, Operation, Primitive, Value, Valuation, fingerprint};
+use crate::program::{
+    Constant, Definition, Dims, Expression, Operation, Primitive, Valuation, Value, fingerprint,
+};
 
 /// What binding one value came to.
 pub(super) struct Binding {
@@ -81,7 +83,8 @@ impl<'a> Placer<'a> {
         let deliver = |&output: &Value| {
             let operand = operand(output);
             let whole = self.writer_of_all(&operand);
-            if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true)) {
+            if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true))
+            {
                 return Ok(step);
             }
             self.origin = program.origin(output);
@@ -114,7 +117,8 @@ impl<'a> Placer<'a> {
             Primitive::Constant(constant) => Ok(Operand::of_constant(constant, dtype, shape)),
             Primitive::Sizes(list) => {
                 let bits = list.iter().map(|&size| sizes.signed(size) as u64);
-                let tensor = TensorType::new(dtype, shape).and_then(|ty| Tensor::from_bits(ty, bits));
+                let tensor =
+                    TensorType::new(dtype, shape).and_then(|ty| Tensor::from_bits(ty, bits));
                 let tensor = tensor.map_err(NodeError::at(self.origin))?;
                 let identity = fingerprint(&tensor);
                 // In a buffer, so that its readers are bound alike whatever the sizes are.

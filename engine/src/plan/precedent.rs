@@ -98,7 +98,8 @@ impl Precedent {
                 && (!self.are_shared[kind] || stands_for_others());
             leaders.push(agrees.then_some(now)?);
         }
-        let are_alike = |pair: &[usize; 2]| pair.iter().map(|&it| leaders[it].operand.form()).all_equal();
+        let are_alike =
+            |pair: &[usize; 2]| pair.iter().map(|&it| leaders[it].operand.form()).all_equal();
         self.alike.iter().all(are_alike).then_some(())?;
         placer.derived.extend_from_slice(&self.derived);
         placer.finish(|output| operand(&leaders, output)).ok()
@@ -109,7 +110,9 @@ impl Precedent {
 fn circumstances(program: &Program, bindings: &[Binding], value: Value) -> u64 {
     let definition = &program[value];
     let primitive = match &definition.primitive {
-        source @ (Primitive::Input(_) | Primitive::Constant(_)) => fingerprint(discriminant(source)),
+        source @ (Primitive::Input(_) | Primitive::Constant(_)) => {
+            fingerprint(discriminant(source))
+        }
         // A loop has its constants within it.
         Primitive::Loop(_) | Primitive::LoopResult(_) => return fingerprint(value),
         other => fingerprint(other),
@@ -117,9 +120,9 @@ fn circumstances(program: &Program, bindings: &[Binding], value: Value) -> u64 {
     let args = definition.args.iter().map(|arg| &bindings[arg.index()].operand);
     // Which arguments share their memory tells what each of a step's inputs is.
     let mut seen = FxHashMap::default();
-    let described = args.enumerate().map(|(position, arg)| {
-        (arg.form(), *seen.entry(arg.memory()).or_insert(position))
-    });
+    let described = args
+        .enumerate()
+        .map(|(position, arg)| (arg.form(), *seen.entry(arg.memory()).or_insert(position)));
     let (described, own) = (described.collect_vec(), &bindings[value.index()]);
     fingerprint((primitive, &definition.shape, own.operand.form(), described, own.inquiries))
 }

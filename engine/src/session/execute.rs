@@ -55,7 +55,9 @@ impl Execution<'_, '_> {
                     carry(&next.kept, results);
                     self.stage_after(&stage, &answer, || {
                         let question = stage.results[0].tensors()[0].clone();
-                        Ok(stage.start_of(next).answered(Tensor::from_bytes(question, answer.to_vec())?))
+                        Ok(stage
+                            .start_of(next)
+                            .answered(Tensor::from_bytes(question, answer.to_vec())?))
                     })?
                 }
                 &Continuation::Repeat { number, trips, ref next } => {
@@ -63,7 +65,8 @@ impl Execution<'_, '_> {
                     let states = results.drain(results.len() - count..).collect();
                     carry(&next.kept, results);
                     let (repetition, outer) = (&listing.loops[number], joined(fed, &carried));
-                    let (types, results) = self.repeat(&stage, next, (repetition, trips), &outer, states)?;
+                    let (types, results) =
+                        self.repeat(&stage, next, (repetition, trips), &outer, states)?;
                     drop(outer);
                     carried.extend(results);
                     let start = || Ok(stage.start_of(next).after_loop(repetition, &types));

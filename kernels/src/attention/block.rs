@@ -20,13 +20,10 @@ pub(super) fn load<S: Lanes>(simd: S, column: &Column) -> Vector<S> {
     Vector::from_slice(simd, column)
 }
 
-/// `in_tiles!(S, len, first, R => body)` covers `0..len` with tiles of `R` from `first` on, each
-/// as tall as the registers allow.
+/// `in_tiles!(S, len, [heights], first, R => body)` covers `0..len` with tiles of `R` from `first` on,
+/// each as tall as the registers allow.
 macro_rules! in_tiles {
-    ($S:ty, $len:expr, $first:ident, $R:ident => $body:expr) => {
-        in_tiles!(@ $S, $len, $first, $R, $body, 12 6 4 2 1)
-    };
-    (@ $S:ty, $len:expr, $first:ident, $R:ident, $body:expr, $($rows:literal)*) => {{
+    ($S:ty, $len:expr, [$($rows:literal)*], $first:ident, $R:ident => $body:expr) => {{
         let (len, mut $first) = ($len, 0);
         $(if const { $rows * BLOCK / <$S>::LANES <= <$S>::REGISTERS * 3 / 4 } {
             const $R: usize = $rows;
@@ -47,7 +44,8 @@ pub(super) fn score<S: Lanes>(
     (keys, pitch): (&[f32], usize),
     scores: &mut [Column],
 ) {
-    in_tiles!(S, scores.len(), first, R => {
+    // Each key takes a general register for its address.
+    in_tiles!(S, scores.len(), [8 6 4 2 1], first, R => {
         let mut rows = [keys; R];
         for (key, row) in rows.iter_mut().enumerate() {
             *row = &keys[(first + key) * pitch..][..queries.len()];
@@ -74,7 +72,7 @@ pub(super) fn blend<S: Lanes>(
     keep: Vector<S>,
     results: &mut [Column],
 ) {
-    in_tiles!(S, results.len(), first, R => {
+    in_tiles!(S, results.len(), [16 8 6 4 2 1], first, R => {
         let mut sums = [keep; R];
         for element in 0..R {
             sums[element] = keep * load(simd, &results[first + element]);

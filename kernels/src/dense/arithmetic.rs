@@ -44,9 +44,7 @@ impl Arithmetic {
             bytes.iter().fold(true, |all, byte| all & (byte.wrapping_add(64) <= 128))
         };
         let has_quads = || {
-            isa == Isa::Avx512
-                || isa == Isa::Avx2
-                    && inquiries.passes(right, "within 64", is_small)
+            isa == Isa::Avx512 || isa == Isa::Avx2 && inquiries.passes(right, "within 64", is_small)
         };
         match (sum, [left.dtype, right.dtype]) {
             (DType::I32, [DType::U8, DType::I8]) if has_quads() => Ok(Arithmetic::ByteQuads),

@@ -44,7 +44,8 @@ pub(crate) fn matmul(
     let part = match dot::plan(schedule, sum, left, right, destination)? {
         Some(part) => part,
         None if isa.has_bf16_dot() && problem.suits_bf16() => problem.plan_in_bf16(schedule)?,
-        None => problem.plan(schedule, Arithmetic::fastest(isa, &schedule.inquiries, sum, [left, right])?)?,
+        None => problem
+            .plan(schedule, Arithmetic::fastest(isa, &schedule.inquiries, sum, [left, right])?)?,
     };
     Ok(part::emit(schedule, vec![part], dtype, layout))
 }

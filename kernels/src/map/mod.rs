@@ -35,7 +35,8 @@ pub(crate) fn bind(
 ) -> Result<Operand, OpError> {
     let order = choose_order(args, request);
     let args: Vec<Operand> = args.iter().map(|arg| untransposed(schedule, arg, &order)).collect();
-    let uniform: SmallVec<[Option<&[u8]>; 8]> = args.iter().map(|arg| schedule.inquiries.uniform(arg)).collect();
+    let uniform: SmallVec<[Option<&[u8]>; 8]> =
+        args.iter().map(|arg| schedule.inquiries.uniform(arg)).collect();
     let stages = schedule.cache.expressions.get(schedule.config.isa, expression, &uniform)?;
 
     let layout = Layout::dense(request.shape, &order);

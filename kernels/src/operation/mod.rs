@@ -150,7 +150,8 @@ impl Attention {
 
     /// Whether queries are taken one by one, given the sizes of a key and of a value.
     pub(crate) fn goes_by_query(queries: usize, sizes: [usize; 2]) -> bool {
-        queries < Self::FEWEST_QUERIES && sizes.iter().all(|size| size.is_multiple_of(Self::FEATURES_BY_QUERY))
+        queries < Self::FEWEST_QUERIES
+            && sizes.iter().all(|size| size.is_multiple_of(Self::FEATURES_BY_QUERY))
     }
 }
 

@@ -118,11 +118,9 @@ impl BufferPool {
         }
         let storage = match self.arenas.with(Vec::pop) {
             Some(arena) if arena.len() >= len => arena,
-            // Shapes that have grown will likely grow again, and pages cost only once they are used.
             outgrown => {
-                let roomy = if outgrown.is_some() { len.saturating_mul(4) } else { len };
                 drop(outgrown);
-                Storage::zeroed(roomy).or_else(|_| Storage::zeroed(len))?
+                Storage::with_room(len)?
             }
         };
         Ok(Buffer { storage, len, home: Arc::downgrade(self), is_arena: true })

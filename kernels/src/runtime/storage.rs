@@ -11,6 +11,9 @@ pub const CACHE_LINE: usize = 64;
 /// Small pages cost a fault each when they are new, and misses in the TLB ever after.
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
+/// Less than this comes from the allocator.
+const SMALLEST_MAPPING: usize = HUGE_PAGE / 8;
+
 /// Bytes that start on a cache line.
 #[derive(Debug, Default)]
 pub(super) struct Storage {
@@ -32,9 +35,18 @@ impl Default for Source {
 }
 
 impl Storage {
+    /// At least `len` zeros. Shapes may grow, and pages cost only once they are used, so a large
+    /// arena is far longer than asked for and then keeps the pages that it has.
+    pub(super) fn with_room(len: usize) -> Result<Storage> {
+        const GROWTH: usize = 16;
+        let roomy = len.saturating_mul(GROWTH).min(len.saturating_add(u32::MAX as usize));
+        let roomy = roomy.checked_next_multiple_of(HUGE_PAGE).filter(|_| len >= SMALLEST_MAPPING);
+        roomy.and_then(|roomy| Storage::zeroed(roomy).ok()).map_or_else(|| Storage::zeroed(len), Ok)
+    }
+
     pub(super) fn zeroed(len: usize) -> Result<Storage> {
         let exhausted = Error::OutOfMemory { bytes: len };
-        if len < HUGE_PAGE / 8 {
+        if len < SMALLEST_MAPPING {
             let heap = bytemuck::try_zeroed_vec(len + CACHE_LINE).map_err(|()| exhausted)?;
             return Ok(Storage {
                 usable: aligned(&heap, CACHE_LINE, len),

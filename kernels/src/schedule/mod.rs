@@ -81,7 +81,16 @@ impl<'a> Schedule<'a> {
         inputs: usize,
     ) -> Self {
         let (inquiries, constant_bytes, derived, steps) = Default::default();
-        Schedule { config, cache, workers, inquiries, constant_bytes, derived, buffers: inputs, steps }
+        Schedule {
+            config,
+            cache,
+            workers,
+            inquiries,
+            constant_bytes,
+            derived,
+            buffers: inputs,
+            steps,
+        }
     }
 
     /// Numbers the next buffer, for a step of the caller's own to write.

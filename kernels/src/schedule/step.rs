@@ -195,10 +195,10 @@ impl Step {
         replaced: BufferId,
         output: &mut [u8],
     ) -> Result<(), OpError> {
-        let kernel = self.bound.kernel.in_place().ok_or_else(|| invalid!("it cannot run in place"))?;
-        let bytes = |source: &'a Source| {
-            (source.buffer() != Some(replaced)).then(|| source.bytes(&read))
-        };
+        let kernel =
+            self.bound.kernel.in_place().ok_or_else(|| invalid!("it cannot run in place"))?;
+        let bytes =
+            |source: &'a Source| (source.buffer() != Some(replaced)).then(|| source.bytes(&read));
         let inputs: SmallVec<[Option<&[u8]>; 8]> = self.sources.iter().map(bytes).collect();
         self.check(inputs.iter().map(|input| input.unwrap_or(output).len()), output.len())?;
         kernel.run_in_place(workers, &inputs, output);
@@ -258,9 +258,10 @@ impl Step {
 impl PartialEq for Source {
     fn eq(&self, other: &Source) -> bool {
         match (self, other) {
-            (Source::Constant { tensor: a, aligned }, Source::Constant { tensor: b, aligned: other }) => {
-                Arc::ptr_eq(a, b) && aligned == other
-            }
+            (
+                Source::Constant { tensor: a, aligned },
+                Source::Constant { tensor: b, aligned: other },
+            ) => Arc::ptr_eq(a, b) && aligned == other,
             _ => self.buffer() == other.buffer(),
         }
     }

@@ -8,7 +8,7 @@ use tensorproof_ir::{
 use super::{Expr, Term, arg};
 use crate::build::broadcast_shapes;
 use crate::graphcore::graphs::{integers, model_of};
-use crate::program::{concrete};
+use crate::program::concrete;
 
 /// Bounds the depth of recursion.
 const MAX_TERMS: u64 = 2048;

@@ -6,7 +6,7 @@ use tensorproof_ir::{Node, Op, Result, unsupported};
 use super::tape::{Tape, Typed};
 use crate::build::broadcast_shapes;
 use crate::lower;
-use crate::program::{concrete};
+use crate::program::concrete;
 
 fn factors(tape: &Tape, node: &Node) -> Result<[Typed; 2]> {
     Ok([tape.differentiable(&node.inputs[0])?, tape.differentiable(&node.inputs[1])?])

@@ -9,7 +9,7 @@ use crate::build::{broadcast_shapes, wide};
 use crate::graphcore::expr::{Expr, arg};
 use crate::graphcore::graphs::{self, integers};
 use crate::graphcore::inference::Inference;
-use crate::program::{concrete};
+use crate::program::concrete;
 
 /// A tensor of the graph.
 #[derive(Clone)]

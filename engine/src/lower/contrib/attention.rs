@@ -9,7 +9,7 @@ use crate::build::{Builder, Built, Formula};
 use crate::lower::attention::{grouped, scores, split_heads};
 use crate::lower::call::{Call, bounded_size};
 use crate::lower::create::by_diagonal;
-use crate::program::{Value, Size, shape};
+use crate::program::{Size, Value, shape};
 
 /// Attends with operands that are split by heads, and joins the heads. The `bias` has rank 4.
 pub(super) fn attend(
@@ -129,8 +129,10 @@ pub(in crate::lower) fn projecting(b: &mut Builder, call: &Call) -> Built<Vec<Va
     let ([batch, _, _], [_, width]) = (b.sizes(x, "the input")?, b.sizes(weights, "the weights")?);
     let even = [width.concrete_signed() / 3; 3];
     let widths = call.ints("qkv_hidden_sizes").unwrap_or(&even);
-    let widths: Vec<Size> =
-        widths.iter().map(|&width| bounded_size("qkv_hidden_sizes", width.into(), 1)).try_collect()?;
+    let widths: Vec<Size> = widths
+        .iter()
+        .map(|&width| bounded_size("qkv_hidden_sizes", width.into(), 1))
+        .try_collect()?;
     let widths =
         widths.try_into().map_err(|given| invalid!("'qkv_hidden_sizes' cannot be {given:?}"))?;
     let projected = b.matmul(x, weights)?;

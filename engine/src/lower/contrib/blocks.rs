@@ -6,7 +6,7 @@ use super::{add_bias, refuse_if};
 use crate::build::formula::{cast, less, less_or_equal, select};
 use crate::build::{Builder, Built, Formula, resized, spliced};
 use crate::lower::call::{Call, axis_of};
-use crate::program::{LowBit, Operation, Value, Size, shape};
+use crate::program::{LowBit, Operation, Size, Value, shape};
 
 fn bits(call: &Call) -> Built<usize> {
     let bits = call.positive("bits", Some(4))?;

@@ -9,7 +9,7 @@ use crate::build::formula::{cast, less, less_or_equal, min, select};
 use crate::build::{Builder, Built, resized};
 use crate::lower::attention::split_heads;
 use crate::lower::call::{Call, bounded_size, known_size};
-use crate::program::{Value, Size, shape};
+use crate::program::{Size, Value, shape};
 
 /// How many tokens each batch entry has cached, as columns of `i64`.
 struct Lengths {
@@ -37,8 +37,9 @@ pub(in crate::lower) fn attention(b: &mut Builder, call: &Call) -> Built<Vec<Val
     let [batch, heads, length, _] = b.sizes(queries, "Q")?;
     let total = known_size(b, call.input(6), "total_sequence_length")?;
     let total = bounded_size("total_sequence_length", total, length)?;
-    let cached =
-        caches.map_or(Ok(Size::ZERO), |caches| b.sizes::<4>(caches[0], "past_key").map(|sizes| sizes[2]))?;
+    let cached = caches.map_or(Ok(Size::ZERO), |caches| {
+        b.sizes::<4>(caches[0], "past_key").map(|sizes| sizes[2])
+    })?;
     let lengths = Lengths::new(b, call, [batch, length], [cached, total])?;
     if call.is_set("do_rotary") {
         let angles = rotation(b, call, lengths.positions, total)?;

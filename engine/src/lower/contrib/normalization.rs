@@ -6,7 +6,7 @@ use super::{add_bias, pair};
 use crate::build::formula::{cast, sqrt};
 use crate::build::{Builder, Built, resized};
 use crate::lower::call::Call;
-use crate::program::{Value, Size};
+use crate::program::{Size, Value};
 
 fn epsilon(call: &Call) -> f64 {
     call.real("epsilon", 1e-12)
@@ -30,8 +30,8 @@ pub(in crate::lower) fn skip(b: &mut Builder, call: &Call) -> Built<Vec<Value>> 
     let [x, skip, gamma] = call.required();
     let (shape, given) = (b.dims(x), b.dims(skip));
     require!(matches!(shape.len(), 2 | 3), "the input must have rank 2 or 3, not shape {shape:?}");
-    let is_shared =
-        shape.len() == 3 && (given[..] == shape[1..] || given[..] == [Size::ONE, shape[1], shape[2]]);
+    let is_shared = shape.len() == 3
+        && (given[..] == shape[1..] || given[..] == [Size::ONE, shape[1], shape[2]]);
     require!(given == shape || is_shared, "a skip of {given:?} does not fit an input of {shape:?}");
     let (beta, bias) = if is_centred(call) {
         (call.optional(3), call.optional(4))

@@ -6,7 +6,7 @@ use super::refuse_if;
 use crate::build::{Builder, Built};
 use crate::lower::attention::{join_heads, split_heads};
 use crate::lower::call::{Call, bounded_size};
-use crate::program::{Value, Size, shape};
+use crate::program::{Size, Value, shape};
 
 pub(in crate::lower) fn embedding(b: &mut Builder, call: &Call) -> Built {
     refuse_if(call.real("scale", 1.0) != 1.0, "a 'scale' other than 1")?;

@@ -8,7 +8,7 @@ use crate::build::{Border, Builder, Built, spliced, wide};
 use crate::lower::call::Call;
 use crate::lower::convolution::add_bias;
 use crate::lower::window::Sliding;
-use crate::program::{Value, Size, to_shape};
+use crate::program::{Size, Value, to_shape};
 
 pub(in crate::lower) fn general(b: &mut Builder, call: &Call) -> Built {
     let [x, mut weights] = call.required();
@@ -67,7 +67,11 @@ pub(crate) fn params_of_conv(
     [x, w]: [&TensorType; 2],
 ) -> Built<ConvParams> {
     let mut params = ConvParams::grouped(x, w)?;
-    let sliding = Sliding::new(&Call { node, opset, inputs: &[] }, &to_shape(x.shape()), Some(&to_shape(w.shape())))?;
+    let sliding = Sliding::new(
+        &Call { node, opset, inputs: &[] },
+        &to_shape(x.shape()),
+        Some(&to_shape(w.shape())),
+    )?;
     for (dim, axis) in sliding.axes.iter().enumerate() {
         let input = &mut params.input_transform;
         [input.padding_lower[dim], input.padding_upper[dim]] = axis.pads;
@@ -152,7 +156,11 @@ fn convolve(b: &mut Builder, params: &ConvParams, x: Value, weights: Value) -> B
     let pads = transform.padding_lower.iter().zip(&transform.padding_upper);
     let pads = pads.map(|(&lower, &upper)| [lower, upper].map(Size::from));
     let zero = b.scalar(b.dtype(sums), 0.0)?;
-    b.pad(sums, &[[Size::ZERO; 2]; 2].into_iter().chain(pads).collect::<Vec<_>>(), Border::Constant(zero))
+    b.pad(
+        sums,
+        &[[Size::ZERO; 2]; 2].into_iter().chain(pads).collect::<Vec<_>>(),
+        Border::Constant(zero),
+    )
 }
 
 fn truncate_and_flip(b: &mut Builder, mut x: Value, transform: &Transform) -> Built {

@@ -11,7 +11,7 @@ use crate::Pass;
 use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::lower::call::Call;
-use crate::program::{Affine, Binary, Definition, Map, Primitive, Value, Size};
+use crate::program::{Affine, Binary, Definition, Map, Primitive, Size, Value};
 
 /// The most products of differences of bytes whose sum fits `i32`.
 const DEEPEST: usize = 1 << 15;

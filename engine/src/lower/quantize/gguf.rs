@@ -8,7 +8,7 @@ use tensorproof_ir::{DType, Tensor, invalid, require, unsupported};
 use crate::build::formula::{binary, cast, equal, less, select};
 use crate::build::{Builder, Built, Formula};
 use crate::lower::call::{Call, shape_of};
-use crate::program::{Binary, Value, Size, shape};
+use crate::program::{Binary, Size, Value, shape};
 
 #[derive(Clone, Copy, PartialEq, EnumString)]
 #[strum(serialize_all = "lowercase")]

@@ -12,7 +12,7 @@ use super::call::{Call, scalar_of};
 use super::cast::{packed_range, rounding};
 use crate::build::formula::{cast, clamp, round_even};
 use crate::build::{Builder, Built, Formula, resized};
-use crate::program::{Operation, Value, Size, shape};
+use crate::program::{Operation, Size, Value, shape};
 
 pub(super) fn quantize(b: &mut Builder, call: &Call) -> Built {
     let dtype = match (call.dtype("output_dtype")?, call.optional(2).map(|zero| b.dtype(zero))) {
@@ -120,7 +120,8 @@ impl Aligned {
             return Aligned { x, ..parts }.map(b, |b, parameter| b.unsqueeze(parameter, axis + 1));
         }
         parts.map(b, |b, parameter| {
-            let stretched = b.stretch(parameter, &resized(&vec![Size::ONE; shape.len()], axis, block))?;
+            let stretched =
+                b.stretch(parameter, &resized(&vec![Size::ONE; shape.len()], axis, block))?;
             b.prefix(stretched, axis, size)
         })
     }

@@ -8,7 +8,7 @@ use crate::build::formula::cast;
 use crate::build::{Builder, Built};
 use crate::lower::call::{Call, scalar_of};
 use crate::lower::convolution::add_bias;
-use crate::program::{Value, Size};
+use crate::program::{Size, Value};
 
 /// Which operand of a product a scale or zero point belongs to.
 #[derive(Clone, Copy)]

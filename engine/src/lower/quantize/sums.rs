@@ -17,7 +17,7 @@ use crate::build::{Border, Builder, Built, resized};
 use crate::lower::call::Call;
 use crate::lower::convolution::correlate;
 use crate::lower::window::Sliding;
-use crate::program::{Convolution, Dims, Value, Window, Size, shape};
+use crate::program::{Convolution, Dims, Size, Value, Window, shape};
 
 /// An operand, with a zero point that broadcasts to it.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use self::cell::Cell;
 use self::functions::functions;
 use super::call::Call;
 use crate::build::{Builder, Built};
-use crate::program::{Value, Size, shape};
+use crate::program::{Size, Value, shape};
 
 #[derive(Clone, Copy, Default, EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -56,11 +56,15 @@ pub(super) fn layer(b: &mut Builder, call: &Call) -> Built<Vec<Value>> {
     b.sizes::<3>(x, "X")?;
     let x = relaid(b, x)?;
     let [steps, batch, features] = b.sizes(x, "X")?;
-    let hidden = call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2].concrete()))?;
+    let hidden =
+        call.positive("hidden_size", Some(b.sizes::<3>(recurrence, "R")?[2].concrete()))?;
     b.require_shape(input_weights, "W", &shape![directions, gates * hidden, features])?;
     b.require_shape(recurrence, "R", &shape![directions, gates * hidden, hidden])?;
-    let state_shape =
-        if layout == 0 { shape![directions, batch, hidden] } else { shape![batch, directions, hidden] };
+    let state_shape = if layout == 0 {
+        shape![directions, batch, hidden]
+    } else {
+        shape![batch, directions, hidden]
+    };
     let optional: [(&str, &[Size]); 5] = [
         ("B", &shape![directions, 2 * gates * hidden]),
         ("sequence_lens", &[batch]),

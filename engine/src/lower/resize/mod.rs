@@ -12,7 +12,7 @@ use self::mapping::{Mapping, Transform};
 use super::call::{Call, axes_or_all, shape_of};
 use crate::build::formula::{cast, round_even, select};
 use crate::build::{Builder, Built};
-use crate::program::{Dims, Value, Size, concrete, to_shape};
+use crate::program::{Dims, Size, Value, concrete, to_shape};
 
 /// The entries of one axis's table of sources, which is made while planning. Ten minutes of
 /// audio at 48 kHz take 2^25.8 if they are interpolated linearly.

@@ -122,10 +122,22 @@ impl Size {
         Size::constant(operator.saturating(self.concrete_signed(), other.concrete_signed()))
     }
 
-    /// A size and a number that compare as these two do.
     #[inline]
-    fn against(self, other: Size) -> (Size, i64) {
-        if other.is_constant() { (self, other.value) } else { (self - other, 0) }
+    fn is_less(self, other: Size) -> bool {
+        let (a, b) = if self.is_constant() || other.is_constant() {
+            (self, other)
+        } else {
+            (self - other, Size::ZERO)
+        };
+        let is_less = a.value < b.value;
+        match (a.term, b.term, is_less) {
+            (Some(a), _, true) => tape::bound(a, i64::MIN, b.value - 1),
+            (Some(a), _, false) => tape::bound(a, b.value, i64::MAX),
+            (_, Some(b), true) => tape::bound(b, a.value + 1, i64::MAX),
+            (_, Some(b), false) => tape::bound(b, i64::MIN, a.value),
+            (None, None, _) => {}
+        }
+        is_less
     }
 }
 
@@ -241,8 +253,11 @@ impl<T: Into<Size> + Copy> PartialEq<T> for Size {
         if self.term == other.term {
             return self.is_identical(other);
         }
-        let (size, number) =
-            if self.is_constant() { other.against(*self) } else { self.against(other) };
+        let (size, number) = match (self.term, other.term) {
+            (None, _) => (other, self.value),
+            (_, None) => (*self, other.value),
+            _ => (*self - other, 0),
+        };
         match size.term {
             Some(term) if size.value != number => tape::exclude(term, number),
             _ => return size.concrete_signed() == number,
@@ -258,26 +273,12 @@ impl<T: Into<Size> + Copy> PartialOrd<T> for Size {
         Some(if self.lt(other) { Ordering::Less } else { self.gt(other).cmp(&false) })
     }
 
-    #[inline]
     fn lt(&self, other: &T) -> bool {
-        let (size, number) = self.against((*other).into());
-        let is_less = size.value < number;
-        size.term.inspect(|&term| match is_less {
-            true => tape::bound(term, i64::MIN, number - 1),
-            false => tape::bound(term, number, i64::MAX),
-        });
-        is_less
+        self.is_less((*other).into())
     }
 
-    #[inline]
     fn gt(&self, other: &T) -> bool {
-        let (size, number) = self.against((*other).into());
-        let is_greater = size.value > number;
-        size.term.inspect(|&term| match is_greater {
-            true => tape::bound(term, number + 1, i64::MAX),
-            false => tape::bound(term, i64::MIN, number),
-        });
-        is_greater
+        (*other).into().is_less(*self)
     }
 
     fn le(&self, other: &T) -> bool {

@@ -19,7 +19,8 @@ struct Monomial {
 
 impl Monomial {
     fn times(&self, other: &Monomial) -> Monomial {
-        let mut atoms: SmallVec<[u32; 4]> = self.atoms.iter().chain(&other.atoms).copied().collect();
+        let mut atoms: SmallVec<[u32; 4]> =
+            self.atoms.iter().chain(&other.atoms).copied().collect();
         atoms.sort_unstable();
         Monomial { degree: atoms.len(), atoms }
     }

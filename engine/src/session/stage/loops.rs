@@ -12,7 +12,7 @@ use tensorproof_ir::{DType, Datum, Tensor, invalid, require, unsupported};
 use super::walk::{Flow, Walk};
 use crate::build::{Built, Halt, Yielded, spliced};
 use crate::lower::{axis_of, containers};
-use crate::program::{Value, Size, to_shape};
+use crate::program::{Size, Value, to_shape};
 use crate::session::listing::{Direction, Id, Repetition};
 
 /// The instructions that a stage may follow in trying the first two ways.
@@ -100,7 +100,8 @@ impl Walk<'_> {
         require!(trips <= longest && !repetition.header.maps, "it cannot be one step");
         let trips = trips as usize;
         let (states, counts) = (tensors(initial)?, self.builder.iota(trips)?);
-        let (open, states, counter) = self.builder.open_loop(trips.into(), false, [&states, &[counts]])?;
+        let (open, states, counter) =
+            self.builder.open_loop(trips.into(), false, [&states, &[counts]])?;
         let states = states.into_iter().map(Datum::Tensor).collect();
         let (proceeds, results) = self.iteration(repetition, counter[0], states)?;
         require!(proceeds == Some(true) || trips <= 1, "it may stop early");

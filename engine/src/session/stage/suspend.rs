@@ -19,10 +19,12 @@ impl Variables {
         if size.is_constant() {
             return size;
         }
-        Size::variable(self.0.iter().position(|known| known.is_identical(size)).unwrap_or_else(|| {
-            self.0.push(size);
-            self.0.len() - 1
-        }))
+        Size::variable(self.0.iter().position(|known| known.is_identical(size)).unwrap_or_else(
+            || {
+                self.0.push(size);
+                self.0.len() - 1
+            },
+        ))
     }
 
     fn of_type(&mut self, SymbolicType { dtype, shape }: &SymbolicType) -> SymbolicType {
@@ -44,7 +46,8 @@ impl Walk<'_> {
         let live = std::mem::take(&mut self.values).into_iter().filter(is_live);
         let live = live.sorted_by_key(|(id, _)| *id).collect_vec();
         let read: FxHashSet<&Value> = live.iter().flat_map(|(_, it)| it.tensors()).collect();
-        let (given, fed, mut variables) = (std::mem::take(&mut self.inputs), self.fed, Variables::default());
+        let (given, fed, mut variables) =
+            (std::mem::take(&mut self.inputs), self.fed, Variables::default());
         let kept = (fed..given.len()).filter(|&at| read.contains(&given[at].0)).collect_vec();
         let passed_on = (0..fed).chain(kept.iter().copied()).map(|at| &given[at]);
         let mut inputs = passed_on.clone().map(|(_, ty)| variables.of_type(ty)).collect_vec();

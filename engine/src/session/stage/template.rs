@@ -66,7 +66,17 @@ impl Template {
             program.own_bytes() + tape.own_bytes() + small_bytes(&folded) + answers.sum::<usize>();
         let precedent = (!start.variables.is_empty()).then(Default::default);
         let all_bytes = OnceLock::new();
-        Ok(Template { form, tape, program, precedent, folded, results, continuation, own_bytes, all_bytes })
+        Ok(Template {
+            form,
+            tape,
+            program,
+            precedent,
+            folded,
+            results,
+            continuation,
+            own_bytes,
+            all_bytes,
+        })
     }
 
     /// About all the memory that it holds, once a plan has packed its constants.

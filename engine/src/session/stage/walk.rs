@@ -24,7 +24,8 @@ pub(super) struct Traced {
 /// A tape for the variables of `start` must be recording.
 pub(super) fn walk(planner: &Planner, listing: &Listing, start: &Start) -> Result<Traced> {
     let (mut builder, form) = (Builder::new(planner), &start.form);
-    let given = |sizes: &[Size]| sizes.iter().map(|it| it.given(&start.variables)).collect::<Shape>();
+    let given =
+        |sizes: &[Size]| sizes.iter().map(|it| it.given(&start.variables)).collect::<Shape>();
     let input = |(position, SymbolicType { dtype, shape }): (usize, &SymbolicType)| {
         let ty = SymbolicType { dtype: *dtype, shape: given(shape) };
         (builder.input(position, &ty), ty)
@@ -53,11 +54,19 @@ pub(super) fn walk(planner: &Planner, listing: &Listing, start: &Start) -> Resul
             Ok(Flow::Return(results)) => return walk.finish(vec![], &results, Continuation::End),
             Ok(Flow::Repeat { number, trips, initial }) => {
                 let (carried, next) = walk.suspend(position + 1, &[])?;
-                return walk.finish(carried, &initial, Continuation::Repeat { number, trips, next });
+                return walk.finish(
+                    carried,
+                    &initial,
+                    Continuation::Repeat { number, trips, next },
+                );
             }
             Err(Halt::Needs(question)) => {
                 let (carried, next) = walk.suspend(position, answers)?;
-                return walk.finish(carried, &[Datum::Tensor(question)], Continuation::Resume(next));
+                return walk.finish(
+                    carried,
+                    &[Datum::Tensor(question)],
+                    Continuation::Resume(next),
+                );
             }
             Err(halt) => return Err(walk.explain(halt, instruction)),
         };
@@ -136,7 +145,8 @@ impl Walk<'_> {
         let copies_container = node.op == Op::Identity && inputs.iter().flatten().any(is_container);
         if node.op.is_container_op() || copies_container {
             let inputs = inputs.iter().map(|input| input.map(|id| self.datum(id))).collect_vec();
-            let result = lower::containers::node(&mut self.builder, node, self.listing.opset, &inputs)?;
+            let result =
+                lower::containers::node(&mut self.builder, node, self.listing.opset, &inputs)?;
             return outputs[0].map_or(Ok(()), |id| self.assign(id, result));
         }
         let operand = |input: &Option<Id>| input.map(|id| self.value(id)).transpose();
@@ -191,10 +201,15 @@ impl Walk<'_> {
         Ok(self.builder.known(value)?.bits_at(0) as i64)
     }
 
-    pub(super) fn explain(&mut self, halt: Halt, Instruction { node, action }: &Instruction) -> Error {
+    pub(super) fn explain(
+        &mut self,
+        halt: Halt,
+        Instruction { node, action }: &Instruction,
+    ) -> Error {
         let inputs = if let Action::Apply { inputs, .. } = action { &inputs[..] } else { &[] };
         let operands = inputs.iter().flatten().filter_map(|&id| self.value(id).ok()).collect_vec();
-        let operands = operands.into_iter().filter_map(|operand| self.builder.concrete_type(operand).ok());
+        let operands =
+            operands.into_iter().filter_map(|operand| self.builder.concrete_type(operand).ok());
         match halt {
             Halt::Refused(cause) => node.error(operands, cause),
             Halt::Failed(error) => self.listing.blame(error),

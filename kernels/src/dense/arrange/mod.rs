@@ -21,6 +21,16 @@ use crate::schedule::{
 use crate::simd::Isa;
 use crate::transfer::{Assemble, Conversion, Region};
 
+/// Whether these are constant `f32`s that bf16 holds exactly, as most language models' weights are.
+/// Stored so, they take half as long to read, and give the same bits.
+pub(super) fn fits_bf16(schedule: &Schedule, value: &Operand) -> bool {
+    let is_exact = |piece: &[u8]| {
+        piece.as_chunks().0.iter().fold(0, |all, &bits| all | u32::from_le_bytes(bits)) as u16 == 0
+    };
+    value.dtype == DType::F32
+        && schedule.inquiries.passes(value, "bf16", |all| all.chunks(4096).all(is_exact))
+}
+
 /// The `len` elements that a kernel makes of `source`. `key` must cover all else they depend on.
 pub(super) fn derive<K: Kernel>(
     schedule: &mut Schedule,

@@ -157,15 +157,9 @@ impl Right {
     }
 }
 
-/// Whether these are many `f32`s that bf16 holds exactly, as most language models' weights are.
-/// Stored so, they take half as long to read, and give the same bits.
+/// Whether these are many weights that may be stored as bf16.
 fn is_large_bf16(schedule: &Schedule, value: &Operand) -> bool {
-    let is_exact = |piece: &[u8]| {
-        piece.as_chunks().0.iter().fold(0, |all, &bits| all | u32::from_le_bytes(bits)) as u16 == 0
-    };
-    value.dtype == DType::F32
-        && value.layout.count() / 16 >= schedule.config.task_size
-        && schedule.inquiries.passes(value, "bf16", |all| all.chunks(4096).all(is_exact))
+    value.layout.count() / 16 >= schedule.config.task_size && arrange::fits_bf16(schedule, value)
 }
 
 /// Pads `axis` with zeros to a multiple of `group`.

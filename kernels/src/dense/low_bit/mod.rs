@@ -57,10 +57,13 @@ pub(crate) fn low_bit(
     let (own, terms) = args.split_at(args.len() - epilogue.len());
     let (x, last) = (copy::row_major(schedule, own[0]), request.shape.len() - 1);
     let (depth, columns) = (x.shape()[last], request.shape[last]);
-    let weights = Weights { form, depth, columns, has_zeros: own.len() == 4 };
+    let is_narrow = own[2].dtype == DType::BF16 || arrange::fits_bf16(schedule, own[2]);
+    let scales = if is_narrow { DType::BF16 } else { DType::F32 };
+    let weights = Weights { form, depth, columns, scales, has_zeros: own.len() == 4 };
     let mut packed = Vec::new();
-    for (position, part) in own[1..].iter().enumerate() {
-        let (group, dtype) = if position == 0 { (4, DType::U8) } else { (1, DType::F32) };
+    for (part, (group, dtype)) in
+        own[1..].iter().zip([(4, DType::U8), (1, scales), (1, DType::F32)])
+    {
         let panels = arrange::Panels { batch_axes: 0, group, width: PANEL, dtype };
         packed.push(panels.pack(schedule, &part.swapped(0, 1))?.0);
     }
@@ -89,14 +92,18 @@ pub(crate) struct Weights {
     form: LowBit,
     depth: usize,
     columns: usize,
+    /// How the scales are stored: as `f32`, or as bf16.
+    scales: DType,
     has_zeros: bool,
 }
 
 impl Weights {
-    /// The words that one panel has in each part.
-    fn panel_words(&self) -> [usize; 3] {
-        let blocks = self.depth / self.form.block;
-        [self.depth * self.form.bits / 32, blocks, blocks].map(|lines| lines * PANEL)
+    /// The lines that one panel has in each part, and the bytes that a column has in each.
+    #[inline(always)]
+    fn lines(&self) -> [(usize, usize); 3] {
+        let (blocks, scale) =
+            (self.depth >> self.form.block.ilog2(), if self.scales == DType::F32 { 4 } else { 2 });
+        [(self.depth * self.form.bits / 32, 4), (blocks, scale), (blocks, 4)]
     }
 
     pub(crate) fn parts(&self) -> usize {
@@ -104,21 +111,23 @@ impl Weights {
     }
 
     pub(crate) fn extents(&self) -> impl Iterator<Item = Extent> {
-        let extent = |words| Extent::run(4 * words * self.columns.div_ceil(PANEL));
-        self.panel_words().map(extent).into_iter().take(self.parts())
+        let extent =
+            |(lines, bytes)| Extent::run(lines * bytes * self.columns.next_multiple_of(PANEL));
+        self.lines().map(extent).into_iter().take(self.parts())
     }
 
     /// The part of a panel from `column` on.
     #[inline(always)]
     fn at(&self, parts: &[&[u8]], column: usize) -> Panel {
-        let words = self.panel_words();
+        let sizes = self.lines();
         let start = |part: usize| {
-            let offset = column / PANEL * words[part] + column % PANEL;
-            parts[part].as_ptr().cast::<f32>().wrapping_add(offset)
+            let (lines, bytes) = sizes[part];
+            let offset = column / PANEL * lines * PANEL + column % PANEL;
+            parts[part].as_ptr().wrapping_add(offset * bytes).cast::<f32>()
         };
         let zeros = self.has_zeros.then(|| start(2));
-        let (blocks, groups) = (self.depth / self.form.block, self.form.block / GROUP);
-        Panel { codes: start(0), scales: start(1), zeros, blocks, groups }
+        let (blocks, groups) = (sizes[1].0, self.form.block / GROUP);
+        Panel { codes: start(0), scales: start(1), scale_bytes: sizes[1].1, zeros, blocks, groups }
     }
 
     /// Writes some rows and columns as `f32`, in panels of `width` columns that start `stride` apart.

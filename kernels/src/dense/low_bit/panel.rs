@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use super::PANEL;
 use super::rows::{GROUP, HEADER};
+use crate::runtime::CACHE_LINE;
 use crate::simd::dense::{Dense, prefetch};
 use crate::simd::*;
+use crate::transfer::read_floats;
 
 /// How far ahead a product with one row fetches codes, in words. The CPU's own prefetch stops at
 /// each page.
@@ -18,6 +20,8 @@ const CARRIER: f32 = (1 << 23) as f32;
 pub(super) struct Panel {
     pub codes: *const f32,
     pub scales: *const f32,
+    /// Scales in bf16 have half a word each.
+    pub scale_bytes: usize,
     pub zeros: Option<*const f32>,
     pub blocks: usize,
     /// In each block.
@@ -47,6 +51,20 @@ impl Panel {
     /// # Safety
     /// As for [`read`].
     #[inline(always)]
+    unsafe fn scales<S: Dense>(self, simd: S, block: usize, vector: usize) -> S::F32s {
+        let narrow = self.scales.cast::<u16>().wrapping_add(block * PANEL + vector * S::LANES);
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            match self.scale_bytes {
+                2 => read_floats::<S, floats::BF16>(simd, narrow, S::LANES),
+                _ => read(simd, self.scales, block, vector),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`read`].
+    #[inline(always)]
     unsafe fn scales_and_zeros<S: Dense, const BITS: usize>(
         self,
         simd: S,
@@ -59,7 +77,7 @@ impl Panel {
                 Some(zeros) => read(simd, zeros, block, vector),
                 None => simd.splat((1 << (BITS - 1)) as f32),
             };
-            [read(simd, self.scales, block, vector), zeros]
+            [self.scales(simd, block, vector), zeros]
         }
     }
 
@@ -159,8 +177,9 @@ impl Panel {
                         dots[row] = [simd.read_splat(header(row, 1)).bitcast(); 2];
                     }
                 }
-                prefetch(self.scales.wrapping_add((block + AHEAD / PANEL / 4) * PANEL));
-                prefetch(self.scales.wrapping_add((block + AHEAD / PANEL / 4) * PANEL + 16));
+                let ahead = (block + AHEAD / PANEL / 4) * PANEL * self.scale_bytes;
+                prefetch(self.scales.wrapping_byte_add(ahead));
+                prefetch(self.scales.wrapping_byte_add(ahead + CACHE_LINE));
                 let mut bytes = header(ROWS, 0);
                 for _ in 0..self.groups {
                     for word in 0..BITS / 2 {
@@ -206,7 +225,7 @@ impl Panel {
                     }
                 }
                 for half in 0..2 {
-                    let scales = read(simd, self.scales, block, half);
+                    let scales = self.scales(simd, block, half);
                     for row in 0..ROWS {
                         let product = sums[row][half] * simd.read_splat(header(row, 0));
                         totals[row][half] = product.mul_add(scales, totals[row][half]);
