@@ -223,3 +223,31 @@ fn a_size_that_data_gives_is_lowered_once_too() {
     }
     assert_eq!(session.template_counts(), CacheCounts { hits: 3, misses: 2 });
 }
+
+#[test]
+fn layers_share_kernels_only_where_they_are_alike() {
+    let mut graph = GraphBuilder::new();
+    let mut x = graph.dynamic_input("x", DType::F32, ["rows".into(), 64.into()]);
+    // Some weights are exact in bf16, and so are stored otherwise. The factors are compiled in.
+    for (layer, factor) in [0.5f32, 0.5, 0.25, 0.5, 0.25, 0.5].into_iter().enumerate() {
+        let weight =
+            |at: usize| ((at * (layer + 3)) % 17) as f32 / if layer % 3 == 0 { 64.0 } else { 63.0 };
+        let weights =
+            graph.constant(Tensor::new([64, 64], (0..4096).map(weight).collect()).unwrap());
+        let factor = graph.constant(Tensor::scalar(factor));
+        let product = graph.op(Op::MatMul, [&x, &weights]);
+        let turned = graph.op(Op::Sin, [&product]);
+        x = graph.op(Op::Mul, [&turned, &factor]);
+    }
+    graph.output(&x);
+    let (model, options) =
+        (graph.finish(18).unwrap(), Options { task_size: 64, ..Options::default() });
+    let fresh = || Session::new(model.clone(), &options).unwrap();
+    let seasoned = fresh();
+    for rows in [9, 30, 3, 2, 100, 4, 5] {
+        let x = [wave(&[rows, 64])];
+        assert_eq!(seasoned.run(&x).unwrap(), fresh().run(&x).unwrap(), "{rows} rows");
+        assert_eq!(steps(&seasoned, &[rows, 64]), steps(&fresh(), &[rows, 64]));
+    }
+    assert_eq!(seasoned.template_counts().misses, 1);
+}

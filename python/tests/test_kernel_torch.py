@@ -41,10 +41,7 @@ def judge(case, kernel=None, seed=0, **options):
 
 @campaign
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_kernels_are_judged_rightly(case, request):
-    if case.name == "decode: bf16 splits":
-        reason = "it errs no more than probabilities that are rounded in each split, which the default admits"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_kernels_are_judged_rightly(case):
     judge(case, time=120)
 
 

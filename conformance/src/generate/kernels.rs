@@ -23,6 +23,7 @@ pub(super) const ALL: &[Entry] = &[
     ("conv/quantized", 3, 13, quantized_layer),
     ("conv/3x3", 1, 7, three_by_three),
     ("conv/1x3", 1, 7, one_by_three),
+    ("conv/signal", 3, 7, signal),
     ("conv/winograd", 20, 7, winograd),
     ("conv/contrast", 8, 7, contrast),
     ("conv/chain", 2, 7, chain),
@@ -228,6 +229,17 @@ fn one_by_three(g: &Draft) -> Generated<'_> {
     let channels = if g.chance(8) { [96, 99] } else { [16, 19] };
     let x = summable(g, &[1, g.pick(&channels), 1, g.size(90..=100)]);
     convolve(x, 1, g.pick(&channels), &window)
+}
+
+/// Layers of a vocoder, on a signal so long that a runtime may pad only its ends.
+fn signal(g: &Draft) -> Generated<'_> {
+    let along = |kernel: usize, stride, dilation| {
+        let pads = [(); 2].map(|()| g.pick(&[kernel / 2, kernel / 2, kernel - 1, 0]) * dilation);
+        Window::line(kernel, stride, dilation, pads)
+    };
+    let x = summable(g, &[g.pick(&[1, 1, 2]), 2, g.resizable(g.size(200..=300)).max(16)]);
+    let x = convolve(x, 1, g.size(2..=4), &along(1, 1, 1))?;
+    convolve(x, 1, g.pick(&[12, 16]), &along(g.size(2..=3), g.pick(&[1, 1, 2]), g.size(1..=5)))
 }
 
 /// The least work at which the engine prefers Winograd's method, for each of its square tiles and

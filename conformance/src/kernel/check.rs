@@ -77,7 +77,7 @@ impl Reference {
         let names = (0..inputs.len()).map(name).collect_vec();
         let kept = inputs.iter().positions(|input| input.role == Role::Kept);
         let report = Report { kept: kept.map(name).collect(), ..Report::default() };
-        let probes = &probes::all(&inputs, &names);
+        let probes = &probes::all(&inputs, &names, self.weighs_by_probabilities());
         let (source, tight) = (Source::from_seed(options.seed), vec![0; self.outputs.len()]);
         let (made, last, first) = Default::default();
         let reference = self;
@@ -263,7 +263,9 @@ impl Check<'_> {
         let affordable = ((PROBE / grid.cost) as usize).clamp(2, 4);
         let positions = suspects.into_iter().chain(others);
         let regions = positions.map(|at| grid.around(at)).unique().take(affordable).collect_vec();
-        let findings = match self.judge.tiles(claim, &regions) {
+        let tied = || Judge::new(self.reference, Grant::Tied, &self.options.profile);
+        let tied = (probe.kind == Kind::Tied).then(tied);
+        let findings = match tied.as_ref().unwrap_or(&self.judge).tiles(claim, &regions) {
             Ok(findings) => findings,
             Err(error) => return Ok(Outcome::Undecided(error)),
         };
@@ -281,10 +283,14 @@ impl Check<'_> {
                 let (actual, estimate) = (&results[output], Some(&estimates[output]));
                 Claim { inputs, output, actual, estimate, is_given_nan: false }
             });
-            let (reference, profile, judge) = (self.reference, &self.options.profile, &self.judge);
+            let (reference, profile) = (self.reference, &self.options.profile);
+            let judge = tied.as_ref().unwrap_or(&self.judge);
             let (grid, others) = (&self.grids[output], &others.collect_vec());
             let diagnosis = Diagnosis { reference, profile, judge, grid, claim, others };
             return Err(diagnosis.fault(&probe.name, &findings).into());
+        }
+        if tied.is_some() {
+            return Ok(Outcome::Judged);
         }
         // Zeros are too easily right to count, unless nothing else is ever due.
         let is_trivial = findings.is_all_zero() && self.report.probes.len() >= LEAST_TIGHT;

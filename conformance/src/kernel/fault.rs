@@ -7,7 +7,6 @@ use tensorproof_ir::Tensor;
 use tensorproof_reference::{Profile, codec};
 
 use super::judge::{Claim, Findings, Judge};
-use super::leeway::Grant;
 use super::reference::Reference;
 use super::tiles::{Grid, index_of, suspects};
 use crate::case::region::Region;
@@ -116,7 +115,7 @@ impl Diagnosis<'_> {
             (profile != *self.profile && bits.is_none_or(has)).then_some((liberty, profile))
         };
         let allows = |(_, profile): &(&str, Profile)| {
-            let judge = Judge::new(self.reference, Grant::Usual, profile);
+            let judge = Judge::new(self.reference, self.judge.grant, profile);
             let passes = |claim, regions: &[Region]| {
                 judge.tiles(claim, regions).ok().filter(|findings| findings.wrong.is_empty())
             };

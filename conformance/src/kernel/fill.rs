@@ -51,6 +51,10 @@ pub(super) enum Fill {
     Leading(usize, f64),
     /// This value in all of every third lane, likewise.
     Lanes(usize, f64),
+    /// Zeros at the [four places](place_of_four), and -64 in the rest, whatever the example's size.
+    FourKeys(usize),
+    /// `a`, `b`, `-a` and `-b` there, where the type's `a + b` is `a`, and small numbers in the rest.
+    FourValues(usize),
     /// The example's least or greatest value throughout.
     Extreme(End),
 }
@@ -71,6 +75,12 @@ fn normal(source: &Source) -> f64 {
 
 fn whole(source: &Source) -> f64 {
     source.size(1..=15) as f64
+}
+
+/// Which of four places `at` is: the first two, which any split keeps together, one past the middle,
+/// and the last. The rest count as a fifth.
+fn place_of_four(at: usize, length: usize) -> usize {
+    [0, 1, length / 2 + 1, length - 1].iter().position(|&place| place == at).unwrap_or(4)
 }
 
 /// A tensor in which the element at `(lane, index)` along `axis` is of the kind that `kind` numbers.
@@ -208,6 +218,14 @@ impl Input {
             }
             Fill::Lanes(axis, hidden) => {
                 either(axis, &usual, &|_| hidden, &|lane, _| lane % 3 == 1)
+            }
+            Fill::FourKeys(axis) => {
+                steps(axis, vec![0.0, -64.0], &|_, at| place_of_four(at, length(axis)) / 4)
+            }
+            Fill::FourValues(axis) => {
+                let format = Format::of(ty.dtype()).expect("it is a float");
+                let (a, b) = (128.0, format.ulp(128.0) / 8.0);
+                steps(axis, vec![a, b, -a, -b, b], &|_, at| place_of_four(at, length(axis)))
             }
             Fill::Example | Fill::Extreme(_) => self.example.clone(),
         }

@@ -69,6 +69,7 @@ impl Findings {
 /// A reference, and what a kernel for it is allowed.
 pub(super) struct Judge {
     pub(super) reference: Reference,
+    pub(super) grant: Grant,
     profile: Profile,
 }
 
@@ -79,7 +80,7 @@ impl Judge {
             // A captured function is spelt in `f32`, so its types do not say what may be narrow.
             profile.narrow_partial_sums = u32::MAX;
         }
-        Judge { reference: reference.granting(grant, &profile), profile }
+        Judge { reference: reference.granting(grant, &profile), grant, profile }
     }
 
     pub(super) fn tiles(&self, claim: Claim, regions: &[Region]) -> Result<Findings> {
@@ -115,14 +116,16 @@ impl Judge {
                 true => codec::encode(dtype, codec::decode(it.dtype(), it.bits_at(position))),
                 false => it.bits_at(position),
             });
-            if estimate.is_some_and(|bits| !set.contains(dtype, bits)) {
+            // A mask or a bias may have broken the tie, and then the terms do not cancel.
+            let is_untied = self.grant == Grant::Tied && estimate.is_none_or(|it| value(it) != 0.0);
+            if !is_untied && estimate.is_some_and(|bits| !set.contains(dtype, bits)) {
                 findings.disputed.get_or_insert((position, set));
             }
             let is_nan = |bits| value(bits).is_nan();
             let is_undefined = !claim.is_given_nan
                 && (estimate.is_some_and(is_nan)
                     || matches!(set, Allowed::Exactly(it) if is_nan(it)));
-            let set = if is_undefined { Allowed::Anything } else { set };
+            let set = if is_undefined || is_untied { Allowed::Anything } else { set };
             if !set.contains(dtype, claim.actual.bits_at(position)) {
                 findings.wrong.push((position, set));
             }

@@ -13,12 +13,15 @@ use super::reference::{Reference, Step, is_half};
 use crate::case::axes::is_elementwise;
 
 /// How much a kernel is granted.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Grant {
     /// The reference's own roundings, but not their overflow, and that of probabilities before a product.
     Least,
     /// All that the default admits.
     Usual,
+    /// The same, for results whose probabilities are equal or vanish. Those round alike, so a sum
+    /// that is zero stays so.
+    Tied,
 }
 
 /// What is known of a value from the steps before it.
@@ -161,7 +164,7 @@ impl<'a> Analysis<'a> {
         grant: Grant,
         profile: &Profile,
     ) -> Option<Leeway> {
-        let (name, is_usual) = (&node.inputs[at], grant >= Grant::Usual);
+        let (name, is_usual) = (&node.inputs[at], grant != Grant::Least);
         let (past, makes_scores) = (self.past(name), self.scores.contains(&*node.outputs[0]));
         let is_two = |name: &String| {
             self.reference.constants.get(name).is_some_and(|it| codec::values(it).eq([2.0]))
@@ -181,6 +184,7 @@ impl<'a> Analysis<'a> {
             _ if is_square => (!profile.one_pass_variance).then_some(Leeway::Magnitude),
             // Welford's method divides as it goes, and a sort may put equal keys in any order.
             Op::ReduceMean | Op::TopK if at == 0 => Some(Leeway::Inexact),
+            _ if is_factor && past.is_probability && grant == Grant::Tied => None,
             // The divisor may be summed from the rounded probabilities too.
             _ if is_factor && past.is_probability => {
                 let takes_halves =
@@ -214,6 +218,11 @@ impl<'a> Analysis<'a> {
 }
 
 impl Reference {
+    /// Whether some product takes a softmax, as attention's does.
+    pub(super) fn weighs_by_probabilities(&self) -> bool {
+        !Analysis::new(self).scores.is_empty()
+    }
+
     /// This reference, with a step for each rounding that is granted.
     pub(super) fn granting(&self, grant: Grant, profile: &Profile) -> Reference {
         let analysis = Analysis::new(self);
@@ -247,7 +256,7 @@ impl Reference {
                 }
             }
             let result = original.outputs[0].clone();
-            let is_open = grant >= Grant::Usual && !result.is_empty();
+            let is_open = grant != Grant::Least && !result.is_empty();
             let guard = guarded.get(&*result).filter(|_| is_open).map(|&it| Leeway::GuardBits(it));
             let rounding = (is_open && !is_rounded.contains(&*result))
                 .then(|| analysis.of_result(original, &result));
@@ -259,7 +268,7 @@ impl Reference {
             }
             loose.steps.extend([Step::Node(node)].into_iter().chain(after.into_iter().rev()));
         }
-        for (at, name) in self.outputs.iter().enumerate().filter(|_| grant >= Grant::Usual) {
+        for (at, name) in self.outputs.iter().enumerate().filter(|_| grant != Grant::Least) {
             let leeway = match self.ty(name).dtype() {
                 dtype if is_half(dtype) && self.unrounded(name).is_none() => {
                     Leeway::GuardBits(dtype)

@@ -1,7 +1,8 @@
 //! The inputs that a kernel is tried on, those most likely to show a fault first.
 //!
 //! Some make the bounds tight, as [`crate::probe`] explains: few live terms, whole numbers, terms of
-//! one sign. The others break careless code. None is aimed at an op, so they serve any reference.
+//! one sign. The others break careless code. Only one is aimed at an op, so they serve any
+//! reference.
 
 use itertools::Itertools;
 
@@ -24,6 +25,8 @@ pub(super) enum Kind {
     HiddenRows,
     /// It has infinities where the example has none, so a wrong result is only remarked on.
     Advisory,
+    /// Its probabilities are equal or vanish, and its exact results are zero.
+    Tied,
 }
 
 const USUAL: Fill = Fill::Normal(0.0, 1.0);
@@ -43,7 +46,7 @@ struct List<'a> {
     probes: Vec<Probe>,
 }
 
-pub(super) fn all(inputs: &[Input], names: &[String]) -> Vec<Probe> {
+pub(super) fn all(inputs: &[Input], names: &[String], attends: bool) -> Vec<Probe> {
     let free = (0..inputs.len()).filter(|&at| inputs[at].role == Role::Free).collect_vec();
     let main = free.iter().copied().filter(|&at| !inputs[at].summed.is_empty()).collect_vec();
     let mut main = if main.is_empty() { free } else { main };
@@ -53,6 +56,9 @@ pub(super) fn all(inputs: &[Input], names: &[String]) -> Vec<Probe> {
     list.everywhere("random data", USUAL);
     list.everywhere("positive data", POSITIVE);
     list.likeliest();
+    if attends {
+        list.split_attention();
+    }
     list.masks();
     list.everywhere("the example, run again", Fill::Example);
     list.likely();
@@ -168,6 +174,27 @@ impl List<'_> {
         self.together("ties", |_| Fill::Ties);
         self.together("values of every size", |_| Fill::Spread);
         self.each("zeros", |_| Fill::Level(0.0), POSITIVE);
+    }
+
+    /// Rounded probabilities can err as much as the rounded results of splits of the keys, unless
+    /// they are equal. So four keys score 0 and the rest far less, and the four values cancel.
+    fn split_attention(&mut self) {
+        let pairs = self.main.iter().copied().permutations(2).collect_vec();
+        for [keys, values] in pairs.into_iter().map(|pair| [pair[0], pair[1]]) {
+            let [k, v] = [keys, values].map(|at| &self.inputs[at]);
+            let &[axis] = &v.summed[..] else { continue };
+            let (shape, length) = (k.example.shape(), v.example.shape()[axis]);
+            let are_keys = k.summed.len() > 1 && k.summed.contains(&axis) && axis + 1 < shape.len();
+            if are_keys && shape[axis] == length && length >= 16 && v.example.dtype().bits() == 16 {
+                let scales = self.inputs.iter().map(|input| input.scale).collect_vec();
+                let fill = |at: usize| match at {
+                    _ if at == keys => Fill::FourKeys(axis),
+                    _ if at == values => Fill::FourValues(axis),
+                    _ => Fill::Level(1.0 / scales[at]),
+                };
+                self.add("four tied keys whose values cancel".into(), fill, Kind::Tied);
+            }
+        }
     }
 
     fn masks(&mut self) {

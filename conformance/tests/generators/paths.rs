@@ -18,6 +18,7 @@ const PATHS: &[(&str, &[&str])] = &[
         &["winograd 4x4", "winograd 4x4, to planes", "winograd 2x2", "conv across filters"],
     ),
     ("conv/1x3", &["winograd 1x4"]),
+    ("conv/signal", &["conv across filters f32, packed in phases"]),
     ("conv/winograd", &["winograd 4x4, to planes", "winograd 2x2"]),
     ("conv/contrast", &["winograd 4x4", "winograd 1x4"]),
     ("conv/pointwise", &["conv across pixels"]),

@@ -146,10 +146,10 @@ impl Head<'_> {
         }
         let bound = match *key_bound {
             Some(bound) => bound,
-            None => *key_bound.insert(self.key_bound()),
+            None => *key_bound.insert(self.key_bound(simd)),
         };
         let [query_scale, _, scale] = self.attention.scales.map(f32::from_bits);
-        let product = 3.0 * self.queries.magnitude(queries.clone()) * query_scale * bound;
+        let product = 3.0 * self.queries.magnitude(simd, queries.clone()) * query_scale * bound;
         let spread = if self.attention.divides { product / scale } else { product * scale };
         let floor = floor - spread.abs();
         while start < end && is_below(simd, bias, start, query, floor) {
@@ -164,10 +164,10 @@ impl Head<'_> {
     /// Bounds the product of any key with a query of ones. It is NaN unless every value is finite,
     /// because a share of zero does not cancel an infinity.
     #[inline(always)]
-    fn key_bound(&self) -> f32 {
+    fn key_bound<S: Lanes>(&self, simd: S) -> f32 {
         let (all, scale) = (0..self.keys.rows, f32::from_bits(self.attention.scales[1]));
-        let bound = self.keys.magnitude(all.clone()) * scale * self.keys.columns as f32;
-        if self.values.magnitude(all).is_finite() { bound } else { f32::NAN }
+        let bound = self.keys.magnitude(simd, all.clone()) * scale * self.keys.columns as f32;
+        if self.values.magnitude(simd, all).is_finite() { bound } else { f32::NAN }
     }
 }
 

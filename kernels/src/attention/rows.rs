@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::block::{BLOCK, Vector};
+use fearless_simd::u32x16;
+
+use super::block::{BLOCK, Vector, load};
 use crate::schedule::Layout;
 use crate::simd::*;
 
@@ -78,18 +80,16 @@ impl Matrix<'_> {
 
     /// The greatest magnitude in `rows`, or NaN if any element is.
     #[inline(always)]
-    pub(super) fn magnitude(&self, rows: Range<usize>) -> f32 {
-        let (mut lanes, mut rest) = ([0u32; BLOCK], 0);
+    pub(super) fn magnitude<S: Lanes>(&self, simd: S, rows: Range<usize>) -> f32 {
+        let (mut lanes, mut rest) = (u32x16::splat(simd, 0), 0);
         for row in rows {
             let (groups, tail) = self.onwards(row)[..self.columns].as_chunks::<BLOCK>();
             for group in groups {
-                for lane in 0..BLOCK {
-                    lanes[lane] = lanes[lane].max(group[lane].abs().to_bits());
-                }
+                lanes = lanes.max(load(simd, group).abs().to_bits());
             }
             rest = tail.iter().fold(rest, |bits, x| bits.max(x.abs().to_bits()));
         }
-        f32::from_bits(lanes.into_iter().fold(rest, u32::max))
+        f32::from_bits(lanes.reduce_max().max(rest))
     }
 
     /// A block of one row. Lanes past the row's end hold any number.

@@ -24,6 +24,12 @@ impl Window {
         Window { kernel, strides, dilations: vec![1; 2], pads, auto_pad: None }
     }
 
+    /// A window in one dimension.
+    pub(crate) fn line(kernel: usize, stride: usize, dilation: usize, pads: [usize; 2]) -> Window {
+        let (kernel, strides, dilations) = (vec![kernel], vec![stride], vec![dilation]);
+        Window { kernel, strides, dilations, pads: pads.into(), auto_pad: None }
+    }
+
     /// A window along a row, that reads only the present and the past.
     pub(crate) fn causal(kernel: usize) -> Window {
         Window {
