@@ -36,11 +36,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.lengths", description=__doc__)
     parser.add_argument("model", type=Path, help="minilm.onnx, from export_models.py")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=10, help="new sessions; each sentence's best time counts")
+    parser.add_argument("--rounds", type=int, default=41, help="new sessions")
     args = parser.parse_args()
-    best = np.min([two_passes(args.model, args.threads) for _ in range(args.rounds)], axis=0)
-    new, again = best.sum(axis=1) * 1e3
-    print(f"{len(LENGTHS)} new lengths {new:.1f} ms, the same again {again:.1f} ms, ratio {new / again:.3f}")
+    totals = np.sum([two_passes(args.model, args.threads) for _ in range(args.rounds)], axis=2) * 1e3
+    # A shared machine's speed drifts, so each pass is set against the one right after it.
+    low, ratio, high = np.percentile(totals[:, 0] / totals[:, 1], [25, 50, 75])
+    new, again = np.median(totals, axis=0)
+    print(f"{len(LENGTHS)} new lengths {new:.1f} ms, the same again {again:.1f} ms")
+    print(f"median ratio {ratio:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
 if __name__ == "__main__":
