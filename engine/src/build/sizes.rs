@@ -8,7 +8,7 @@ use tensorproof_ir::limits::MAX_RANK;
 use super::{Builder, Built};
 use crate::program::{
     Binary, Definition, Dims, Map, Operation, Primitive, Reduction, Size, Unary, Value, concrete,
-    position_of,
+    has_symbol, position_of,
 };
 
 impl Builder<'_> {
@@ -17,7 +17,7 @@ impl Builder<'_> {
 
     /// A tensor of these `sizes`. They must be few, and constant unless it is `i64` or `i32`.
     pub(crate) fn list_of(&mut self, dtype: DType, shape: &[Size], sizes: &[Size]) -> Value {
-        if sizes.iter().any(|size| !size.is_constant()) {
+        if has_symbol(sizes) {
             return self.define(Definition::new(Primitive::Sizes(sizes.into()), &[], dtype, shape));
         }
         let (shape, bits) = (concrete(shape), sizes.iter().map(|it| it.concrete_signed() as u64));
@@ -109,7 +109,7 @@ impl Builder<'_> {
 fn could_be_list(definition: &Definition) -> bool {
     matches!(definition.dtype, DType::I64 | DType::I32 | DType::Bool)
         && definition.shape.len() <= MAX_RANK
-        && definition.shape.iter().all(|size| size.is_constant())
+        && !has_symbol(&definition.shape)
         && definition.count() <= Builder::MOST_SIZES
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use itertools::Either::{self, Left, Right};
 use itertools::izip;
@@ -26,51 +27,90 @@ pub(super) enum Target {
     Output(usize),
 }
 
-/// The size of the arena, and where each step writes. The plan has so many `inputs`.
-pub(super) fn targets(
-    inputs: usize,
-    steps: &[Step],
-    outputs: &[usize],
-    options: &Options,
-) -> (usize, Vec<Target>) {
-    fn writers(step: &Step, inputs: usize) -> impl Iterator<Item = usize> {
-        step.reads().filter_map(move |BufferId(buffer)| buffer.checked_sub(inputs))
-    }
-    let (mut positions, mut readers) =
-        (vec![None::<usize>; steps.len()], vec![0usize; steps.len()]);
-    outputs.iter().enumerate().for_each(|(position, &step)| positions[step] = Some(position));
-    steps.iter().flat_map(|step| writers(step, inputs)).for_each(|writer| readers[writer] += 1);
+/// For each step, the number of its slot, or else its position among the outputs.
+#[derive(Clone)]
+pub(super) struct Slots {
+    dealt: Arc<[Either<usize, usize>]>,
+    count: usize,
+    /// What the steps wrote in all when these were dealt.
+    bytes: usize,
+}
 
-    let (mut slots, mut dead) = (Slots::default(), Vec::new());
-    // For each step, its slot or else its position among the outputs.
-    let mut dealt: Vec<Either<usize, usize>> = Vec::with_capacity(steps.len());
-    for (step, position) in izip!(steps, &positions) {
-        if options.uses(Pass::ReuseBuffers) {
-            dead.drain(..).for_each(|slot| slots.vacate(slot));
+impl Slots {
+    /// The plan has so many `inputs`.
+    pub(super) fn deal(
+        inputs: usize,
+        steps: &[Step],
+        outputs: &[usize],
+        options: &Options,
+    ) -> Slots {
+        fn writers(step: &Step, inputs: usize) -> impl Iterator<Item = usize> {
+            step.reads().filter_map(move |BufferId(buffer)| buffer.checked_sub(inputs))
         }
-        dealt.push(position.map_or_else(|| Left(slots.take(step.output_bytes())), Right));
-        for writer in writers(step, inputs) {
-            readers[writer] -= 1;
-            dead.extend(dealt[writer].left().filter(|_| readers[writer] == 0));
+        let (mut positions, mut readers) =
+            (vec![None::<usize>; steps.len()], vec![0usize; steps.len()]);
+        outputs.iter().enumerate().for_each(|(position, &step)| positions[step] = Some(position));
+        steps.iter().flat_map(|step| writers(step, inputs)).for_each(|writer| readers[writer] += 1);
+
+        let (mut dealer, mut dead) = (Dealer::default(), Vec::new());
+        let mut dealt = Vec::with_capacity(steps.len());
+        for (step, position) in izip!(steps, &positions) {
+            if options.uses(Pass::ReuseBuffers) {
+                dead.drain(..).for_each(|slot| dealer.vacate(slot));
+            }
+            dealt.push(position.map_or_else(|| Left(dealer.take(step.output_bytes())), Right));
+            for writer in writers(step, inputs) {
+                readers[writer] -= 1;
+                dead.extend(dealt[writer].left().filter(|_| readers[writer] == 0));
+            }
         }
+        Slots { dealt: dealt.into(), count: dealer.sizes.len(), bytes: total_bytes(steps) }
     }
-    let (bytes, place) = slots.lay_out();
-    let target = |(step, dealt): (&Step, _)| match dealt {
-        Left(slot) => Target::Arena(place(slot, step.output_bytes())),
-        Right(position) => Target::Output(position),
-    };
-    (bytes, steps.iter().zip(dealt).map(target).collect())
+
+    /// Whether these serve `steps` too, which read what those did that they were dealt to.
+    pub(super) fn suit(&self, steps: &[Step], outputs: &[usize]) -> bool {
+        /// Tensors that were of a size when the slots were dealt drift apart as sizes grow.
+        const MOST_GROWTH: usize = 8;
+        let is_in_place = |(position, &step)| self.dealt[step] == Right(position);
+        steps.len() == self.dealt.len()
+            && outputs.iter().enumerate().all(is_in_place)
+            && total_bytes(steps) / MOST_GROWTH <= self.bytes
+    }
+
+    /// The size of the arena, and where each step writes.
+    pub(super) fn lay_out(&self, steps: &[Step]) -> (usize, Vec<Target>) {
+        let mut slots = vec![0..0usize; self.count];
+        for (step, dealt) in izip!(steps, &*self.dealt) {
+            if let &Left(slot) = dealt {
+                slots[slot].end = slots[slot].end.max(padded(step.output_bytes()));
+            }
+        }
+        let mut end = 0usize;
+        for slot in &mut slots {
+            *slot = end..end.saturating_add(slot.end);
+            end = slot.end;
+        }
+        let target = |(step, dealt): (&Step, &Either<usize, usize>)| match *dealt {
+            Left(slot) => {
+                let margin = slots[slot].len().saturating_sub(padded(step.output_bytes())) / 2;
+                let start = slots[slot].start + (margin - margin % CACHE_LINE);
+                Target::Arena(start..start.saturating_add(step.output_bytes()))
+            }
+            Right(position) => Target::Output(position),
+        };
+        (end, izip!(steps, &*self.dealt).map(target).collect())
+    }
 }
 
 /// Deals out slots, which may grow until all have been dealt.
 #[derive(Default)]
-struct Slots {
+struct Dealer {
     sizes: Vec<usize>,
     /// The size and number of each that is vacant.
     vacant: BTreeSet<(usize, usize)>,
 }
 
-impl Slots {
+impl Dealer {
     /// The number of a slot for `bytes`: the smallest that is large enough, or else one that
     /// grows.
     fn take(&mut self, bytes: usize) -> usize {
@@ -89,21 +129,10 @@ impl Slots {
     fn vacate(&mut self, slot: usize) {
         self.vacant.insert((self.sizes[slot], slot));
     }
+}
 
-    /// The size of the arena, and where some bytes in a slot lie.
-    fn lay_out(self) -> (usize, impl Fn(usize, usize) -> Range<usize>) {
-        let mut end = 0usize;
-        let start = |&size| {
-            let next = end.saturating_add(size);
-            std::mem::replace(&mut end, next)
-        };
-        let starts: Vec<usize> = self.sizes.iter().map(start).collect();
-        (end, move |slot: usize, bytes| {
-            let margin = (self.sizes[slot] - padded(bytes)) / 2;
-            let start = starts[slot].saturating_add(margin - margin % CACHE_LINE);
-            start..start.saturating_add(bytes)
-        })
-    }
+fn total_bytes(steps: &[Step]) -> usize {
+    steps.iter().map(Step::output_bytes).fold(0, usize::saturating_add)
 }
 
 fn padded(bytes: usize) -> usize {

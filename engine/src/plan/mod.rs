@@ -69,12 +69,12 @@ impl Planner<'_> {
         let config = self.options.kernel_config();
         let placer = || Placer::new(self, &config, optimized, sizes);
         let latest = precedent.and_then(|cell| cell.with(|latest| latest.clone()));
-        if let Some(plan) = latest.and_then(|latest| latest.follow(placer(), optimized)) {
+        if let Some(plan) = latest.and_then(|latest| latest.follow(placer())) {
             return Ok(plan);
         }
         let (plan, bindings) = placer().bind_all()?;
         if let Some(cell) = precedent {
-            let next = Arc::new(Precedent::new(optimized, &plan, bindings));
+            let next = Arc::new(Precedent::new(optimized, &plan, &bindings));
             cell.with(|latest| *latest = Some(next));
         }
         Ok(plan)

@@ -12,6 +12,7 @@ use tensorproof_ir::{OpError, Tensor, TensorType, unsupported};
 use tensorproof_kernels::operation::View;
 use tensorproof_kernels::{BufferId, Config, Operand, Request, Schedule};
 
+use super::memory::Slots;
 use super::step::{Action, Step};
 use super::{NodeError, Optimized, Plan, Planner};
 use crate::program::{
@@ -19,6 +20,7 @@ use crate::program::{
 };
 
 /// What binding one value came to.
+#[derive(Clone)]
 pub(super) struct Binding {
     pub operand: Operand,
     /// The steps that it added.
@@ -58,30 +60,41 @@ impl<'a> Placer<'a> {
 
     /// Binds every value, in order.
     pub(super) fn bind_all(mut self) -> Result<(Plan, Vec<Binding>), NodeError> {
-        let program = &self.optimized.program;
+        let Optimized { program, orders, outputs, .. } = self.optimized;
         let mut bindings: Vec<Binding> = Vec::with_capacity(program.len());
-        for value in program.values() {
+        for (value, order) in program.values().zip(orders) {
             let args = program[value].args.iter().map(|arg| &bindings[arg.index()].operand);
-            let binding = self.bind(value, &args.collect::<SmallVec<[_; 8]>>())?;
+            self.origin = program.origin(value);
+            let binding =
+                self.bind(&program[value], &args.collect::<SmallVec<[_; 8]>>(), order.as_ref())?;
             bindings.push(binding);
         }
-        Ok((self.finish(|output| bindings[output.index()].operand.clone())?, bindings))
+        let outputs = outputs.iter().map(|output| bindings[output.index()].operand.clone());
+        Ok((self.finish(outputs, None)?, bindings))
     }
 
-    pub(super) fn bind(&mut self, value: Value, args: &[&Operand]) -> Result<Binding, NodeError> {
-        let (Optimized { program, orders, .. }, first) = (self.optimized, self.steps.len());
-        self.origin = program.origin(value);
-        let operand = self.place(&program[value], args, orders[value.index()].as_ref())?;
+    pub(super) fn bind(
+        &mut self,
+        definition: &Definition,
+        args: &[&Operand],
+        order: Option<&Dims>,
+    ) -> Result<Binding, NodeError> {
+        let first = self.steps.len();
+        let operand = self.place(definition, args, order)?;
         let inquiries = self.schedule.take_inquiries();
         Ok(Binding { operand, steps: first..self.steps.len(), inquiries })
     }
 
-    /// Gives each output a step of its own. `operand` tells where one lies.
-    pub(super) fn finish(mut self, operand: impl Fn(Value) -> Operand) -> Result<Plan, NodeError> {
+    /// Gives each output, which lies in one of `operands`, a step of its own. Any `earlier` slots
+    /// must have been dealt to steps that read what those so far do.
+    pub(super) fn finish(
+        mut self,
+        operands: impl Iterator<Item = Operand>,
+        earlier: Option<&Slots>,
+    ) -> Result<Plan, NodeError> {
         let Optimized { program, inputs, outputs, .. } = self.optimized;
         let mut is_taken = vec![false; self.steps.len()];
-        let deliver = |&output: &Value| {
-            let operand = operand(output);
+        let deliver = |(&output, operand): (&Value, Operand)| {
             let whole = self.writer_of_all(&operand);
             if let Some(step) = whole.filter(|&step| !std::mem::replace(&mut is_taken[step], true))
             {
@@ -91,10 +104,14 @@ impl<'a> Placer<'a> {
             self.schedule.copy_to_rows(&operand);
             self.collect_steps().map(|()| self.steps.len() - 1)
         };
-        let outputs = outputs.iter().map(deliver).collect::<Result<Vec<usize>, _>>()?;
+        let outputs =
+            outputs.iter().zip(operands).map(deliver).collect::<Result<Vec<usize>, _>>()?;
         let Placer { planner, schedule, steps, mut derived, .. } = self;
         derived.extend(schedule.into_derived());
-        Ok(Plan::new(*inputs, steps, &outputs, derived, planner.options))
+        let slots = earlier.filter(|slots| slots.suit(&steps, &outputs)).cloned();
+        let slots =
+            slots.unwrap_or_else(|| Slots::deal(*inputs, &steps, &outputs, planner.options));
+        Ok(Plan::new(*inputs, steps, outputs, slots, derived))
     }
 
     fn place(

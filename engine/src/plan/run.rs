@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 use tensorproof_kernels::{Buffer, BufferId, BufferPool, Constant, Workers};
 
 use super::NodeError;
-use super::memory::{Target, targets};
+use super::memory::{Slots, Target};
 use super::step::{Action, Step};
-use crate::{Options, interrupt};
+use crate::interrupt;
 
 /// A step that writes this much takes so long that asking first whether to stop costs nothing.
 const LARGE_STEP: usize = 4096;
@@ -20,6 +20,7 @@ const LARGE_STEP: usize = 4096;
 pub(crate) struct Plan {
     inputs: usize,
     steps: Vec<Step>,
+    pub(super) slots: Slots,
     targets: Vec<Target>,
     arena_bytes: usize,
     /// The step that writes each output.
@@ -35,13 +36,13 @@ impl Plan {
     pub(super) fn new(
         inputs: usize,
         mut steps: Vec<Step>,
-        outputs: &[usize],
+        outputs: Vec<usize>,
+        slots: Slots,
         derived: Vec<Constant>,
-        options: &Options,
     ) -> Plan {
         steps.shrink_to_fit();
-        let (arena_bytes, targets) = targets(inputs, &steps, outputs, options);
-        Plan { inputs, steps, targets, arena_bytes, outputs: outputs.into(), derived }
+        let (arena_bytes, targets) = slots.lay_out(&steps);
+        Plan { inputs, steps, slots, targets, arena_bytes, outputs, derived }
     }
 
     pub(crate) fn steps(&self) -> &[Step] {

@@ -16,7 +16,7 @@ pub(crate) use tensorproof_kernels::{Constant, fingerprint};
 
 pub(crate) use self::primitive::{Loop, Primitive, View};
 pub(crate) use self::size::{
-    Shape, Size, SymbolicType, Tape, Valuation, check_size, concrete, shape, to_shape,
+    Shape, Size, SymbolicType, Tape, Valuation, check_size, concrete, has_symbol, shape, to_shape,
 };
 
 /// A tensor of a [`Program`].
@@ -64,7 +64,7 @@ impl Definition {
 
     /// Whether it has a size that is not constant.
     pub(crate) fn is_symbolic(&self) -> bool {
-        self.shape.iter().any(|size| !size.is_constant()) || self.primitive.is_symbolic()
+        has_symbol(&self.shape) || self.primitive.is_symbolic()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Constant, Definition, Map, Operation, Plain, Shape, Size};
+use super::{Constant, Definition, Map, Operation, Plain, Shape, Size, has_symbol};
 use crate::plan::Optimized;
 
 pub(crate) type View = tensorproof_kernels::operation::View<Size>;
@@ -53,7 +53,6 @@ impl Primitive {
 
     /// Whether it has a size that is not constant.
     pub(super) fn is_symbolic(&self) -> bool {
-        let has_symbol = |sizes: &[Size]| sizes.iter().any(|size| !size.is_constant());
         match self {
             Primitive::Sizes(_) => true,
             Primitive::View(View { start: sizes, .. }) => has_symbol(sizes),

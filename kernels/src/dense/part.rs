@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use tensorproof_ir::{DType, OpError};
 
 use crate::runtime::{Buffer, Workers};
@@ -22,13 +23,13 @@ pub(super) fn emit(
     dtype: DType,
     layout: Layout,
 ) -> Operand {
-    let mut inputs = Vec::new();
-    let mut kernels = Vec::new();
+    let mut inputs = Vec::with_capacity(parts.iter().map(|part| part.inputs.len()).sum());
+    let mut kernels = Vec::with_capacity(parts.len());
     for part in parts {
         kernels.push((part.kernel, inputs.len()..inputs.len() + part.inputs.len()));
         inputs.extend(part.inputs);
     }
-    schedule.emit(Sequence(kernels), &inputs.iter().collect::<Vec<_>>(), dtype, layout)
+    schedule.emit(Sequence(kernels), &inputs.iter().collect::<SmallVec<[_; 8]>>(), dtype, layout)
 }
 
 /// Kernels, each with its range of the step's inputs.

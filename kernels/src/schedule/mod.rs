@@ -65,8 +65,8 @@ pub struct Schedule<'a> {
     /// For work done while binding, such as packing weights.
     pub(crate) workers: &'a Workers,
     pub(crate) inquiries: Inquiries,
-    /// The bytes of the constants that the steps so far read.
-    constant_bytes: usize,
+    /// The bytes of the constants that the steps so far read, if Winograd's algorithm may be used.
+    pub(crate) constant_bytes: usize,
     pub(crate) derived: Vec<Constant>,
     buffers: usize,
     steps: Vec<Result<Step, OpError>>,
@@ -107,7 +107,7 @@ impl<'a> Schedule<'a> {
 
     /// Stands for all that binding has learnt since the last call, beyond its operands'
     /// [forms](Operand::form). An operation gets the same kernels for operands of the same forms,
-    /// if this is the same too.
+    /// if this is the same too and [`Config::winograd`] is off.
     pub fn take_inquiries(&mut self) -> u64 {
         self.inquiries.take()
     }
@@ -115,15 +115,8 @@ impl<'a> Schedule<'a> {
     /// The step that writes the next buffer, by the kernel of `model` from what `earlier` reads.
     /// It is as sound as any, for [`Step::run`] checks each buffer against its kernel.
     pub fn repeat(&mut self, earlier: &Step, model: &Step) -> Step {
-        self.constant_bytes += model.constant_bytes();
         self.next_buffer();
         earlier.with_kernel_of(model)
-    }
-
-    /// The bytes of the constants that the steps so far read. Whatever asks is like no other.
-    pub(crate) fn constant_bytes(&self) -> usize {
-        self.inquiries.note(self.buffers);
-        self.constant_bytes
     }
 
     /// The packed forms that only the [`ConstantCache`] knows. Other schedules find them there
@@ -140,9 +133,11 @@ impl<'a> Schedule<'a> {
         dtype: DType,
         layout: Layout,
     ) -> Operand {
-        let step = Step::new(Box::new(kernel), inputs, layout.count() * width(dtype));
-        self.constant_bytes += step.as_ref().map_or(0, Step::constant_bytes);
-        self.steps.push(step);
+        if self.config.winograd {
+            let constants = inputs.iter().filter_map(|input| input.constant());
+            self.constant_bytes += constants.map(|it| it.ty().byte_len()).sum::<usize>();
+        }
+        self.steps.push(Step::new(Box::new(kernel), inputs, layout.count() * width(dtype)));
         Operand { slot: Slot::Buffer(self.next_buffer()), dtype, layout }
     }
 

@@ -73,7 +73,6 @@ struct Bound {
     /// The length that each input must have at least.
     input_bytes: SmallVec<[usize; 6]>,
     output_bytes: usize,
-    constant_bytes: usize,
 }
 
 enum Source {
@@ -101,12 +100,10 @@ impl Step {
             source.bytes(|_| &[]);
             sources.push(source);
         }
-        let constants = inputs.iter().filter_map(|input| input.constant());
         let bound = Bound {
             kernel,
             input_bytes: extents.inputs.into_iter().map(Extent::needed).collect(),
             output_bytes,
-            constant_bytes: constants.map(|constant| constant.ty().byte_len()).sum(),
         };
         let step = Step { bound: Arc::new(bound), sources: sources.into_iter().collect() };
         match extents.output.needed() {
@@ -125,10 +122,6 @@ impl Step {
     /// Whether both read the same buffers and constants, in the same order.
     pub fn reads_same_as(&self, other: &Step) -> bool {
         self.sources == other.sources
-    }
-
-    pub(super) fn constant_bytes(&self) -> usize {
-        self.bound.constant_bytes
     }
 
     /// What a profile calls this step, such as `matmul f32, packed`.

@@ -146,6 +146,10 @@ pub(crate) fn concrete(shape: &[Size]) -> Dims {
     shape.iter().map(|size| size.concrete()).collect()
 }
 
+pub(crate) fn has_symbol(sizes: &[Size]) -> bool {
+    sizes.iter().any(|size| !size.is_constant())
+}
+
 pub(crate) fn to_shape(dims: &[usize]) -> Shape {
     dims.iter().map(|&size| size.into()).collect()
 }

@@ -8,6 +8,7 @@ use tensorproof_kernels::ForkSafeMutex;
 use super::start::{Form, Held};
 use super::walk::{Traced, walk};
 use super::{Start, large, small_bytes};
+use crate::Pass;
 use crate::plan::{Optimized, Planner, Precedent};
 use crate::program::{Constant, Size, SymbolicType, Tape};
 use crate::session::listing::Listing;
@@ -64,7 +65,9 @@ impl Template {
         });
         let own_bytes =
             program.own_bytes() + tape.own_bytes() + small_bytes(&folded) + answers.sum::<usize>();
-        let precedent = (!start.variables.is_empty()).then(Default::default);
+        // Whether a layer uses Winograd's algorithm depends on all the layers before it.
+        let may_rebind = !start.variables.is_empty() && !planner.options.uses(Pass::Winograd);
+        let precedent = may_rebind.then(Default::default);
         let all_bytes = OnceLock::new();
         Ok(Template {
             form,

@@ -67,7 +67,7 @@ impl<'a> Setting<'a> {
     pub(super) fn after(schedule: &'a Schedule) -> Self {
         /// About a core's share of the last-level cache.
         const MANY_BYTES: usize = 8 << 20;
-        let is_crowded = schedule.config.winograd && schedule.constant_bytes() > MANY_BYTES;
+        let is_crowded = schedule.constant_bytes > MANY_BYTES;
         Setting { config: schedule.config, inquiries: &schedule.inquiries, is_crowded }
     }
 }

@@ -51,7 +51,8 @@ impl Product {
         let Product { name, arithmetic, depth, left, left_walk, right, mut destination } = self;
         let (isa, words, outer) = (schedule.config.isa, arithmetic.words(), left.shape().len());
         destination.align(schedule, outer)?;
-        let mut inputs = vec![left.clone(), right.value.clone()];
+        let mut inputs = Vec::with_capacity(2 + destination.epilogue.len());
+        inputs.extend([left.clone(), right.value.clone()]);
         let bias_clamp = destination.take_bias_clamp(outer, &mut inputs);
         inputs.extend(right.low_bit.iter().flat_map(|(_, parts)| parts).cloned());
         let (batch, columns) = (right.value.layout.count(), destination.layout.shape[outer]);
