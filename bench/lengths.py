@@ -18,8 +18,8 @@ def sentence(length: int) -> dict[str, Array]:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def two_passes(model: Path, threads: int) -> list[list[float]]:
-    """The seconds that each sentence takes in a new session, the first time and the second."""
+def each_twice(model: Path, threads: int) -> list[list[float]]:
+    """The seconds that each sentence takes in a new session, the first time and right after that."""
     session = tensorproof.Session(model, threads=threads)
     session.run(None, sentence(WARM_UP_LENGTH))
     sentences = [sentence(length) for length in LENGTHS]
@@ -29,7 +29,7 @@ def two_passes(model: Path, threads: int) -> list[list[float]]:
         session.run(None, feeds)
         return time.perf_counter() - start
 
-    return [[seconds(feeds) for feeds in sentences] for _ in range(2)]
+    return [[seconds(feeds), seconds(feeds)] for feeds in sentences]
 
 
 def main() -> None:
@@ -38,12 +38,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=41, help="new sessions")
     args = parser.parse_args()
-    totals = np.sum([two_passes(args.model, args.threads) for _ in range(args.rounds)], axis=2) * 1e3
-    # A shared machine's speed drifts, so each pass is set against the one right after it.
-    low, ratio, high = np.percentile(totals[:, 0] / totals[:, 1], [25, 50, 75])
-    new, again = np.median(totals, axis=0)
-    print(f"{len(LENGTHS)} new lengths {new:.1f} ms, the same again {again:.1f} ms")
-    print(f"median ratio {ratio:.3f}, quartiles {low:.3f} and {high:.3f}")
+    times = np.array([each_twice(args.model, args.threads) for _ in range(args.rounds)]) * 1e3
+    # A shared machine's speed drifts, so each run is set against its neighbour before the median is taken.
+    extra, again = (np.median(it, axis=0).sum() for it in (times[..., 0] - times[..., 1], times[..., 1]))
+    print(f"{len(LENGTHS)} lengths take {again:.1f} ms, and {extra:.1f} ms more when new: ratio {1 + extra / again:.3f}")
 
 
 if __name__ == "__main__":

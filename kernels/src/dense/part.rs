@@ -24,7 +24,7 @@ pub(super) fn emit(
     layout: Layout,
 ) -> Operand {
     let mut inputs = Vec::with_capacity(parts.iter().map(|part| part.inputs.len()).sum());
-    let mut kernels = Vec::with_capacity(parts.len());
+    let mut kernels = SmallVec::new();
     for part in parts {
         kernels.push((part.kernel, inputs.len()..inputs.len() + part.inputs.len()));
         inputs.extend(part.inputs);
@@ -33,7 +33,7 @@ pub(super) fn emit(
 }
 
 /// Kernels, each with its range of the step's inputs.
-struct Sequence(Vec<(Box<dyn Kernel>, Range<usize>)>);
+struct Sequence(SmallVec<[(Box<dyn Kernel>, Range<usize>); 1]>);
 
 impl Kernel for Sequence {
     fn name(&self) -> String {

@@ -73,6 +73,7 @@ struct Bound {
     /// The length that each input must have at least.
     input_bytes: SmallVec<[usize; 6]>,
     output_bytes: usize,
+    own_bytes: usize,
 }
 
 enum Source {
@@ -101,6 +102,7 @@ impl Step {
             sources.push(source);
         }
         let bound = Bound {
+            own_bytes: size_of::<Bound>() + size_of_val(&*kernel) + kernel.table_bytes(),
             kernel,
             input_bytes: extents.inputs.into_iter().map(Extent::needed).collect(),
             output_bytes,
@@ -146,7 +148,7 @@ impl Step {
 
     /// About the memory that this takes, apart from its constants.
     pub fn own_bytes(&self) -> usize {
-        size_of::<Bound>() + size_of_val(&*self.bound.kernel) + self.bound.kernel.table_bytes()
+        self.bound.own_bytes
     }
 
     /// Fills `output` from the buffers that `read` gives. It is an error if one of them is too

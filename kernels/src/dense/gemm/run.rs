@@ -45,7 +45,7 @@ pub(super) struct Gemm {
     pub block_depth: usize,
     pub block_columns: usize,
     /// Where each row starts, and the bytes of an element: on the left, in the sums, in each term.
-    pub starts: Vec<(Layout, usize)>,
+    pub starts: SmallVec<[(Layout, usize); 3]>,
     pub terms: Vec<Term>,
     pub bias_clamp: BiasClamp,
     /// Where each right factor starts.
