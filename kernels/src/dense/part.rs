@@ -32,8 +32,10 @@ pub(super) fn emit(
     schedule.emit(Sequence(kernels), &inputs.iter().collect::<SmallVec<[_; 8]>>(), dtype, layout)
 }
 
-/// Kernels, each with its range of the step's inputs.
-struct Sequence(SmallVec<[(Box<dyn Kernel>, Range<usize>); 1]>);
+struct Sequence(SmallVec<[Phase; 1]>);
+
+/// A kernel, with its range of the step's inputs.
+type Phase = (Box<dyn Kernel>, Range<usize>);
 
 impl Kernel for Sequence {
     fn name(&self) -> String {
