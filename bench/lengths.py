@@ -41,7 +41,8 @@ def main() -> None:
     times = np.array([each_twice(args.model, args.threads) for _ in range(args.rounds)]) * 1e3
     # A shared machine's speed drifts, so each run is set against its neighbour before the median is taken.
     extra, again = (np.median(it, axis=0).sum() for it in (times[..., 0] - times[..., 1], times[..., 1]))
-    print(f"{len(LENGTHS)} lengths take {again:.1f} ms, and {extra:.1f} ms more when new: ratio {1 + extra / again:.3f}")
+    ratio = 1 + extra / again
+    print(f"{len(LENGTHS)} lengths take {again:.1f} ms, and {extra:.1f} ms more when new: ratio {ratio:.3f}")
 
 
 if __name__ == "__main__":
