@@ -239,7 +239,10 @@ fn signal(g: &Draft) -> Generated<'_> {
     };
     let x = summable(g, &[g.pick(&[1, 1, 2]), 2, g.resizable(g.size(200..=300)).max(16)]);
     let x = convolve(x, 1, g.size(2..=4), &along(1, 1, 1))?;
-    convolve(x, 1, g.pick(&[12, 16]), &along(g.size(2..=3), g.pick(&[1, 1, 2]), g.size(1..=5)))
+    let window = along(g.size(2..=3), g.pick(&[1, 1, 2]), g.size(1..=5));
+    let y = convolve(x, 1, g.pick(&[12, 16]), &window)?;
+    // A reader that wants the channels last does at this size what many filters do at a real one.
+    Some(if g.chance(60) { transpose_by(y, &[0, 2, 1]) } else { y })
 }
 
 /// The least work at which the engine prefers Winograd's method, for each of its square tiles and
