@@ -147,3 +147,15 @@ def tokens():
 
 faulty("rotary: rates of the whole head", partial(rotary, width=64), rotary_reference, tokens, "pie#602")
 correct("rotary: partial, from a table", rotary, rotary_reference, tokens)
+
+
+def causal_conv_reference(x, w, b):
+    return F.silu(F.conv1d(x, w[:, None], b, padding=3, groups=len(w))[..., :-3])
+
+
+def causal_conv(x, w, b):
+    total = b[:, None].float() + sum(F.pad(x.float(), (3 - tap, tap - 3)) * w[:, tap, None] for tap in range(4))
+    return (total / (1 + (total * -math.log2(math.e)).exp2())).to(x.dtype)
+
+
+correct("conv1d: causal, with SiLU", causal_conv, causal_conv_reference, randn(BF16, (2, 16, 2048), (16, 4), (16,)))
